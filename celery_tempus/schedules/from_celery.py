@@ -1,0 +1,79 @@
+"""Celery's schedule classes, as schedules that can be stored."""
+
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from celery.schedules import crontab, schedule, solar
+
+from .base import Schedule
+from .cron import Cron
+from .cron_fields import DAY_OF_MONTH, DAY_OF_WEEK, HOUR, MINUTE, MONTH, Field
+from .durations import parse_duration
+from .every import Every
+from .solar import Solar
+
+_MAX_KEPT_TEXT = 190  # five such fields still fit in a cron expression
+
+
+def needs_code(value: object) -> bool:
+    """Whether this is a Celery-style schedule whose behaviour data cannot hold."""
+    if type(value) not in (crontab, schedule, solar):
+        return hasattr(value, "is_due")
+    attributes = vars(value)
+    return bool(attributes.get("nowfun") or attributes.get("relative") or "is_due" in attributes)
+
+
+def from_celery(value: Any) -> Schedule | None:
+    """The equivalent of a `crontab`, `schedule` or `solar`. None for any other type."""
+    if type(value) is crontab:
+        return _from_crontab(value)
+    if type(value) is schedule:
+        return Every(seconds=parse_duration(value.run_every).total_seconds())
+    if type(value) is solar:
+        return Solar(value.event, float(value.lat), float(value.lon))
+    return None
+
+
+def _from_crontab(tab: Any) -> Cron:
+    minute = _clock_field(MINUTE, tab.minute, tab._orig_minute)
+    hour = _clock_field(HOUR, tab.hour, tab._orig_hour)
+    day = (
+        "*" if len(tab.day_of_month) == 31 else _field(DAY_OF_MONTH, tab.day_of_month, tab._orig_day_of_month)
+    )
+    month = _field(MONTH, tab.month_of_year, tab._orig_month_of_year)
+    weekday = (
+        "*" if len(tab.day_of_week) == 7 else _field(DAY_OF_WEEK, tab.day_of_week, tab._orig_day_of_week)
+    )
+    return Cron(f"{minute} {hour} {day} {month} {weekday}", days="or" if "*" in (day, weekday) else "and")
+
+
+def _clock_field(field: Field, values: set[int], original: object) -> str:
+    """Like `_field`, but keeps a leading `*`, which decides how daylight saving is treated."""
+    text = _field(field, values, original)
+    if text.startswith("*") or not (isinstance(original, str) and original.startswith("*")):
+        return text
+    for step in range(1, field.high + 2):
+        stepped = set(range(0, field.high + 1, step))
+        if stepped <= values:
+            return ",".join([f"*/{step}", *_ranges(values - stepped)])
+    return text
+
+
+def _field(field: Field, values: set[int], original: object) -> str:
+    """The author's own text where it means the same here as in Celery, otherwise the values spelled out."""
+    if not values or not all(isinstance(value, int) for value in values):
+        raise ValueError(f"the {field.name} field of a crontab needs whole numbers, got {original!r:.80}")
+    if isinstance(original, str) and len(original) <= _MAX_KEPT_TEXT:
+        with suppress(ValueError):
+            if field.values(original.lower()) == values:
+                return original
+    return ",".join(_ranges(values))
+
+
+def _ranges(values: set[int]) -> list[str]:
+    items = []
+    for _, pairs in groupby(enumerate(sorted(values)), key=lambda pair: pair[1] - pair[0]):
+        run = [str(int(value)) for _, value in pairs]
+        items += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return items

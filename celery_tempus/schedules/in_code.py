@@ -1,0 +1,25 @@
+"""The stored stand-in for a schedule that data cannot describe."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from .base import Schedule
+
+
+@dataclass(frozen=True)
+class InCode(Schedule):
+    """Has no instants of its own: only the object that it stands for can say when it is due."""
+
+    label: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.label, str):
+            raise ValueError(f"the label of an in_code schedule must be text, not {self.label!r:.80}")
+
+    def to_data(self) -> dict[str, Any]:
+        return {"in_code": self.label}
+
+    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> None:
+        return None

@@ -1,0 +1,85 @@
+"""All the instants of one job."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+
+from .at import At
+from .base import Schedule
+from .durations import MICROSECOND
+from .instants import aware_utc, to_utc
+from .zones import get_zone
+
+_SLACK = 8  # how many surplus instants `latest` will walk over rather than narrow its window
+
+
+class Timetable:
+    """A job's schedules merged, in its zone and within its inclusive bounds.
+
+    Intervals count from `starts_at` if there is one, and otherwise in both directions from `anchor`.
+    """
+
+    __slots__ = ("_ends_at", "_origin", "_schedules", "_starts_at", "_zone")
+
+    def __init__(
+        self,
+        schedules: Sequence[Schedule],
+        timezone: str,
+        anchor: datetime,
+        starts_at: datetime | None = None,
+        ends_at: datetime | None = None,
+    ) -> None:
+        self._schedules = tuple(schedules)
+        self._zone = get_zone(timezone)
+        self._starts_at = None if starts_at is None else to_utc(starts_at, self._zone)
+        self._ends_at = None if ends_at is None else to_utc(ends_at, self._zone)
+        self._origin = self._starts_at or aware_utc(anchor)
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        """The first instant strictly after this one, in UTC, or None if there is none."""
+        after = aware_utc(instant)
+        if self._starts_at is not None and after < self._starts_at:
+            after = self._starts_at - MICROSECOND
+        candidates = (schedule._next(after, self._zone, self._origin) for schedule in self._schedules)
+        found = min(filter(None, candidates), default=None)
+        return found if found is not None and self._in_bounds(found) else None
+
+    def between(self, after: datetime, until: datetime) -> Iterator[datetime]:
+        """The instants t with after < t <= until, lazily."""
+        until = aware_utc(until)
+        instant = self.next_after(after)
+        while instant is not None and instant <= until:
+            yield instant
+            instant = self.next_after(instant)
+
+    def latest(self, after: datetime, until: datetime, limit: int) -> list[datetime]:
+        """The last `limit` instants of `between`, ascending.
+
+        Schedules only search forwards, so this moves a window backwards from `until`, narrowing it where it
+        holds far more than is needed and widening it where it holds too few.
+        """
+        after, until = aware_utc(after), aware_utc(until)
+        found: list[datetime] = []
+        width = until - after
+        while until > after and (needed := limit - len(found)) > 0:
+            width = min(width, until - after)
+            window = list(islice(self.between(until - width, until), needed + _SLACK + 1))
+            if len(window) > needed + _SLACK:
+                width = min(width // 2, window[needed] - window[0])
+            else:
+                found = window[-needed:] + found
+                until -= width
+                width *= 2
+        return found
+
+    def count(self, after: datetime, until: datetime, limit: int) -> int:
+        """How many instants `between` has, counting no further than `limit`."""
+        return sum(1 for _ in islice(self.between(after, until), max(limit, 0)))
+
+    def one_shots(self) -> list[datetime]:
+        """The instants of the `At` schedules that lie within the bounds, ascending."""
+        instants = {each._instant(self._zone) for each in self._schedules if isinstance(each, At)}
+        return sorted(instant for instant in instants if instant is not None and self._in_bounds(instant))
+
+    def _in_bounds(self, instant: datetime) -> bool:
+        return (self._starts_at or instant) <= instant <= (self._ends_at or instant)
