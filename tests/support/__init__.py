@@ -1,0 +1,1 @@
+"""Real servers and real Celery processes for tests. Nothing here needs pytest."""
