@@ -1,0 +1,28 @@
+"""Runs as a table for the terminal."""
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "timeout": "red", "lost": "red"}
+
+
+def runs_table(runs, caption=None):
+    table = Table(title="Runs, newest first", caption=caption, box=box.SIMPLE_HEAD)
+    for heading in ("planned", "job", "state", "late", "took"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("outcome")
+    for run in runs:
+        table.add_row(
+            f"{run.planned_at.astimezone():%H:%M:%S}",
+            run.job,
+            Text(run.state, style=COLOURS.get(run.state, "yellow")),
+            between(run.planned_at, run.started_at),
+            between(run.started_at, run.finished_at),
+            Text(str(run.error or run.reason or run.result or ""), no_wrap=True, overflow="ellipsis"),
+        )
+    return table
+
+
+def between(start, end):
+    return f"{(end - start).total_seconds():.2f}s" if start and end else ""

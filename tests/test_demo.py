@@ -1,0 +1,71 @@
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.family import is_live
+from tests.support.process import Process, clean_environment
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def start_demo(tmp_path, cleanup, show_logs):
+    def start(*variables):
+        # In the environment that runs the tests, which make must take as installed.
+        make = ["make", "demo", f"VENV={sys.prefix}", f"--assume-old={sys.prefix}/.installed", *variables]
+        # Drawn as on a terminal, the live table reaches the log while the demo runs.
+        terminal = {"TTY_COMPATIBLE": "0"} if variables else {"FORCE_COLOR": "1", "TERM": "xterm"}
+        env = clean_environment({"TMPDIR": str(tmp_path), "MAKEFLAGS": "", **terminal})
+        demo = cleanup.enter_context(Process(make, tmp_path / "demo.log", cwd=ROOT, env=env))
+        show_logs([demo])
+        demo.wait_for_log("Started beat and a worker")
+        return demo
+
+    return start
+
+
+def celery_processes(folder):
+    """Found by working directory, so that orphans count."""
+    everything = psutil.process_iter(["cwd", "cmdline"])
+    inside = [process for process in everything if Path(process.info["cwd"] or "/").is_relative_to(folder)]
+    return [process for process in inside if "celery" in (process.info["cmdline"] or []) and is_live(process)]
+
+
+def assert_nothing_is_left(folder):
+    assert celery_processes(folder) == []
+    assert list(folder.glob("tempus-demo-*")) == []
+
+
+def test_it_stops_by_itself_and_prints_the_runs(start_demo, tmp_path):
+    demo = start_demo("SECONDS=20")
+    assert demo.wait(timeout=90) == 0
+    assert re.search(r"count-orders +succeeded .* new orders", demo.log)
+    assert re.search(r"charge-cards +failed", demo.log)
+    assert_nothing_is_left(tmp_path)
+
+
+def test_it_shows_runs_live_and_stops_on_ctrl_c(start_demo, tmp_path):
+    demo = start_demo()
+    demo.wait_for_log("succeeded")
+    assert celery_processes(tmp_path)
+    os.killpg(demo.pid, signal.SIGINT)
+    demo.wait(timeout=60)
+    assert "succeeded" in demo.log.partition("Stopping...")[2]
+    assert "Traceback" not in demo.log
+    assert_nothing_is_left(tmp_path)
+
+
+def test_it_fails_with_the_log_when_beat_dies(start_demo, tmp_path):
+    demo = start_demo()
+    demo.wait_for_log("succeeded")
+    (beat,) = [process for process in map(psutil.Process, demo.children()) if "beat" in process.cmdline()]
+    beat.kill()
+    assert demo.wait(timeout=60) != 0
+    assert "beat: Starting..." in demo.log
+    assert "beat exited with -9" in demo.log
+    assert_nothing_is_left(tmp_path)

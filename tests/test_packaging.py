@@ -1,0 +1,84 @@
+"""The README's example, run as written on the package as a user would install it."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.process import Process, clean_environment
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parents[1]
+UV = [sys.executable, "-m", "uv"]
+
+pytestmark = pytest.mark.timeout(600)  # An empty download cache takes a while to fill.
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, f"{command} failed:\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def readme_example():
+    """The app's source, the commands that start it, and the command that prints its runs."""
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```$", (ROOT / "README.md").read_text("utf-8"), re.M | re.S)
+    source = next(text for language, text in blocks if language == "python")
+    texts = [text for _, text in blocks]
+    at = next(index for index, text in enumerate(texts) if "celery -A shop beat" in text)
+    return source, [line for line in texts[at].splitlines() if line.strip()], texts[at + 1]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, ROOT)  # By way of the sdist.
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+@pytest.fixture(params=["wheel", "git"])
+def requirement(request):
+    if request.param == "wheel":
+        return request.getfixturevalue("wheel")
+    if not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+def test_the_wheel_carries_types_and_revisions(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        carried = set(archive.namelist())
+    revisions = (ROOT / "celery_tempus/store/revisions").rglob("*.py")
+    expected = {path.relative_to(ROOT).as_posix() for path in revisions}
+    assert expected
+    assert expected | {"celery_tempus/py.typed"} <= carried
+
+
+def test_a_fresh_install_runs_the_readme_example(requirement, redis_server, tmp_path, cleanup, show_logs):
+    source, commands, print_runs = readme_example()
+    assert 'os.environ.get("BROKER_URL"' in source, "the example must use this test's Redis"
+    (tmp_path / "shop.py").write_text(source, "utf-8")
+
+    binaries = tmp_path / "venv" / "bin"
+    run(*UV, "venv", "--python", sys.executable, binaries.parent, cwd=tmp_path)
+    run(*UV, "pip", "install", "--python", binaries / "python", requirement, cwd=tmp_path)
+
+    path = f"{binaries}{os.pathsep}{os.environ['PATH']}"
+    env = clean_environment({"PATH": path, "PYTHONPATH": "", "BROKER_URL": redis_server.url})
+    shell = {"cwd": tmp_path, "env": env}
+    origin = run("python", "-c", "import celery_tempus; print(celery_tempus.__file__)", **shell)
+    assert Path(origin).is_relative_to(binaries.parent)
+
+    processes = []
+    show_logs(processes)
+    for number, command in enumerate(commands, 1):
+        process = Process(["sh", "-c", command], tmp_path / f"command{number}.log", **shell)
+        processes.append(cleanup.enter_context(process))
+
+    wait_for((tmp_path / "tempus.sqlite3").exists, "the default store to appear", timeout=60)
+    wait_for(lambda: "succeeded" in run("sh", "-c", print_runs, **shell), "a run to succeed", timeout=60)
