@@ -1,0 +1,41 @@
+"""Every exception that the package raises or asks its users to raise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class TempusError(Exception):
+    """Base of the errors whose message is meant for a person."""
+
+
+class InvalidInput(TempusError, ValueError):
+    """A job, an argument or a setting was refused. Nothing was changed."""
+
+
+class NotFound(TempusError, LookupError):
+    """No job or run has that name."""
+
+
+class StoreError(TempusError):
+    """The store cannot be used as it is configured."""
+
+
+class StoreUnavailable(StoreError):
+    """The database did not answer. Trying again later may work."""
+
+
+class BrokerUnavailable(TempusError):
+    """The broker did not answer. Trying again later may work."""
+
+
+class NoRetry(Exception):
+    """Raise it from a task to fail the run at once, whatever its retry policy."""
+
+
+class RunFailed(TempusError):
+    """The awaited run ended without succeeding. `run` is its `Run`."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run

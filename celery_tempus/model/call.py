@@ -1,0 +1,81 @@
+"""The half of a job that says what to run. Each run keeps its own copy."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta, timezone
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from celery_tempus.model import codec
+from celery_tempus.model.fields import Count, Model, Name, PositiveDuration, explain, listed
+from celery_tempus.model.link import Link
+from celery_tempus.model.retry import Retry
+from celery_tempus.schedules import parse_instant
+
+Overlap = Literal["skip", "queue", "replace", "allow"]
+
+
+def _links(value: Any) -> Any:
+    return [{"job": link} if isinstance(link, str) else link for link in listed(value)]
+
+
+def _ordered(value: Any) -> Any:
+    if not isinstance(value, (list, tuple)):
+        raise ValueError(f"must be a list, not {type(value).__name__}")
+    return value
+
+
+class Call(Model):
+    task: Name
+    args: Annotated[list[Any], BeforeValidator(_ordered)] = []  # noqa: RUF012
+    kwargs: dict[str, Any] = {}  # noqa: RUF012
+    queue: Name | None = None
+    priority: int | None = Field(default=None, ge=0, le=255)
+    expires: PositiveDuration | None = None
+    options: dict[str, Any] = {}  # noqa: RUF012
+    overlap: Overlap = "skip"
+    retry: Retry | None = None
+    timeout: PositiveDuration | None = None
+    max_failures: Count | None = None
+    then: Annotated[tuple[Link, ...], BeforeValidator(_links)] = Field(default=(), max_length=1000)
+
+    def deadline(self, due: datetime) -> datetime | None:
+        """When a run that is due then may no longer start."""
+        expires = self.expires or self.options.get("expires")
+        if expires is None:
+            return None
+        if isinstance(expires, (int, float)):
+            expires = timedelta(seconds=expires)
+        if isinstance(expires, timedelta):
+            return due + expires
+        moment = parse_instant(expires)
+        return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def encode_call(data: dict[str, Any]) -> str:
+    try:
+        text = codec.encode(data)
+    except ValueError as error:
+        raise ValueError(f"{_culprit(data)}: {error}") from None
+    if len(text) > codec.MAX_ARGUMENT_BYTES:
+        size = len(codec.encode([data.get(field) for field in ("args", "kwargs", "options")]))
+        if size > codec.MAX_ARGUMENT_BYTES:
+            raise ValueError(f"the arguments take {size:,} bytes as JSON; the limit is 1 MiB")
+    return text
+
+
+def _culprit(data: dict[str, Any]) -> str:
+    for field, value in data.items():
+        try:
+            codec.encode([value])
+        except ValueError:
+            return field
+    return "arguments"
+
+
+def decode_call(text: str) -> Call:
+    try:
+        return Call.model_validate(codec.decode(text))
+    except ValueError as error:
+        raise ValueError(f"its stored task and arguments cannot be used: {explain(error)}") from None

@@ -1,0 +1,60 @@
+"""Stored values are JSON text through kombu's encoder, so a task gets what `.delay()` would give it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from celery.utils.saferepr import saferepr
+from kombu.utils import json
+
+from celery_tempus.model.text import describe_error, storable
+
+MAX_ARGUMENT_BYTES = 1024 * 1024
+MAX_RESULT_BYTES = 64 * 1024
+MAX_DEPTH = 100
+
+
+def encode(value: Any) -> str:
+    """Raises ValueError for anything that would not come back."""
+    try:
+        text: str = json.dumps(value, separators=(",", ":"))
+    except Exception as error:
+        raise ValueError(f"cannot be stored as JSON ({describe_error(error)})") from None
+    # The encoder also writes type markers and nesting that the decoder refuses.
+    if "__type__" in text or text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(decode(text))
+    return text
+
+
+def decode(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except Exception as error:
+        raise ValueError(f"cannot be read as JSON ({describe_error(error)})") from None
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, (list, dict))]
+        if not containers:
+            return
+        level = [
+            inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise ValueError(f"are nested more than {MAX_DEPTH} levels deep")
+
+
+def encode_result(value: Any) -> tuple[str, bool]:
+    """The JSON to store, and whether it is the whole value rather than a description of it."""
+    try:
+        text = encode(value)
+        if len(text) <= MAX_RESULT_BYTES:
+            return text, True
+    except ValueError:
+        pass
+    try:
+        description = saferepr(value, maxlen=1_000)
+    except Exception:
+        description = f"<{type(value).__name__}>"
+    return encode(storable(description)), False

@@ -1,0 +1,108 @@
+"""What the validated models share: field types, and errors that name the field."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from celery_tempus.model.text import check_name
+from celery_tempus.schedules import Schedule, parse_duration, parse_instant
+
+Name = Annotated[str, AfterValidator(check_name)]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, Field(gt=timedelta(0))]
+Instant = Annotated[datetime, BeforeValidator(parse_instant)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+
+
+def listed(value: Any) -> Any:
+    """One item stands for a list of it, and None for an empty one."""
+    if value is None:
+        return []
+    return value if isinstance(value, (list, tuple)) else [value]
+
+
+def did_you_mean(word: str, choices: Any) -> str:
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        validate_assignment=True,
+        arbitrary_types_allowed=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = cls.__pydantic_fields__
+            for key in data:
+                if key not in known:
+                    raise ValueError(f"unknown field {key!r}{did_you_mean(str(key), known)}")
+        return data
+
+    def to_data(self) -> dict[str, Any]:
+        """The fields that differ from their defaults, in the form that files and the store use."""
+        fields, values = self.__pydantic_fields__, self.__dict__
+        given = self.model_fields_set
+        return {
+            name: _plain(value)
+            for name, value in values.items()
+            # Lists and dicts can be filled in place, which does not mark them as set.
+            if (name in given or (value and isinstance(value, (list, dict))))
+            and value != fields[name].default
+        }
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
+        """Unlike pydantic's, validates the changes."""
+        copy = super().model_copy(deep=deep)
+        for name, value in (update or {}).items():
+            setattr(copy, name, value)
+        return copy
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+        return int(seconds) if seconds.is_integer() else seconds
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, (Model, Schedule)):
+        return value.to_data()
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value
+
+
+def problems(error: ValueError) -> list[tuple[str, str]]:
+    """(field, message) pairs; the field is empty where the message names it."""
+    if not isinstance(error, ValidationError):
+        return [("", str(error))]
+    return [
+        (
+            ".".join(part for part in item["loc"] if isinstance(part, str)),
+            item["msg"].removeprefix("Value error, "),
+        )
+        for item in error.errors()
+    ]
+
+
+def explain(error: ValueError) -> str:
+    return "; ".join(f"{field}: {message}" if field else message for field, message in problems(error))

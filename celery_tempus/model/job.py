@@ -1,0 +1,95 @@
+"""A job: what to run, when, and under which name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.call import Call
+from celery_tempus.model.fields import Name, explain
+from celery_tempus.model.text import check_storable
+from celery_tempus.model.timing import Timing
+
+CODE = "code"
+BEAT_SCHEDULE = "beat_schedule"
+
+
+class Job(Timing, Call):
+    """The one model behind the decorator, files, the command line and the HTTP API."""
+
+    name: Name
+    paused: bool = False
+    description: Annotated[str, Field(max_length=2_000), AfterValidator(check_storable)] | None = None
+    project: Name | None = None
+
+    def to_data(self) -> dict[str, Any]:
+        data = super().to_data()
+        if len(self.schedule) == 1:
+            data["schedule"] = data["schedule"][0]
+        return {field: data[field] for field in JOB_FIELDS if field in data}
+
+    def __repr_args__(self) -> Any:
+        return [(field, getattr(self, field)) for field in self.to_data()]
+
+
+TIMING_FIELDS = tuple(Timing.model_fields)
+CALL_FIELDS = tuple(Call.model_fields)
+JOB_FIELDS = tuple(dict.fromkeys(("name", "task", *TIMING_FIELDS, *CALL_FIELDS, *Job.model_fields)))
+
+
+class StoredJob(Job):
+    """A job as the store has it: its definition, and what has happened to it."""
+
+    next_run_at: datetime | None = None
+    zone: str = "UTC"
+    pause_reason: str | None = None
+    problem: str | None = None
+    source: str | None = None
+    origin: str | None = None
+    declared_fields: tuple[str, ...] = ()
+    run_count: int = 0
+    failures_in_row: int = 0
+    last_success_at: datetime | None = None
+    anchor: datetime | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+    def __repr_args__(self) -> Any:
+        state = [(field, getattr(self, field)) for field in ("next_run_at", "pause_reason", "problem")]
+        return [*super().__repr_args__(), *((field, value) for field, value in state if value)]
+
+
+def as_job(value: Job | Mapping[str, Any]) -> Job:
+    if isinstance(value, Job):
+        return value
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"A job is a Job or a mapping of its fields, not {type(value).__name__}.")
+    try:
+        return Job.model_validate(dict(value))
+    except ValueError as error:
+        raise refusal(value.get("name"), error) from None
+
+
+def refusal(name: object, error: ValueError) -> InvalidInput:
+    subject = "A job without a name" if name is None else f"Job {str(name)[:220]!r}"
+    return InvalidInput(f"{subject} is refused: {explain(error)}")
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """A job as a source states it. Only the fields that it sets belong to the source."""
+
+    job: Job
+    origin: str
+    in_code: bool = False
+
+
+def merge(stored: Mapping[str, Any], once_declared: list[str], job: Job) -> dict[str, Any]:
+    """Declared fields win, dropped ones return to their defaults, and the operator keeps the rest."""
+    owned = {*once_declared, *job.model_fields_set}
+    return {**{field: value for field, value in stored.items() if field not in owned}, **job.to_data()}

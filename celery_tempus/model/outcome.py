@@ -1,0 +1,64 @@
+"""How an attempt ended, and whether another follows."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery_tempus.model.retry import Retry, error_names
+from celery_tempus.model.run import DEAD, State
+from celery_tempus.model.text import MAX_TRACEBACK, describe_error, storable
+
+MAX_DELIVERIES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    state: State
+    result: str | None = None
+    result_is_cut: bool = False
+    error: str | None = None
+    error_names: frozenset[str] = frozenset()
+    traceback: str | None = None
+    reason: str | None = None
+    retry_in: timedelta | None = None  # the task chose its own retry
+    retry_call: str | None = None  # and changed its arguments or options for it
+    redeliver: bool = False  # Celery would have put the message back
+    final: bool = False  # no policy applies
+    ended_at: datetime | None = None  # set when the outcome is written late
+
+
+def failure(error: BaseException, state: State = "failed", **fields: Any) -> Outcome:
+    if "traceback" not in fields:
+        fields["traceback"] = "".join(traceback.format_exception(error))
+    fields["traceback"] = fields["traceback"] and storable(fields["traceback"], MAX_TRACEBACK)
+    return Outcome(state, error=describe_error(error), error_names=error_names(error), **fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """What a run brings to the decision."""
+
+    run_id: str
+    attempt: int
+    policy: Retry | None
+    redeliveries: int
+    cancel_requested: bool
+    expires_at: datetime | None
+
+
+def next_attempt_in(outcome: Outcome, run: Standing, now: datetime) -> timedelta | None:
+    if run.cancel_requested or outcome.final:
+        return None
+    delay = outcome.retry_in
+    if delay is None and outcome.state in DEAD:
+        if run.policy and run.policy.covers(outcome.state, outcome.error_names):
+            delay = run.policy.delay_after(run.attempt, run.run_id)
+        if delay is None and outcome.redeliver and run.redeliveries + 1 < MAX_DELIVERIES:
+            delay = timedelta(0)
+    # A retry that could only expire would hide the failure from the dead-letter queue.
+    if delay is not None and run.expires_at and now + delay >= run.expires_at:
+        return None
+    return delay

@@ -1,0 +1,73 @@
+"""When a failed attempt is followed by another."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from celery_tempus.model.fields import Count, Duration, Model, Name, listed
+from celery_tempus.model.text import fraction
+
+
+def _class_name(value: Any) -> Any:
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return (
+            value.__name__ if value.__module__ == "builtins" else f"{value.__module__}.{value.__qualname__}"
+        )
+    return value
+
+
+def error_names(error: BaseException) -> frozenset[str]:
+    """Every name under which `on` and `never_on` match this error."""
+    bases = [base for base in type(error).__mro__ if issubclass(base, BaseException)]
+    return frozenset(name for base in bases for name in (base.__name__, _class_name(base)))
+
+
+ErrorNames = Annotated[tuple[Annotated[Name, BeforeValidator(_class_name)], ...], BeforeValidator(listed)]
+
+
+class Retry(Model):
+    """A retry policy. `attempts` counts the first one."""
+
+    attempts: Count = 5
+    delay: Duration = timedelta(seconds=1)
+    factor: float = Field(default=2, ge=1, le=1000)
+    max_delay: Duration = timedelta(hours=1)
+    jitter: bool = True
+    delays: tuple[Duration, ...] | None = Field(default=None, min_length=1, max_length=1000)
+    on: ErrorNames = ()
+    never_on: ErrorNames = ()
+    timeouts: bool = False
+
+    def __init__(self, attempts: int | None = None, **fields: Any) -> None:
+        if attempts is None and isinstance(fields.get("delays"), (list, tuple)):
+            attempts = len(fields["delays"]) + 1
+        super().__init__(**fields, **({} if attempts is None else {"attempts": attempts}))
+
+    def to_data(self) -> dict[str, Any]:
+        return {**super().to_data(), "attempts": self.attempts}
+
+    def covers(self, state: str, names: Collection[str]) -> bool:
+        if state == "timeout":
+            return self.timeouts
+        if state == "lost":
+            return True
+        if any(name in names for name in self.never_on):
+            return False
+        return not self.on or any(name in names for name in self.on)
+
+    def delay_after(self, attempt: int, seed: str = "") -> timedelta | None:
+        """The wait before the next attempt, or None when this was the last."""
+        if attempt >= self.attempts:
+            return None
+        if self.delays:
+            return self.delays[min(attempt, len(self.delays)) - 1]
+        cap = max(self.max_delay, self.delay)  # the cap limits growth, never the first delay
+        try:
+            delay = min(self.delay * self.factor ** (attempt - 1), cap)
+        except OverflowError:
+            delay = cap if self.delay else self.delay
+        return delay * (1 - fraction(f"{seed}:{attempt}") / 4) if self.jitter else delay

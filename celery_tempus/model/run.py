@@ -1,0 +1,87 @@
+"""A run and its attempts, as users read them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+State = Literal[
+    "pending",
+    "queued",
+    "sent",
+    "running",
+    "succeeded",
+    "failed",
+    "timeout",
+    "lost",
+    "skipped",
+    "missed",
+    "cancelled",
+]
+Trigger = Literal["schedule", "link", "manual", "backfill", "submit", "call", "replay"]
+
+STATES: tuple[State, ...] = get_args(State)
+UNFINISHED = ("pending", "queued", "running")
+DEAD = ("failed", "timeout", "lost")
+NOT_RUN = ("skipped", "missed", "cancelled")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    number: int
+    state: State
+    worker: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: str | None = None
+    traceback: str | None = field(default=None, repr=False)
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: str
+    job: str | None
+    task: str
+    state: State
+    trigger: Trigger
+    attempt: int
+    planned_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    worker: str | None
+    reason: str | None
+    error: str | None
+    result: Any = field(repr=False)
+    args: list[Any] = field(repr=False)
+    kwargs: dict[str, Any] = field(repr=False)
+    queue: str | None = field(repr=False)
+    parent_id: str | None = field(repr=False)
+    created_at: datetime = field(repr=False)
+    due_at: datetime = field(repr=False)
+    sent_at: datetime | None = field(repr=False)
+    missed_until: datetime | None = field(repr=False)
+    cancel_requested: bool = field(repr=False)
+    is_dead_letter: bool = field(repr=False)
+    result_is_cut: bool = field(repr=False)
+    attempts: tuple[Attempt, ...] = field(default=(), repr=False)
+
+    @property
+    def traceback(self) -> str | None:
+        """That of the latest attempt that has one."""
+        return next((item.traceback for item in reversed(self.attempts) if item.traceback), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """True if the request changed something. `message` says what happened either way."""
+
+    done: bool
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.done
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,80 @@
+"""Text that every database accepts and that is safe to show."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from datetime import datetime
+
+MAX_NAME = 200
+MAX_MESSAGE = 2_000
+MAX_TRACEBACK = 32_000
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
+_QUERY_PASSWORD = re.compile(
+    r"([?&;](?:ssl)?(?:password|passwd|pwd|token|secret|api_?key)=)[^\s&;'\"]+", re.I
+)
+
+
+def hide_passwords(text: str) -> str:
+    return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+
+
+def storable(text: str, limit: int = MAX_MESSAGE) -> str:
+    """Cut the middle out of long text, since a traceback's start and end both matter."""
+    text = hide_passwords(text)
+    if len(text) > limit:
+        half = (limit - 60) // 2
+        text = f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def is_name(text: str) -> bool:
+    # MySQL ignores trailing blanks when it compares, so "a" and "a " could not both be names.
+    return 0 < len(text) <= MAX_NAME and text == text.strip() and not _NOT_IN_NAMES.search(text)
+
+
+def check_name(text: str) -> str:
+    if len(text) > MAX_NAME:
+        raise ValueError(f"has {len(text)} characters; the limit is {MAX_NAME}")
+    if not is_name(text):
+        raise ValueError(f"{text!r} is empty, has a blank at one end or holds a control character")
+    return text
+
+
+def check_storable(text: str) -> str:
+    if _UNSTORABLE.search(text):
+        raise ValueError("holds a NUL byte or half of a surrogate pair")
+    return text
+
+
+def as_name(text: str) -> str:
+    """A valid name for any text: always the same one, and a different one for different text."""
+    if is_name(text):
+        return text
+    suffix = "~" + digest(text)[:12]
+    return _NOT_IN_NAMES.sub(" ", text).strip()[: MAX_NAME - len(suffix)] + suffix
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
+
+
+def fraction(seed: str) -> float:
+    """A number in [0, 1) that looks random and is the same in every process."""
+    return int(digest(seed)[:12], 16) / 16**12
+
+
+def describe_error(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = "<its message cannot be printed>"
+    return storable(f"{type(error).__name__}: {message}" if message else type(error).__name__)
+
+
+def stamp(moment: datetime) -> str:
+    """A UTC instant as it is written in a reason."""
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,148 @@
+"""The half of a job that says when it runs, and what happens to instants that were slept through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from celery_tempus.model import codec
+from celery_tempus.model.fields import Count, Duration, Instant, Model, PositiveDuration, explain, listed
+from celery_tempus.model.text import fraction, stamp
+from celery_tempus.schedules import InCode, Schedule, Timetable, get_zone, parse_schedule, to_utc
+
+TICK = timedelta(microseconds=1)
+_MOST_PER_PASS = 100
+_MOST_COUNTED = 10_000
+
+
+def _schedules(value: Any) -> list[Schedule]:
+    return [parse_schedule(item) for item in listed(value)]
+
+
+def _zone_name(name: str) -> str:
+    get_zone(name)
+    return name
+
+
+class Timing(Model):
+    schedule: Annotated[tuple[Schedule, ...], BeforeValidator(_schedules)] = Field(default=(), max_length=100)
+    timezone: Annotated[str, AfterValidator(_zone_name)] | None = None
+    starts_at: Instant | None = None
+    ends_at: Instant | None = None
+    max_runs: Count | None = None
+    jitter: Duration = timedelta(0)
+    catch_up: Literal["latest", "all", "none"] = "latest"
+    catch_up_limit: int = Field(default=100, ge=1, le=10_000)
+    catch_up_window: PositiveDuration | None = None
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Timing:
+        if self.starts_at and self.ends_at:
+            zone = get_zone(self.timezone or "UTC")
+            if to_utc(self.ends_at, zone) < to_utc(self.starts_at, zone):
+                raise ValueError("ends_at is before starts_at")
+        return self
+
+    @property
+    def is_judged_in_code(self) -> bool:
+        return bool(self.schedule) and type(self.schedule[0]) is InCode
+
+    def timetable(self, zone: str, anchor: datetime) -> Timetable:
+        return Timetable(self.schedule, zone, anchor, self.starts_at, self.ends_at)
+
+    def start_of(self, job: str, instant: datetime) -> datetime:
+        return instant + self.jitter * fraction(f"{job}@{instant.timestamp()}") if self.jitter else instant
+
+
+@lru_cache(maxsize=2048)
+def decode_timing(text: str) -> Timing:
+    """Cached, because thousands of jobs share a handful of schedules. Never change the result."""
+    try:
+        return Timing.model_validate(codec.decode(text))
+    except ValueError as error:
+        raise ValueError(f"its stored schedule cannot be used: {explain(error)}") from None
+
+
+def instant_after(timetable: Timetable, anchor: datetime, after: datetime | None) -> datetime | None:
+    """The next instant of a schedule made at `anchor`. Of its past, only the one-shots count."""
+    if after is not None and after >= anchor:
+        return timetable.next_after(after)
+    overdue = (at for at in timetable.one_shots() if at <= anchor and (after is None or at > after))
+    return next(overdue, None) or timetable.next_after(anchor)
+
+
+@dataclass(frozen=True, slots=True)
+class Missed:
+    first: datetime
+    last: datetime
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Due:
+    on_time: list[datetime]
+    late: list[datetime]
+    missed: Missed | None
+    next: datetime | None
+
+
+def due_instants(
+    timing: Timing, timetable: Timetable, anchor: datetime, first: datetime, now: datetime, horizon: datetime
+) -> Due:
+    """Sort the instants from `first` to `now`. Those before `horizon` came during downtime."""
+    late: list[datetime] = []
+    missed = None
+    instant: datetime | None = first
+    if first <= anchor:
+        # A one-shot that was already past when it was saved has been promised to run.
+        return Due([], [first], None, instant_after(timetable, anchor, first))
+    if first < horizon:
+        instant = timetable.next_after(horizon - TICK)
+        superseded = instant is not None and instant <= now
+        late, missed = _catch_up(timing, timetable, first, now, horizon - TICK, superseded)
+    on_time: list[datetime] = []
+    while instant is not None and instant <= now and len(on_time) < _MOST_PER_PASS:
+        on_time.append(instant)
+        instant = timetable.next_after(instant)
+    return Due(on_time, late, missed, instant)
+
+
+def _catch_up(
+    timing: Timing, timetable: Timetable, first: datetime, now: datetime, until: datetime, superseded: bool
+) -> tuple[list[datetime], Missed | None]:
+    wanted = {"none": 0, "latest": 0 if superseded else 1, "all": timing.catch_up_limit}[timing.catch_up]
+    newest = timetable.latest(first, until, wanted + 1)
+    if len(newest) <= wanted:
+        newest.insert(0, first)
+    window = timing.catch_up_window
+    chosen = [at for at in newest[max(len(newest) - wanted, 0) :] if not window or now - at <= window]
+    if len(chosen) == len(newest):
+        return chosen, None
+    last = newest[-len(chosen) - 1]
+    count = 1 + timetable.count(first, last, _MOST_COUNTED)
+    if count == 1:
+        what = f"1 instant, {stamp(first)}, was"
+    else:
+        number = f"More than {_MOST_COUNTED:,}" if count > _MOST_COUNTED else f"{count:,}"
+        what = f"{number} instants, from {stamp(first)} to {stamp(last)}, were"
+    return chosen, Missed(first, last, f"{what} missed while scheduling was down ({_policy(timing)}).")
+
+
+def why_too_late(timing: Timing, timetable: Timetable, instant: datetime, now: datetime) -> str | None:
+    """The same verdict for a run that was planned just before the downtime and never sent."""
+    following = timetable.next_after(instant)
+    superseded = following is not None and following <= now
+    too_old = timing.catch_up_window is not None and now - instant > timing.catch_up_window
+    if too_old or timing.catch_up == "none" or (timing.catch_up == "latest" and superseded):
+        return f"It could not be sent in time, because scheduling was down ({_policy(timing)})."
+    return None
+
+
+def _policy(timing: Timing) -> str:
+    limit = f", catch_up_limit={timing.catch_up_limit}" if timing.catch_up == "all" else ""
+    window = f", catch_up_window={timing.catch_up_window}" if timing.catch_up_window else ""
+    return f'catch_up="{timing.catch_up}"{limit}{window}'
