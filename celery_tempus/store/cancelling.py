@@ -1,0 +1,48 @@
+"""Cancelling. A run that waits ends at once; one that may be running is only asked to stop."""
+
+from __future__ import annotations
+
+from sqlalchemy import select
+
+from celery_tempus.model.run import UNFINISHED, Answer
+from celery_tempus.model.text import storable
+from celery_tempus.store import endings, runs
+from celery_tempus.store.tx import Row, Tx
+
+
+def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
+    row = runs.find(tx, run_id, lock=True)
+    if row is None:
+        return Answer(False, f"There is no run {run_id[:220]!r}.")
+    return cancel_row(tx, row, reason)
+
+
+def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:
+    if row.state in ("pending", "queued"):
+        endings.end(tx, [row], "cancelled", reason)
+        return Answer(True, f"Run {row.id} is cancelled.")
+    if row.state != "running" and (row.state != "sent" or row.started_at):
+        return Answer(False, f"Run {row.id} has already ended: it is {row.state}.")
+    if row.cancel_reason:
+        return Answer(False, f"Run {row.id} has already been asked to stop.")
+    runs.update(tx, [row], cancel_reason=storable(reason))
+    if row.state == "running":
+        return Answer(True, f"Run {row.id} is running and has been asked to stop.")
+    return Answer(
+        True, f"Run {row.id} was already sent. A Tempus worker will not start it; any other may have."
+    )
+
+
+def cancel_waiting(tx: Tx, job: str, reason: str) -> None:
+    table = tx.tables.runs
+    waiting = select(table).where(table.c.job == job, table.c.state.in_(("pending", "queued")))
+    endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason)
+
+
+def make_way(tx: Tx, lock_key: str, reason: str) -> None:
+    """For overlap="replace". Runs that someone asked for, and that still wait, keep their place."""
+    table = tx.tables.runs
+    query = select(table).where(table.c.lock_wanted == lock_key, table.c.state.in_(UNFINISHED))
+    for row in tx.all(query.order_by(table.c.seq).with_for_update()):
+        if row.state == "running" or row.triggered_by == "schedule":
+            cancel_row(tx, row, reason)

@@ -1,0 +1,186 @@
+"""Writing jobs' definitions: saving, merging a source's declarations, and retiring what it dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model import codec
+from celery_tempus.model.call import decode_call, encode_call
+from celery_tempus.model.job import (
+    CALL_FIELDS,
+    JOB_FIELDS,
+    TIMING_FIELDS,
+    Declaration,
+    Job,
+    as_job,
+    merge,
+    refusal,
+)
+from celery_tempus.model.link import find_cycle
+from celery_tempus.model.report import JobChange
+from celery_tempus.model.text import digest
+from celery_tempus.store import jobs, state
+from celery_tempus.store.tx import Row, Tx, chunks
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """A job ready to be written. Made before the transaction, which must never sit idle for long."""
+
+    name: str
+    columns: dict[str, Any]
+    links: list[str] = field(default_factory=list)
+
+
+def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
+    data = job.to_data()
+    try:
+        call_json = encode_call({name: data[name] for name in CALL_FIELDS if name in data})
+    except ValueError as error:
+        raise refusal(job.name, error) from None
+    columns = {
+        "task": job.task,
+        "call_json": call_json,
+        "timing_json": codec.encode({name: data[name] for name in TIMING_FIELDS if name in data}),
+        "zone": job.timezone or default_zone,
+        "description": job.description,
+        "project": job.project,
+        "has_links": bool(job.then),
+        "paused": job.paused,
+        "declared_digest": None,  # so that a source which owns the job puts its fields back
+        **ownership,
+    }
+    return Encoded(job.name, columns, [link.job for link in job.then])
+
+
+def save(tx: Tx, encoded: Sequence[Encoded]) -> None:
+    for name, cycle in _cycles(tx, encoded).items():
+        raise refusal(name, cycle)
+    for chunk in chunks(sorted(encoded, key=lambda job: job.name)):
+        _write(tx, chunk, jobs.by_name(tx, [job.name for job in chunk], lock=True))
+
+
+def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> None:
+    table = tx.tables.jobs
+    created, updated = [], []
+    for job in encoded:
+        old = stored.get(job.name)
+        if old and not old.problem and all(getattr(old, key) == value for key, value in job.columns.items()):
+            continue
+        values = {**job.columns, **jobs.clock_after(old, job.columns, tx.now), "updated_at": tx.now}
+        if old:
+            updated.append({**values, "job_name": job.name})
+        else:
+            created.append({**values, "name": job.name, "created_at": tx.now})
+        tx.news.jobs.append((job.name, "updated" if old else "created"))
+    tx.insert(table, created)
+    if updated:
+        tx.execute(table.update().where(table.c.name == bindparam("job_name")), updated)
+
+
+def _cycles(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, ValueError]:
+    """The given jobs that would be part of a cycle of links."""
+    given = {job.name: job.links for job in encoded}
+    if not any(given.values()):
+        return {}
+    state.lock(tx)  # two saves could each add half of a cycle
+    links = dict(given)
+    while unknown := {name for targets in links.values() for name in targets} - links.keys():
+        links.update({name: [] for name in unknown})
+        links.update({name: _links_of(row) for name, row in jobs.by_name(tx, unknown).items()})
+    refused: dict[str, ValueError] = {}
+    while cycle := find_cycle(given, links.__getitem__):
+        shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-5:]]
+        for name in cycle:
+            links[name] = []
+            if name in given:
+                refused[name] = ValueError(f"then: the links form a cycle, {' -> '.join(shown)}")
+    if refused:
+        # A refused job keeps its stored links, which may close a cycle with the rest.
+        refused.update(_cycles(tx, [job for job in encoded if job.name not in refused]))
+    return refused
+
+
+def _links_of(row: Row) -> list[str]:
+    try:
+        return [link.job for link in decode_call(row.call_json).then] if row.has_links else []
+    except ValueError:
+        return []
+
+
+def encode_declared(declaration: Declaration, source: str, default_zone: str) -> Encoded:
+    job = declaration.job
+    encoded = encode(
+        job,
+        default_zone,
+        source=source,
+        origin=declaration.origin,
+        in_code=declaration.in_code,
+        declared_fields=" ".join(name for name in JOB_FIELDS if name in job.model_fields_set),
+        retired_reason=None,
+    )
+    encoded.columns["declared_digest"] = digest(repr(encoded.columns))
+    return encoded
+
+
+def digests(tx: Tx, source: str) -> dict[str, str | None]:
+    """The source's jobs that are not retired, each with the digest of the declaration it was last given."""
+    table = tx.tables.jobs.c
+    query = select(table.name, table.declared_digest, table.problem).where(
+        table.source == source, table.retired_reason.is_(None)
+    )
+    return {row.name: None if row.problem else row.declared_digest for row in tx.all(query)}
+
+
+def declare(
+    tx: Tx, declared: Sequence[tuple[Job, Encoded]], default_zone: str, dry_run: bool
+) -> list[JobChange]:
+    stored = jobs.by_name(tx, [job.name for job, _ in declared], lock=not dry_run)
+    changes: dict[str, JobChange] = {}
+    merged: list[Encoded] = []
+    for job, encoded in declared:
+        try:
+            encoded, changes[job.name] = _merged(stored.get(job.name), job, encoded, default_zone)
+            merged.append(encoded)
+        except InvalidInput as error:
+            changes[job.name] = JobChange(job.name, "refused", error=str(error))
+    refused = _cycles(tx, merged)
+    changes.update(
+        {name: JobChange(name, "refused", error=str(refusal(name, why))) for name, why in refused.items()}
+    )
+    if not dry_run:
+        _write(tx, [job for job in merged if job.name not in refused], stored)
+    return list(changes.values())
+
+
+def _merged(row: Row | None, job: Job, encoded: Encoded, default_zone: str) -> tuple[Encoded, JobChange]:
+    if row is None:
+        return encoded, JobChange.between(job.name, "created", {}, job.to_data())
+    if row.source not in (None, encoded.columns["source"]) and not row.retired_reason:
+        raise refusal(job.name, ValueError(f"it is already declared by {row.source} ({row.origin})"))
+    try:
+        before = as_job(jobs.definition(row)).to_data()
+    except ValueError:
+        before = {}  # the declaration repairs a damaged row
+    result = as_job(merge(before, jobs.declared_fields(row), job))
+    owned = ("source", "origin", "in_code", "declared_fields", "declared_digest", "retired_reason")
+    encoded = encode(result, default_zone, **{column: encoded.columns[column] for column in owned})
+    after = codec.decode(codec.encode(result.to_data()))  # as it will come back: tuples are lists
+    if row.retired_reason:
+        return encoded, JobChange.between(job.name, "resumed", before, after)
+    if row.zone != encoded.columns["zone"]:
+        before, after = {**before, "timezone": row.zone}, {**after, "timezone": encoded.columns["zone"]}
+    return encoded, JobChange.between(job.name, "unchanged" if before == after else "updated", before, after)
+
+
+def retire(tx: Tx, source: str, names: Collection[str], reason: str) -> list[str]:
+    rows = jobs.by_name(tx, names, lock=True).values()
+    retired = [row for row in rows if row.source == source and not row.retired_reason]
+    for row in retired:
+        jobs.change(tx, row, "retired", retired_reason=reason)
+    return [row.name for row in retired]

@@ -1,0 +1,57 @@
+"""The one place where a run ends: its lock is freed, the next in line is woken, and its job keeps count."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from celery_tempus.model.run import DEAD, State
+from celery_tempus.model.text import storable
+from celery_tempus.store import locks, runs
+from celery_tempus.store.tx import Row, Tx
+
+RELEASED: dict[str, Any] = {"lock_wanted": None, "lock_held": None, "wake_at": None, "sender": None}
+
+
+def end(
+    tx: Tx, rows: Sequence[Row], state: State, reason: str | None, at: datetime | None = None, **values: Any
+) -> None:
+    """End runs that the transaction has locked."""
+    if not rows:
+        return
+    at = at or tx.now
+    if state != "sent":
+        values["expires_at"] = None  # a `sent` run may still be claimed, and its deadline judged
+    runs.update(
+        tx,
+        rows,
+        **RELEASED,
+        **values,
+        state=state,
+        reason=reason and storable(reason),
+        finished_at=at,
+        dead_at=at if state in DEAD else None,
+    )
+    locks.wake_next(tx, {row.lock_wanted for row in rows if row.lock_wanted})
+    if state == "sent":
+        return
+    tx.news.runs.extend((row.id, state) for row in rows)
+    started_at = rows[0].started_at if len(rows) == 1 else None
+    for job, number in sorted(Counter(row.job for row in rows if row.job).items()):
+        count(tx, job, state, number, max((at - started_at).total_seconds(), 0) if started_at else 0)
+
+
+def count(tx: Tx, job: str, state: State, number: int = 1, seconds: float = 0) -> None:
+    jobs = tx.tables.jobs
+    c = jobs.c
+    values: dict[str, Any] = {
+        f"{state}_count": c[f"{state}_count"] + number,
+        "busy_seconds": c.busy_seconds + seconds,
+    }
+    if state == "succeeded":
+        values.update(failures_in_row=0, last_success_at=tx.now)
+    elif state in DEAD:
+        values.update(failures_in_row=c.failures_in_row + number)
+    tx.execute(jobs.update().where(c.name == job).values(values))

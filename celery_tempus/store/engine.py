@@ -1,0 +1,138 @@
+"""One process's connections to the database, safe across forks."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from celery_tempus.errors import StoreError
+from celery_tempus.model.text import describe_error, hide_passwords
+from celery_tempus.store.dialects import dialect_for
+
+# The drivers of our extras, for URLs that name none.
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+_EXTRAS = {"psycopg": "postgres", "pymysql": "mysql"}
+
+
+class Connections:
+    def __init__(self, url: str | URL, options: dict[str, Any]) -> None:
+        try:
+            parsed = make_url(url)
+        except (ArgumentError, ValueError):
+            raise StoreError(
+                "tempus_database_url is not a database URL such as postgresql://user:password@host/name."
+            ) from None
+        if "@" in (parsed.host or ""):
+            raise StoreError("tempus_database_url has an @ in its password: write it as %40.")
+        self.url = parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
+        self.dialect = dialect_for(self.url)
+        self.file = _sqlite_file(self.url)
+        if self.file:
+            self.url = self.url.set(database=str(self.file))  # a later chdir must not move the store
+        self._options = options
+        self._engine: Engine | None = None
+        self._lock = threading.RLock()
+        _all.add(self)
+
+    def __str__(self) -> str:
+        return str(self.file or hide_passwords(self.url.render_as_string(hide_password=True)))
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        with self._lock if self.dialect.shares_one_connection else nullcontext():
+            connection = (self._engine or self._create()).connect()
+            with connection:
+                yield connection
+
+    def close(self) -> None:
+        with self._lock:
+            engine, self._engine = self._engine, None
+            if engine:
+                engine.dispose()
+
+    def _create(self) -> Engine:
+        options = self.dialect.engine_options(self.url)
+        ours = {name: value for name, value in options["connect_args"].items() if name not in self.url.query}
+        if "poolclass" in self._options:
+            options = {}  # our pool sizes may not fit another kind of pool
+        options = {
+            **options,
+            **self._options,
+            "connect_args": {**ours, **self._options.get("connect_args", {})},
+            "isolation_level": "AUTOCOMMIT",
+            "skip_autocommit_rollback": True,
+            "hide_parameters": True,
+        }
+        with self._lock:
+            if self._engine is None:
+                try:
+                    engine = create_engine(self.url, **options)
+                except ImportError as error:
+                    extra = _EXTRAS.get(self.url.get_driver_name())
+                    hint = f" Install celery-tempus with its `{extra}` extra." if extra else ""
+                    raise StoreError(f"The driver for {self} is missing ({error}).{hint}") from None
+                except (ArgumentError, TypeError) as error:
+                    raise StoreError(
+                        f"tempus_database_url or tempus_engine_options is refused: {describe_error(error)}"
+                    ) from None
+                event.listen(engine, "connect", lambda connection, _: self.dialect.prepare(connection))
+                self._engine = engine
+            return self._engine
+
+
+def _sqlite_file(url: URL) -> Path | None:
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:") or "uri" in url.query:
+        return None
+    return Path(str(url.database)).expanduser().absolute()
+
+
+_all: weakref.WeakSet[Connections] = weakref.WeakSet()
+_forking = threading.RLock()
+_held_for_fork: list[Connections] = []
+_inherited: list[Engine] = []
+
+
+def _before_fork() -> None:
+    # SQLite tracks its file locks in memory. A child that inherited them would wait for itself for ever.
+    _forking.acquire()
+    for connections in list(_all):
+        if connections.file:
+            connections._lock.acquire()
+            _held_for_fork.append(connections)
+            connections.close()
+
+
+def _after_fork_in_parent() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _held_for_fork.clear()
+    for connections in list(_all):
+        connections._lock = threading.RLock()
+        if connections._engine and not connections.dialect.shares_one_connection:
+            _inherited.append(connections._engine)  # collecting it could close the parent's sockets
+            connections._engine = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

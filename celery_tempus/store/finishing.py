@@ -1,0 +1,140 @@
+"""Finishing an attempt: its outcome, the next attempt and the linked runs go in one transaction."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import select
+
+from celery_tempus.model import codec
+from celery_tempus.model.call import Call, decode_call
+from celery_tempus.model.outcome import Outcome, Standing, next_attempt_in
+from celery_tempus.model.retry import Retry
+from celery_tempus.model.run import DEAD, State
+from celery_tempus.model.text import stamp, storable
+from celery_tempus.model.ticket import Ticket
+from celery_tempus.store import endings, jobs, linking, runs
+from celery_tempus.store.tx import Row, Tx
+
+
+def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
+    """Record the outcome of the delivery that won the claim. Safe to repeat. False if it never won."""
+    row = runs.find(tx, ticket.run_id, lock=True)
+    if row is None:
+        return False
+    if row.state == "running" and row.claim == token:
+        conclude(tx, row, outcome)
+        return True
+    attempts = tx.tables.attempts
+    this_attempt = (attempts.c.run_id == row.id) & (attempts.c.claim == token)
+    recorded = tx.first(select(attempts).where(this_attempt))
+    if recorded is None or recorded.state != "lost" or outcome.state == "lost":
+        return recorded is not None or row.claim == token
+    if row.claim == token and _nothing_followed(tx, row):
+        tx.execute(attempts.delete().where(this_attempt))
+        if row.job and row.state == "lost":
+            endings.count(tx, row.job, "lost", -1)
+        runs.update(
+            tx, [row], attempt=recorded.number, started_at=recorded.started_at, worker=recorded.worker
+        )
+        conclude(tx, runs.find(tx, row.id), outcome)
+    else:
+        note = f"Its worker was taken for dead, and reported {outcome.state} at {stamp(tx.now)}."
+        late = {"reason": note, "error": outcome.error, "traceback": outcome.traceback}
+        tx.execute(attempts.update().where(this_attempt).values(late))
+    return True
+
+
+def _nothing_followed(tx: Tx, row: Row) -> bool:
+    if row.state != "lost":
+        return row.state in ("pending", "queued")
+    c = tx.tables.runs.c
+    return row.dead_at is not None and tx.first(select(c.seq).where(c.parent_id == row.id).limit(1)) is None
+
+
+def call_of(row: Row) -> Call:
+    """An outcome is recorded even where the run's own row cannot be read."""
+    try:
+        return decode_call(row.call_json)
+    except ValueError:
+        return Call.model_construct(task=row.task)
+
+
+def standing_of(row: Row, call: Call | None = None) -> Standing:
+    policy = (call or call_of(row)).retry
+    if policy is None and row.task_retry_json:
+        try:
+            policy = Retry.model_validate(codec.decode(row.task_retry_json))
+        except ValueError:
+            policy = None
+    return Standing(
+        row.id, row.attempt, policy, row.redeliveries, row.cancel_reason is not None, row.expires_at
+    )
+
+
+def conclude(tx: Tx, row: Row, outcome: Outcome) -> None:
+    """End the current attempt of a run that the transaction has locked."""
+    call = call_of(row)
+    at = max(outcome.ended_at or tx.now, row.started_at or datetime.min.replace(tzinfo=tx.now.tzinfo))
+    delay = None
+    if outcome.state != "succeeded" or outcome.retry_in is not None:
+        delay = next_attempt_in(outcome, standing_of(row, call), tx.now)
+    state, reason = outcome.state, outcome.reason
+    if row.cancel_reason and state in (*DEAD, "cancelled"):
+        state, reason = "cancelled", row.cancel_reason
+    if (delay is not None or state != "succeeded") and (row.started_at or state in DEAD):
+        _record_attempt(tx, row, outcome, state, reason, at)
+    if delay is not None:
+        _retry(tx, row, outcome, at + delay)
+        return
+    result = {"result_json": outcome.result, "result_is_cut": outcome.result_is_cut}
+    endings.end(tx, [row], state, reason, at, error=outcome.error, **result)
+    linking.follow(tx, row, call, state, outcome)
+    if row.job and call.max_failures and state in DEAD:
+        _pause_if_failing(tx, row, call.max_failures)
+
+
+def _record_attempt(
+    tx: Tx, row: Row, outcome: Outcome, state: State, reason: str | None, at: datetime
+) -> None:
+    attempt = {
+        "run_id": row.id,
+        "number": row.attempt,
+        "claim": row.claim if row.started_at else None,
+        "state": state,
+        "worker": row.worker,
+        "started_at": row.started_at,
+        "finished_at": at,
+        "error": outcome.error,
+        "traceback": outcome.traceback,
+        "reason": reason and storable(reason),
+    }
+    tx.insert(tx.tables.attempts, [attempt], skip_duplicates=True)
+
+
+def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime) -> None:
+    """The run keeps its lock while it waits."""
+    runs.update(
+        tx,
+        [row],
+        state="pending",
+        attempt=row.attempt + 1,
+        redeliveries=row.redeliveries + outcome.redeliver,
+        call_json=outcome.retry_call or row.call_json,
+        lock_wanted=row.lock_key,
+        due_at=due_at,
+        wake_at=due_at,
+        error=outcome.error,
+        reason=f"Attempt {row.attempt} ended {outcome.state}; the next is due at {stamp(due_at)}.",
+        resends=0,
+        **dict.fromkeys(("sender", "sent_at", "started_at", "finished_at", "dead_at", "worker", "worker_id")),
+    )
+    tx.news.runs.append((row.id, "retrying"))
+    tx.news.has_work |= due_at - tx.now < timedelta(minutes=1)
+
+
+def _pause_if_failing(tx: Tx, row: Row, max_failures: int) -> None:
+    job = jobs.find(tx, row.job, lock=True)
+    if job and job.failures_in_row >= max_failures and not job.held_reason:
+        reason = f"{job.failures_in_row} runs in a row failed (max_failures); the last was {row.id}."
+        jobs.change(tx, job, "paused", held_reason=reason)

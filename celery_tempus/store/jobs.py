@@ -1,0 +1,162 @@
+"""Reading jobs, and pausing, resuming and deleting them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import select
+
+from celery_tempus.errors import NotFound
+from celery_tempus.model import codec
+from celery_tempus.model.fields import did_you_mean, explain
+from celery_tempus.model.job import StoredJob
+from celery_tempus.model.text import is_name
+from celery_tempus.model.timing import TICK, decode_timing, instant_after
+from celery_tempus.store import cancelling
+from celery_tempus.store.tx import Row, Tx, chunks
+
+_MOST_NAMES_COMPARED = 5_000
+
+
+def find(tx: Tx, name: str, *, lock: bool = False) -> Row | None:
+    return by_name(tx, [name], lock=lock).get(name)
+
+
+def require(tx: Tx, name: str, *, lock: bool = False) -> Row:
+    row = find(tx, name, lock=lock)
+    if row is None:
+        known = tx.column(select(tx.tables.jobs.c.name).limit(_MOST_NAMES_COMPARED))
+        raise NotFound(f"There is no job named {name[:220]!r}{did_you_mean(name[:220], known) or '.'}")
+    return row
+
+
+def by_name(tx: Tx, names: Iterable[str], *, lock: bool = False) -> dict[str, Row]:
+    jobs = tx.tables.jobs
+    found: dict[str, Row] = {}
+    # Locking in one order keeps two bulk writers from deadlocking.
+    for chunk in chunks(sorted(filter(is_name, names))):
+        query = select(jobs).where(jobs.c.name.in_(chunk)).order_by(jobs.c.name)
+        found.update((row.name, row) for row in tx.all(query.with_for_update() if lock else query))
+    return found
+
+
+def page(tx: Tx, after: str | None, limit: int) -> list[Row]:
+    jobs = tx.tables.jobs
+    query = select(jobs).order_by(jobs.c.name).limit(limit)
+    return list(tx.all(query if after is None else query.where(jobs.c.name > after)))
+
+
+def definition(row: Row) -> dict[str, Any]:
+    """The job's fields as data. Raises ValueError for a damaged row."""
+    call, timing = codec.decode(row.call_json), codec.decode(row.timing_json)
+    if not isinstance(call, dict) or not isinstance(timing, dict):
+        raise ValueError("is not a JSON object")
+    about = {"paused": row.paused, "description": row.description, "project": row.project}
+    return {"name": row.name, **call, **timing, **{field: value for field, value in about.items() if value}}
+
+
+def pause_reason(row: Row) -> str | None:
+    reason: str | None = row.held_reason or row.retired_reason
+    return reason or ("Its definition says paused." if row.paused else None)
+
+
+def declared_fields(row: Row) -> list[str]:
+    return str(row.declared_fields or "").split()
+
+
+def as_stored_job(row: Row) -> StoredJob:
+    """A damaged row gives a job with a `problem`, so that it never hides the others."""
+    copied = (
+        "zone",
+        "problem",
+        "source",
+        "origin",
+        "run_count",
+        "failures_in_row",
+        "last_success_at",
+        "anchor",
+    )
+    state = {
+        **{column: getattr(row, column) for column in (*copied, "created_at", "updated_at")},
+        "next_run_at": None if row.problem else row.next_run_at,
+        "paused": pause_reason(row) is not None,
+        "pause_reason": pause_reason(row),
+        "declared_fields": tuple(declared_fields(row)),
+    }
+    try:
+        return StoredJob.model_validate({**definition(row), **state})
+    except ValueError as error:
+        state.update(problem=row.problem or f"Its stored definition {explain(error)}", next_run_at=None)
+        return StoredJob.model_construct(name=row.name, task=row.task, **state)
+
+
+def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> dict[str, Any]:
+    """The columns that say when a job runs next, once `changes` apply to its row."""
+    new = {**(old._mapping if old else {}), **changes}
+    stopped = {"next_run_at": None, "owed_since": None, "problem": None}
+    is_paused = new["paused"] or new.get("held_reason") or new.get("retired_reason")
+    owed = old and (old.owed_since or old.next_run_at)
+    try:
+        timing = decode_timing(new["timing_json"])
+    except ValueError:
+        # Planning will set it aside and say why.
+        return {**stopped, "anchor": new["anchor"], "next_run_at": None if is_paused else owed or now}
+    is_fresh = old is None or _schedule_of(old.timing_json) != _schedule_of(new["timing_json"])
+    anchor = now if is_fresh else new["anchor"]
+    if is_paused or (timing.max_runs and new.get("run_count", 0) >= timing.max_runs):
+        return {**stopped, "anchor": anchor}
+    timetable = timing.timetable(new["zone"], anchor)
+    following: datetime | None
+    if timing.is_judged_in_code:
+        following = now
+    elif is_fresh:
+        following = instant_after(timetable, anchor, None)
+    elif owed and owed <= now:
+        following = instant_after(timetable, anchor, owed - TICK)
+    else:
+        following = timetable.next_after(max(now, new["last_planned_at"] or now))
+    return {**stopped, "anchor": anchor, "next_run_at": following}
+
+
+def _schedule_of(timing_json: str) -> Any:
+    try:
+        return json.loads(timing_json).get("schedule")
+    except (ValueError, AttributeError):
+        return None
+
+
+def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
+    jobs = tx.tables.jobs
+    values = {**changes, **clock_after(row, changes, tx.now), "updated_at": tx.now}
+    tx.execute(jobs.update().where(jobs.c.name == row.name).values(values))
+    tx.news.jobs.append((row.name, what))
+
+
+def pause(tx: Tx, name: str, reason: str) -> None:
+    change(tx, require(tx, name, lock=True), "paused", held_reason=reason)
+
+
+def resume(tx: Tx, name: str) -> None:
+    row = require(tx, name, lock=True)
+    if pause_reason(row) is None:
+        return
+    changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0}
+    if row.paused:
+        changes["declared_digest"] = None  # a declared pause returns with the next reconciling
+    if row.retired_reason:
+        # Nothing declares it, so it becomes the operator's. Otherwise it would be retired again.
+        changes.update(
+            retired_reason=None, source=None, origin=None, declared_fields=None, declared_digest=None
+        )
+    change(tx, row, "resumed", **changes)
+
+
+def delete(tx: Tx, name: str) -> None:
+    jobs = tx.tables.jobs
+    require(tx, name, lock=True)
+    tx.execute(jobs.delete().where(jobs.c.name == name))
+    cancelling.cancel_waiting(tx, name, "Its job was deleted.")
+    tx.news.jobs.append((name, "deleted"))

@@ -1,0 +1,84 @@
+"""Overlap locks. A lock is a unique column of its run's row, so it ends with the run.
+
+A run that must wait is parked: dispatch no longer sees it. It is only ever parked while the transaction has
+locked a run ahead of it, and every run that ends wakes the next in its line, so no wake-up can be lost.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+
+from sqlalchemy import func, select
+
+from celery_tempus.store import runs
+from celery_tempus.store.tx import Row, Tx, chunks
+
+_LOOK_AGAIN = timedelta(milliseconds=50)
+
+
+def lines(tx: Tx, keys: Collection[str]) -> dict[str, list[Row]]:
+    """The unfinished runs of each lock, oldest first."""
+    c = tx.tables.runs.c
+    query = select(
+        c.seq,
+        c.id,
+        c.lock_wanted,
+        c.state,
+        c.triggered_by.label("trigger"),
+        c.attempt,
+        c.waited,
+        c.created_at,
+        c.due_at,
+    )
+    found: dict[str, list[Row]] = defaultdict(list)
+    for chunk in chunks(keys):
+        for row in sorted(tx.all(query.where(c.lock_wanted.in_(chunk))), key=lambda row: row.seq):
+            found[row.lock_wanted].append(row)
+    return found
+
+
+def admit(tx: Tx, rows: Sequence[Row]) -> list[Row]:
+    """Of these due runs, which the transaction has locked, those whose turn it is. The others wait."""
+    asking = [row for row in rows if row.lock_key and not row.lock_held]
+    if not asking:
+        return list(rows)
+    c = tx.tables.runs.c
+    keys = {row.lock_key for row in asking}
+    oldest = select(c.lock_wanted, func.min(c.seq)).where(c.lock_wanted.in_(keys), c.due_at <= tx.now)
+    first: dict[str, int] = dict(tx.all(oldest.group_by(c.lock_wanted)))
+    first.update(tx.all(select(c.lock_held, c.seq).where(c.lock_held.in_(keys))))
+    runs.update(tx, [row for row in asking if first.get(row.lock_key) == row.seq], lock_held=c.lock_key)
+    behind = [row for row in asking if first.get(row.lock_key) != row.seq]
+    if behind:
+        ahead = {first.get(row.lock_key) for row in behind}
+        still_ahead = select(c.lock_wanted).where(
+            c.seq.in_(ahead), c.lock_wanted.is_not(None), c.lock_held.is_not(None) | c.wake_at.is_not(None)
+        )
+        pinned = set(tx.column(still_ahead.with_for_update(skip_locked=True)))
+        runs.update(tx, [row for row in behind if row.lock_key in pinned], wake_at=None, waited=True)
+        unsure = [row for row in behind if row.lock_key not in pinned]
+        runs.update(tx, unsure, wake_at=tx.now + _LOOK_AGAIN, waited=True)
+        wake_next(tx, {row.lock_key for row in unsure})
+    waiting = {row.seq for row in behind}
+    return [row for row in rows if row.seq not in waiting]
+
+
+def holder(tx: Tx, key: str) -> str | None:
+    c = tx.tables.runs.c
+    run_id: str | None = tx.scalar(select(c.id).where(c.lock_held == key))
+    return run_id
+
+
+def wake_next(tx: Tx, keys: Collection[str]) -> None:
+    table = tx.tables.runs
+    c = table.c
+    is_parked = (c.state == "pending") & c.wake_at.is_(None)
+    for chunk in chunks(keys):
+        heads = tx.column(
+            select(func.min(c.seq)).where(c.lock_wanted.in_(chunk), is_parked).group_by(c.lock_wanted)
+        )
+        if heads:
+            tx.execute(table.update().where(c.seq.in_(heads), is_parked).values(wake_at=tx.now))
+            tx.news.has_work = True

@@ -1,0 +1,72 @@
+"""Brings the schema up to date. Alembic is imported only when there is something to do."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, column, inspect, select, table
+
+from celery_tempus.errors import StoreError
+from celery_tempus.settings import Settings
+from celery_tempus.store.dialects import Dialect
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+# Revisions are numbered, so that a release can tell a newer store from an older one.
+HEAD = 1
+_ALEMBIC_IN_USE = threading.Lock()  # it keeps the running migration in module globals
+
+
+def version_table(prefix: str) -> str:
+    return f"{prefix}alembic_version"
+
+
+def schema_of(connection: Connection) -> str | None:
+    schema: str | None = connection.get_execution_options().get("schema_translate_map", {}).get(None)
+    return schema
+
+
+def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_migrate: bool) -> None:
+    prefix = settings.table_prefix
+    if _revision(connection, prefix) >= HEAD:
+        return
+    if not (may_migrate or settings.auto_migrate):
+        raise StoreError(
+            "The store's tables are missing or out of date, and tempus_auto_migrate is off. "
+            "Call `tempus.store.migrate()`."
+        )
+    from alembic import command
+
+    with dialect.migrating(connection, prefix):
+        if _revision(connection, prefix) < HEAD:
+            config = alembic_config(prefix)
+            config.attributes["connection"] = connection
+            with _ALEMBIC_IN_USE:
+                command.upgrade(config, "head")
+
+
+def check_readable(oldest_reader: int) -> None:
+    if oldest_reader > HEAD:
+        raise StoreError(
+            f"A newer celery-tempus has changed the store in a way that this one cannot use "
+            f"(it needs revision {oldest_reader}, this release has {HEAD}). Upgrade this process."
+        )
+
+
+def alembic_config(prefix: str) -> Config:
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).parent / "revisions").replace("%", "%%"))
+    config.attributes["prefix"] = prefix
+    return config
+
+
+def _revision(connection: Connection, prefix: str) -> int:
+    name, schema = version_table(prefix), schema_of(connection)
+    if not inspect(connection).has_table(name, schema):
+        return 0
+    return int(connection.scalar(select(column("version_num")).select_from(table(name, schema=schema))) or 0)

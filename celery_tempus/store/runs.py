@@ -1,0 +1,171 @@
+"""Making and reading runs."""
+
+from __future__ import annotations
+
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import select
+
+from celery_tempus.model import codec
+from celery_tempus.model.call import Call
+from celery_tempus.model.job import BEAT_SCHEDULE
+from celery_tempus.model.run import Attempt, Run, State, Trigger
+from celery_tempus.model.text import as_name, is_name, storable
+from celery_tempus.store.tx import Row, Tx, chunks
+
+NewRun = dict[str, Any]
+
+
+def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:
+    """The row of a pending run. Every such row has the same keys, so they can be inserted together."""
+    lock_key = columns.get("lock_key")
+    return {
+        "id": str(uuid.uuid4()),
+        "job": None,
+        "instant": None,
+        "task": call.task,
+        "call_json": call_json,
+        "in_code": False,
+        "from_beat_schedule": False,
+        "state": "pending",
+        "triggered_by": trigger,
+        "parent_id": None,
+        "submit_key": None,
+        "lock_key": None,
+        "lock_wanted": lock_key,
+        "created_at": tx.now,
+        "planned_at": due_at,
+        "missed_until": None,
+        "due_at": due_at,
+        "wake_at": due_at,
+        "expires_at": call.deadline(max(due_at, tx.now)),
+        "queue": call.queue,
+        "attempt": 1,
+        "finished_at": None,
+        "reason": None,
+        **columns,
+    }
+
+
+def lock_of(job: str) -> str:
+    return as_name(f"job:{job}")
+
+
+def run_of_job(tx: Tx, job: Row, call: Call, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:
+    return new_run(
+        tx,
+        call,
+        columns.pop("call_json", job.call_json),
+        trigger,
+        due_at,
+        job=job.name,
+        in_code=job.in_code,
+        from_beat_schedule=job.origin == BEAT_SCHEDULE,
+        lock_key=None if call.overlap == "allow" else lock_of(job.name),
+        **columns,
+    )
+
+
+def not_run(run: NewRun, state: State, reason: str) -> NewRun:
+    """The row of a run that is over before it began."""
+    cleared = {"lock_wanted": None, "wake_at": None, "expires_at": None}
+    return {**run, **cleared, "state": state, "reason": storable(reason), "finished_at": run["created_at"]}
+
+
+def insert(tx: Tx, new: Sequence[NewRun], *, skip_duplicates: bool = False) -> None:
+    tx.insert(tx.tables.runs, new, skip_duplicates=skip_duplicates)
+    tx.news.runs.extend((run["id"], run["state"]) for run in new if run["state"] != "pending")
+    tx.news.has_work |= any(run["state"] == "pending" for run in new)
+
+
+def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
+    if not is_name(run_id):
+        return None
+    query = select(tx.tables.runs).where(tx.tables.runs.c.id == run_id)
+    return tx.first(query.with_for_update() if lock else query)
+
+
+def update(tx: Tx, rows: Collection[Row], **values: Any) -> None:
+    """Change rows that this transaction has locked."""
+    runs = tx.tables.runs
+    for chunk in chunks(row.seq for row in rows):
+        tx.execute(runs.update().where(runs.c.seq.in_(chunk)).values(values))
+
+
+def get_many(tx: Tx, ids: Collection[str]) -> list[Run]:
+    runs = tx.tables.runs
+    queries = (select(runs).where(runs.c.id.in_(chunk)) for chunk in chunks(filter(is_name, ids)))
+    return with_attempts(tx, [row for query in queries for row in tx.all(query)])
+
+
+def newest(
+    tx: Tx, *, job: str | None = None, states: Collection[str] = (), dead: bool = False, limit: int | None
+) -> list[Run]:
+    runs = tx.tables.runs
+    query = select(runs).order_by(runs.c.seq.desc()).limit(limit)
+    if job is not None:
+        if not is_name(job):
+            return []
+        query = query.where(runs.c.job == job)
+    if states:
+        query = query.where(runs.c.state.in_(states))
+    if dead:
+        query = query.where(runs.c.dead_at.is_not(None))
+    return with_attempts(tx, tx.all(query))
+
+
+def with_attempts(tx: Tx, rows: Sequence[Row]) -> list[Run]:
+    attempts = tx.tables.attempts
+    recorded: dict[str, list[Attempt]] = defaultdict(list)
+    for ids in chunks(row.id for row in rows if row.attempt > 1 or row.state != "succeeded"):
+        for item in tx.all(select(attempts).where(attempts.c.run_id.in_(ids)).order_by(attempts.c.number)):
+            recorded[item.run_id].append(Attempt(*(getattr(item, field.name) for field in fields(Attempt))))
+    return [as_run(row, recorded[row.id]) for row in rows]
+
+
+def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
+    attempts = list(recorded)
+    if row.started_at and not (attempts and attempts[-1].number == row.attempt):
+        attempts.append(Attempt(row.attempt, row.state, row.worker, row.started_at, row.finished_at))
+    call = _readable(row.call_json)
+    call = call if isinstance(call, dict) else {}
+    return Run(
+        id=row.id,
+        job=row.job,
+        task=row.task,
+        state=row.state,
+        trigger=row.triggered_by,
+        attempt=row.attempt,
+        planned_at=row.planned_at,
+        started_at=row.started_at,
+        finished_at=row.finished_at,
+        worker=row.worker,
+        reason=row.reason,
+        error=row.error,
+        result=row.result_json and _readable(row.result_json),
+        args=call.get("args", []),
+        kwargs=call.get("kwargs", {}),
+        queue=row.queue,
+        parent_id=row.parent_id,
+        created_at=row.created_at,
+        due_at=row.due_at,
+        sent_at=row.sent_at,
+        missed_until=row.missed_until,
+        cancel_requested=row.cancel_reason is not None,
+        is_dead_letter=row.dead_at is not None,
+        result_is_cut=row.result_is_cut,
+        attempts=tuple(attempts),
+    )
+
+
+def _readable(text: str) -> Any:
+    """A value that this process cannot decode is shown as its text, and hides no other run."""
+    try:
+        return codec.decode(text)
+    except ValueError:
+        return text

@@ -1,0 +1,16 @@
+"""The one row that describes the store itself."""
+
+from __future__ import annotations
+
+from sqlalchemy import select
+
+from celery_tempus.store.tx import Row, Tx
+
+
+def read(tx: Tx) -> Row:
+    return tx.first(select(tx.tables.state))
+
+
+def lock(tx: Tx) -> Row:
+    """Serialises the rare transactions that must see all of each other's work."""
+    return tx.first(select(tx.tables.state).with_for_update())

@@ -1,0 +1,193 @@
+"""The schema as the code uses it. The revisions must add up to it, which a test checks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
+
+from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where_set
+
+COUNTED_STATES = ("succeeded", "failed", "timeout", "lost", "skipped", "missed", "cancelled")
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    metadata: MetaData
+    state: Table
+    jobs: Table
+    runs: Table
+    attempts: Table
+    replicas: Table
+    workers: Table
+    queues: Table
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _counter(name: str, kind: Any = Integer) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default="0")
+
+
+def _flag(name: str) -> Column[Any]:
+    return _counter(name, Boolean)
+
+
+@cache
+def tables_for(prefix: str) -> Tables:
+    metadata = MetaData()
+
+    def table(name: str, *columns: Column[Any]) -> Table:
+        return Table(prefix + name, metadata, *columns, **MYSQL_TABLE)
+
+    def index(on: Table, *columns: str, unique: bool = False, sparse: str | None = None) -> None:
+        where = only_where_set(sparse) if sparse else {}
+        Index(f"{on.name}_{'_'.join(columns)}", *(on.c[name] for name in columns), unique=unique, **where)
+
+    state = table(
+        "state",
+        Column("id", Integer, primary_key=True, autoincrement=False),  # always one row
+        _required("store_id", String(32)),
+        _required("oldest_reader", Integer),  # raised only by a revision that older code cannot live with
+        _counter("clock_offset", Double),  # seconds; lets tests move every process's time
+        Column("beat_seen_at", Moment),
+        Column("leader", String(32)),
+        Column("leader_until", Moment),
+    )
+    jobs = table(
+        "jobs",
+        Column("name", NameType, primary_key=True),
+        _required("task", NameType),
+        _required("call_json", LongText),
+        _required("timing_json", LongText),
+        _required("zone", String(64)),
+        Column("description", LongText),
+        Column("project", NameType),
+        _flag("has_links"),
+        _flag("in_code"),  # only a replica that declares it can fire it
+        Column("source", NameType),
+        Column("origin", NameType),
+        Column("declared_fields", LongText),
+        Column("declared_digest", String(32)),
+        _flag("paused"),  # by its definition
+        Column("held_reason", LongText),  # paused by an operator or by its failures, until `resume`
+        Column("retired_reason", LongText),  # paused because its source dropped it
+        Column("problem", LongText),
+        _required("anchor", Moment),  # when its schedule was made
+        Column("next_run_at", Moment),
+        Column("owed_since", Moment),  # keeps the next instant of a job that is set aside
+        Column("last_planned_at", Moment),
+        _counter("cadence"),  # seconds between its last two instants; frequent jobs lead a burst
+        _counter("run_count", BigInteger),
+        _counter("failures_in_row"),
+        _counter("skips_in_row"),
+        *(_counter(f"{name}_count", BigInteger) for name in COUNTED_STATES),
+        _counter("busy_seconds", Double),
+        Column("last_success_at", Moment),
+        _required("created_at", Moment),
+        _required("updated_at", Moment),
+    )
+    index(jobs, "next_run_at", "cadence", sparse="next_run_at")
+    index(jobs, "source", sparse="source")
+
+    runs = table(
+        "runs",
+        Column("seq", Serial, primary_key=True),
+        _required("id", NameType),
+        Column("job", NameType),
+        Column("instant", Moment),  # with `job`, the key that prevents double firing
+        _required("task", NameType),
+        _required("call_json", LongText),
+        _flag("in_code"),
+        _flag("from_beat_schedule"),
+        _required("state", String(16)),
+        _required("triggered_by", String(16)),
+        Column("parent_id", NameType),
+        Column("submit_key", NameType),
+        Column("lock_key", NameType),
+        Column("lock_wanted", NameType),  # `lock_key` while the run is unfinished
+        Column("lock_held", NameType),  # `lock_key` while it is this run's turn
+        _flag("waited"),
+        _required("created_at", Moment),
+        _required("planned_at", Moment),
+        Column("missed_until", Moment),
+        _required("due_at", Moment),  # of the current attempt
+        Column("wake_at", Moment),  # when dispatch next looks at it; NULL while it waits for its lock
+        Column("expires_at", Moment),
+        Column("sender", String(32)),  # names the lease under which it is being published
+        Column("queue", NameType),
+        Column("priority", Integer),
+        Column("sent_at", Moment),
+        _counter("resends"),
+        _required("attempt", Integer),
+        _counter("redeliveries"),
+        Column("claim", String(32)),  # names the delivery that won the latest claim
+        Column("worker_id", String(32)),
+        Column("worker", NameType),
+        Column("task_retry_json", LongText),  # the task's own policy, for a beat that lacks its code
+        _flag("acks_late"),
+        Column("overdue_at", Moment),
+        Column("cancel_reason", LongText),
+        Column("started_at", Moment),
+        Column("finished_at", Moment),
+        Column("dead_at", Moment),  # set while it is an unhandled dead letter
+        Column("reason", LongText),
+        Column("error", LongText),
+        Column("result_json", LongText),
+        _flag("result_is_cut"),
+    )
+    index(runs, "id", unique=True)
+    index(runs, "job", "instant", unique=True)
+    index(runs, "job", "seq")
+    index(runs, "state", "seq")
+    for column in ("wake_at", "lock_wanted", "parent_id", "dead_at", "expires_at"):
+        index(runs, column, sparse=column)
+    for column in ("lock_held", "submit_key"):
+        index(runs, column, unique=True, sparse=column)
+
+    # An attempt that simply succeeds is told by its run's row, which saves a write for most runs.
+    attempts = table(
+        "attempts",
+        Column("run_id", NameType, primary_key=True),
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("claim", String(32)),
+        _required("state", String(16)),
+        Column("worker", NameType),
+        Column("started_at", Moment),
+        Column("finished_at", Moment),
+        Column("error", LongText),
+        Column("traceback", LongText),
+        Column("reason", LongText),
+    )
+    replicas = table(
+        "replicas",
+        Column("id", String(32), primary_key=True),
+        _required("name", NameType),
+        _required("app", NameType),
+        _required("started_at", Moment),
+        _required("seen_at", Moment),
+        Column("serving_since", Moment),
+        _counter("clock_drift", Double),
+        _required("declared_json", LongText),
+    )
+    workers = table(
+        "workers",
+        Column("id", String(32), primary_key=True),
+        _required("name", NameType),
+        _required("started_at", Moment),
+        _required("seen_at", Moment),
+        _required("alive_until", Moment),  # the lease of every run that it has claimed
+        _flag("stopped"),
+        _required("report_json", LongText),
+    )
+    queues = table(
+        "queues",
+        Column("name", NameType, primary_key=True),
+        Column("tempus_seen_at", Moment),
+        Column("foreign_seen_at", Moment),
+    )
+    return Tables(metadata, state, jobs, runs, attempts, replicas, workers, queues)

@@ -1,0 +1,62 @@
+"""What a store function works with, and what it tells the world once it has committed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, CursorResult, Executable, Table
+
+from celery_tempus.store.dialects import Dialect
+from celery_tempus.store.tables import Tables
+
+T = TypeVar("T")
+Row = Any  # SQLAlchemy's Row, whose columns are attributes
+
+_MOST_PER_STATEMENT = 1000
+
+
+@dataclass(slots=True)
+class News:
+    jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
+    runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
+    has_work: bool = False  # a run is waiting for dispatch
+
+
+@dataclass(slots=True)
+class Tx:
+    connection: Connection
+    tables: Tables
+    dialect: Dialect
+    now: datetime
+    news: News = field(default_factory=News)
+
+    def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
+        return self.connection.execute(statement, parameters)
+
+    def all(self, statement: Executable, parameters: Any = None) -> Sequence[Row]:
+        return self.execute(statement, parameters).all()
+
+    def first(self, statement: Executable, parameters: Any = None) -> Row | None:
+        return self.execute(statement, parameters).first()
+
+    def scalar(self, statement: Executable) -> Any:
+        return self.execute(statement).scalar()
+
+    def column(self, statement: Executable) -> list[Any]:
+        return list(self.execute(statement).scalars())
+
+    def insert(self, table: Table, rows: Sequence[dict[str, Any]], *, skip_duplicates: bool = False) -> None:
+        """The rows must all have the same keys."""
+        statement = self.dialect.insert_new(table) if skip_duplicates else table.insert()
+        for chunk in chunks(rows):
+            self.execute(statement, chunk)
+
+
+def chunks(items: Iterable[T], size: int = _MOST_PER_STATEMENT) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
