@@ -1,0 +1,120 @@
+"""`beat_schedule` entries as jobs that keep stock beat's behaviour."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery import Celery
+from celery.beat import BeatLazyFunc, ScheduleEntry
+from celery.schedules import crontab, maybe_schedule
+
+from celery_tempus.client.signatures import known_task
+from celery_tempus.model import codec
+from celery_tempus.model.call import encode_call
+from celery_tempus.model.text import is_name
+from celery_tempus.schedules import InCode, needs_code
+
+_ENTRY_KEYS = {
+    "task",
+    "schedule",
+    "args",
+    "kwargs",
+    "options",
+    "relative",
+    "name",
+    "last_run_at",
+    "total_run_count",
+}
+_SHORTEST_WAIT = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class CodeEntry:
+    """The parts of an entry that JSON cannot hold."""
+
+    schedule: Any | None
+    call: tuple[Any, Any, dict[str, Any]] | None  # args, kwargs and options
+    app: Celery
+    max_interval: float
+
+    def ask(self, last_run_at: datetime) -> tuple[bool, float]:
+        assert self.schedule is not None
+        is_due, seconds = self.schedule.is_due(last_run_at.astimezone(self.app.timezone))
+        if not isinstance(seconds, (int, float)):
+            seconds = self.max_interval
+        return bool(is_due), min(max(seconds, _SHORTEST_WAIT), self.max_interval)
+
+    def evaluate_call(self) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
+        assert self.call is not None
+        args, kwargs, options = self.call
+        return [*map(_evaluated, args)], {key: _evaluated(value) for key, value in kwargs.items()}, options
+
+
+def _evaluated(value: Any) -> Any:
+    return value() if isinstance(value, BeatLazyFunc) else value
+
+
+def read_entry(
+    app: Celery, name: str, entry: Mapping[str, Any] | ScheduleEntry, max_interval: float
+) -> tuple[dict[str, Any], CodeEntry | None]:
+    """The job's fields, and what must stay in code."""
+    if isinstance(entry, ScheduleEntry):
+        entry = {key: value for key, value in entry if key in _ENTRY_KEYS}
+    for key in entry.keys() - _ENTRY_KEYS:
+        raise ValueError(f"unknown key {key!r}")
+    if entry.get("schedule") is None:
+        raise ValueError("it has no schedule")
+    fields: dict[str, Any] = {"name": name, "task": entry.get("task"), "overlap": "allow"}
+    schedule = entry["schedule"]
+    if entry.get("relative"):
+        schedule = maybe_schedule(schedule, relative=True, app=app)
+    schedule_in_code = maybe_schedule(schedule, app=app) if needs_code(schedule) else None
+    fields["schedule"] = InCode(type(schedule).__name__) if schedule_in_code is not None else schedule
+    deadline = app.conf.beat_cron_starting_deadline
+    if isinstance(schedule, crontab) and deadline is not None:
+        fields.update({"catch_up_window": deadline} if deadline else {"catch_up": "none"})
+
+    args, kwargs, options = (
+        list(entry.get("args") or ()),
+        dict(entry.get("kwargs") or {}),
+        dict(entry.get("options") or {}),
+    )
+    call_in_code = None
+    if _fits_json(app, fields["task"], args, kwargs, options):
+        fields.update({field: value for field, value in (("args", args), ("kwargs", kwargs)) if value})
+        fields.update(_option_fields(options))
+    else:
+        call_in_code = (args, kwargs, options)
+        fields.update(_option_fields({key: options[key] for key in ("expires",) if key in options}))
+    if schedule_in_code is None and call_in_code is None:
+        return fields, None
+    return fields, CodeEntry(schedule_in_code, call_in_code, app, max_interval)
+
+
+def _option_fields(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that a job has fields for, and the rest under `options`."""
+    fields = {}
+    if isinstance(options.get("queue"), str) and is_name(options["queue"]):
+        fields["queue"] = options.pop("queue")
+    if type(options.get("priority")) is int and 0 <= options["priority"] <= 255:
+        fields["priority"] = options.pop("priority")
+    if isinstance(options.get("expires"), (int, float, timedelta)) and options["expires"]:
+        fields["expires"] = options.pop("expires")
+    return {**fields, "options": options} if options else fields
+
+
+def _fits_json(
+    app: Celery, task_name: Any, args: list[Any], kwargs: dict[str, Any], options: dict[str, Any]
+) -> bool:
+    call = {"args": args, "kwargs": kwargs, "options": options}
+    try:
+        text = encode_call(call)
+    except ValueError:
+        return False
+    task = known_task(app, str(task_name))
+    serializer = options.get("serializer") or getattr(task, "serializer", None) or app.conf.task_serializer
+    # Another serializer keeps what JSON changes, such as tuples and number keys.
+    return serializer == "json" or repr(codec.decode(text)) == repr(call)

@@ -1,0 +1,94 @@
+"""A broker connection of our own, on which every call has a timeout."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+from kombu import Connection, Producer
+
+from celery_tempus.errors import BrokerUnavailable
+from celery_tempus.model.text import describe_error, hide_passwords
+
+TIMEOUT = 3
+
+
+def bounded_connection(app: Celery) -> Connection:
+    limits: dict[str, Any] = {}
+    with app.connection_for_write() as probe:
+        driver = probe.transport.driver_type
+    if driver == "redis":
+        limits = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT, "retry_on_timeout": False}
+    elif driver == "amqp":
+        # Without confirms, a message that RabbitMQ never took would count as published.
+        limits = {"confirm_publish": True, "read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
+    # SQLAlchemy's transport hands its options to the engine, which refuses these.
+    if driver != "sql":
+        limits["max_retries"] = 0
+    # Nothing drives heartbeats on a connection that only publishes.
+    return app.connection_for_write(transport_options=limits, connect_timeout=TIMEOUT, heartbeat=0)
+
+
+def is_outage(error: Exception, connection: Connection) -> bool:
+    """Whether the broker is at fault rather than one message."""
+    names = {base.__name__ for base in type(error).__mro__}
+    # Redis also refuses everything while it is full, read-only or unable to save.
+    refuses_all = "RedisError" in names and "WRONGTYPE" not in str(error)
+    return (
+        refuses_all
+        or "OperationalError" in names
+        or isinstance(error, (OSError, *connection.connection_errors))
+    )
+
+
+class Broker:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._connection: Connection | None = None
+        self._producer: Producer | None = None
+
+    def producer(self) -> Producer:
+        """One that has just been seen to work, since a publish that fails may or may not have arrived."""
+        if self._producer is not None:
+            try:
+                _ping(self._producer)
+            except Exception:
+                self.drop()
+        if self._producer is None:
+            connection = self._connection = self._connection or bounded_connection(self._app)
+            try:
+                connection.ensure_connection(max_retries=0, timeout=TIMEOUT)
+                self._producer = self._app.amqp.Producer(connection.default_channel, auto_declare=False)
+                _ping(self._producer)
+            except Exception as error:
+                self.drop()
+                connection.maybe_switch_next()  # the next try goes to the next of several brokers
+                raise self.unavailable(describe_error(error)) from None
+        return self._producer
+
+    def unavailable(self, cause: object) -> BrokerUnavailable:
+        where = hide_passwords(self._connection.as_uri()) if self._connection else ""
+        return BrokerUnavailable(f"The broker at {where} is not available: {cause}")
+
+    def drop(self) -> None:
+        """Forget the connection without waiting for the other end."""
+        self._producer = None
+        if self._connection:
+            with suppress(Exception):
+                self._connection.collect(socket_timeout=0.1)
+
+    def close(self) -> None:
+        if self._connection and self._producer:
+            with suppress(Exception):
+                self._connection.release()
+        self._connection = self._producer = None
+
+
+def _ping(producer: Producer) -> None:
+    driver, channel = producer.connection.transport.driver_type, producer.channel
+    if driver == "redis":
+        with channel.conn_or_acquire() as client:
+            client.ping()
+    elif driver == "amqp":
+        channel.basic_qos(0, 0, False)

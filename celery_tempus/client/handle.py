@@ -1,0 +1,53 @@
+"""A run that someone has asked for."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from typing import Any
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.runs import Runs
+from celery_tempus.errors import NotFound, RunFailed, StoreUnavailable
+from celery_tempus.model.run import UNFINISHED, Answer, Run
+from celery_tempus.schedules import parse_duration
+
+
+class Handle:
+    def __init__(self, context: Context, run_id: str) -> None:
+        self.id = run_id
+        self._runs = Runs(context)
+
+    def __repr__(self) -> str:
+        return f"Handle({self.id!r})"
+
+    def cancel(self) -> Answer:
+        return self._runs.cancel(self.id)
+
+    def wait(self, timeout: float | timedelta | str | None = None) -> Any:
+        """The run's result. Raises RunFailed if it ends otherwise, and TimeoutError if it does not end."""
+        run = self._await_ending(None if timeout is None else parse_duration(timeout).total_seconds())
+        if run.state != "succeeded":
+            raise RunFailed(f"Run {run.id} ended {run.state}: {run.error or run.reason}", run)
+        return run.result
+
+    def _await_ending(self, timeout: float | None) -> Run:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        pause = 0.01
+        while True:
+            try:
+                run = self._runs.get(self.id)
+            except StoreUnavailable as error:
+                standing = str(error)
+            else:
+                if run is None:
+                    raise NotFound(f"There is no run {self.id}. Was the transaction that made it committed?")
+                # A Tempus worker may yet claim a run that was only sent.
+                if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
+                    return run
+                standing = f"It is {run.state}."
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise TimeoutError(f"Run {self.id} did not end within {timeout:g} s. {standing}")
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.5, 0.5)

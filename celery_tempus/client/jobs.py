@@ -1,0 +1,113 @@
+"""`tempus.jobs`."""
+
+from __future__ import annotations
+
+import builtins
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.handle import Handle
+from celery_tempus.client.signatures import check_arguments
+from celery_tempus.client.sources import Source
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.job import CODE, Job, StoredJob, as_job, refusal
+from celery_tempus.model.report import JobChange, SyncReport
+from celery_tempus.model.text import as_name, storable
+from celery_tempus.schedules import parse_instant
+from celery_tempus.store import definitions, jobs, starting
+from celery_tempus.store.tx import chunks
+
+JobLike = Job | Mapping[str, Any]
+_PAGE = 2_000
+
+
+class Jobs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def save(self, job: JobLike) -> StoredJob:
+        """Create the job, or replace the one of that name. Its clock moves only if its schedule changed."""
+        encoded = self._encode([job])
+        self._context.store.write(definitions.save, encoded)
+        return jobs.as_stored_job(self._context.store.read(jobs.require, encoded[0].name))
+
+    def save_many(self, jobs: Iterable[JobLike]) -> int:
+        """Save all of them or, if one is refused, none. Returns how many there were."""
+        encoded = self._encode(jobs)
+        self._context.store.write(definitions.save, encoded)
+        return len(encoded)
+
+    def _encode(self, given: Iterable[JobLike]) -> builtins.list[definitions.Encoded]:
+        app, zone = self._context.app, self._context.zone
+        encoded = []
+        for job in map(as_job, given):
+            check_arguments(app, job)
+            encoded.append(definitions.encode(job, zone))
+        for name, count in Counter(job.name for job in encoded).most_common(1):
+            if count > 1:
+                raise refusal(name, ValueError(f"its name is given {count} times"))
+        return encoded
+
+    def get(self, name: str) -> StoredJob | None:
+        row = self._context.store.read(jobs.find, name)
+        return jobs.as_stored_job(row) if row else None
+
+    def list(self) -> builtins.list[StoredJob]:
+        """Every job, by name. Iterate over `tempus.jobs` instead to hold only a page in memory."""
+        return [*self]
+
+    def __iter__(self) -> Iterator[StoredJob]:
+        after = None
+        while rows := self._context.store.read(jobs.page, after, _PAGE):
+            yield from map(jobs.as_stored_job, rows)
+            after = rows[-1].name
+
+    def delete(self, name: str) -> None:
+        """Remove the job and cancel its runs that have not started. Its history stays."""
+        self._context.store.write(jobs.delete, name)
+
+    def pause(self, name: str, reason: str | None = None) -> None:
+        """Stop new instants until `resume`, whatever is saved or deployed meanwhile."""
+        self._context.store.write(jobs.pause, name, storable(reason or "Paused by hand."))
+
+    def resume(self, name: str) -> None:
+        self._context.store.write(jobs.resume, name)
+
+    def run(self, name: str) -> Handle:
+        """Run it now, also while it is paused. The run waits its turn behind an unfinished one."""
+        return Handle(self._context, self._context.store_for_new_runs().write(starting.run_now, name))
+
+    def backfill(self, name: str, start: datetime | str, end: datetime | str) -> builtins.list[Handle]:
+        """Run the past instants from `start` to `end`, both included, that have not had a run."""
+        store = self._context.store_for_new_runs()
+        job = store.read(jobs.require, name)
+        instants = starting.instants_between(job, parse_instant(start), parse_instant(end), store.now())
+        return [Handle(self._context, run_id) for run_id in store.write(starting.backfill, name, instants)]
+
+    def sync(
+        self, jobs: Iterable[JobLike], prune: bool = False, dry_run: bool = False, *, source: str = "sync"
+    ) -> SyncReport:
+        """Merge what a source declares. A refused job is reported and stops no other.
+
+        With `prune`, jobs that this source declared before, and no longer does, are paused.
+        """
+        if source == CODE:
+            raise InvalidInput(f"The source name {CODE!r} is taken by decorators and beat_schedule.")
+        declared = Source(self._context, as_name(source))
+        for job in jobs:
+            declared.add(job, origin=source)
+        if prune and not declared.names:
+            raise InvalidInput(
+                f"{source} declares no job, so pruning would pause all of its jobs. Nothing was changed."
+            )
+        changes, dropped = declared.apply(dry_run)
+        if prune:
+            for chunk in [] if dry_run else chunks(dropped):
+                self._context.store.write(
+                    definitions.retire, declared.name, chunk, f"{declared.name} no longer declares it."
+                )
+            changes += [JobChange(name, "retired") for name in dropped]
+        return SyncReport(changes)

@@ -1,0 +1,139 @@
+"""Publishes a batch of runs through Celery, so that routing, signals and a task's `apply_async` all apply."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from celery import Celery, Task
+from kombu import Producer
+
+from celery_tempus.client.beat_entries import CodeEntry
+from celery_tempus.client.broker import TIMEOUT, is_outage
+from celery_tempus.client.signatures import known_task
+from celery_tempus.errors import BrokerUnavailable
+from celery_tempus.model.call import Call, decode_call
+from celery_tempus.model.outcome import failure
+from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.model.ticket import HEADER, Ticket
+from celery_tempus.store.outbox import LEASE, Batch, Destination, Receipt
+from celery_tempus.store.tx import Row
+
+# Stop well inside the lease: after it, another replica may publish the same runs.
+_TIME_BUDGET = LEASE.total_seconds() / 2
+_BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
+
+
+class _Watch:
+    """Stands in for the producer, since only there is a message's real destination known."""
+
+    def __init__(self, producer: Producer, batch: Batch, store_id: str, run: Row) -> None:
+        self._producer = producer
+        self._batch = batch
+        self._run = run
+        self.ticket = Ticket(store_id, run.id, run.attempt, batch.taken_at.timestamp())
+        self.destination = Destination(None, None, is_tracked=False)
+        self.broker_error: Exception | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._producer, name)
+
+    def publish(self, body: Any, **options: Any) -> Any:
+        if options.get("correlation_id") == self._run.id:
+            self._stamp(options)
+        try:
+            return self._producer.publish(body, **{**options, **_BOUNDED})
+        except Exception as error:
+            if is_outage(error, self._producer.connection):
+                self.broker_error = error
+            raise
+
+    def _stamp(self, options: dict[str, Any]) -> None:
+        run, headers = self._run, options["headers"]
+        declared = options.get("declare") or []
+        queue = as_name(declared[0].name) if len(declared) == 1 and declared[0].name else None
+        exchange = getattr(options.get("exchange"), "type", None) or (queue and declared[0].exchange.type)
+        if options.get("exchange") and exchange == "fanout":
+            # A broadcast is meant to run on every worker, so none may claim it.
+            headers.pop(HEADER, None)
+            self.destination = Destination(queue, None, is_tracked=False)
+            return
+        tracking = self._batch.tracking
+        # Whoever consumes a TempusTask has Tempus, unless a worker without it has been seen there.
+        is_tracked = queue is not None and (
+            queue not in tracking.foreign if run.triggered_by == "call" else tracking.covers(queue)
+        )
+        if is_tracked:
+            # The claim judges the deadline. A worker would remember the id as revoked, retries included.
+            headers["expires"] = None
+            options.pop("expiration", None)
+        headers[HEADER] = self.ticket._replace(queue=queue or "").as_header()
+        self.destination = Destination(queue, options.get("priority"), is_tracked)
+
+
+class Publisher:
+    def __init__(self, app: Celery, in_code: Mapping[str, CodeEntry] | None = None) -> None:
+        self._app = app
+        self._in_code = in_code or {}
+
+    def publish(
+        self, batch: Batch, store_id: str, producer: Producer, receipt: Receipt, taken: float
+    ) -> None:
+        """Fills the receipt as it goes, so that it is true even when BrokerUnavailable is raised."""
+        for run in batch.runs:
+            if time.monotonic() - taken > _TIME_BUDGET:
+                return
+            watch = _Watch(producer, batch, store_id, run)
+            try:
+                self._send(run, batch, watch)
+            except Exception as error:
+                if watch.broker_error:
+                    raise BrokerUnavailable(describe_error(watch.broker_error)) from error
+                receipt.refused[run.id] = failure(
+                    error, reason="Its message could not be published.", final=True
+                )
+            else:
+                receipt.published[watch.destination].append(run.seq)
+
+    def _send(self, run: Row, batch: Batch, watch: _Watch) -> None:
+        call = decode_call(run.call_json)
+        args, kwargs, options = call.args, call.kwargs, call.options
+        entry = self._in_code.get(run.job) if run.in_code else None
+        if entry and entry.call:
+            args, kwargs, options = entry.evaluate_call()
+            args, options = [*call.args, *args], {**options, **call.options}
+        task = known_task(self._app, call.task)
+        options = _options(run, call, options, task, batch)
+        options["headers"][HEADER] = watch.ticket.as_header()  # for an `apply_async` that drops our producer
+        if task is None:
+            self._app.send_task(call.task, args, kwargs, producer=watch, **options)
+        elif run.triggered_by == "call":
+            Task.apply_async(task, args, kwargs, producer=watch, **options)  # its own has already run
+        else:
+            task.apply_async(args, kwargs, producer=watch, **options)
+
+
+def _options(run: Row, call: Call, given: dict[str, Any], task: Task | None, batch: Batch) -> dict[str, Any]:
+    options = {"task_id": run.id, "add_to_parent": False, **given}
+    if not (run.from_beat_schedule and run.attempt == 1):
+        options.pop("countdown", None)  # it has been waited for as a row
+    if call.queue:
+        options["queue"] = call.queue
+    if call.priority is not None:
+        options["priority"] = call.priority
+    if run.expires_at:
+        options["expires"] = (run.expires_at - batch.taken_at).total_seconds()
+    if call.timeout:
+        # The soft limit comes first, so that the task can clean up. The hard one is for those that will not.
+        seconds = call.timeout.total_seconds()
+        options.update(soft_time_limit=seconds, time_limit=seconds + min(max(seconds / 10, 1), 30))
+    if run.attempt > 1:
+        options["retries"] = run.attempt - 1
+    # Sending as if the result were ignored keeps us off the result backend. The header tells the worker.
+    ignore_result = options.get("ignore_result", getattr(task, "ignore_result", None))
+    options["ignore_result"] = True
+    options["headers"] = {**(options.get("headers") or {}), "ignore_result": ignore_result}
+    if run.triggered_by == "schedule":
+        options["headers"]["celery_beat_task"] = True
+    return options
