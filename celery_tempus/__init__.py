@@ -1,0 +1,55 @@
+"""Every scheduled run happens once, on time, and leaves a row."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from celery_tempus.app import Tempus
+    from celery_tempus.client.decorator import scheduled
+    from celery_tempus.errors import NoRetry, RunFailed
+    from celery_tempus.model.job import Job
+    from celery_tempus.model.link import Link
+    from celery_tempus.model.retry import Retry
+    from celery_tempus.model.run import Run
+    from celery_tempus.scheduler.beat import Scheduler
+    from celery_tempus.schedules import At, Cron, Every
+    from celery_tempus.worker.current import current_run
+
+__all__ = [
+    "At",
+    "Cron",
+    "Every",
+    "Job",
+    "Link",
+    "NoRetry",
+    "Retry",
+    "Run",
+    "RunFailed",
+    "Scheduler",
+    "Tempus",
+    "current_run",
+    "scheduled",
+]
+
+# Loaded on first use, because every `celery` command imports this package.
+_MODULES = {
+    "At": "schedules",
+    "Cron": "schedules",
+    "Every": "schedules",
+    "Job": "model.job",
+    "Link": "model.link",
+    "NoRetry": "errors",
+    "Retry": "model.retry",
+    "Run": "model.run",
+    "RunFailed": "errors",
+    "Scheduler": "scheduler.beat",
+    "Tempus": "app",
+    "current_run": "worker.current",
+    "scheduled": "client.decorator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,75 @@
+"""The class that `celery beat -S` names."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from celery import Celery, beat
+
+from celery_tempus.client.context import Context
+from celery_tempus.errors import TempusError
+from celery_tempus.scheduler.declarations import Declarations
+from celery_tempus.scheduler.replica import Replica
+
+_STOP_TIMEOUT = 10
+
+
+class Scheduler(beat.Scheduler):  # type: ignore[misc]
+    """Beat stops by raising SystemExit wherever its thread happens to be.
+
+    The work is therefore done on another thread, where a stop cannot split a publish from its record.
+    """
+
+    def __init__(self, app: Celery, *args: Any, **kwargs: Any) -> None:
+        self._replica: Replica | None = None
+        self._wakes: SimpleQueue[None] = SimpleQueue()
+        self._pause = 0.0
+        self._stepping = threading.Lock()
+        self._is_closed = False
+        self._executor = ThreadPoolExecutor(1, "tempus-scheduler", initializer=app.set_current)
+        super().__init__(app, *args, **kwargs)
+
+    def setup_schedule(self) -> None:
+        if "celery.backend_cleanup" not in self.app.conf.beat_schedule:
+            self.install_default_entries(self.data)
+
+    @property
+    def info(self) -> str:
+        try:
+            return f"    . db -> {Context.of(self.app).store}"
+        except TempusError as error:
+            raise SystemExit(f"celery_tempus: {error}") from None
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        # Beat's own sleep cannot be woken, so the wait is here and beat is told not to sleep.
+        with suppress(Empty):
+            self._wakes.get(timeout=min(self._pause, self.max_interval))
+        while not self._wakes.empty():
+            self._wakes.get_nowait()
+        self._pause = self._executor.submit(self._step).result()
+        return 0
+
+    def _step(self) -> float:
+        with self._stepping:
+            if self._is_closed:
+                return 1
+            if self._replica is None:
+                context = Context.of(self.app)
+                entries = {**self.app.conf.beat_schedule, **self.data}
+                self._replica = Replica(context, Declarations(context, entries, self.max_interval))
+            return self._replica.step()
+
+    def close(self) -> None:
+        """Beat calls this twice, first from inside its signal handler."""
+        self._is_closed = True
+        if self._stepping.acquire(timeout=_STOP_TIMEOUT):
+            try:
+                replica, self._replica = self._replica, None
+                if replica:
+                    replica.close()
+            finally:
+                self._stepping.release()

@@ -1,0 +1,55 @@
+"""The jobs that this replica's code declares, and how they are reconciled with the store."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from celery_tempus.client.beat_entries import CodeEntry, read_entry
+from celery_tempus.client.context import Context
+from celery_tempus.client.decorator import declared_on_tasks
+from celery_tempus.client.sources import Source
+from celery_tempus.model.job import BEAT_SCHEDULE, CODE, refusal
+from celery_tempus.model.text import as_name
+from celery_tempus.store import replicas
+from celery_tempus.store.tx import chunks
+
+logger = logging.getLogger("celery_tempus")
+
+
+class Declarations:
+    def __init__(self, context: Context, entries: Mapping[str, Any], max_interval: float) -> None:
+        self._context = context
+        self._source = Source(context, CODE)
+        self.in_code: dict[str, CodeEntry] = {}
+        for fields, module in declared_on_tasks(context.app):
+            self._source.add(fields, module)
+        for key, entry in entries.items():
+            name = as_name(str(key))
+            try:
+                fields, in_code = read_entry(context.app, name, entry, max_interval)
+            except (ValueError, TypeError, AttributeError) as error:
+                self._source.refuse(name, BEAT_SCHEDULE, refusal(name, ValueError(str(error))))
+                continue
+            self._source.add(fields, BEAT_SCHEDULE, in_code=in_code is not None)
+            if in_code:
+                self.in_code[name] = in_code
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._source.names)
+
+    def reconcile(self) -> None:
+        changes, dropped = self._source.apply()
+        counts = Counter(change.action for change in changes)
+        for change in changes:
+            if change.error:
+                logger.error("%s", change.error)
+        for names in chunks(dropped, 500):
+            for name in self._context.store.write(replicas.retire_undeclared, names):
+                logger.warning("Job %r is paused, because no running beat declares it any more.", name)
+                counts["retired"] += 1
+        summary = ", ".join(f"{count} {action}" for action, count in sorted(counts.items()))
+        logger.info("Declared jobs: %s.", summary or "none")

@@ -1,0 +1,40 @@
+"""Tells downtime from work. Only instants that came during downtime are left to `catch_up`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from celery_tempus.store.tx import Row
+
+_SHORTEST_GAP = timedelta(seconds=3)  # one batch can take this long on a slow broker
+
+
+class Uptime:
+    def __init__(self, grace: timedelta) -> None:
+        self._grace = grace
+        self._gap = max(grace / 2, _SHORTEST_GAP)
+        self._since: datetime | None = None
+        self._last_served: datetime | None = None
+
+    def serving_since(self, now: datetime) -> datetime | None:
+        is_serving = self._last_served is not None and abs(now - self._last_served) <= self._gap
+        return self._since if is_serving else None
+
+    def horizon(self, now: datetime) -> datetime:
+        """Note that this replica is serving now. Instants before the result are late by downtime."""
+        self._since = self.serving_since(now) or now
+        self._last_served = now
+        return self._since - self._grace
+
+    def interrupt(self) -> None:
+        self._last_served = None
+
+    def adopt(self, others: Iterable[Row], now: datetime) -> None:
+        """There was no downtime while another replica served."""
+        serving = [
+            row.serving_since for row in others if row.serving_since and now - row.seen_at <= self._gap
+        ]
+        if serving:
+            self._since = min(*serving, self.serving_since(now) or now)
+            self._last_served = now

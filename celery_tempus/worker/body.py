@@ -1,0 +1,139 @@
+"""Watches a task's body in a tracked run. Signals come too late to turn a failure into a retry."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import wraps
+from typing import Any
+
+from celery import Task, exceptions
+from celery.app import trace
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+
+from celery_tempus.errors import NoRetry
+from celery_tempus.model.call import encode_call
+from celery_tempus.model.codec import encode_result
+from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
+from celery_tempus.model.ticket import HEADER
+from celery_tempus.store import finishing
+from celery_tempus.worker.current import Running, running
+
+_WATCHED = "_tempus_is_watched"
+_ROUTING = ("queue", "exchange", "routing_key")
+_watching = threading.Lock()
+
+
+def watch(task: Task, hostname: str) -> None:
+    """Done at a task's first tracked run, so that a task which never has one is left as it is."""
+    if vars(task).get(_WATCHED):
+        return
+    with _watching:
+        if vars(task).get(_WATCHED):
+            return
+        if trace.task_has_custom(task, "__call__"):
+            type(task).__call__ = _observed(task, type(task).__call__)
+        else:
+            task.run = _observed(task, task.run)
+        task.signature_from_request = _diverted(task, task.signature_from_request)
+        task.__trace__ = trace.build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
+        setattr(task, _WATCHED, True)
+
+
+def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(body)
+    def observe(*args: Any, **kwargs: Any) -> Any:
+        attempt = running.get()
+        if attempt is None or attempt.has_entered_body or task.request.id != attempt.row.id:
+            return body(*args, **kwargs)
+        attempt.has_entered_body = True
+        try:
+            value = body(*args, **kwargs)
+        except Exception as error:
+            # A retry that Celery's own max_retries has refused is not granted by a policy either.
+            attempt.outcome = outcome_of(error, final=attempt.has_called_retry)
+            if isinstance(error, exceptions.TaskPredicate):
+                raise
+            delay = next_attempt_in(attempt.outcome, finishing.standing_of(attempt.row), attempt.clock.now())
+            if delay is None:
+                raise
+            # Celery sees a retry too, so errbacks, chords and the AsyncResult wait for the last attempt.
+            raise exceptions.Retry(exc=error, when=round(delay.total_seconds(), 1)) from error
+        result, is_whole = encode_result(value)
+        attempt.outcome = Outcome("succeeded", result=result, result_is_cut=not is_whole)
+        return value
+
+    return observe
+
+
+def outcome_of(error: BaseException, *, final: bool = False, **fields: Any) -> Outcome:
+    if isinstance(error, exceptions.Ignore):
+        if str(error) == "Replaced by new task":
+            return Outcome("sent", reason="The task replaced itself. What replaced it does not report here.")
+        return Outcome("succeeded", reason="The task raised Ignore.")
+    if isinstance(error, exceptions.Reject):
+        reason = "The task rejected its message."
+        return failure(error, reason=reason, redeliver=bool(error.requeue), final=not error.requeue, **fields)
+    if isinstance(error, exceptions.Retry):
+        return failure(error.exc or error, final=True, **fields)
+    if isinstance(error, (exceptions.SoftTimeLimitExceeded, exceptions.TimeLimitExceeded)):
+        return failure(error, "timeout", reason="It ran past its time limit.", final=final, **fields)
+    return failure(error, final=final or isinstance(error, NoRetry), **fields)
+
+
+def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callable[..., Any]:
+    """`self.retry()` publishes before it raises. This makes it a row instead of an ETA message."""
+
+    @wraps(signature_from_request)
+    def divert(
+        request: Any = None, args: Any = None, kwargs: Any = None, queue: Any = None, **options: Any
+    ) -> Any:
+        signature = signature_from_request(request, args, kwargs, queue, **options)
+        attempt = running.get()
+        if attempt is None or signature.options.get("task_id") != attempt.row.id:
+            return signature
+        publish = signature.apply_async
+        given = {name: value for name, value in {**options, "queue": queue}.items() if value is not None}
+
+        def apply_async(*_: Any, **more: Any) -> Any:
+            try:
+                call_json = _retry_call(attempt, signature, {**given, **more}, (args, kwargs) != (None, None))
+            except ValueError as error:
+                (signature.options.get("headers") or {}).pop(HEADER, None)
+                attempt.retry = Outcome("sent", reason=f"Its retry was left to Celery, because {error}.")
+                return publish(**more)
+            delay = _delay(task, {**given, **more})
+            attempt.retry = Outcome("failed", retry_in=delay, retry_call=call_json)
+            return task.AsyncResult(attempt.row.id)
+
+        attempt.has_called_retry = True
+        signature.apply_async = apply_async
+        return signature
+
+    return divert
+
+
+def _delay(task: Task, options: dict[str, Any]) -> timedelta:
+    eta: datetime | None = maybe_iso8601(options.get("eta"))
+    if options.get("countdown") or not eta:
+        return timedelta(seconds=max(options.get("countdown") or 0, 0))
+    wait: timedelta = maybe_make_aware(eta, task.app.timezone) - task.app.now()
+    return max(wait, timedelta(0))
+
+
+def _retry_call(attempt: Running, signature: Any, given: dict[str, Any], has_new_arguments: bool) -> str:
+    """The row already holds the rest of the message, its canvas included."""
+    call = finishing.call_of(attempt.row).to_data()
+    if not attempt.row.in_code:
+        call.update(args=list(signature.args), kwargs=signature.kwargs)
+    elif has_new_arguments:
+        raise ValueError("its job's arguments live in code")
+    changes = {name: value for name, value in given.items() if name not in ("countdown", "eta", "retries")}
+    options = dict(call.get("options", {}))
+    if changes.keys() & _ROUTING:
+        call.pop("queue", None)
+        options = {name: value for name, value in options.items() if name not in _ROUTING}
+    if "priority" in changes:
+        call.pop("priority", None)
+    return encode_call({**call, "options": {**options, **changes}})

@@ -1,0 +1,34 @@
+"""The attempt that this thread or greenlet is running, and what its body has done so far."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.run import Run
+from celery_tempus.store import runs
+from celery_tempus.store.tx import Row
+
+if TYPE_CHECKING:
+    from celery_tempus.store.clock import Clock
+
+
+@dataclass(slots=True)
+class Running:
+    row: Row
+    clock: Clock
+    has_entered_body: bool = False
+    outcome: Outcome | None = None  # of the body alone
+    has_called_retry: bool = False
+    retry: Outcome | None = None  # what `self.retry()` asked for
+
+
+running: ContextVar[Running | None] = ContextVar("celery_tempus.running", default=None)
+
+
+def current_run() -> Run | None:
+    """The run whose task is calling, as it was when it started. None outside a tracked run."""
+    attempt = running.get()
+    return runs.as_run(attempt.row) if attempt else None
