@@ -1,0 +1,64 @@
+"""Each page's Python blocks run from top to bottom, after the README's `app` and `tempus`."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from celery_tempus import Job
+from celery_tempus.settings import Settings
+from tests.support.process import clean_environment
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+PRELUDE = """\
+from celery import Celery
+from celery_tempus import Tempus
+app = Celery("shop", broker="memory://")
+tempus = Tempus(app)
+"""
+# A page's declarations count as run only when a scheduler has accepted them.
+EPILOGUE = """
+import logging
+from celery_tempus import Scheduler
+logging.basicConfig(level=logging.ERROR, format="LOGGED %(message)s")
+scheduler = Scheduler(app)
+scheduler.tick()
+scheduler.close()
+"""
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+PAGES = sorted(DOCS.rglob("*.md"))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if python_blocks(page) and page.name != "development.md"],
+    ids=lambda page: page.stem,
+)
+def test_the_examples_run(page, tmp_path):
+    (tmp_path / "shop.py").write_text("\n".join([PRELUDE, *python_blocks(page), EPILOGUE]), encoding="utf-8")
+    environment = clean_environment({"TEMPUS_DATABASE_URL": f"sqlite:///{tmp_path / 'store.sqlite3'}"})
+    done = subprocess.run(
+        [sys.executable, "-c", "import shop"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "LOGGED" not in done.stderr
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.stem)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_setting_and_job_field_is_documented():
+    settings, jobs = (DOCS / "settings.md").read_text(), (DOCS / "jobs.md").read_text()
+    assert [name for name in Settings.model_fields if f"`tempus_{name}`" not in settings] == []
+    assert [name for name in Job.model_fields if f"`{name}`" not in jobs] == []
