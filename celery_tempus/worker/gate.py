@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -132,6 +131,6 @@ def _send_held_events(app: Celery, claimant: Claimant, received: dict[str, Any])
     try:
         with app.events.default_dispatcher(hostname=claimant.worker) as events:
             events.send("task-received", **received)
-            events.send("task-started", uuid=received["uuid"], pid=os.getpid())
+            events.send("task-started", uuid=received["uuid"])
     except Exception as error:
         logger.debug("Events for run %s were not sent: %s", claimant.ticket.run_id, describe_error(error))
