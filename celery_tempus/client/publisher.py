@@ -11,11 +11,12 @@ from kombu import Producer
 
 from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.broker import TIMEOUT, is_outage
+from celery_tempus.client.routes import is_broadcast, queue_reached
 from celery_tempus.client.signatures import known_task
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.outcome import failure
-from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import HEADER, Ticket
 from celery_tempus.store.outbox import LEASE, Batch, Destination, Receipt
 from celery_tempus.store.tx import Row
@@ -28,7 +29,8 @@ _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
 class _Watch:
     """Stands in for the producer, since only there is a message's real destination known."""
 
-    def __init__(self, producer: Producer, batch: Batch, store_id: str, run: Row) -> None:
+    def __init__(self, app: Celery, producer: Producer, batch: Batch, store_id: str, run: Row) -> None:
+        self._app = app
         self._producer = producer
         self._batch = batch
         self._run = run
@@ -51,10 +53,8 @@ class _Watch:
 
     def _stamp(self, options: dict[str, Any]) -> None:
         run, headers = self._run, options["headers"]
-        declared = options.get("declare") or []
-        queue = as_name(declared[0].name) if len(declared) == 1 and declared[0].name else None
-        exchange = getattr(options.get("exchange"), "type", None) or (queue and declared[0].exchange.type)
-        if options.get("exchange") and exchange == "fanout":
+        queue = queue_reached(options)
+        if is_broadcast(self._app, options):
             # A broadcast is meant to run on every worker, so none may claim it.
             headers.pop(HEADER, None)
             self.destination = Destination(queue, None, is_tracked=False)
@@ -84,7 +84,7 @@ class Publisher:
         for run in batch.runs:
             if time.monotonic() - taken > _TIME_BUDGET:
                 return
-            watch = _Watch(producer, batch, store_id, run)
+            watch = _Watch(self._app, producer, batch, store_id, run)
             try:
                 self._send(run, batch, watch)
             except Exception as error:

@@ -1,0 +1,38 @@
+"""Where a message goes, read from the options with which Celery publishes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from celery import Celery
+from kombu import Exchange
+
+from celery_tempus.model.text import as_name
+
+
+def _name(exchange: Exchange | str | None) -> str:
+    return str(getattr(exchange, "name", exchange) or "")
+
+
+def is_broadcast(app: Celery, options: Mapping[str, Any]) -> bool:
+    name = _name(options.get("exchange"))
+    # Celery passes the exchange by name, and declares nothing for a `Broadcast` queue.
+    queues = [*(options.get("declare") or ()), *app.amqp.queues.values()]
+    exchanges = [options.get("exchange"), *(getattr(queue, "exchange", None) for queue in queues)]
+    return bool(name) and any(
+        isinstance(exchange, Exchange) and exchange.name == name and exchange.type == "fanout"
+        for exchange in exchanges
+    )
+
+
+def queue_reached(options: Mapping[str, Any]) -> str | None:
+    """None when in doubt: Celery declares the default queue even for a message that is routed past it."""
+    exchange, key = _name(options.get("exchange")), options.get("routing_key")
+    if not exchange:
+        return as_name(key) if key else None
+    for queue in options.get("declare") or ():
+        bound_to = getattr(queue, "exchange", None)
+        if bound_to and bound_to.name == exchange and (bound_to.type != "direct" or queue.routing_key == key):
+            return as_name(queue.name)
+    return None

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.scheduler.stepping import SteppedBeat
+
+
+@pytest.fixture
+def start_beat(cluster, cleanup):
+    """`start_beat(entries, **conf)`: a replica in this process, which has taken its first steps."""
+
+    def start(entries=None, on=cluster, **conf):
+        beat = SteppedBeat(on, entries or {}, conf)
+        cleanup.callback(beat.stop)
+        beat.work()
+        return beat
+
+    return start

@@ -1,0 +1,62 @@
+"""A replica that the test steps by hand, on a cluster's real broker and database."""
+
+from datetime import timedelta
+
+from celery import Celery
+
+from celery_tempus.client.context import Context
+from celery_tempus.scheduler.declarations import Declarations
+from celery_tempus.scheduler.replica import Replica
+
+HOUR = timedelta(hours=1)
+
+
+class SteppedBeat:
+    def __init__(self, cluster, entries, conf):
+        self._cluster = cluster
+        self.app = Celery("shop", broker=cluster.broker_url, set_as_current=False)
+        self.app.conf.update(tempus_database_url=cluster.database_url, **conf)
+        self._context = Context.of(self.app)
+        self.store = self._context.store
+        self.replica = Replica(self._context, Declarations(self._context, entries, max_interval=300))
+
+    def work(self):
+        """Step until nothing is due."""
+        for _ in range(500):
+            if self.replica.step() > 0:
+                return
+        raise AssertionError("The replica never rests.")
+
+    def work_at(self, moment):
+        move_to(self._cluster, moment)
+        self.store.clock.expire()
+        self.work()
+
+    def stop(self):
+        self.replica.close()
+        self._context.close()
+        self.app.close()
+
+
+def move_to(cluster, moment):
+    # Each process estimates the database's time a little low, so go just past the moment.
+    cluster.move_clock((moment - cluster.tempus.store.now()).total_seconds() + 0.5)
+
+
+def next_run_at(cluster, job):
+    return cluster.tempus.jobs.get(job).next_run_at
+
+
+def runs_of(cluster, job, state=None):
+    """By instant."""
+    return sorted(cluster.tempus.runs.list(job=job, state=state, limit=None), key=lambda run: run.planned_at)
+
+
+def history(cluster, job):
+    return [(run.planned_at, run.state) for run in runs_of(cluster, job)]
+
+
+def save(cluster, name, schedule, **fields):
+    """Save a job and return its first instant."""
+    job = {"name": name, "task": "shop.work", "schedule": schedule, **fields}
+    return cluster.tempus.jobs.save(job).next_run_at
