@@ -11,7 +11,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.fields import Count, Model, Name, PositiveDuration, explain, listed
 from celery_tempus.model.link import Link
 from celery_tempus.model.retry import Retry
-from celery_tempus.schedules import parse_instant
+from celery_tempus.schedules import parse_duration, parse_instant
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
 
@@ -51,6 +51,20 @@ class Call(Model):
             return due + expires
         moment = parse_instant(expires)
         return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+    def check_savable(self) -> None:
+        """Refuse the options that planning reads, where it could not use them."""
+        for option in ("countdown", "expires"):
+            value = self.options.get(option)
+            try:
+                if isinstance(value, (int, float)):
+                    parse_duration(abs(value))  # Celery takes a negative one too
+                elif value is not None and option == "expires":
+                    parse_instant(value)
+                elif value is not None:
+                    raise ValueError("must be a number of seconds")
+            except ValueError as error:
+                raise ValueError(f"options: {option}: {error}") from None
 
 
 def encode_call(data: dict[str, Any]) -> str:

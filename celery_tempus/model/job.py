@@ -27,6 +27,10 @@ class Job(Timing, Call):
     description: Annotated[str, Field(max_length=2_000), AfterValidator(check_storable)] | None = None
     project: Name | None = None
 
+    @property
+    def is_defined_as_paused(self) -> bool:
+        return self.paused
+
     def to_data(self) -> dict[str, Any]:
         data = super().to_data()
         if len(self.schedule) == 1:
@@ -58,10 +62,22 @@ class StoredJob(Job):
     anchor: datetime | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
+    is_only_retired: bool = False  # nothing else pauses it, so it resumes when it is declared again
+
+    @property
+    def is_defined_as_paused(self) -> bool:
+        return self.paused and not self.is_only_retired
 
     def __repr_args__(self) -> Any:
         state = [(field, getattr(self, field)) for field in ("next_run_at", "pause_reason", "problem")]
         return [*super().__repr_args__(), *((field, value) for field, value in state if value)]
+
+
+class UnreadableJob(StoredJob):
+    """Stands for a row whose definition this release cannot read. Its fields are only defaults."""
+
+    def check_savable(self) -> None:
+        raise ValueError(f"saving it would erase what could not be read; give it in full. {self.problem}")
 
 
 def as_job(value: Job | Mapping[str, Any]) -> Job:

@@ -40,6 +40,7 @@ class Encoded:
 def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
     data = job.to_data()
     try:
+        job.check_savable()
         call_json = encode_call({name: data[name] for name in CALL_FIELDS if name in data})
     except ValueError as error:
         raise refusal(job.name, error) from None
@@ -51,7 +52,7 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
         "description": job.description,
         "project": job.project,
         "has_links": bool(job.then),
-        "paused": job.paused,
+        "paused": job.is_defined_as_paused,
         "declared_digest": None,  # so that a source which owns the job puts its fields back
         **ownership,
     }
@@ -70,7 +71,8 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
     created, updated = [], []
     for job in encoded:
         old = stored.get(job.name)
-        if old and not old.problem and all(getattr(old, key) == value for key, value in job.columns.items()):
+        is_sound = old and not old.problem and not jobs.clock_damage(old)
+        if is_sound and all(getattr(old, key) == value for key, value in job.columns.items()):
             continue
         values = {**job.columns, **jobs.clock_after(old, job.columns, tx.now), "updated_at": tx.now}
         if old:

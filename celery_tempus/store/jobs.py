@@ -12,13 +12,16 @@ from sqlalchemy import select
 from celery_tempus.errors import NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean, explain
-from celery_tempus.model.job import StoredJob
+from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.text import is_name
 from celery_tempus.model.timing import TICK, decode_timing, instant_after
+from celery_tempus.schedules import get_zone
 from celery_tempus.store import cancelling
 from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store.types import UNREADABLE
 
 _MOST_NAMES_COMPARED = 5_000
+_CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
 
 
 def find(tx: Tx, name: str, *, lock: bool = False) -> Row | None:
@@ -67,11 +70,27 @@ def declared_fields(row: Row) -> list[str]:
     return str(row.declared_fields or "").split()
 
 
+def clock_damage(row: Row) -> str | None:
+    for column in _CLOCK_COLUMNS:
+        if getattr(row, column) is UNREADABLE:
+            return f"its stored {column} is not a date and time"
+    try:
+        get_zone(row.zone)
+    except ValueError as error:
+        return f"its stored zone cannot be used: {error}"
+    return None
+
+
+def owed_since(row: Row, now: datetime) -> datetime | None:
+    """From when on the job's instants have yet to be planned."""
+    owed: datetime | None = row.owed_since or row.next_run_at
+    return now if owed is UNREADABLE else owed
+
+
 def as_stored_job(row: Row) -> StoredJob:
     """A damaged row gives a job with a `problem`, so that it never hides the others."""
     copied = (
         "zone",
-        "problem",
         "source",
         "origin",
         "run_count",
@@ -79,9 +98,13 @@ def as_stored_job(row: Row) -> StoredJob:
         "last_success_at",
         "anchor",
     )
+    damage = clock_damage(row)
+    problem = row.problem or (damage and f"Set aside: {damage}")
     state = {
         **{column: getattr(row, column) for column in (*copied, "created_at", "updated_at")},
-        "next_run_at": None if row.problem else row.next_run_at,
+        "next_run_at": None if problem else row.next_run_at,
+        "problem": problem,
+        "is_only_retired": bool(row.retired_reason and not row.held_reason and not row.paused),
         "paused": pause_reason(row) is not None,
         "pause_reason": pause_reason(row),
         "declared_fields": tuple(declared_fields(row)),
@@ -90,20 +113,26 @@ def as_stored_job(row: Row) -> StoredJob:
         return StoredJob.model_validate({**definition(row), **state})
     except ValueError as error:
         state.update(problem=row.problem or f"Its stored definition {explain(error)}", next_run_at=None)
-        return StoredJob.model_construct(name=row.name, task=row.task, **state)
+        return UnreadableJob.model_construct(name=row.name, task=row.task, **state)
 
 
 def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> dict[str, Any]:
     """The columns that say when a job runs next, once `changes` apply to its row."""
     new = {**(old._mapping if old else {}), **changes}
-    stopped = {"next_run_at": None, "owed_since": None, "problem": None}
+    for column in ("anchor", "last_planned_at"):
+        if new.get(column) is UNREADABLE:
+            new[column] = now
+    last = new.get("last_planned_at")
+    stopped = {"next_run_at": None, "owed_since": None, "problem": None, "last_planned_at": last}
     is_paused = new["paused"] or new.get("held_reason") or new.get("retired_reason")
-    owed = old and (old.owed_since or old.next_run_at)
+    owed = old and owed_since(old, now)
     try:
         timing = decode_timing(new["timing_json"])
+        get_zone(new["zone"])
     except ValueError:
         # Planning will set it aside and say why.
-        return {**stopped, "anchor": new["anchor"], "next_run_at": None if is_paused else owed or now}
+        owed = None if is_paused else owed or now
+        return {**stopped, "anchor": new["anchor"], "next_run_at": owed, "owed_since": owed}
     is_fresh = old is None or _schedule_of(old.timing_json) != _schedule_of(new["timing_json"])
     anchor = now if is_fresh else new["anchor"]
     if is_paused or (timing.max_runs and new.get("run_count", 0) >= timing.max_runs):
@@ -117,7 +146,7 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
     elif owed and owed <= now:
         following = instant_after(timetable, anchor, owed - TICK)
     else:
-        following = timetable.next_after(max(now, new["last_planned_at"] or now))
+        following = timetable.next_after(max(now, last or now))
     return {**stopped, "anchor": anchor, "next_run_at": following}
 
 

@@ -15,8 +15,9 @@ from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.job import BEAT_SCHEDULE
 from celery_tempus.model.overlap import in_the_way
 from celery_tempus.model.text import describe_error, stamp, storable
-from celery_tempus.model.timing import Due, Timing, decode_timing, due_instants
+from celery_tempus.model.timing import TICK, Due, Timing, decode_timing, due_instants, instant_after
 from celery_tempus.store import cancelling, due, locks, runs
+from celery_tempus.store.jobs import clock_damage, owed_since
 from celery_tempus.store.tx import Row, Tx
 
 # Given when an in-code schedule last fired: whether it is due, and in how many seconds to ask again.
@@ -79,9 +80,19 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None]) -> Pl
 
 
 def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode | None) -> Due:
+    if damage := clock_damage(job):
+        raise ValueError(damage)
     if not timing.is_judged_in_code:
         timetable = timing.timetable(job.zone, job.anchor)
-        return due_instants(timing, timetable, job.anchor, job.owed_since or job.next_run_at, tx.now, horizon)
+        first = job.next_run_at
+        if job.owed_since:  # set while the row could not be read, so it need not be one of its instants
+            first = instant_after(timetable, job.anchor, job.owed_since - TICK)
+        # A changed schedule may still list a one-shot that has run.
+        while first and first <= job.anchor and runs.has_instant(tx, job.name, first):
+            first = instant_after(timetable, job.anchor, first)
+        if first is None:
+            return Due([], [], None, None)
+        return due_instants(timing, timetable, job.anchor, first, tx.now, horizon)
     if ask is None:
         raise ValueError("its schedule lives in code that this replica does not have")
     is_due, seconds = ask(job.last_planned_at or job.anchor)
@@ -162,7 +173,7 @@ def _move_clocks(tx: Tx, advances: Mapping[_Advance, list[str]]) -> None:
 def _set_aside(tx: Tx, job: Row, error: Exception, planned: Planned) -> None:
     table = tx.tables.jobs
     problem = storable(f"Set aside: {error if type(error) is ValueError else describe_error(error)}")
-    values = {"problem": problem, "owed_since": job.owed_since or job.next_run_at}
+    values = {"problem": problem, "owed_since": owed_since(job, tx.now)}
     tx.execute(
         table.update()
         .where(table.c.name == job.name)

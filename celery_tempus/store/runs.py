@@ -90,6 +90,11 @@ def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
     return tx.first(query.with_for_update() if lock else query)
 
 
+def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
+    c = tx.tables.runs.c
+    return tx.first(select(c.seq).where(c.job == job, c.instant == instant)) is not None
+
+
 def update(tx: Tx, rows: Collection[Row], **values: Any) -> None:
     """Change rows that this transaction has locked."""
     runs = tx.tables.runs

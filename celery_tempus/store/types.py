@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import Any
 
@@ -19,6 +20,9 @@ NameType = String(200).with_variant(String(200, collation="C"), "postgresql")
 LongText = Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 
+# Stands for a stored time that is no time. It is long past, so a row that it schedules gets looked at.
+UNREADABLE = datetime(1000, 1, 1, tzinfo=timezone.utc)
+
 
 class Moment(TypeDecorator[datetime]):
     """An aware datetime, stored as UTC without a zone so that no session setting can shift it."""
@@ -31,6 +35,19 @@ class Moment(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return None if value is None else value.replace(tzinfo=timezone.utc)
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], datetime | None]:
+        """SQLite takes any text for a time, and MySQL a zero date. One such row must not fail a query."""
+        process: Any = super().result_processor(dialect, coltype)
+
+        def tolerant(value: Any) -> datetime | None:
+            try:
+                moment: datetime | None = process(value)
+            except (TypeError, ValueError):
+                return UNREADABLE
+            return moment
+
+        return tolerant
 
 
 def only_where_set(column: str) -> dict[str, Any]:
