@@ -1,0 +1,147 @@
+from datetime import timedelta
+
+from celery_tempus import At, Every
+from celery_tempus.store import planning
+from tests.support.driver import at, offsets, race
+
+
+def test_schedules_that_meet_give_one_run(driver):
+    driver.save(schedule=[Every(seconds=20), "*/30 * * * * *", At(at(60))])
+    for second in range(10, 70, 10):
+        driver.tick(second)
+    assert offsets(driver.history()) == [20, 30, 40, 60]
+
+
+def test_bounds_are_inclusive_and_a_spent_job_stops(driver):
+    driver.save("bounded", every=10, starts_at=at(25), ends_at=at(45))
+    driver.save("twice", every=10, max_runs=2)
+    for second in range(10, 70, 10):
+        driver.tick(second)
+    assert offsets(driver.history("bounded")) == [25, 35, 45]
+    assert offsets(driver.history("twice")) == [10, 20]
+    assert [job.next_run_at for job in driver.jobs] == [None, None]
+    assert driver.save("twice", every=10, max_runs=2, args=[1]).next_run_at is None
+    assert driver.save("twice", every=10, max_runs=3).next_run_at == at(70)
+
+
+def test_jitter_delays_the_start_and_keeps_the_instant(driver):
+    for number in range(5):
+        driver.save(f"job{number}", every=60, jitter=30)
+    assert driver.tick(60) == []
+    starts = {run.due_at for run in driver.history()}
+    assert len(starts) == 5
+    assert all(at(60) < start < at(90) for start in starts)
+    driver.move_to(90)
+    assert offsets(driver.work(serving_since=60)) == [60] * 5
+
+
+def test_a_one_shot_in_the_past_runs_at_once_and_only_once(driver):
+    fields = {"schedule": At(at(-86400)), "catch_up": "none", "catch_up_window": 1}
+    driver.save(**fields)
+    driver.save(**fields, args=[1])
+    assert offsets(driver.tick(100)) == [-86400]
+    assert driver.save(**fields, args=[2]).next_run_at is None
+    assert driver.tick(200) == []
+
+
+def test_an_instant_that_has_run_is_not_counted_again_after_an_edit(driver):
+    driver.save(schedule=At(at(5)), max_runs=2)
+    driver.tick(5)
+    driver.move_to(10)
+    driver.save(schedule=[At(at(5)), At(at(50))], max_runs=2)
+    driver.tick(10)
+    driver.tick(50)
+    assert offsets(driver.history(state="succeeded")) == [5, 50]
+    assert driver.jobs.get("job").run_count == 2
+
+
+def test_catch_up_runs_what_its_policy_says_and_one_row_counts_the_rest(driver):
+    cases = {
+        "latest": ({}, [300], (60, 240, "4 instants")),
+        "all": ({"catch_up": "all"}, [60, 120, 180, 240, 300], None),
+        "limit": ({"catch_up": "all", "catch_up_limit": 4}, [120, 180, 240, 300], (60, 60, "1 instant,")),
+        "none": ({"catch_up": "none"}, [], (60, 300, "5 instants")),
+        "window": ({"catch_up": "all", "catch_up_window": 100}, [240, 300], (60, 180, "3 instants")),
+        "too old": ({"catch_up_window": 20}, [], (60, 300, "5 instants")),
+    }
+    for name, (fields, _, _) in cases.items():
+        driver.save(name, every=60, **fields)
+    started = driver.tick(330)
+    for name, (_, ran, missed) in cases.items():
+        assert offsets(run for run in started if run.job == name) == ran, name
+        rows = driver.history(name, "missed")
+        assert [(row.planned_at, row.missed_until) for row in rows] == (
+            [(at(missed[0]), at(missed[1]))] if missed else []
+        ), name
+        assert all(row.reason.startswith(missed[2]) for row in rows), name
+        assert driver.jobs.get(name).next_run_at == at(360)
+
+
+def test_an_instant_within_the_grace_simply_runs(driver):
+    driver.save(every=60, catch_up="none")
+    driver.tick(69.9)
+    driver.tick(130.1)
+    assert [run.state for run in driver.history()] == ["succeeded", "missed"]
+
+
+def test_a_year_of_a_per_second_job_leaves_a_handful_of_rows(driver):
+    year = 365 * 86400
+    driver.save("interval", every=1)
+    driver.save("cron", schedule="* * * * * *")
+    driver.move_to(year)
+    driver.plan()
+    for name in ("interval", "cron"):
+        missed, *recent = driver.history(name)
+        assert (missed.state, missed.planned_at, missed.missed_until) == ("missed", at(1), at(year - 11))
+        assert offsets(recent) == list(range(year - 10, year + 1))
+
+
+def test_a_run_planned_before_downtime_obeys_catch_up_too(driver):
+    for policy in ("none", "latest", "all"):
+        driver.save(policy, every=60, catch_up=policy, overlap="allow")
+    driver.move_to(60)
+    driver.plan()
+    started = driver.tick(150)
+    assert sorted((run.job, run.planned_at) for run in started) == [
+        ("all", at(60)),
+        ("all", at(120)),
+        ("latest", at(120)),
+    ]
+
+
+def test_time_spent_on_a_burst_is_not_downtime(driver):
+    size = planning.BATCH + 50
+    job = {"task": "work", "schedule": "0 * * * *", "catch_up": "none"}
+    driver.jobs.save_many({"name": f"job{number}", **job} for number in range(size))
+    driver.move_to(3600)
+    assert driver.store.write(planning.plan, at(3590), {}).jobs < size
+    driver.move_to(3900)
+    driver.plan(serving_since=3600)
+    while driver.dispatch(serving_since=3600):
+        pass
+    assert [run.state for run in driver.history()] == ["queued"] * size
+
+
+def test_racing_replicas_plan_and_take_each_instant_once(make_driver):
+    first, *_ = replicas = [make_driver() for _ in range(4)]
+    job = {"task": "work", "schedule": timedelta(seconds=1), "overlap": "allow"}
+    first.jobs.save_many({"name": f"job{number}", **job} for number in range(20))
+    taken = []
+    for second in range(1, 6):
+        first.move_to(second)
+        race([replica.plan for replica in replicas])
+        taken += [ticket.run_id for batch in race([each.dispatch for each in replicas]) for ticket in batch]
+    runs = first.history()
+    assert sorted(taken) == sorted(run.id for run in runs)
+    assert len({(run.job, run.planned_at) for run in runs}) == len(runs) == 100
+    assert {job.run_count for job in first.jobs} == {5}
+
+
+def test_a_clock_that_is_set_back_fires_no_instant_twice(driver):
+    driver.save(every=60)
+    driver.tick(60)
+    driver.move_to(30)
+    assert driver.save(every=60, args=[1]).next_run_at == at(120)
+    driver.sql(driver.store.tables.jobs.update().values(next_run_at=at(60)))
+    assert driver.tick(60) == []
+    assert offsets(driver.history()) == [60]

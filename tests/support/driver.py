@@ -1,0 +1,148 @@
+"""Plays beat and a worker in the test's own process, on the real store and a clock moved by hand."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+from threading import Barrier
+from uuid import uuid4
+
+from celery import Celery
+
+from celery_tempus import Tempus
+from celery_tempus.model import codec
+from celery_tempus.model.outcome import Outcome, failure
+from celery_tempus.model.ticket import Ticket
+from celery_tempus.store import claims, finishing, outbox, planning
+from celery_tempus.store.clock import Clock
+
+START = datetime(2030, 1, 1, tzinfo=timezone.utc)
+QUEUE = "celery"
+
+
+def at(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+def offsets(runs):
+    """Each run's instant, in seconds from START."""
+    return [(run.planned_at - START).total_seconds() for run in runs]
+
+
+def race(functions):
+    """Call the functions at once, each in its own thread, and return their results."""
+    barrier = Barrier(len(functions))
+
+    def call(function):
+        barrier.wait()
+        return function()
+
+    with ThreadPoolExecutor(len(functions)) as pool:
+        return list(pool.map(call, functions))
+
+
+class ManualClock(Clock):
+    def __init__(self):
+        super().__init__()
+        self.moment = START
+
+    def now(self):
+        return self.moment
+
+
+class Driver:
+    """Drivers that share a URL and a clock stand for separate processes: each has its own connections."""
+
+    def __init__(self, database_url, clock=None, **settings):
+        self.app = Celery("driven", broker="memory://", set_as_current=False)
+        self.app.conf.update({f"tempus_{name}": value for name, value in settings.items()})
+        self.app.conf.tempus_database_url = database_url
+        self.tempus = Tempus(self.app)
+        self.jobs, self.runs, self.store = self.tempus.jobs, self.tempus.runs, self.tempus.store
+        self.clock = self.store.clock = clock or ManualClock()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.tempus.close()
+        self.app.close()
+
+    def move_to(self, seconds):
+        """Set the clock, in seconds from START."""
+        self.clock.moment = at(seconds)
+
+    def save(self, name="job", every=None, **fields):
+        schedule = {"schedule": {"every": every}} if every else {}
+        return self.jobs.save({"name": name, "task": "work", **schedule, **fields})
+
+    def history(self, job=None, state=None):
+        """Oldest first."""
+        return self.runs.list(job=job, state=state, limit=None)[::-1]
+
+    def sql(self, statement):
+        """Run text or a Core statement, as someone with a database shell would."""
+        if isinstance(statement, str):
+            return self.store.write(lambda tx: tx.connection.exec_driver_sql(statement).rowcount)
+        return self.store.write(lambda tx: tx.execute(statement).rowcount)
+
+    def plan(self, serving_since=None):
+        """Plan all that is due, as a beat that has just started or has served since that second.
+
+        Returns the jobs that were newly set aside, each with its problem.
+        """
+        horizon, set_aside = self._horizon(serving_since), {}
+        while (planned := self.store.write(planning.plan, horizon, {})).jobs:
+            set_aside.update(planned.set_aside)
+        return set_aside
+
+    def take(self, serving_since=None):
+        return self.store.write(outbox.take, self._horizon(serving_since), ())
+
+    def settle(self, batch, tracked=True):
+        """Record the whole batch as published, and return the tickets that its messages would carry."""
+        receipt = outbox.Receipt()
+        receipt.published[outbox.Destination(QUEUE, None, tracked)] = [run.seq for run in batch.runs]
+        self.store.write(outbox.settle, batch, receipt)
+        return self.tickets(batch)
+
+    def tickets(self, batch):
+        sent_at = batch.taken_at.timestamp()
+        return [Ticket(self.store.id, run.id, run.attempt, sent_at, QUEUE) for run in batch.runs]
+
+    def dispatch(self, serving_since=None, tracked=True):
+        return self.settle(self.take(serving_since), tracked)
+
+    def claim(self, ticket, worker="worker", **fields):
+        """Deliver the message once. Returns the `Claimant` if it won, and None if it lost."""
+        claimant = claims.Claimant(ticket, uuid4().hex, worker, worker, **fields)
+        won = self.store.step(claims.claim_ready, claimant) or self.store.write(claims.claim, claimant)
+        return claimant if won else None
+
+    def finish(self, claimant, result=None):
+        """End the attempt with an `Outcome`, an exception or a returned value."""
+        if isinstance(result, Outcome):
+            outcome = result
+        elif isinstance(result, BaseException):
+            outcome = failure(result)
+        else:
+            text, is_whole = codec.encode_result(result)
+            outcome = Outcome("succeeded", text, result_is_cut=not is_whole)
+        return self.store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+
+    def work(self, result=None, serving_since=None):
+        """Dispatch, claim and finish until nothing is due. Returns the runs in the order they started."""
+        started = []
+        while tickets := self.dispatch(serving_since):
+            for claimant in filter(None, map(self.claim, tickets)):
+                self.finish(claimant, result)
+                started.append(claimant.ticket.run_id)
+        return [self.runs.get(run_id) for run_id in started]
+
+    def tick(self, seconds, result=None):
+        """Move the clock there, plan and work."""
+        self.move_to(seconds)
+        self.plan()
+        return self.work(result)
+
+    def _horizon(self, serving_since):
+        since = self.clock.now() if serving_since is None else at(serving_since)
+        return since - self.store.settings.grace
