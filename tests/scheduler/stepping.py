@@ -43,6 +43,11 @@ def move_to(cluster, moment):
     cluster.move_clock((moment - cluster.tempus.store.now()).total_seconds() + 0.5)
 
 
+def move_to_start_of_hour(cluster):
+    """So that no cron instant passes while a test is setting up."""
+    move_to(cluster, cluster.tempus.store.now().replace(minute=0, second=1) + HOUR)
+
+
 def next_run_at(cluster, job):
     return cluster.tempus.jobs.get(job).next_run_at
 

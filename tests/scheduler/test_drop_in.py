@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from celery.schedules import crontab
 
-from tests.scheduler.stepping import HOUR, history, next_run_at, runs_of
+from tests.scheduler.stepping import HOUR, history, move_to_start_of_hour, next_run_at, runs_of
 from tests.support.waiting import wait_for
 
 APP = """
@@ -173,6 +173,7 @@ def test_the_backend_cleanup_entry_is_added_where_the_backend_needs_it(cluster):
     ("deadline", "state"), [(None, "sent"), (1800, "sent"), (300, "missed"), (0, "missed")]
 )
 def test_the_cron_starting_deadline_decides_on_a_late_instant(cluster, start_beat, deadline, state):
+    move_to_start_of_hour(cluster)
     entries = {"hourly": {"task": "shop.work", "schedule": crontab(minute=0)}}
     beat = start_beat(entries, beat_cron_starting_deadline=deadline)
     instant = next_run_at(cluster, "hourly")
@@ -183,6 +184,7 @@ def test_the_cron_starting_deadline_decides_on_a_late_instant(cluster, start_bea
 @pytest.mark.parametrize("enable_utc", [True, False])
 @pytest.mark.parametrize("zone", [None, "Asia/Shanghai", "America/New_York"])
 def test_a_crontab_fires_once_a_minute_in_any_zone(cluster, start_beat, zone, enable_utc):
+    move_to_start_of_hour(cluster)
     entries = {"minutely": {"task": "shop.work", "schedule": crontab()}}
     beat = start_beat(entries, timezone=zone, enable_utc=enable_utc)
     first = next_run_at(cluster, "minutely")

@@ -10,7 +10,8 @@ def test_importing_and_wiring_open_nothing_and_read_no_setting(cluster):
         from celery import Celery
 
         opened = []
-        sys.addaudithook(lambda event, _: event in ("socket.connect", "sqlite3.connect") and opened.append(event))
+        watched = ("socket.connect", "sqlite3.connect")
+        sys.addaudithook(lambda event, _: event in watched and opened.append(event))
         from celery_tempus import *
 
         app = Celery("shop")

@@ -1,14 +1,13 @@
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
-
 from celery_tempus import At, Cron, Every
-from tests.scheduler.stepping import HOUR, history, move_to, runs_of, save
+from tests.scheduler.stepping import HOUR, history, move_to, move_to_start_of_hour, runs_of, save
 
 
 def test_a_new_cron_job_waits_for_its_instant(cluster, start_beat):
     beat = start_beat()
-    move_to(cluster, cluster.tempus.store.now().replace(minute=1) + HOUR)
+    move_to_start_of_hour(cluster)
     instant = save(cluster, "hourly", "0 * * * *")
     beat.work_at(instant - timedelta(seconds=45))
     assert history(cluster, "hourly") == []
@@ -73,16 +72,16 @@ def test_one_offs_run_once_and_leave_beat_at_rest(cluster, start_beat):
 
 
 def test_a_burst_that_outlasts_the_grace_is_not_downtime(cluster, start_beat):
-    beat = start_beat(tempus_grace=2)
+    beat = start_beat(tempus_grace=60)
     instant = cluster.tempus.store.now() + HOUR
     job = {"task": "shop.work", "schedule": At(instant), "catch_up": "none"}
-    cluster.tempus.jobs.save_many({**job, "name": f"job{number}"} for number in range(2000))
-    move_to(cluster, instant - timedelta(seconds=0.5))
+    cluster.tempus.jobs.save_many({**job, "name": f"job{number}"} for number in range(3000))
+    move_to(cluster, instant)
     beat.store.clock.expire()
     while beat.replica.step() == 0:
-        beat.store.shift_clock(timedelta(seconds=0.75))
+        beat.store.shift_clock(timedelta(seconds=15))
     beat.work()
     runs = cluster.tempus.runs.list(limit=None)
-    assert max(run.sent_at or instant for run in runs) - instant > timedelta(seconds=2)
-    assert [run.state for run in runs] == ["sent"] * 2000
-    assert cluster.depth() == 2000
+    assert max(run.sent_at or instant for run in runs) - instant > timedelta(seconds=60)
+    assert [run.state for run in runs] == ["sent"] * 3000
+    assert cluster.depth() == 3000
