@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,9 @@ from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.text import describe_error, hide_passwords
 
 TIMEOUT = 3
+# Redis answers, yet refuses every write, while it is full, read-only, busy or unable to save.
+_REDIS_DOWN = {"OutOfMemoryError", "ReadOnlyError", "MasterDownError", "ClusterDownError", "TryAgainError"}
+_REDIS_REFUSALS = re.compile(r"\b(MISCONF|NOREPLICAS|BUSY)\b")
 
 
 def bounded_connection(app: Celery) -> Connection:
@@ -33,8 +37,9 @@ def bounded_connection(app: Celery) -> Connection:
 def is_outage(error: Exception, connection: Connection) -> bool:
     """Whether the broker is at fault rather than one message."""
     names = {base.__name__ for base in type(error).__mro__}
-    # Redis also refuses everything while it is full, read-only or unable to save.
-    refuses_all = "RedisError" in names and "WRONGTYPE" not in str(error)
+    refuses_all = bool(names & _REDIS_DOWN) or (
+        "RedisError" in names and _REDIS_REFUSALS.search(str(error)) is not None
+    )
     return (
         refuses_all
         or "OperationalError" in names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 
 from celery import Celery
@@ -11,6 +12,9 @@ from celery_tempus.settings import Settings, app_zone, read_settings
 from celery_tempus.store import state
 from celery_tempus.store.database import Store
 
+logger = logging.getLogger("celery_tempus")
+
+_WHAT_TO_DO = "Set tempus_database_url to the store that beat uses, or start beat in this folder."
 _creating = threading.RLock()
 
 
@@ -19,6 +23,7 @@ class Context:
         self.app = app
         self._store: Store | None = None
         self._is_served = False
+        self._has_warned = False
 
     @classmethod
     def of(cls, app: Celery) -> Context:
@@ -44,15 +49,24 @@ class Context:
 
     def store_for_new_runs(self) -> Store:
         """A run made in a file that no beat reads, because a setting is missing here, would never start."""
+        if not self._has_had_a_beat():
+            raise StoreError(
+                f"No beat has ever used {self.store}, so this run would never start. {_WHAT_TO_DO}"
+            )
+        return self.store
+
+    def store_for_new_jobs(self) -> Store:
+        """Saving jobs before beat's first start is fine, so here a doubt is only logged."""
+        if not self._has_warned and not self._has_had_a_beat():
+            logger.warning("Saving to %s, which no beat has used yet. %s", self.store, _WHAT_TO_DO)
+            self._has_warned = True
+        return self.store
+
+    def _has_had_a_beat(self) -> bool:
         store = self.store
-        if store.is_default_file and not self._is_served:
-            self._is_served = store.read(state.read).beat_seen_at is not None
-            if not self._is_served:
-                raise StoreError(
-                    f"No beat has ever used {store}, so this run would never start. "
-                    "Set tempus_database_url to the store that beat uses, or start beat in this folder first."
-                )
-        return store
+        if not self._is_served:
+            self._is_served = not store.is_default_file or store.read(state.read).beat_seen_at is not None
+        return self._is_served
 
     def close(self) -> None:
         if self._store:

@@ -12,6 +12,12 @@ from celery_tempus.errors import NotFound, RunFailed, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED, Answer, Run
 from celery_tempus.schedules import parse_duration
 
+_WAITING_FOR = {
+    "pending": "It is pending: it waits for its time or its turn, or no beat is running.",
+    "queued": "It is queued on {queue!r}, and no worker has started it.",
+    "sent": "It was sent to {queue!r}, and no worker with Tempus(app) has received it.",
+}
+
 
 class Handle:
     def __init__(self, context: Context, run_id: str) -> None:
@@ -45,7 +51,9 @@ class Handle:
                 # A Tempus worker may yet claim a run that was only sent.
                 if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
                     return run
-                standing = f"It is {run.state}."
+                standing = _WAITING_FOR.get(run.state, "It is {state}.").format(
+                    state=run.state, queue=run.queue
+                )
             left = deadline - time.monotonic()
             if left <= 0:
                 raise TimeoutError(f"Run {self.id} did not end within {timeout:g} s. {standing}")

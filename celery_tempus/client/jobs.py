@@ -31,13 +31,13 @@ class Jobs:
     def save(self, job: JobLike) -> StoredJob:
         """Create the job, or replace the one of that name. Its clock moves only if its schedule changed."""
         encoded = self._encode([job])
-        self._context.store.write(definitions.save, encoded)
+        self._context.store_for_new_jobs().write(definitions.save, encoded)
         return jobs.as_stored_job(self._context.store.read(jobs.require, encoded[0].name))
 
     def save_many(self, jobs: Iterable[JobLike]) -> int:
         """Save all of them or, if one is refused, none. Returns how many there were."""
         encoded = self._encode(jobs)
-        self._context.store.write(definitions.save, encoded)
+        self._context.store_for_new_jobs().write(definitions.save, encoded)
         return len(encoded)
 
     def _encode(self, given: Iterable[JobLike]) -> builtins.list[definitions.Encoded]:

@@ -11,6 +11,8 @@ from kombu import Producer
 
 from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.broker import TIMEOUT, is_outage
+from celery_tempus.client.context import Context
+from celery_tempus.client.lease import Lease
 from celery_tempus.client.routes import is_broadcast, queue_reached
 from celery_tempus.client.signatures import known_task
 from celery_tempus.errors import BrokerUnavailable
@@ -18,11 +20,10 @@ from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import HEADER, Ticket
-from celery_tempus.store.outbox import LEASE, Batch, Destination, Receipt
+from celery_tempus.store.outbox import Batch, Destination, Receipt
 from celery_tempus.store.tx import Row
 
-# Stop well inside the lease: after it, another replica may publish the same runs.
-_TIME_BUDGET = LEASE.total_seconds() / 2
+_TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
 _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
 
 
@@ -64,37 +65,42 @@ class _Watch:
         is_tracked = queue is not None and (
             queue not in tracking.foreign if run.triggered_by == "call" else tracking.covers(queue)
         )
+        expires_in = None if run.expires_at else options.get("expiration")  # from the task, or its route
         if is_tracked:
             # The claim judges the deadline. A worker would remember the id as revoked, retries included.
             headers["expires"] = None
             options.pop("expiration", None)
         headers[HEADER] = self.ticket._replace(queue=queue or "").as_header()
-        self.destination = Destination(queue, options.get("priority"), is_tracked)
+        self.destination = Destination(queue, options.get("priority"), is_tracked, expires_in)
 
 
 class Publisher:
-    def __init__(self, app: Celery, in_code: Mapping[str, CodeEntry] | None = None) -> None:
-        self._app = app
+    def __init__(self, context: Context, in_code: Mapping[str, CodeEntry] | None = None) -> None:
+        self._app = context.app
+        self._store = context.store
         self._in_code = in_code or {}
 
-    def publish(
-        self, batch: Batch, store_id: str, producer: Producer, receipt: Receipt, taken: float
-    ) -> None:
+    def publish(self, batch: Batch, producer: Producer, receipt: Receipt) -> None:
         """Fills the receipt as it goes, so that it is true even when BrokerUnavailable is raised."""
-        for run in batch.runs:
-            if time.monotonic() - taken > _TIME_BUDGET:
-                return
-            watch = _Watch(self._app, producer, batch, store_id, run)
-            try:
-                self._send(run, batch, watch)
-            except Exception as error:
-                if watch.broker_error:
-                    raise BrokerUnavailable(describe_error(watch.broker_error)) from error
-                receipt.refused[run.id] = failure(
-                    error, reason="Its message could not be published.", final=True
-                )
-            else:
-                receipt.published[watch.destination].append(run.seq)
+        deadline = time.monotonic() + _TIME_BUDGET
+        with Lease(self._store, batch) as lease:
+            for run in batch.runs:
+                if not lease.holds:
+                    return
+                self._publish_one(run, batch, producer, receipt)
+                if time.monotonic() > deadline:
+                    return
+
+    def _publish_one(self, run: Row, batch: Batch, producer: Producer, receipt: Receipt) -> None:
+        watch = _Watch(self._app, producer, batch, self._store.id, run)
+        try:
+            self._send(run, batch, watch)
+        except Exception as error:
+            if watch.broker_error:
+                raise BrokerUnavailable(describe_error(watch.broker_error)) from error
+            receipt.refused[run.id] = failure(error, reason="Its message could not be published.", final=True)
+        else:
+            receipt.published[watch.destination].append(run.seq)
 
     def _send(self, run: Row, batch: Batch, watch: _Watch) -> None:
         call = decode_call(run.call_json)
@@ -102,7 +108,8 @@ class Publisher:
         entry = self._in_code.get(run.job) if run.in_code else None
         if entry and entry.call:
             args, kwargs, options = entry.evaluate_call()
-            args, options = [*call.args, *args], {**options, **call.options}
+            passed_result = call.args[:1] if run.triggered_by == "link" else []
+            args, options = [*passed_result, *args], {**options, **call.options}
         task = known_task(self._app, call.task)
         options = _options(run, call, options, task, batch)
         options["headers"][HEADER] = watch.ticket.as_header()  # for an `apply_async` that drops our producer

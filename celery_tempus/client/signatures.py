@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from celery import Celery, Task
 
+from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
+
+_NOT_FOR_JOBS = {
+    "task_id": "each run has an id of its own",
+    "eta": "a job's time is its schedule; use At(...) for one instant",
+    "args": "it is a field of the job",
+    "kwargs": "it is a field of the job",
+}
+_OPTIONS = (
+    *("queue", "exchange", "routing_key", "priority", "countdown", "expires", "expiration", "headers"),
+    *("serializer", "compression", "time_limit", "soft_time_limit", "ignore_result", "link", "link_error"),
+    *("shadow", "retry", "retries", "retry_policy", "delivery_mode", "argsrepr", "kwargsrepr"),
+)
 
 
 def known_task(app: Celery, name: str) -> Task | None:
@@ -27,6 +41,14 @@ def misfit(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 def check_arguments(app: Celery, job: Job) -> None:
+    for option in job.options:
+        if option in _NOT_FOR_JOBS:
+            raise refusal(job.name, ValueError(f"options: {option}: {_NOT_FOR_JOBS[option]}"))
+        # Celery sends an option that it does not know as a property of the message, without a word.
+        if option not in _OPTIONS and difflib.get_close_matches(option, _OPTIONS, cutoff=0.85):
+            raise refusal(
+                job.name, ValueError(f"options: unknown option {option!r}{did_you_mean(option, _OPTIONS)}")
+            )
     task = known_task(app, job.task)
     problem = misfit(task, job.args, job.kwargs)
     # A job without a schedule may be waiting for a link to pass it a first argument.

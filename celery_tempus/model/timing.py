@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -20,7 +21,13 @@ _MOST_COUNTED = 10_000
 
 
 def _schedules(value: Any) -> list[Schedule]:
-    return [parse_schedule(item) for item in listed(value)]
+    return [_schedule(item) for item in listed(value)]
+
+
+def _schedule(value: Any) -> Schedule:
+    if isinstance(value, str) and re.fullmatch(r"\d+ ?[a-z]+", value):
+        raise ValueError(f"{value!r} is no cron expression. For an interval, write {{'every': {value!r}}}")
+    return parse_schedule(value)
 
 
 def _zone_name(name: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 
 from kombu import Producer
 
@@ -22,18 +21,17 @@ class Dispatcher:
     def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
         self._store = context.store
         self._in_code = declarations.in_code
-        self._publisher = Publisher(context.app, declarations.in_code)
+        self._publisher = Publisher(context, declarations.in_code)
         self._uptime = uptime
         self._unsettled: tuple[outbox.Batch, outbox.Receipt] | None = None
 
     def dispatch(self, producer: Producer) -> outbox.Batch:
-        taken = time.monotonic()
         batch = self._store.write(lambda tx: outbox.take(tx, self._uptime.horizon(tx.now), self._in_code))
         if batch.runs:
             receipt = outbox.Receipt()
             self._unsettled = batch, receipt
             try:
-                self._publisher.publish(batch, self._store.id, producer, receipt, taken)
+                self._publisher.publish(batch, producer, receipt)
             finally:
                 _log(batch, receipt)
                 self.settle()

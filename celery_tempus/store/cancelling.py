@@ -34,9 +34,10 @@ def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:
 
 
 def cancel_waiting(tx: Tx, job: str, reason: str) -> None:
+    """Their instants are freed, for a job that is made again under this name."""
     table = tx.tables.runs
     waiting = select(table).where(table.c.job == job, table.c.state.in_(("pending", "queued")))
-    endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason)
+    endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason, instant=None)
 
 
 def make_way(tx: Tx, lock_key: str, reason: str) -> None:

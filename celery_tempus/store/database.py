@@ -131,7 +131,7 @@ class Store:
                 return function(tx), tx.news
 
     def tx(self, connection: Connection) -> Tx:
-        return Tx(connection, self.tables, self.dialect, self.clock.now())
+        return Tx(connection, self.tables, self.dialect, self.clock, self.clock.now())
 
     def _sample_clock(self, connection: Connection) -> None:
         state = self.tables.state.c
@@ -150,6 +150,8 @@ class Store:
     def _failure(self, error: DBAPIError) -> StoreError:
         self._is_checked = False  # it may come back empty, or migrated
         cause = describe_error(error.orig or error).splitlines()[0]
+        if self.connections.file and not self.connections.file.parent.is_dir():
+            cause = "its folder does not exist"
         if isinstance(error, (IntegrityError, ProgrammingError)):
             return StoreError(f"The database at {self} refused a statement: {cause}")
         return StoreUnavailable(f"The database at {self} is not available: {cause}")

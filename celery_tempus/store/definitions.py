@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -23,8 +24,9 @@ from celery_tempus.model.job import (
 )
 from celery_tempus.model.link import find_cycle
 from celery_tempus.model.report import JobChange
+from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import digest
-from celery_tempus.store import jobs, state
+from celery_tempus.store import cancelling, jobs, state
 from celery_tempus.store.tx import Row, Tx, chunks
 
 
@@ -41,6 +43,8 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
     data = job.to_data()
     try:
         job.check_savable()
+        if job.starts_at or job.ends_at:
+            job.timetable(job.timezone or default_zone, datetime.now(timezone.utc))
         call_json = encode_call({name: data[name] for name in CALL_FIELDS if name in data})
     except ValueError as error:
         raise refusal(job.name, error) from None
@@ -76,6 +80,9 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             continue
         values = {**job.columns, **jobs.clock_after(old, job.columns, tx.now), "updated_at": tx.now}
         if old:
+            jobs.settle_old_clock(tx, old, values)
+            if old.in_code and not values.get("in_code", True):
+                _bring_runs_out_of_code(tx, job)
             updated.append({**values, "job_name": job.name})
         else:
             created.append({**values, "name": job.name, "created_at": tx.now})
@@ -83,6 +90,13 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
     tx.insert(table, created)
     if updated:
         tx.execute(table.update().where(table.c.name == bindparam("job_name")), updated)
+
+
+def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:
+    """No replica will have the code that its waiting runs were counting on."""
+    runs = tx.tables.runs
+    waiting = runs.update().where(runs.c.job == job.name, runs.c.state.in_(UNFINISHED), runs.c.in_code)
+    tx.execute(waiting.values(in_code=False, call_json=job.columns["call_json"]))
 
 
 def _cycles(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, ValueError]:
@@ -185,4 +199,6 @@ def retire(tx: Tx, source: str, names: Collection[str], reason: str) -> list[str
     retired = [row for row in rows if row.source == source and not row.retired_reason]
     for row in retired:
         jobs.change(tx, row, "retired", retired_reason=reason)
+        if row.in_code:
+            cancelling.cancel_waiting(tx, row.name, "No running beat has its job's code any more.")
     return [row.name for row in retired]

@@ -25,6 +25,7 @@ CALL_TIMEOUT = 15
 MIGRATION_TIMEOUT = 600
 # The server ends a transaction whose client has been silent this long, so a frozen replica frees its rows.
 FROZEN_TIMEOUT = 2
+PATIENCE = 60
 
 # Five connections at most, however many threads or greenlets share them.
 _POOL = {"pool_size": 5, "max_overflow": 0, "pool_timeout": 30, "pool_recycle": 300, "pool_use_lifo": True}
@@ -55,6 +56,11 @@ class Dialect:
         with transaction(connection, self.begin):
             yield
 
+    @contextmanager
+    def patient(self, connection: Connection) -> Iterator[None]:
+        """Let this transaction compute for a while without being taken for frozen."""
+        yield
+
     def clock(self) -> Any:
         return literal_column(self.epoch_now, Double(asdecimal=False))
 
@@ -73,6 +79,7 @@ class SQLite(Dialect):
 
     def prepare(self, connection: Any) -> None:
         connection.create_function("tempus_now", 0, time.time)  # SQLite's own clock stops at milliseconds
+        connection.text_factory = lambda raw: raw.decode(errors="replace")  # one damaged row fails no query
         # Switching a new file to WAL ignores the busy timeout when processes race for it.
         deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
@@ -119,6 +126,12 @@ class PostgreSQL(Dialect):
         return code in ("40001", "40P01")
 
     @contextmanager
+    def patient(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s'")
+        yield
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_TIMEOUT}s'")
+
+    @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
         driver = connection.connection.dbapi_connection
         _bound_psycopg_calls(driver, MIGRATION_TIMEOUT)
@@ -163,8 +176,16 @@ class MySQL(Dialect):
         with connection.cursor() as cursor:
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             cursor.execute(f"SET SESSION innodb_lock_wait_timeout = {LOCK_TIMEOUT}")
-            # Only MariaDB runs what is inside this kind of comment.
-            cursor.execute(f"SET @tempus = 1 /*M! , SESSION idle_transaction_timeout = {FROZEN_TIMEOUT} */")
+            cursor.execute(_idle_limit(FROZEN_TIMEOUT))
+
+    @contextmanager
+    def patient(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(_idle_limit(PATIENCE))
+        try:
+            yield
+        finally:
+            if not connection.invalidated:
+                connection.exec_driver_sql(_idle_limit(FROZEN_TIMEOUT))
 
     def insert_new(self, table: Table) -> Insert:
         # INSERT IGNORE would also swallow errors that are no duplicates.
@@ -186,6 +207,11 @@ class MySQL(Dialect):
         finally:
             with suppress(DBAPIError):
                 connection.execute(select(func.release_lock(name)))
+
+
+def _idle_limit(seconds: int) -> str:
+    # Only MariaDB runs what is inside this kind of comment. MySQL has no such limit.
+    return f"SET @tempus = 1 /*M! , SESSION idle_transaction_timeout = {seconds} */"
 
 
 def dialect_for(url: URL) -> Dialect:

@@ -35,7 +35,7 @@ class Connections:
             raise StoreError(
                 "tempus_database_url is not a database URL such as postgresql://user:password@host/name."
             ) from None
-        if "@" in (parsed.host or ""):
+        if "@" in f"{parsed.host}{parsed.host and parsed.database}":
             raise StoreError("tempus_database_url has an @ in its password: write it as %40.")
         self.url = parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
         self.dialect = dialect_for(self.url)

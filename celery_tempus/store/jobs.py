@@ -11,12 +11,13 @@ from sqlalchemy import select
 
 from celery_tempus.errors import NotFound
 from celery_tempus.model import codec
+from celery_tempus.model.call import Call
 from celery_tempus.model.fields import did_you_mean, explain
 from celery_tempus.model.job import StoredJob, UnreadableJob
-from celery_tempus.model.text import is_name
+from celery_tempus.model.text import is_name, stamp
 from celery_tempus.model.timing import TICK, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
-from celery_tempus.store import cancelling
+from celery_tempus.store import cancelling, endings, runs
 from celery_tempus.store.tx import Row, Tx, chunks
 from celery_tempus.store.types import UNREADABLE
 
@@ -157,9 +158,24 @@ def _schedule_of(timing_json: str) -> Any:
         return None
 
 
+def settle_old_clock(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
+    """An edit or a pause drops the instants that were due and not yet planned. They leave a row too."""
+    owed = owed_since(old, tx.now)
+    following = values["next_run_at"]
+    is_kept = values["anchor"] == old.anchor and following is not None and following <= tx.now
+    if owed is None or owed > tx.now or is_kept or old.problem or old.in_code:
+        return
+    reason = f"Its instants from {stamp(owed)} on had not been planned when the job was changed or paused."
+    call = Call.model_construct(task=old.task)
+    run = runs.new_run(tx, call, old.call_json, "schedule", owed, job=old.name, missed_until=tx.now)
+    runs.insert(tx, [runs.not_run(run, "missed", reason)])
+    endings.count(tx, old.name, "missed")
+
+
 def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
     jobs = tx.tables.jobs
     values = {**changes, **clock_after(row, changes, tx.now), "updated_at": tx.now}
+    settle_old_clock(tx, row, values)
     tx.execute(jobs.update().where(jobs.c.name == row.name).values(values))
     tx.news.jobs.append((row.name, what))
 

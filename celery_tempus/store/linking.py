@@ -33,7 +33,7 @@ def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outco
             call = decode_call(job.call_json)
             call_json = _with_result(call, outcome) if link.pass_result else job.call_json
             return runs.run_of_job(tx, job, call, "link", due_at, parent_id=parent.id, call_json=call_json)
-        except ValueError as error:
+        except (ValueError, TypeError, OverflowError) as error:
             reason = f"The linked job {link.job!r} cannot run: {error}."
     empty = Call.model_construct(task=job.task if job else link.job)
     run = runs.new_run(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +39,7 @@ def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_mig
             "The store's tables are missing or out of date, and tempus_auto_migrate is off. "
             "Call `tempus.store.migrate()`."
         )
+    logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)  # lists its own parts at import
     from alembic import command
 
     with dialect.migrating(connection, prefix):

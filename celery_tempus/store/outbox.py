@@ -34,6 +34,7 @@ class Destination(NamedTuple):
     queue: str | None
     priority: int | None
     is_tracked: bool
+    expires_in: float | None = None  # a deadline that only publishing revealed
 
 
 @dataclass(slots=True)
@@ -79,10 +80,21 @@ def take_one(tx: Tx, run_id: str) -> Batch:
 def _lease(tx: Tx, rows: Sequence[Row]) -> Batch:
     admitted = locks.admit(tx, rows)
     sender = uuid.uuid4().hex
-    runs.update(tx, admitted, sender=sender, wake_at=tx.now + LEASE, sent_at=tx.now)
+    now = tx.clock.now()  # reading large rows can take a good part of a lease
+    runs.update(tx, admitted, sender=sender, wake_at=now + LEASE, sent_at=now)
     has_waiters = len(admitted) < len(rows) or any(row.waited for row in admitted)
-    return Batch(
-        sender, tx.now, admitted, queues.tracking(tx) if admitted else queues.Tracking(), has_waiters
+    return Batch(sender, now, admitted, queues.tracking(tx) if admitted else queues.Tracking(), has_waiters)
+
+
+def renew(tx: Tx, batch: Batch) -> datetime | None:
+    """Extend a lease that has not lapsed. Returns its new end."""
+    table = tx.tables.runs
+    c = table.c
+    mine = (c.seq.in_([row.seq for row in batch.runs]), c.sender == batch.sender, c.wake_at > tx.now)
+    return (
+        tx.now + LEASE
+        if tx.execute(table.update().where(*mine).values(wake_at=tx.now + LEASE)).rowcount
+        else None
     )
 
 
@@ -114,12 +126,21 @@ def settle(tx: Tx, batch: Batch, receipt: Receipt) -> None:
     leased = (c.state == "pending") & (c.sender == batch.sender)
     for destination, numbers in receipt.published.items():
         where: dict[str, Any] = {"queue": destination.queue, "priority": destination.priority}
+        if destination.expires_in is not None:
+            where["expires_at"] = batch.taken_at + timedelta(seconds=destination.expires_in)
         if destination.is_tracked:
             queued = {**where, "state": "queued", "wake_at": None, "sender": None}
             tx.execute(table.update().where(c.seq.in_(numbers), leased).values(queued))
         else:
             query = select(c.seq, c.lock_wanted).where(c.seq.in_(numbers), leased)
-            endings.end(tx, tx.all(query.with_for_update()), "sent", None, **where)
+            rows = tx.all(query.with_for_update())
+            endings.end(tx, rows, "sent", None, **where)
+            if len(rows) < len(numbers):
+                # Cancelled while it was being published, to a queue where that may stop nobody.
+                too_late = table.update().where(
+                    c.seq.in_(numbers), c.state == "cancelled", c.started_at.is_(None)
+                )
+                tx.execute(too_late.values(state="sent", cancel_reason=c.reason, **where))
     for run_id, outcome in receipt.refused.items():
         if row := tx.first(select(table).where(c.id == run_id, leased).with_for_update()):
             finishing.conclude(tx, row, outcome)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
+from sqlalchemy.exc import DBAPIError
 
 from celery_tempus.model.call import Call, decode_call
-from celery_tempus.model.job import BEAT_SCHEDULE
 from celery_tempus.model.overlap import in_the_way
 from celery_tempus.model.text import describe_error, stamp, storable
 from celery_tempus.model.timing import TICK, Due, Timing, decode_timing, due_instants, instant_after
@@ -26,6 +27,7 @@ AskCode = Callable[[datetime], tuple[bool, float]]
 BATCH = 500
 _TIME_BUDGET = 0.3  # a transaction that computes for longer looks frozen to the database
 _TRY_DAMAGED_AGAIN = timedelta(seconds=30)  # a newer replica may be able to read it, or someone repairs it
+_LONG_DOWNTIME = timedelta(minutes=10)
 _LONGEST_CADENCE = 10**9
 
 
@@ -61,8 +63,12 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None]) -> Pl
         planned.jobs += 1
         try:
             timing, call = decode_timing(job.timing_json), decode_call(job.call_json)
-            instants = _instants(tx, job, timing, horizon, in_code.get(job.name))
-            made = _runs_for(tx, job, timing, call, instants, lines.get(runs.lock_of(job.name), []))
+            may_be_slow = timing.is_judged_in_code or job.next_run_at < horizon - _LONG_DOWNTIME
+            with tx.dialect.patient(tx.connection) if may_be_slow else nullcontext():
+                instants = _instants(tx, job, timing, horizon, in_code.get(job.name))
+                made = _runs_for(tx, job, timing, call, instants, lines.get(runs.lock_of(job.name), []))
+        except DBAPIError:
+            raise
         except Exception as error:
             _set_aside(tx, job, error, planned)
             continue
@@ -102,11 +108,8 @@ def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode 
 def _runs_for(
     tx: Tx, job: Row, timing: Timing, call: Call, instants: Due, line: list[Row]
 ) -> list[runs.NewRun]:
-    # Under stock beat a countdown travels in the message. For any other job, waiting is a row.
-    countdown = 0 if job.origin == BEAT_SCHEDULE else call.options.get("countdown") or 0
-
     def run_at(instant: datetime) -> runs.NewRun:
-        start = timing.start_of(job.name, instant) + timedelta(seconds=countdown)
+        start = timing.start_of(job.name, instant)
         return runs.run_of_job(tx, job, call, "schedule", start, planned_at=instant, instant=instant)
 
     made = []

@@ -6,7 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import fields
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import select
@@ -57,12 +57,15 @@ def lock_of(job: str) -> str:
 
 
 def run_of_job(tx: Tx, job: Row, call: Call, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:
+    # Under stock beat a countdown travels in the message. For any other job, waiting is a row.
+    countdown = 0 if job.origin == BEAT_SCHEDULE else max(call.options.get("countdown") or 0, 0)
     return new_run(
         tx,
         call,
         columns.pop("call_json", job.call_json),
         trigger,
-        due_at,
+        due_at + timedelta(seconds=countdown),
+        planned_at=columns.pop("planned_at", due_at),
         job=job.name,
         in_code=job.in_code,
         from_beat_schedule=job.origin == BEAT_SCHEDULE,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table
 
+from celery_tempus.store.clock import Clock
 from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.tables import Tables
 
@@ -31,7 +32,8 @@ class Tx:
     connection: Connection
     tables: Tables
     dialect: Dialect
-    now: datetime
+    clock: Clock
+    now: datetime  # when it began
     news: News = field(default_factory=News)
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:

@@ -1,0 +1,39 @@
+"""Keeps a batch's lease while a slow broker holds up its publisher, so that nobody publishes it again."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from datetime import timedelta
+
+from celery_tempus.errors import StoreError
+from celery_tempus.store import outbox
+from celery_tempus.store.database import Store
+
+_RENEW_EVERY = outbox.LEASE.total_seconds() / 3
+_MARGIN = timedelta(seconds=0.3)
+
+
+class Lease:
+    def __init__(self, store: Store, batch: outbox.Batch) -> None:
+        self._store = store
+        self._batch = batch
+        self._until = batch.taken_at + outbox.LEASE
+        self._is_over = threading.Event()
+
+    @property
+    def holds(self) -> bool:
+        """False after a freeze, when another replica may have the batch."""
+        return self._store.clock.now() < self._until - _MARGIN
+
+    def __enter__(self) -> Lease:
+        threading.Thread(target=self._renew, name="tempus-lease", daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._is_over.set()
+
+    def _renew(self) -> None:
+        while not self._is_over.wait(_RENEW_EVERY):
+            with suppress(StoreError):
+                self._until = self._store.step(outbox.renew, self._batch) or self._until
