@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from celery_tempus.scheduler.beat import Scheduler
     from celery_tempus.schedules import At, Cron, Every
     from celery_tempus.worker.current import current_run
+    from celery_tempus.worker.tasks import SingletonTask, TempusTask
 
 __all__ = [
     "At",
@@ -26,7 +27,9 @@ __all__ = [
     "Run",
     "RunFailed",
     "Scheduler",
+    "SingletonTask",
     "Tempus",
+    "TempusTask",
     "current_run",
     "scheduled",
 ]
@@ -43,7 +46,9 @@ _MODULES = {
     "Run": "model.run",
     "RunFailed": "errors",
     "Scheduler": "scheduler.beat",
+    "SingletonTask": "worker.tasks",
     "Tempus": "app",
+    "TempusTask": "worker.tasks",
     "current_run": "worker.current",
     "scheduled": "client.decorator",
 }

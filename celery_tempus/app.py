@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from celery import Celery
+from datetime import datetime, timedelta
+from typing import Any
 
+from celery import Celery
+from celery.canvas import Signature
+
+from celery_tempus.client import one_shots
 from celery_tempus.client.context import Context
+from celery_tempus.client.dlq import DeadLetters
+from celery_tempus.client.handle import Handle
 from celery_tempus.client.jobs import Jobs
 from celery_tempus.client.runs import Runs
+from celery_tempus.schedules import Schedule
 from celery_tempus.store.database import Store
-from celery_tempus.worker import steps
+from celery_tempus.worker import management, steps
 
 
 class Tempus:
@@ -19,7 +27,24 @@ class Tempus:
         self._context = Context.of(app)
         self.jobs = Jobs(self._context)
         self.runs = Runs(self._context)
+        self.dlq = DeadLetters(self._context)
         steps.install(app)
+        management.install(app)
+
+    def submit(
+        self,
+        signature: Signature,
+        at: datetime | str | Schedule | None = None,
+        after: timedelta | float | str | None = None,
+        key: str | None = None,
+        session: Any = None,
+    ) -> Handle:
+        """Run a task once: now, `after` a delay, or `at` a time or a cron expression's next instant.
+
+        The same `key` cancels an earlier run that has not started. With `session`, a SQLAlchemy Session
+        or Connection, the write joins its transaction.
+        """
+        return one_shots.submit(self._context, signature, at, after, key, session)
 
     @property
     def store(self) -> Store:

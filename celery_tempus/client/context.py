@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import logging
 import threading
+from functools import partial
 
 from celery import Celery
 
+from celery_tempus.client.events import send_signals
+from celery_tempus.client.results import tell_backend
 from celery_tempus.errors import StoreError
 from celery_tempus.settings import Settings, app_zone, read_settings
 from celery_tempus.store import state
@@ -36,8 +39,13 @@ class Context:
         if self._store is None:
             settings = read_settings(self.app)
             with _creating:
-                self._store = self._store or Store(settings)
+                self._store = self._store or self._open(settings)
         return self._store
+
+    def _open(self, settings: Settings) -> Store:
+        store = Store(settings)
+        store.listeners += [partial(tell_backend, self.app, store), partial(send_signals, store)]
+        return store
 
     @property
     def settings(self) -> Settings:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
+from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.signatures import check_arguments
@@ -18,7 +19,7 @@ from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
 from celery_tempus.store import definitions, jobs, starting
-from celery_tempus.store.tx import chunks
+from celery_tempus.store.tx import Row, Tx, chunks
 
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000
@@ -28,16 +29,23 @@ class Jobs:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def save(self, job: JobLike) -> StoredJob:
-        """Create the job, or replace the one of that name. Its clock moves only if its schedule changed."""
-        encoded = self._encode([job])
-        self._context.store_for_new_jobs().write(definitions.save, encoded)
-        return jobs.as_stored_job(self._context.store.read(jobs.require, encoded[0].name))
+    def save(self, job: JobLike, session: Any = None) -> StoredJob:
+        """Create the job, or replace the one of that name. Its clock moves only if its schedule changed.
 
-    def save_many(self, jobs: Iterable[JobLike]) -> int:
+        With `session`, a SQLAlchemy Session or Connection, the write joins its transaction.
+        """
+        encoded = self._encode([job])
+
+        def save(tx: Tx) -> Row:
+            definitions.save(tx, encoded)
+            return jobs.require(tx, encoded[0].name)
+
+        return jobs.as_stored_job(sessions.write(self._context.store_for_new_jobs(), session, save))
+
+    def save_many(self, jobs: Iterable[JobLike], session: Any = None) -> int:
         """Save all of them or, if one is refused, none. Returns how many there were."""
         encoded = self._encode(jobs)
-        self._context.store_for_new_jobs().write(definitions.save, encoded)
+        sessions.write(self._context.store_for_new_jobs(), session, lambda tx: definitions.save(tx, encoded))
         return len(encoded)
 
     def _encode(self, given: Iterable[JobLike]) -> builtins.list[definitions.Encoded]:

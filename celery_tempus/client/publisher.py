@@ -98,7 +98,9 @@ class Publisher:
         except Exception as error:
             if watch.broker_error:
                 raise BrokerUnavailable(describe_error(watch.broker_error)) from error
-            receipt.refused[run.id] = failure(error, reason="Its message could not be published.", final=True)
+            receipt.refused[run.id] = failure(
+                error, reason="Its message could not be published.", final=True, is_unseen=True
+            )
         else:
             receipt.published[watch.destination].append(run.seq)
 

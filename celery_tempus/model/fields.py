@@ -91,7 +91,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def problems(error: ValueError) -> list[tuple[str, str]]:
+def problems(error: Exception) -> list[tuple[str, str]]:
     """(field, message) pairs; the field is empty where the message names it."""
     if not isinstance(error, ValidationError):
         return [("", str(error))]
@@ -104,5 +104,5 @@ def problems(error: ValueError) -> list[tuple[str, str]]:
     ]
 
 
-def explain(error: ValueError) -> str:
+def explain(error: Exception) -> str:
     return "; ".join(f"{field}: {message}" if field else message for field, message in problems(error))

@@ -27,6 +27,7 @@ class Outcome:
     retry_call: str | None = None  # and changed its arguments or options for it
     redeliver: bool = False  # Celery would have put the message back
     final: bool = False  # no policy applies
+    is_unseen: bool = False  # by Celery, whose result backend must be told
     ended_at: datetime | None = None  # set when the outcome is written late
 
 

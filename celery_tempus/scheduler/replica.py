@@ -13,6 +13,7 @@ from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.membership import Membership
+from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.store import due, planning
 
@@ -30,6 +31,7 @@ class Replica:
         self._uptime = Uptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
         self._dispatcher = Dispatcher(context, declarations, self._uptime)
+        self.upkeep = Upkeep(context)
         self._ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
         self._poll = POLL
         self._database_outage = Outage("The database", "Beat keeps trying; catch_up covers the wait.")
@@ -92,6 +94,7 @@ class Replica:
         return planned.jobs
 
     def close(self) -> None:
+        self.upkeep.stop()
         with suppress(StoreError):
             self._dispatcher.settle()
             self._membership.leave()

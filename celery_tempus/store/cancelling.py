@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from sqlalchemy import select
 
 from celery_tempus.model.run import UNFINISHED, Answer
-from celery_tempus.model.text import storable
+from celery_tempus.model.text import is_name, storable
 from celery_tempus.store import endings, runs
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store.tx import Row, Tx, chunks
 
 
 def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
@@ -47,3 +49,10 @@ def make_way(tx: Tx, lock_key: str, reason: str) -> None:
     for row in tx.all(query.order_by(table.c.seq).with_for_update()):
         if row.state == "running" or row.triggered_by == "schedule":
             cancel_row(tx, row, reason)
+
+
+def cancel_unstarted(tx: Tx, run_ids: Collection[str], reason: str) -> None:
+    table = tx.tables.runs
+    for chunk in chunks(filter(is_name, run_ids)):
+        waiting = select(table).where(table.c.id.in_(chunk), table.c.state.in_(("pending", "queued")))
+        endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from sqlalchemy import select
+
 from celery_tempus.model.call import decode_call
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.ticket import Ticket
@@ -26,6 +28,7 @@ class Claimant:
     task_retry_json: str | None = None
     acks_late: bool = False
     time_limit: float | None = None
+    task_lock: str | None = None
 
 
 def _running(tx: Tx, claimant: Claimant) -> dict[str, Any]:
@@ -36,6 +39,7 @@ def _running(tx: Tx, claimant: Claimant) -> dict[str, Any]:
         "worker": claimant.worker,
         "task_retry_json": claimant.task_retry_json,
         "acks_late": claimant.acks_late,
+        "task_lock": claimant.task_lock,
         "overdue_at": tx.now + timedelta(seconds=claimant.time_limit) if claimant.time_limit else None,
         "queue": claimant.ticket.queue or None,
         "started_at": tx.now,
@@ -48,6 +52,8 @@ def _running(tx: Tx, claimant: Claimant) -> dict[str, Any]:
 
 def claim_ready(tx: Tx, claimant: Claimant) -> Row | None:
     """The usual case, in one statement. None leaves the verdict to `claim`."""
+    if claimant.task_lock:
+        return None
     table = tx.tables.runs
     c = table.c
     statement = (
@@ -75,6 +81,11 @@ def claim(tx: Tx, claimant: Claimant) -> Row | None:
     if row and row.state == "running" and row.claim == claimant.token:
         return row  # the first try worked, and its answer was lost
     if row is None or not _awaits(row, claimant.ticket) or not _may_start(tx, row):
+        return None
+    c = tx.tables.runs.c
+    if claimant.task_lock and tx.first(select(c.seq).where(c.task_lock == claimant.task_lock)):
+        # The same SingletonTask is running for another job or for a call, so no line of locks joins the two.
+        send_again(tx, [row], _SEND_AGAIN_IN, waited=True)
         return None
     runs.update(tx, [row], **_running(tx, claimant), lock_wanted=row.lock_key, lock_held=row.lock_key)
     tx.news.runs.append((row.id, "running"))
@@ -115,7 +126,13 @@ def _skips(row: Row) -> bool:
 def send_again(tx: Tx, rows: list[Row], after: timedelta = timedelta(0), **values: Any) -> None:
     """Put runs whose attempt has not started back in the outbox."""
     c = tx.tables.runs.c
-    unstarted = {"started_at": None, "finished_at": None, "sender": None, "lock_wanted": c.lock_key}
+    unstarted = {
+        "started_at": None,
+        "finished_at": None,
+        "sender": None,
+        "task_lock": None,
+        "lock_wanted": c.lock_key,
+    }
     runs.update(tx, rows, **unstarted, **values, state="pending", wake_at=tx.now + after)
     tx.news.has_work |= bool(rows)
 

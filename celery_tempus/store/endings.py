@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from celery_tempus.model.run import DEAD, State
+from celery_tempus.model.run import DEAD, NOT_RUN, State
 from celery_tempus.model.text import storable
 from celery_tempus.store import locks, runs
 from celery_tempus.store.tx import Row, Tx
 
-RELEASED: dict[str, Any] = {"lock_wanted": None, "lock_held": None, "wake_at": None, "sender": None}
+RELEASED: dict[str, Any] = dict.fromkeys(("lock_wanted", "lock_held", "task_lock", "wake_at", "sender"))
 
 
 def end(
@@ -38,6 +38,8 @@ def end(
     if state == "sent":
         return
     tx.news.runs.extend((row.id, state) for row in rows)
+    if state in NOT_RUN:
+        tx.news.unseen_by_celery.extend(row.id for row in rows if row.triggered_by == "call")
     started_at = rows[0].started_at if len(rows) == 1 else None
     for job, number in sorted(Counter(row.job for row in rows if row.job).items()):
         count(tx, job, state, number, max((at - started_at).total_seconds(), 0) if started_at else 0)

@@ -89,6 +89,8 @@ def conclude(tx: Tx, row: Row, outcome: Outcome) -> None:
         return
     result = {"result_json": outcome.result, "result_is_cut": outcome.result_is_cut}
     endings.end(tx, [row], state, reason, at, error=outcome.error, **result)
+    if outcome.is_unseen and state in DEAD and row.triggered_by == "call":
+        tx.news.unseen_by_celery.append(row.id)
     linking.follow(tx, row, call, state, outcome)
     if row.job and call.max_failures and state in DEAD:
         _pause_if_failing(tx, row, call.max_failures)
@@ -127,7 +129,9 @@ def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime) -> None:
         error=outcome.error,
         reason=f"Attempt {row.attempt} ended {outcome.state}; the next is due at {stamp(due_at)}.",
         resends=0,
-        **dict.fromkeys(("sender", "sent_at", "started_at", "finished_at", "dead_at", "worker", "worker_id")),
+        **dict.fromkeys(
+            ("sender", "sent_at", "started_at", "finished_at", "dead_at", "worker", "worker_id", "task_lock")
+        ),
     )
     tx.news.runs.append((row.id, "retrying"))
     tx.news.has_work |= due_at - tx.now < timedelta(minutes=1)

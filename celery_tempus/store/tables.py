@@ -111,6 +111,9 @@ def tables_for(prefix: str) -> Tables:
         Column("lock_key", NameType),
         Column("lock_wanted", NameType),  # `lock_key` while the run is unfinished
         Column("lock_held", NameType),  # `lock_key` while it is this run's turn
+        Column(
+            "task_lock", NameType
+        ),  # a SingletonTask's own, held while its body runs, however it was started
         _flag("waited"),
         _required("created_at", Moment),
         _required("planned_at", Moment),
@@ -146,7 +149,7 @@ def tables_for(prefix: str) -> Tables:
     index(runs, "state", "seq")
     for column in ("wake_at", "lock_wanted", "parent_id", "dead_at", "expires_at"):
         index(runs, column, sparse=column)
-    for column in ("lock_held", "submit_key"):
+    for column in ("lock_held", "task_lock", "submit_key"):
         index(runs, column, unique=True, sparse=column)
 
     # An attempt that simply succeeds is told by its run's row, which saves a write for most runs.

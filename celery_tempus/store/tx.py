@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -24,6 +24,7 @@ _MOST_PER_STATEMENT = 1000
 class News:
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
+    unseen_by_celery: list[str] = field(default_factory=list)  # calls that ended with no worker's word
     has_work: bool = False  # a run is waiting for dispatch
 
 
@@ -35,9 +36,10 @@ class Tx:
     clock: Clock
     now: datetime  # when it began
     news: News = field(default_factory=News)
+    options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
-        return self.connection.execute(statement, parameters)
+        return self.connection.execute(statement, parameters, execution_options=self.options)
 
     def all(self, statement: Executable, parameters: Any = None) -> Sequence[Row]:
         return self.execute(statement, parameters).all()

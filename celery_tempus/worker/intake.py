@@ -16,6 +16,7 @@ from kombu.exceptions import ContentDisallowed, DecodeError
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import Retry
+from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import HEADER, Ticket, read_ticket
 from celery_tempus.store import claims
 from celery_tempus.store.claims import Claimant
@@ -110,6 +111,7 @@ class _Pool(_StandIn):
             task_retry_json=self._task_retry_json,
             acks_late=bool(self._task.acks_late),
             time_limit=options["timeout"] or options["soft_timeout"],
+            task_lock=self._lock_for(request),
         )
         delivery = Delivery(self._reporter, claimant, request, self._real)
         self._reporter.remember(delivery)
@@ -120,6 +122,13 @@ class _Pool(_StandIn):
         )
         target = partial(gate.pass_through, tracer, claimant, self._received_event(request))
         return self._real.apply_async(target, args=args, **options)
+
+    def _lock_for(self, request: Any) -> str | None:
+        lock_for = getattr(self._task, "lock_for", None)
+        try:
+            return lock_for(request.args, request.kwargs) if lock_for else None
+        except Exception:
+            return as_name(f"task:{self._task.name}")  # wider than need be, rather than no lock
 
     def _received_event(self, request: Any) -> dict[str, Any] | None:
         events = self._events

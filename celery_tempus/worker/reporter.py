@@ -17,7 +17,7 @@ from celery_tempus.client.outage import Outage
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.model.ticket import HEADER
-from celery_tempus.store import queues, workers
+from celery_tempus.store import cancelling, queues, workers
 
 if TYPE_CHECKING:
     from celery_tempus.worker.delivery import Delivery
@@ -48,6 +48,7 @@ class Reporter:
         self._has_checked_in = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tempus-reporter", daemon=True)
         self._is_stopping = False
+        self._revoked: set[str] = set()
         self._checked_in_at = float("-inf")
         self._queues: list[str] = []
         self._queues_noted_at = float("-inf")
@@ -102,6 +103,7 @@ class Reporter:
             try:
                 self._check_in()
                 self._pay_debts()
+                self._cancel_revoked_runs()
                 self._stop_cancelled_runs()
                 self._outage.end()
             except Exception as error:
@@ -151,6 +153,13 @@ class Reporter:
             except Exception as error:
                 logger.exception("A report was dropped: %s", describe_error(error))
             self._debts.popleft()
+
+    def _cancel_revoked_runs(self) -> None:
+        """Celery acts on a revoke only when the message comes up. Until then the run would hold its lock."""
+        if len(state.revoked) != len(self._revoked):
+            revoked = set(state.revoked.as_dict())
+            self.store.write(cancelling.cancel_unstarted, revoked - self._revoked, "It was revoked.")
+            self._revoked = revoked
 
     def _stop_cancelled_runs(self) -> None:
         if self._deliveries:

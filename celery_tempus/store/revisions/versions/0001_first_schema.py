@@ -98,6 +98,7 @@ def upgrade() -> None:
         sa.Column("lock_key", NameType),
         sa.Column("lock_wanted", NameType),
         sa.Column("lock_held", NameType),
+        sa.Column("task_lock", NameType),
         sa.Column("waited", sa.Boolean, nullable=False, server_default="0"),
         sa.Column("created_at", Moment, nullable=False),
         sa.Column("planned_at", Moment, nullable=False),
@@ -137,6 +138,7 @@ def upgrade() -> None:
     index(runs, "parent_id", sparse="parent_id")
     index(runs, "state", "seq")
     index(runs, "submit_key", unique=True, sparse="submit_key")
+    index(runs, "task_lock", unique=True, sparse="task_lock")
     index(runs, "wake_at", sparse="wake_at")
     table(
         "attempts",

@@ -1,0 +1,108 @@
+"""`tempus.dlq`: the runs that used up their attempts and that nobody has dealt with."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.handle import Handle
+from celery_tempus.client.runs import check_limit
+from celery_tempus.client.signatures import known_task, misfit
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.run import Run
+from celery_tempus.store import dead_letters, runs
+from celery_tempus.store.tx import chunks
+
+T = TypeVar("T")
+_OMITTED: Any = object()
+_PER_TRANSACTION = 200
+
+
+class Handled(list[T]):
+    """What was done, with `refused` saying for each other id why nothing was."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.refused: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return super().__repr__() + "".join(f"\n{why}" for why in self.refused.values())
+
+
+class Replay(Handle):
+    def __init__(self, context: Context, run_id: str, dead_letter: str) -> None:
+        super().__init__(context, run_id)
+        self.parent_id = dead_letter
+
+
+class DeadLetters:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def list(self, job: str | None = None, limit: int | None = 100) -> builtins.list[Run]:
+        """Newest first."""
+        return self._context.store.read(runs.newest, job=job, dead=True, limit=check_limit(limit))
+
+    def replay(
+        self,
+        ids: Iterable[str] | None = _OMITTED,
+        job: str | None = _OMITTED,
+        *,
+        all: bool = False,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Handled[Replay]:
+        """Make a new run for each chosen dead letter, oldest first. `args` and `kwargs` replace its own."""
+        if isinstance(args, (str, bytes, Mapping)):
+            raise InvalidInput(f"args must be a list, not {type(args).__name__}.")
+        corrections = {
+            **({} if args is None else {"args": [*args]}),
+            **({} if kwargs is None else {"kwargs": dict(kwargs)}),
+        }
+        chosen = self._choose(ids, job, all)
+        store = self._context.store_for_new_runs() if chosen else self._context.store
+        for run in store.read(runs.get_many, chosen) if corrections else ():
+            call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
+            if problem := misfit(known_task(self._context.app, run.task), call["args"], call["kwargs"]):
+                raise InvalidInput(f"Nothing was replayed: {problem}")
+        return self._handle(
+            chosen,
+            lambda chunk: store.write(dead_letters.replay, chunk, corrections),
+            lambda dead_letter, run_id: Replay(self._context, run_id, dead_letter),
+        )
+
+    def discard(
+        self, ids: Iterable[str] | None = _OMITTED, job: str | None = _OMITTED, *, all: bool = False
+    ) -> Handled[str]:
+        """Take them off the queue. They stay in the history as the failed runs that they are."""
+        return self._handle(
+            self._choose(ids, job, all),
+            lambda chunk: self._context.store.write(dead_letters.discard, chunk),
+            lambda dead_letter, _: dead_letter,
+        )
+
+    def _choose(self, ids: Any, job: Any, everything: bool) -> builtins.list[str]:
+        """With no argument it is all of them. An argument that turned out None must not mean that."""
+        has_ids, has_job = ids not in (None, _OMITTED), job not in (None, _OMITTED)
+        if has_ids + has_job + everything > 1:
+            raise InvalidInput("Give ids, a job or all=True, but only one of them.")
+        if has_ids:
+            return [*dict.fromkeys(map(str, [ids] if isinstance(ids, str) else ids))]
+        if not (has_job or everything) and None in (ids, job):
+            raise InvalidInput("ids and job are None. To take every dead letter, say all=True.")
+        return self._context.store.read(dead_letters.ids, job if has_job else None)
+
+    def _handle(
+        self,
+        chosen: Sequence[str],
+        write: Callable[[Sequence[str]], dead_letters.Verdicts],
+        present: Callable[[str, str], T],
+    ) -> Handled[T]:
+        handled: Handled[T] = Handled()
+        for chunk in chunks(chosen, _PER_TRANSACTION):
+            done, refused = write(chunk)
+            handled += [present(*pair) for pair in done.items()]
+            handled.refused.update(refused)
+        return handled

@@ -1,0 +1,70 @@
+"""Writes that join the caller's SQLAlchemy transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, event, inspect
+
+from celery_tempus.errors import InvalidInput
+from celery_tempus.store import state
+from celery_tempus.store.database import Store
+from celery_tempus.store.tx import News, Tx
+
+T = TypeVar("T")
+_UNANNOUNCED = "celery_tempus.news"
+
+
+def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
+    if session is None:
+        return store.write(function)
+    if callable(session):
+        session = session()  # a scoped_session
+    if hasattr(session, "run_sync"):
+        raise InvalidInput(
+            "session= takes a synchronous session. From an async one, call this inside `run_sync`."
+        )
+    connection = session if isinstance(session, Connection) else session.connection()
+    store.now()  # brings the tables, the store's id and its clock up to date
+    tx = store.tx(connection)
+    tx.options = store.settings.engine_options.get("execution_options", {})
+    if not _is_same_store(store, tx):
+        raise InvalidInput(f"The session is on another database than the store, which is {store}.")
+    result = function(tx)
+    # A Connection has no event for after its commit, so there the replicas find the change by polling.
+    if not isinstance(session, Connection):
+        _announce_after_commit(store, session, tx.news)
+    return result
+
+
+def _is_same_store(store: Store, tx: Tx) -> bool:
+    # A query that failed would spoil the caller's transaction, so the table is looked for first.
+    schema = tx.options.get("schema_translate_map", {}).get(None)
+    return (
+        inspect(tx.connection).has_table(tx.tables.state.name, schema) and state.read(tx).store_id == store.id
+    )
+
+
+def _announce_after_commit(store: Store, session: Any, news: News) -> None:
+    if _UNANNOUNCED not in session.info:
+        session.info[_UNANNOUNCED] = []
+        event.listen(session, "after_commit", _after_commit)
+        event.listen(session, "after_soft_rollback", _after_rollback)
+    session.info[_UNANNOUNCED].append((session.get_nested_transaction(), store, news))
+
+
+def _after_commit(session: Any) -> None:
+    if not session.in_nested_transaction():
+        waiting, session.info[_UNANNOUNCED] = session.info[_UNANNOUNCED], []
+        for _, store, news in waiting:
+            store.announce(news)
+
+
+def _after_rollback(session: Any, rolled_back: Any) -> None:
+    def is_undone(transaction: Any) -> bool:
+        while transaction is not None and transaction is not rolled_back:
+            transaction = transaction.parent
+        return transaction is not None or not rolled_back.nested
+
+    session.info[_UNANNOUNCED] = [item for item in session.info[_UNANNOUNCED] if not is_undone(item[0])]

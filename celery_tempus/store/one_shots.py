@@ -1,0 +1,89 @@
+"""Runs without a job: `tempus.submit`, and the calls of a `TempusTask`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import select
+
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.call import Call
+from celery_tempus.model.run import Trigger
+from celery_tempus.store import cancelling, outbox, runs
+from celery_tempus.store.tx import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class OneShot:
+    run_id: str
+    call: Call
+    call_json: str
+    when: datetime | timedelta
+    parent_id: str | None = None
+    attempt: int = 1
+    expires_in: timedelta | None = None  # Celery counts it from the call, not from the start
+    lock_key: str | None = None
+
+
+def _row(tx: Tx, shot: OneShot, trigger: Trigger, **columns: Any) -> runs.NewRun:
+    due_at = tx.now + shot.when if isinstance(shot.when, timedelta) else shot.when
+    if shot.expires_in is not None:
+        columns["expires_at"] = tx.now + shot.expires_in
+    return runs.new_run(
+        tx,
+        shot.call,
+        shot.call_json,
+        trigger,
+        due_at,
+        id=shot.run_id,
+        parent_id=shot.parent_id,
+        attempt=shot.attempt,
+        lock_key=shot.lock_key,
+        **columns,
+    )
+
+
+def submit(tx: Tx, shot: OneShot, key: str | None, is_id_given: bool) -> None:
+    table = tx.tables.runs
+    if is_id_given and runs.find(tx, shot.run_id):
+        raise InvalidInput(f"The signature's task id, {shot.run_id}, already belongs to a run.")
+    if key is not None and (
+        earlier := tx.first(select(table).where(table.c.submit_key == key).with_for_update())
+    ):
+        runs.update(tx, [earlier], submit_key=None)
+        if earlier.attempt == 1 and earlier.started_at is None:
+            cancelling.cancel_row(tx, earlier, f"Replaced by run {shot.run_id}, which has the same key.")
+    runs.insert(tx, [_row(tx, shot, "submit", submit_key=key)])
+
+
+def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | None, outbox.Batch | None]:
+    """Returns the run that stands for the call, and a batch that the caller is to publish.
+
+    With `joins`, an unfinished run under the same lock stands for it. There is no run if the id is taken.
+    """
+    c = tx.tables.runs.c
+    if is_id_given and runs.find(tx, shot.run_id):
+        return None, None
+    row = _row(tx, shot, "call")
+    if joins:
+        same = (c.lock_wanted == shot.lock_key) | (c.task_lock == shot.lock_key)
+        is_wanted = c.cancel_reason.is_(None) & (
+            c.expires_at.is_(None) | (c.expires_at > tx.now) | (c.state == "running")
+        )
+        others = tx.all(select(c.id, is_wanted.label("is_wanted")).where(same).order_by(c.seq))
+        if joined := next((other.id for other in others if other.is_wanted), None):
+            return joined, None
+        if not others:
+            row["lock_held"] = shot.lock_key  # of two calls at once, the unique key lets one through
+        else:
+            # It waits behind a run that is on its way out. Whoever locks that run first makes the new one.
+            runs.find(tx, others[0].id, lock=True)
+            if joined := tx.scalar(select(c.id).where(same, is_wanted).limit(1)):
+                return joined, None
+    runs.insert(tx, [row])
+    batch = outbox.take_one(tx, shot.run_id)
+    if batch.runs:
+        tx.news.has_work = False
+    return shot.run_id, batch

@@ -1,0 +1,144 @@
+"""Task base classes that give a `.delay()` what a scheduled run has."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from celery import Celery, Task
+
+from celery_tempus.client import one_shots
+from celery_tempus.client.context import Context
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model import codec
+from celery_tempus.model.retry import Retry
+from celery_tempus.model.text import digest
+from celery_tempus.model.ticket import read_ticket
+from celery_tempus.worker import steps
+
+# With any of these, something else is waiting for this very call, so no other run can stand for it.
+_CANVAS = ("task_id", "link", "link_error", "chain", "chord", "group_id")
+
+
+class TempusTask(Task):  # type: ignore[misc]
+    """Every call leaves a row, is retried by `retry_policy`, and is a dead letter if it keeps failing."""
+
+    retry_policy: Retry | None = Retry()
+
+    @classmethod
+    def on_bound(cls, app: Celery) -> None:
+        if not isinstance(cls.retry_policy, (Retry, type(None))):
+            raise TypeError(f"{cls.name}: retry_policy takes a celery_tempus.Retry or None.")
+        steps.install(app)
+
+    def lock_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        return None
+
+    def apply_async(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        task_id: str | None = None,
+        **options: Any,
+    ) -> Any:
+        app = self._get_app()
+        run_id = None
+        # A ticket means that the run exists and this is its publishing.
+        if not app.conf.task_always_eager and not read_ticket(options.get("headers"), task_id):
+            run_id = self._store_call(app, args or (), kwargs or {}, {**options, "task_id": task_id})
+        if run_id is None:
+            return super().apply_async(args, kwargs, task_id, **options)
+        result = self.AsyncResult(run_id)
+        result.ignored = options.get("ignore_result", self.ignore_result)
+        if options.get("add_to_parent", True) and (parent := app.current_worker_task):
+            parent.add_trail(result)
+        return result
+
+    def _store_call(
+        self, app: Celery, args: Sequence[Any], kwargs: Mapping[str, Any], options: dict[str, Any]
+    ) -> str | None:
+        if self.typing and hasattr(self, "__header__"):
+            self.__header__(*args, **kwargs)
+        if self._dump_pydantic_arguments is not None:
+            args, kwargs = self._dump_pydantic_arguments(args, kwargs)
+        if self.expires is not None:
+            options.setdefault("expires", self.expires)
+        if str(app.conf.result_backend).startswith("rpc"):
+            # Its result goes to the caller's own queue, whoever publishes the later attempts.
+            options.setdefault("reply_to", app.thread_oid)
+            with app.producer_or_acquire() as producer:
+                app.backend.on_task_call(producer, options["task_id"])
+        try:
+            shot = one_shots.describe(
+                app, self.name, args, kwargs, options, lock_key=self.lock_for(args, kwargs)
+            )
+        except InvalidInput:
+            if options.get("retries"):
+                return None  # a retry that cannot be a row is better published than dropped
+            raise
+        return one_shots.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
+
+    def _joins(self, options: dict[str, Any]) -> bool:
+        return False
+
+
+class SingletonTask(TempusTask):
+    """Runs one at a time across the cluster for the same arguments."""
+
+    retry_policy = None
+    #: "skip" gives a second call the unfinished run's result; with "queue" it waits its turn.
+    overlap = "skip"
+    #: The names of the arguments that count, or a function of the arguments. By default all count.
+    lock_key: Any = None
+
+    @classmethod
+    def on_bound(cls, app: Celery) -> None:
+        super().on_bound(app)
+        if cls.overlap not in ("skip", "queue"):
+            raise TypeError(
+                f'{cls.name}: overlap is "skip" or "queue" on a SingletonTask, not {cls.overlap!r}.'
+            )
+
+    def lock_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        try:
+            # Through JSON and back, so that the caller and the worker see the same values.
+            identity = json.loads(codec.encode(self._identity(args, kwargs)))
+        except ValueError as error:
+            raise InvalidInput(f"The lock of {self.name} cannot be worked out: {error}") from None
+        return f"task:{digest(json.dumps([self.name, identity], sort_keys=True))}"
+
+    def _identity(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        # A function given to the decorator lands on the class, where it would pass for a method.
+        narrowing = (
+            vars(type(self)).get("lock_key", self.lock_key)
+            if getattr(self, "_decorated", False)
+            else self.lock_key
+        )
+        if callable(narrowing):
+            return narrowing(*args, **kwargs)
+        signature = inspect.signature(self.run)
+        bound = signature.bind(*args, **kwargs)
+        if narrowing is not None:
+            names = [narrowing] if isinstance(narrowing, str) else list(narrowing)
+            for name in set(names) - signature.parameters.keys():
+                raise ValueError(f"lock_key names {name!r}, which is not one of its parameters")
+        else:
+            names = list(signature.parameters)
+        values = {name: bound.arguments.get(name, signature.parameters[name].default) for name in names}
+        # An argument left at its default does not count, since a default need not be JSON.
+        return {
+            name: value
+            for name, value in values.items()
+            if not _is_default(value, signature.parameters[name])
+        }
+
+    def _joins(self, options: dict[str, Any]) -> bool:
+        return self.overlap == "skip" and not any(options.get(name) for name in _CANVAS)
+
+
+def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
+    return value is parameter.default or (
+        type(value) is type(parameter.default) and value == parameter.default
+    )
