@@ -55,8 +55,12 @@ class DeadLetters:
         kwargs: Mapping[str, Any] | None = None,
     ) -> Handled[Replay]:
         """Make a new run for each chosen dead letter, oldest first. `args` and `kwargs` replace its own."""
-        if isinstance(args, (str, bytes, Mapping)):
+        if isinstance(args, (str, bytes, Mapping)) or not isinstance(args, Iterable | None):
             raise InvalidInput(f"args must be a list, not {type(args).__name__}.")
+        if kwargs is not None and not (
+            isinstance(kwargs, Mapping) and builtins.all(isinstance(name, str) for name in kwargs)
+        ):
+            raise InvalidInput("kwargs must be a mapping whose keys are text.")
         corrections = {
             **({} if args is None else {"args": [*args]}),
             **({} if kwargs is None else {"kwargs": dict(kwargs)}),
@@ -88,6 +92,10 @@ class DeadLetters:
         has_ids, has_job = ids not in (None, _OMITTED), job not in (None, _OMITTED)
         if has_ids + has_job + everything > 1:
             raise InvalidInput("Give ids, a job or all=True, but only one of them.")
+        if has_job and not isinstance(job, str):
+            raise InvalidInput(f"job must be a job's name, not {type(job).__name__}.")
+        if has_ids and not isinstance(ids, Iterable):
+            raise InvalidInput(f"ids must be a list of run ids, not {type(ids).__name__}.")
         if has_ids:
             return [*dict.fromkeys(map(str, [ids] if isinstance(ids, str) else ids))]
         if not (has_job or everything) and None in (ids, job):

@@ -25,6 +25,10 @@ def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
         raise InvalidInput(
             "session= takes a synchronous session. From an async one, call this inside `run_sync`."
         )
+    if not isinstance(session, Connection) and not hasattr(session, "get_nested_transaction"):
+        raise InvalidInput(
+            f"session= takes a SQLAlchemy Session or Connection, not {type(session).__name__}."
+        )
     connection = session if isinstance(session, Connection) else session.connection()
     store.now()  # brings the tables, the store's id and its clock up to date
     tx = store.tx(connection)

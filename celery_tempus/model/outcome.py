@@ -31,9 +31,16 @@ class Outcome:
     ended_at: datetime | None = None  # set when the outcome is written late
 
 
+def _traceback_of(error: BaseException) -> str:
+    try:
+        return "".join(traceback.format_exception(error))
+    except Exception:  # formatting reads the error's attributes, which may be anything
+        return "".join([*traceback.format_tb(error.__traceback__), describe_error(error)])
+
+
 def failure(error: BaseException, state: State = "failed", **fields: Any) -> Outcome:
     if "traceback" not in fields:
-        fields["traceback"] = "".join(traceback.format_exception(error))
+        fields["traceback"] = _traceback_of(error)
     fields["traceback"] = fields["traceback"] and storable(fields["traceback"], MAX_TRACEBACK)
     return Outcome(state, error=describe_error(error), error_names=error_names(error), **fields)
 

@@ -30,7 +30,7 @@ def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
     recorded = tx.first(select(attempts).where(this_attempt))
     if recorded is None or recorded.state != "lost" or outcome.state == "lost":
         return recorded is not None or row.claim == token
-    if row.claim == token and _nothing_followed(tx, row):
+    if row.claim == token and _nothing_followed(tx, row, recorded.number):
         tx.execute(attempts.delete().where(this_attempt))
         if row.job and row.state == "lost":
             endings.count(tx, row.job, "lost", -1)
@@ -45,11 +45,13 @@ def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
     return True
 
 
-def _nothing_followed(tx: Tx, row: Row) -> bool:
+def _nothing_followed(tx: Tx, row: Row, lost_attempt: int) -> bool:
     if row.state != "lost":
-        return row.state in ("pending", "queued")
+        return row.state in ("pending", "queued") and row.attempt == lost_attempt + 1
     c = tx.tables.runs.c
-    return row.dead_at is not None and tx.first(select(c.seq).where(c.parent_id == row.id).limit(1)) is None
+    # What the body itself submitted is no consequence of its being lost.
+    linked = select(c.seq).where(c.parent_id == row.id, c.triggered_by == "link").limit(1)
+    return row.attempt == lost_attempt and row.dead_at is not None and tx.first(linked) is None
 
 
 def call_of(row: Row) -> Call:

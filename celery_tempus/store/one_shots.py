@@ -27,7 +27,8 @@ class OneShot:
     lock_key: str | None = None
 
 
-def _row(tx: Tx, shot: OneShot, trigger: Trigger, **columns: Any) -> runs.NewRun:
+def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> runs.NewRun:
+    columns: dict[str, Any] = {}
     due_at = tx.now + shot.when if isinstance(shot.when, timedelta) else shot.when
     if shot.expires_in is not None:
         columns["expires_at"] = tx.now + shot.expires_in
@@ -46,16 +47,23 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger, **columns: Any) -> runs.NewRun
 
 
 def submit(tx: Tx, shot: OneShot, key: str | None, is_id_given: bool) -> None:
-    table = tx.tables.runs
     if is_id_given and runs.find(tx, shot.run_id):
         raise InvalidInput(f"The signature's task id, {shot.run_id}, already belongs to a run.")
-    if key is not None and (
-        earlier := tx.first(select(table).where(table.c.submit_key == key).with_for_update())
-    ):
-        runs.update(tx, [earlier], submit_key=None)
-        if earlier.attempt == 1 and earlier.started_at is None:
-            cancelling.cancel_row(tx, earlier, f"Replaced by run {shot.run_id}, which has the same key.")
-    runs.insert(tx, [_row(tx, shot, "submit", submit_key=key)])
+    if key is not None:
+        _take_key(tx, key, shot.run_id)
+    runs.insert(tx, [_row(tx, shot, "submit")])
+
+
+def _take_key(tx: Tx, key: str, run_id: str) -> None:
+    keys = tx.tables.submit_keys
+    tx.insert(keys, [{"name": key, "run_id": run_id}], skip_duplicates=True)
+    earlier_id = tx.scalar(select(keys.c.run_id).where(keys.c.name == key).with_for_update())
+    if earlier_id == run_id:
+        return
+    tx.execute(keys.update().where(keys.c.name == key).values(run_id=run_id))
+    earlier = runs.find(tx, earlier_id, lock=True)
+    if earlier and earlier.attempt == 1 and earlier.started_at is None:
+        cancelling.cancel_row(tx, earlier, f"Replaced by run {run_id}, which has the same key.")
 
 
 def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | None, outbox.Batch | None]:

@@ -35,7 +35,6 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
         "state": "pending",
         "triggered_by": trigger,
         "parent_id": None,
-        "submit_key": None,
         "lock_key": None,
         "lock_wanted": lock_key,
         "created_at": tx.now,

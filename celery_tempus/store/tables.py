@@ -20,6 +20,7 @@ class Tables:
     jobs: Table
     runs: Table
     attempts: Table
+    submit_keys: Table
     replicas: Table
     workers: Table
     queues: Table
@@ -107,7 +108,6 @@ def tables_for(prefix: str) -> Tables:
         _required("state", String(16)),
         _required("triggered_by", String(16)),
         Column("parent_id", NameType),
-        Column("submit_key", NameType),
         Column("lock_key", NameType),
         Column("lock_wanted", NameType),  # `lock_key` while the run is unfinished
         Column("lock_held", NameType),  # `lock_key` while it is this run's turn
@@ -149,7 +149,7 @@ def tables_for(prefix: str) -> Tables:
     index(runs, "state", "seq")
     for column in ("wake_at", "lock_wanted", "parent_id", "dead_at", "expires_at"):
         index(runs, column, sparse=column)
-    for column in ("lock_held", "task_lock", "submit_key"):
+    for column in ("lock_held", "task_lock"):
         index(runs, column, unique=True, sparse=column)
 
     # An attempt that simply succeeds is told by its run's row, which saves a write for most runs.
@@ -165,6 +165,10 @@ def tables_for(prefix: str) -> Tables:
         Column("error", LongText),
         Column("traceback", LongText),
         Column("reason", LongText),
+    )
+    # Submits of one key queue on its row. A unique column of runs would fail or deadlock a caller's session.
+    submit_keys = table(
+        "submit_keys", Column("name", NameType, primary_key=True), _required("run_id", NameType)
     )
     replicas = table(
         "replicas",
@@ -193,4 +197,4 @@ def tables_for(prefix: str) -> Tables:
         Column("tempus_seen_at", Moment),
         Column("foreign_seen_at", Moment),
     )
-    return Tables(metadata, state, jobs, runs, attempts, replicas, workers, queues)
+    return Tables(metadata, state, jobs, runs, attempts, submit_keys, replicas, workers, queues)

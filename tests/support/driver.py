@@ -11,7 +11,7 @@ from celery_tempus import Tempus
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import claims, finishing, outbox, planning
+from celery_tempus.store import claims, finishing, outbox, planning, rescue
 from celery_tempus.store.clock import Clock
 
 START = datetime(2030, 1, 1, tzinfo=timezone.utc)
@@ -57,6 +57,7 @@ class Driver:
         self.app.conf.tempus_database_url = database_url
         self.tempus = Tempus(self.app)
         self.jobs, self.runs, self.store = self.tempus.jobs, self.tempus.runs, self.tempus.store
+        self.dlq, self.submit = self.tempus.dlq, self.tempus.submit
         self.clock = self.store.clock = clock or ManualClock()
 
     def __enter__(self):
@@ -127,6 +128,15 @@ class Driver:
             text, is_whole = codec.encode_result(result)
             outcome = Outcome("succeeded", text, result_is_cut=not is_whole)
         return self.store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+
+    def start(self):
+        """Dispatch and claim the one run that may start."""
+        (ticket,) = self.dispatch()
+        return self.claim(ticket)
+
+    def rescue(self):
+        """Returns the ids of the runs whose workers are taken for dead."""
+        return self.store.write(rescue.rescue, self.store.settings.worker_lease)
 
     def work(self, result=None, serving_since=None):
         """Dispatch, claim and finish until nothing is due. Returns the runs in the order they started."""

@@ -94,7 +94,6 @@ def upgrade() -> None:
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("triggered_by", sa.String(16), nullable=False),
         sa.Column("parent_id", NameType),
-        sa.Column("submit_key", NameType),
         sa.Column("lock_key", NameType),
         sa.Column("lock_wanted", NameType),
         sa.Column("lock_held", NameType),
@@ -137,7 +136,6 @@ def upgrade() -> None:
     index(runs, "lock_wanted", sparse="lock_wanted")
     index(runs, "parent_id", sparse="parent_id")
     index(runs, "state", "seq")
-    index(runs, "submit_key", unique=True, sparse="submit_key")
     index(runs, "task_lock", unique=True, sparse="task_lock")
     index(runs, "wake_at", sparse="wake_at")
     table(
@@ -152,6 +150,11 @@ def upgrade() -> None:
         sa.Column("error", LongText),
         sa.Column("traceback", LongText),
         sa.Column("reason", LongText),
+    )
+    table(
+        "submit_keys",
+        sa.Column("name", NameType, primary_key=True),
+        sa.Column("run_id", NameType, nullable=False),
     )
     table(
         "replicas",

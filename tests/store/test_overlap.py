@@ -1,0 +1,87 @@
+import time
+from threading import Lock
+
+import pytest
+
+from celery_tempus import Link, Retry
+from tests.support.driver import at, offsets, race
+
+
+@pytest.mark.parametrize("overlap", ["skip", "queue", "replace", "allow"])
+def test_each_policy_holds_for_every_way_a_run_starts(driver, overlap):
+    driver.save(every=10, overlap=overlap)
+    driver.save("parent", then=[Link("job")])
+    driver.jobs.run("job")
+    driver.work(ValueError())
+    driver.move_to(10)
+    driver.plan()
+    first = driver.start()
+    driver.jobs.run("parent")
+    driver.finish(driver.start())
+    driver.jobs.run("job")
+    driver.jobs.backfill("job", at(0), at(0))
+    driver.dlq.replay(job="job")
+    driver.move_to(20)
+    driver.plan()
+
+    beside = driver.work()
+    assert driver.runs.get(first.ticket.run_id).cancel_requested == (overlap == "replace")
+    driver.finish(first)
+    after = driver.work()
+
+    triggers = ["link", "manual", "backfill", "replay", *([] if overlap == "skip" else ["schedule"])]
+    if overlap == "allow":
+        assert (sorted(run.trigger for run in beside), after) == (sorted(triggers), [])
+    else:
+        assert (beside, [run.trigger for run in after]) == ([], triggers)
+    skipped = [run.reason for run in driver.history("job", "skipped")]
+    assert skipped == ([f"Run {first.ticket.run_id} was still running."] if overlap == "skip" else [])
+
+
+def test_a_run_keeps_its_lock_between_attempts_and_a_dead_worker_frees_it(driver):
+    driver.save(retry=Retry(2, delay=60, jitter=False))
+    first, second = driver.jobs.run("job"), driver.jobs.run("job")
+    assert [run.id for run in driver.work(ValueError())] == [first.id]
+    driver.move_to(60)
+    driver.start()
+    driver.move_to(81)
+    assert driver.rescue() == [first.id]
+    assert [run.id for run in driver.work()] == [second.id]
+
+
+def test_racing_dispatchers_and_finishers_keep_one_line_in_order(make_driver):
+    drivers = [make_driver() for _ in range(4)]
+    first = drivers[0]
+    first.save(overlap="queue")
+    expected = [first.jobs.run("job").id for _ in range(25)]
+    started, inside = [], Lock()
+    deadline = time.monotonic() + 90
+
+    def serve(driver):
+        while len(started) < len(expected):
+            assert time.monotonic() < deadline, "a wake-up was lost"
+            driver.clock.moment += at(0.01) - at(0)
+            for claimant in filter(None, map(driver.claim, driver.dispatch())):
+                assert inside.acquire(blocking=False), "two runs overlap"
+                started.append(claimant.ticket.run_id)
+                driver.take()
+                inside.release()
+                driver.finish(claimant)
+
+    race([lambda driver=driver: serve(driver) for driver in drivers])
+    assert started == expected
+    assert {run.state for run in first.history()} == {"succeeded"}
+
+
+def test_a_backfill_is_ordered_bounded_and_repeatable(driver):
+    driver.save(every=10)
+    driver.tick(10)
+    driver.move_to(45)
+    assert len(driver.jobs.backfill("job", at(-20), at(1000))) == 6
+    assert driver.jobs.backfill("job", at(-20), at(1000)) == []
+    assert offsets(driver.work()) == [-20, -10, 0, 20, 30, 40]
+    assert driver.tick(46) == []
+    with pytest.raises(ValueError, match="more than 10,000"):
+        driver.jobs.backfill("job", at(-200_000), at(0))
+    with pytest.raises(ValueError, match="before its start"):
+        driver.jobs.backfill("job", at(10), at(0))
