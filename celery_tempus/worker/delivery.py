@@ -115,6 +115,7 @@ class Delivery:
             else "Its process died.",
             redeliver=bool(task.acks_late and (is_shutdown or task.reject_on_worker_lost)),
             retry_in=timedelta(seconds=task.default_retry_delay) if wants_retry else None,
+            is_unseen=is_shutdown,  # Celery leaves a task that it has stopped unfinished
         )
 
     def _keep_celery_in_step(self, outcome: Outcome, error: BaseException) -> None:
@@ -130,8 +131,8 @@ class Delivery:
             verdict: Exception = exceptions.Ignore()
         elif next_attempt_in(outcome, finishing.standing_of(row), store.clock.now()) is not None:
             verdict = exceptions.Retry(exc=error)
-        elif outcome.redeliver:
-            # Celery would put the message back once more instead of failing it.
+        elif outcome.redeliver or outcome.retry_in is not None:
+            # Celery would send the message once more instead of failing it.
             request.task.backend.mark_as_failure(
                 request.id, error, request=request._context, store_result=request.store_errors
             )

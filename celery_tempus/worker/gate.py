@@ -9,7 +9,7 @@ from typing import Any
 
 from billiard.einfo import ExceptionInfo
 from celery import Celery, current_app
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, Reject, Retry
 
 from celery_tempus.client.context import Context
 from celery_tempus.model.outcome import Outcome
@@ -70,7 +70,7 @@ def pass_through(
         traced = (1, ExceptionInfo(internal=True), 0)
     finally:
         running.reset(token)
-    outcome = _outcome(attempt, traced)
+    outcome = replace(_outcome(attempt, traced), is_unseen=_celery_expects_more(traced))
     try:
         store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
     except Exception:
@@ -101,6 +101,13 @@ def warn_of_other_store(run_id: str, store: Store) -> None:
         "Give beat and the workers the same tempus_database_url and tempus_table_prefix.",
         *(run_id, store),
     )
+
+
+def _celery_expects_more(traced: Traced) -> bool:
+    """The store may yet refuse another attempt, and then only it can end the AsyncResult."""
+    failed, info, _ = traced
+    error = error_in(info) if failed else None
+    return isinstance(error, Retry) or (isinstance(error, Reject) and bool(error.requeue))
 
 
 def _outcome(attempt: Running, traced: Traced) -> Outcome:
