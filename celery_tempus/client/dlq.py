@@ -50,7 +50,7 @@ class DeadLetters:
         ids: Iterable[str] | None = _OMITTED,
         job: str | None = _OMITTED,
         *,
-        all: bool = False,
+        all: bool = _OMITTED,
         args: Sequence[Any] | None = None,
         kwargs: Mapping[str, Any] | None = None,
     ) -> Handled[Replay]:
@@ -78,7 +78,7 @@ class DeadLetters:
         )
 
     def discard(
-        self, ids: Iterable[str] | None = _OMITTED, job: str | None = _OMITTED, *, all: bool = False
+        self, ids: Iterable[str] | None = _OMITTED, job: str | None = _OMITTED, *, all: bool = _OMITTED
     ) -> Handled[str]:
         """Take them off the queue. They stay in the history as the failed runs that they are."""
         return self._handle(
@@ -87,9 +87,10 @@ class DeadLetters:
             lambda dead_letter, _: dead_letter,
         )
 
-    def _choose(self, ids: Any, job: Any, everything: bool) -> builtins.list[str]:
-        """With no argument it is all of them. An argument that turned out None must not mean that."""
+    def _choose(self, ids: Any, job: Any, all: Any) -> builtins.list[str]:
+        """With no argument it is all of them. One that turned out None or False must not mean that."""
         has_ids, has_job = ids not in (None, _OMITTED), job not in (None, _OMITTED)
+        everything = all is not _OMITTED and bool(all)
         if has_ids + has_job + everything > 1:
             raise InvalidInput("Give ids, a job or all=True, but only one of them.")
         if has_job and not isinstance(job, str):
@@ -98,8 +99,8 @@ class DeadLetters:
             raise InvalidInput(f"ids must be a list of run ids, not {type(ids).__name__}.")
         if has_ids:
             return [*dict.fromkeys(map(str, [ids] if isinstance(ids, str) else ids))]
-        if not (has_job or everything) and None in (ids, job):
-            raise InvalidInput("ids and job are None. To take every dead letter, say all=True.")
+        if not (has_job or everything) and (ids, job, all) != (_OMITTED,) * 3:
+            raise InvalidInput("Neither ids nor a job is given. To take every dead letter, say all=True.")
         return self._context.store.read(dead_letters.ids, job if has_job else None)
 
     def _handle(

@@ -57,4 +57,4 @@ def encode_result(value: Any) -> tuple[str, bool]:
         description = saferepr(value, maxlen=1_000)
     except Exception:
         description = f"<{type(value).__name__}>"
-    return encode(storable(description)), False
+    return encode(storable(f"[not stored whole] {description}")), False

@@ -43,8 +43,9 @@ class Retry(Model):
     timeouts: bool = False
 
     def __init__(self, attempts: int | None = None, **fields: Any) -> None:
-        if attempts is None and isinstance(fields.get("delays"), (list, tuple)):
-            attempts = len(fields["delays"]) + 1
+        if fields.get("delays") is not None:
+            fields["delays"] = listed(fields["delays"])
+            attempts = len(fields["delays"]) + 1 if attempts is None else attempts
         super().__init__(**fields, **({} if attempts is None else {"attempts": attempts}))
 
     def to_data(self) -> dict[str, Any]:

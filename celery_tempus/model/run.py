@@ -23,6 +23,7 @@ Trigger = Literal["schedule", "link", "manual", "backfill", "submit", "call", "r
 
 STATES: tuple[State, ...] = get_args(State)
 UNFINISHED = ("pending", "queued", "running")
+CALLS = ("call", "submit")  # the triggers of runs that may have an AsyncResult or a canvas waiting
 DEAD = ("failed", "timeout", "lost")
 NOT_RUN = ("skipped", "missed", "cancelled")
 

@@ -46,7 +46,8 @@ def make_way(tx: Tx, lock_key: str, reason: str) -> None:
     """For overlap="replace". Runs that someone asked for, and that still wait, keep their place."""
     table = tx.tables.runs
     query = select(table).where(table.c.lock_wanted == lock_key, table.c.state.in_(UNFINISHED))
-    for row in tx.all(query.order_by(table.c.seq).with_for_update()):
+    # Finishing locks the run and then its job, which planning holds: waiting for it would deadlock.
+    for row in tx.all(query.order_by(table.c.seq).with_for_update(skip_locked=True)):
         if row.state == "running" or row.triggered_by == "schedule":
             cancel_row(tx, row, reason)
 

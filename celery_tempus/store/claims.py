@@ -11,7 +11,7 @@ from sqlalchemy import select
 from celery_tempus.model.call import decode_call
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import endings, finishing, jobs, locks, outbox, runs
+from celery_tempus.store import endings, finishing, jobs, locks, runs
 from celery_tempus.store.tx import Row, Tx
 
 _SEND_AGAIN_IN = timedelta(seconds=1)
@@ -101,7 +101,7 @@ def _awaits(row: Row | None, ticket: Ticket) -> bool:
 
 def _may_start(tx: Tx, row: Row) -> bool:
     if row.expires_at and row.expires_at <= tx.now:
-        endings.end(tx, [row], "missed", outbox.EXPIRED)
+        finishing.expire(tx, row.id)
     elif row.cancel_reason:
         endings.end(tx, [row], "cancelled", row.cancel_reason)
     elif row.state == "sent" and row.triggered_by == "schedule" and jobs.find(tx, row.job) is None:

@@ -26,7 +26,7 @@ def ids(tx: Tx, job: str | None) -> list[str]:
     query = select(c.id).where(c.dead_at.is_not(None)).order_by(c.seq)
     if job is not None and not is_name(job):
         return []
-    return tx.column(query if job is None else query.where(c.job == job))
+    return tx.column(query if job is None else query.where(runs.dead_letter_of(tx, job)))
 
 
 def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Verdicts:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from celery_tempus.model.run import DEAD, NOT_RUN, State
+from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, State
 from celery_tempus.model.text import storable
 from celery_tempus.store import locks, runs
 from celery_tempus.store.tx import Row, Tx
@@ -39,7 +39,7 @@ def end(
         return
     tx.news.runs.extend((row.id, state) for row in rows)
     if state in NOT_RUN:
-        tx.news.unseen_by_celery.extend(row.id for row in rows if row.triggered_by == "call")
+        tx.news.unseen_by_celery.extend(row.id for row in rows if row.triggered_by in CALLS)
     started_at = rows[0].started_at if len(rows) == 1 else None
     for job, number in sorted(Counter(row.job for row in rows if row.job).items()):
         count(tx, job, state, number, max((at - started_at).total_seconds(), 0) if started_at else 0)

@@ -10,7 +10,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.outcome import Outcome, Standing, next_attempt_in
 from celery_tempus.model.retry import Retry
-from celery_tempus.model.run import DEAD, State
+from celery_tempus.model.run import CALLS, DEAD, State
 from celery_tempus.model.text import stamp, storable
 from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import endings, jobs, linking, runs
@@ -30,10 +30,13 @@ def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
     recorded = tx.first(select(attempts).where(this_attempt))
     if recorded is None or recorded.state != "lost" or outcome.state == "lost":
         return recorded is not None or row.claim == token
-    if row.claim == token and _nothing_followed(tx, row, recorded.number):
+    if row.claim == token and _nothing_followed(tx, row, recorded.number, outcome):
         tx.execute(attempts.delete().where(this_attempt))
         if row.job and row.state == "lost":
             endings.count(tx, row.job, "lost", -1)
+            job = jobs.find(tx, row.job, lock=True)
+            if job and (job.held_reason or "").endswith(_last_failure(row)):
+                jobs.change(tx, job, "resumed", held_reason=None)
         runs.update(
             tx, [row], attempt=recorded.number, started_at=recorded.started_at, worker=recorded.worker
         )
@@ -45,13 +48,35 @@ def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
     return True
 
 
-def _nothing_followed(tx: Tx, row: Row, lost_attempt: int) -> bool:
+def _nothing_followed(tx: Tx, row: Row, lost_attempt: int, outcome: Outcome) -> bool:
     if row.state != "lost":
-        return row.state in ("pending", "queued") and row.attempt == lost_attempt + 1
+        # A message for the next attempt would start it at once, whatever wait the late outcome calls for.
+        is_unsent = row.state == "pending" and row.sent_at is None
+        is_settled = outcome.state == "succeeded" and outcome.retry_in is None
+        return row.attempt == lost_attempt + 1 and (
+            is_unsent or (is_settled and row.state in ("pending", "queued"))
+        )
     c = tx.tables.runs.c
     # What the body itself submitted is no consequence of its being lost.
     linked = select(c.seq).where(c.parent_id == row.id, c.triggered_by == "link").limit(1)
     return row.attempt == lost_attempt and row.dead_at is not None and tx.first(linked) is None
+
+
+def expire(tx: Tx, run_id: str) -> None:
+    """End a waiting run, locked by this transaction, whose deadline has passed."""
+    row: Row = runs.find(tx, run_id)
+    attempts = tx.tables.attempts
+    last = tx.first(select(attempts).where(attempts.c.run_id == run_id, attempts.c.number == row.attempt - 1))
+    if last is None or last.state not in DEAD:
+        endings.end(tx, [row], "missed", "It expired before a worker could start it.")
+        return
+    # It has run and failed, so it is a dead letter.
+    runs.update(tx, [row], attempt=last.number, started_at=last.started_at, worker=last.worker, claim=None)
+    reason = "It expired before its next attempt could start."
+    outcome = Outcome(
+        last.state, error=last.error, reason=reason, final=True, is_unseen=True, ended_at=last.finished_at
+    )
+    conclude(tx, runs.find(tx, run_id), outcome)
 
 
 def call_of(row: Row) -> Call:
@@ -82,6 +107,8 @@ def conclude(tx: Tx, row: Row, outcome: Outcome) -> None:
     if outcome.state != "succeeded" or outcome.retry_in is not None:
         delay = next_attempt_in(outcome, standing_of(row, call), tx.now)
     state, reason = outcome.state, outcome.reason
+    if delay is not None and row.job and row.triggered_by != "replay" and jobs.find(tx, row.job) is None:
+        delay, reason = None, "It is not retried, because its job was deleted."
     if row.cancel_reason and state in (*DEAD, "cancelled"):
         state, reason = "cancelled", row.cancel_reason
     if (delay is not None or state != "succeeded") and (row.started_at or state in DEAD):
@@ -91,7 +118,7 @@ def conclude(tx: Tx, row: Row, outcome: Outcome) -> None:
         return
     result = {"result_json": outcome.result, "result_is_cut": outcome.result_is_cut}
     endings.end(tx, [row], state, reason, at, error=outcome.error, **result)
-    if outcome.is_unseen and state in DEAD and row.triggered_by == "call":
+    if outcome.is_unseen and state in DEAD and row.triggered_by in CALLS:
         tx.news.unseen_by_celery.append(row.id)
     linking.follow(tx, row, call, state, outcome)
     if row.job and call.max_failures and state in DEAD:
@@ -142,5 +169,9 @@ def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime) -> None:
 def _pause_if_failing(tx: Tx, row: Row, max_failures: int) -> None:
     job = jobs.find(tx, row.job, lock=True)
     if job and job.failures_in_row >= max_failures and not job.held_reason:
-        reason = f"{job.failures_in_row} runs in a row failed (max_failures); the last was {row.id}."
+        reason = f"{job.failures_in_row} runs in a row failed (max_failures); {_last_failure(row)}"
         jobs.change(tx, job, "paused", held_reason=reason)
+
+
+def _last_failure(row: Row) -> str:
+    return f"the last was {row.id}."

@@ -11,7 +11,7 @@ from celery_tempus.store.tx import Row, Tx
 
 
 def follow(tx: Tx, parent: Row, call: Call, state: str, outcome: Outcome) -> None:
-    links = [link for link in call.then if link.follows(state)]
+    links = [link for link in call.then if link.follows(state) or state == "sent"]
     if not links:
         return
     targets = jobs.by_name(tx, {link.job for link in links})
@@ -24,7 +24,9 @@ def follow(tx: Tx, parent: Row, call: Call, state: str, outcome: Outcome) -> Non
 
 def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outcome) -> runs.NewRun:
     due_at = tx.now + link.delay
-    if job is None:
+    if outcome.state == "sent":
+        reason = f"How run {parent.id} ends is not known. {outcome.reason}"
+    elif job is None:
         reason = f"The linked job {link.job!r} does not exist."
     elif paused := jobs.pause_reason(job):
         reason = f"The linked job {link.job!r} is paused: {paused}"

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call
-from celery_tempus.model.run import Trigger
+from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.store import cancelling, outbox, runs
 from celery_tempus.store.tx import Tx
 
@@ -72,14 +72,18 @@ def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | N
     With `joins`, an unfinished run under the same lock stands for it. There is no run if the id is taken.
     """
     c = tx.tables.runs.c
-    if is_id_given and runs.find(tx, shot.run_id):
-        return None, None
+    if is_id_given and (taken := runs.find(tx, shot.run_id)):
+        # A task that replaces itself, or leaves a retry to Celery, hands its own id on.
+        is_repeat = taken.state in UNFINISHED and taken.task == shot.call.task and shot.attempt == 1
+        return (taken.id if is_repeat and taken.id != shot.parent_id else None), None
     row = _row(tx, shot, "call")
     if joins:
         same = (c.lock_wanted == shot.lock_key) | (c.task_lock == shot.lock_key)
         is_wanted = c.cancel_reason.is_(None) & (
             c.expires_at.is_(None) | (c.expires_at > tx.now) | (c.state == "running")
         )
+        if shot.parent_id:
+            is_wanted &= c.id != shot.parent_id  # a task that calls itself means to run again
         others = tx.all(select(c.id, is_wanted.label("is_wanted")).where(same).order_by(c.seq))
         if joined := next((other.id for other in others if other.is_wanted), None):
             return joined, None

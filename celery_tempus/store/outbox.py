@@ -18,7 +18,6 @@ from celery_tempus.store.tx import Row, Tx
 
 LEASE = timedelta(seconds=2)
 BATCH = planning.BATCH + 2 * due.OVERTAKING  # more than one planning makes, so no backlog grows here
-EXPIRED = "It expired before a worker could start it."
 
 
 @dataclass(slots=True)
@@ -101,8 +100,9 @@ def renew(tx: Tx, batch: Batch) -> datetime | None:
 def _is_still_wanted(tx: Tx, row: Row, horizon: datetime) -> bool:
     reason = None
     if row.expires_at and row.expires_at <= tx.now:
-        reason = EXPIRED
-    elif row.triggered_by == "schedule" and row.attempt == 1 and not row.waited:
+        finishing.expire(tx, row.id)
+        return False
+    if row.triggered_by == "schedule" and row.attempt == 1 and not row.waited:
         slept_through = max(row.created_at, row.due_at) < horizon
         if slept_through and (job := jobs.find(tx, row.job)) and row.planned_at > job.anchor:
             reason = _catch_up_verdict(tx, row, job)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import endings, finishing, outbox
+from celery_tempus.store import finishing
 from celery_tempus.store.tx import Tx
 
 BATCH = 100
@@ -37,5 +37,6 @@ def expire(tx: Tx) -> int:
         table.c.expires_at <= tx.now, table.c.state.in_(("pending", "queued")), table.c.sender.is_(None)
     )
     rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True))
-    endings.end(tx, rows, "missed", outbox.EXPIRED)
+    for row in rows:
+        finishing.expire(tx, row.id)
     return len(rows)

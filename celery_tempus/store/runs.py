@@ -9,7 +9,7 @@ from dataclasses import fields
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, func, select
 
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call
@@ -110,6 +110,12 @@ def get_many(tx: Tx, ids: Collection[str]) -> list[Run]:
     return with_attempts(tx, [row for query in queries for row in tx.all(query)])
 
 
+def dead_letter_of(tx: Tx, name: str) -> ColumnElement[bool]:
+    """A call has no job, so it goes by its task's name."""
+    c = tx.tables.runs.c
+    return c.dead_at.is_not(None) & (func.coalesce(c.job, c.task) == name)
+
+
 def newest(
     tx: Tx, *, job: str | None = None, states: Collection[str] = (), dead: bool = False, limit: int | None
 ) -> list[Run]:
@@ -118,7 +124,7 @@ def newest(
     if job is not None:
         if not is_name(job):
             return []
-        query = query.where(runs.c.job == job)
+        query = query.where(dead_letter_of(tx, job) if dead else runs.c.job == job)
     if states:
         query = query.where(runs.c.state.in_(states))
     if dead:

@@ -17,6 +17,7 @@ from celery_tempus.model.call import encode_call
 from celery_tempus.model.codec import encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.ticket import HEADER
+from celery_tempus.schedules import parse_duration
 from celery_tempus.store import finishing
 from celery_tempus.worker.current import Running, running
 
@@ -97,13 +98,13 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
         given = {name: value for name, value in {**options, "queue": queue}.items() if value is not None}
 
         def apply_async(*_: Any, **more: Any) -> Any:
+            delay = _delay(task, {**given, **more})
             try:
                 call_json = _retry_call(attempt, signature, {**given, **more}, (args, kwargs) != (None, None))
             except ValueError as error:
                 (signature.options.get("headers") or {}).pop(HEADER, None)
                 attempt.retry = Outcome("sent", reason=f"Its retry was left to Celery, because {error}.")
                 return publish(**more)
-            delay = _delay(task, {**given, **more})
             attempt.retry = Outcome("failed", retry_in=delay, retry_call=call_json)
             return task.AsyncResult(attempt.row.id)
 
@@ -117,9 +118,9 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
 def _delay(task: Task, options: dict[str, Any]) -> timedelta:
     eta: datetime | None = maybe_iso8601(options.get("eta"))
     if options.get("countdown") or not eta:
-        return timedelta(seconds=max(options.get("countdown") or 0, 0))
+        return parse_duration(max(options.get("countdown") or 0, 0))
     wait: timedelta = maybe_make_aware(eta, task.app.timezone) - task.app.now()
-    return max(wait, timedelta(0))
+    return parse_duration(max(wait, timedelta(0)))
 
 
 def _retry_call(attempt: Running, signature: Any, given: dict[str, Any], has_new_arguments: bool) -> str:

@@ -52,7 +52,7 @@ def pass_through(
         logger.debug("Run %s is not claimed: %s", claimant.ticket.run_id, describe_error(error))
         return Passage(ignored(), must_give_back=True)
     if row is None and claimant.ticket.store_id == store.id:
-        logger.info("Dropped a message for run %s, which is not waiting for it.", claimant.ticket.run_id)
+        logger.info("Dropped a message for run %s, which is not to start from it.", claimant.ticket.run_id)
         return Passage(ignored())
     if received:
         _send_held_events(app, claimant, received)

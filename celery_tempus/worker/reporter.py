@@ -14,7 +14,8 @@ from celery.worker import state
 
 from celery_tempus.client.context import Context
 from celery_tempus.client.outage import Outage
-from celery_tempus.errors import StoreError
+from celery_tempus.errors import StoreError, StoreUnavailable
+from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.model.ticket import HEADER
 from celery_tempus.store import cancelling, queues, workers
@@ -27,6 +28,7 @@ logger = logging.getLogger("celery_tempus")
 _PASS_EVERY = 0.5
 _NOTE_QUEUES_EVERY = 600
 _LAST_WRITES_TIMEOUT = 20
+_UNRECORDED = "The rest of its outcome could not be recorded."
 
 
 class _Debt(NamedTuple):
@@ -148,11 +150,19 @@ class Reporter:
             debt = self._debts[0]
             try:
                 self.store.write(debt.write, *debt.arguments)
-            except StoreError:
+            except StoreUnavailable:
                 raise
             except Exception as error:
-                logger.exception("A report was dropped: %s", describe_error(error))
+                logger.exception("A report cannot be written: %s", describe_error(error))
+                self._owe_bare_ending(debt, error)
             self._debts.popleft()
+
+    def _owe_bare_ending(self, debt: _Debt, error: Exception) -> None:
+        """Without any ending the run would hold its lock for as long as this worker lives."""
+        *about_run, outcome = debt.arguments
+        if isinstance(outcome, Outcome) and outcome.reason != _UNRECORDED:
+            bare = Outcome(outcome.state, error=describe_error(error), reason=_UNRECORDED, final=True)
+            self.owe(debt.write, *about_run, bare)
 
     def _cancel_revoked_runs(self) -> None:
         """Celery acts on a revoke only when the message comes up. Until then the run would hold its lock."""

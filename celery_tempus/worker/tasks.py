@@ -18,6 +18,7 @@ from celery_tempus.model.text import digest
 from celery_tempus.model.ticket import read_ticket
 from celery_tempus.worker import steps
 
+_DEFAULT_POLICY = Retry()
 # With any of these, something else is waiting for this very call, so no other run can stand for it.
 _CANVAS = ("task_id", "link", "link_error", "chain", "chord", "group_id")
 
@@ -25,12 +26,18 @@ _CANVAS = ("task_id", "link", "link_error", "chain", "chord", "group_id")
 class TempusTask(Task):  # type: ignore[misc]
     """Every call leaves a row, is retried by `retry_policy`, and is a dead letter if it keeps failing."""
 
-    retry_policy: Retry | None = Retry()
+    retry_policy: Retry | None = _DEFAULT_POLICY
 
     @classmethod
     def on_bound(cls, app: Celery) -> None:
         if not isinstance(cls.retry_policy, (Retry, type(None))):
             raise TypeError(f"{cls.name}: retry_policy takes a celery_tempus.Retry or None.")
+        if isinstance(cls.retry, Retry):
+            raise TypeError(
+                f"{cls.name}: a task takes its Retry as retry_policy, since retry is Celery's method."
+            )
+        if cls.retry_policy is _DEFAULT_POLICY and cls.max_retries not in (None, Task.max_retries):
+            cls.retry_policy = Retry(attempts=cls.max_retries + 1)
         steps.install(app)
 
     def lock_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
@@ -78,7 +85,12 @@ class TempusTask(Task):  # type: ignore[misc]
             if options.get("retries"):
                 return None  # a retry that cannot be a row is better published than dropped
             raise
-        return one_shots.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
+        run_id = one_shots.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
+        if run_id is None and shot.lock_key and shot.attempt == 1:
+            raise InvalidInput(
+                f"The task id {shot.run_id} has had its run, so {self.name} could not take its lock."
+            )
+        return run_id
 
     def _joins(self, options: dict[str, Any]) -> bool:
         return False

@@ -107,6 +107,6 @@ def test_an_expired_run_is_neither_sent_nor_started(driver):
     driver.finish(running)
     assert [(run.state, run.reason) for run in driver.history()] == [
         ("succeeded", None),
-        ("missed", outbox.EXPIRED),
-        ("missed", outbox.EXPIRED),
+        ("missed", "It expired before a worker could start it."),
+        ("missed", "It expired before a worker could start it."),
     ]
