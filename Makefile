@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # More workers than cores pays off: most tests wait on other processes.
 WORKERS ?= 3
 
-.PHONY: test lint demo
+.PHONY: test lint demo chaos
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -14,6 +14,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: $(VENV)/.installed-dev
+ifdef ARGS
+	$(BIN)/python -m tests.chaos $(ARGS)
+else
+	$(BIN)/python -m tests.chaos --database postgresql --broker redis --faults 200
+	$(BIN)/python -m tests.chaos --database mariadb --broker rabbitmq --faults 50
+	$(BIN)/python -m tests.chaos --database sqlite --broker redis --faults 50
+endif
 
 demo: $(VENV)/.installed
 	@exec $(BIN)/python examples/demo/run.py $(if $(SECONDS),--seconds $(SECONDS))

@@ -1,0 +1,1 @@
+"""A seeded storm of faults on real processes, and a checker for what it leaves behind."""

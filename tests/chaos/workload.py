@@ -1,0 +1,85 @@
+"""The storm's jobs, and the app that runs them."""
+
+from tests.chaos.records import Rule
+
+GRACE = 2
+LEASE = 10
+SETTINGS = {"tempus_grace": GRACE, "tempus_worker_lease": LEASE, "worker_prefetch_multiplier": 2}
+SIDE_QUEUE = "side"  # only one worker consumes it, so one fault is enough to build a backlog
+
+# Each job's rule, and what its definition adds to that.
+JOBS = {
+    "every": (Rule(1, "allow", "all"), {}),
+    "side": (Rule(1, "allow", "latest"), {"queue": SIDE_QUEUE}),
+    "punctual": (Rule(2, "skip", "none"), {}),
+    "slow": (Rule(2, "skip", "latest"), {"kwargs": {"seconds": 3}}),
+    "queued": (Rule(3, "queue", "all"), {"kwargs": {"seconds": 0.3}}),
+    "crowded": (Rule(1, "queue", "none", limit=2), {"kwargs": {"seconds": 1.2}}),
+    "replaced": (Rule(3, "replace", "latest"), {"kwargs": {"seconds": 3.5}}),
+    "flaky": (Rule(4, "skip", "latest", attempts=3), {"kwargs": {"seconds": 0.3, "failures": 1}}),
+    "doomed": (Rule(6, "allow", "none", attempts=2, on_failure="linked"), {"kwargs": {"failures": 2}}),
+    "parent": (Rule(4, "allow", "all", on_success="linked"), {"kwargs": {"seconds": 0.5}}),
+    "linked": (Rule(None, "queue"), {}),
+    "acked_late": (Rule(3, "skip", attempts=3), {"task": "work_acked_late", "kwargs": {"seconds": 2}}),
+}
+DECLARED = "declared"  # by a decorator, so that every restart of a beat reconciles it
+RULES = {name: rule for name, (rule, _) in JOBS.items()} | {DECLARED: Rule(2, "allow", "all")}
+
+
+def definition(name, version=0):
+    rule, extra = JOBS[name]
+    job = {"name": name, "task": "work", "overlap": rule.overlap, "catch_up": rule.catch_up, **extra}
+    job.update(catch_up_limit=rule.limit, kwargs={**extra.get("kwargs", {}), "version": version})
+    if rule.period and rule.period % 2:
+        job.update(schedule={"every": rule.period}, starts_at="2020-01-01T00:00:00Z")
+    elif rule.period:
+        job.update(schedule=f"*/{rule.period} * * * * *")
+    if rule.attempts > 1 and job["task"] == "work":
+        job["retry"] = {"attempts": rule.attempts, "delay": 0.3}
+    links = {"success": rule.on_success, "failure": rule.on_failure}
+    job["then"] = [{"job": target, "on": on} for on, target in links.items() if target]
+    return job
+
+
+APP = """
+import uuid
+from celery.signals import before_task_publish
+
+def body(seconds, failures, version):
+    run, token = current_run(), uuid.uuid4().hex
+    note(
+        "start", token=token, job=run.job, attempt=run.attempt, trigger=run.trigger, version=version,
+        instant=run.planned_at.timestamp(), worker=current_task.request.hostname,
+    )
+    outcome = "stopped"
+    try:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.2))
+            note("alive", token=token)  # so that a body which is killed still shows how long it ran
+        outcome = "raised" if run.attempt <= failures else "returned"
+    finally:
+        note("end", token=token, outcome=outcome)
+    if outcome == "raised":
+        raise RuntimeError("on purpose")
+
+@scheduled("*/2 * * * * *", name="declared", overlap="allow", catch_up="all")
+@app.task(name="work")
+def work(seconds=0.05, failures=0, version=0):
+    body(seconds, failures, version)
+
+@app.task(name="work_acked_late", acks_late=True, reject_on_worker_lost=True)
+def work_acked_late(seconds=0.05, failures=0, version=0):
+    body(seconds, failures, version)
+
+@before_task_publish.connect
+def keep_a_copy(body, exchange, routing_key, headers, **_):
+    note("message", body=body, exchange=exchange, routing_key=routing_key, headers=headers)
+"""
+
+WITHOUT_CLAIM = """
+from celery_tempus.store import claims, runs
+
+real_claim = claims.claim_ready
+claims.claim_ready = lambda tx, claimant: real_claim(tx, claimant) or runs.find(tx, claimant.ticket.run_id)
+"""
