@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import tzlocal
 from celery import Celery
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.fields import Model, PositiveDuration, problems
+from celery_tempus.model.fields import Count, Model, PositiveDuration, problems
 
 DEFAULT_DATABASE_URL = "sqlite:///tempus.sqlite3"
 
@@ -21,13 +21,47 @@ def _json_if_text(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+def _split_if_text(value: Any) -> Any:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _check_url(url: str, *schemes: str) -> str:
+    if url.partition("://")[0] not in schemes or not url.isprintable() or " " in url:
+        raise ValueError(f"must be a URL that starts with {' or '.join(f'{name}://' for name in schemes)}")
+    return url
+
+
+def _redis_url_or_off(value: Any) -> str:
+    if value in (False, "off"):
+        return "off"
+    return _check_url(str(value), "redis", "rediss", "redis+socket", "sentinel")
+
+
+Options = Annotated[dict[str, Any], BeforeValidator(_json_if_text)]
+WebUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "http", "https"))]
+MailUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "smtp", "smtps"))]
+Address = Annotated[str, Field(pattern=r"^[^\r\n]+@[^\r\n]+$")]
+
+
 class Settings(Model):
+    """Celery's censored view masks a setting by its name: `database`, `secret`, or a `backend`'s password."""
+
     database_url: Any = Field(default=None, repr=False)  # text, or SQLAlchemy's URL
     table_prefix: str = Field(default="tempus_", pattern=r"^[a-z][a-z0-9_]{0,29}$")
-    engine_options: Annotated[dict[str, Any], BeforeValidator(_json_if_text)] = Field(default={}, repr=False)
+    engine_options: Options = Field(default={}, repr=False)
     auto_migrate: bool = True
     grace: PositiveDuration = timedelta(seconds=10)
     worker_lease: PositiveDuration = Field(default=timedelta(seconds=20), ge=timedelta(seconds=2))
+    keep_runs: PositiveDuration = timedelta(days=30)
+    sync_backend: Annotated[str, BeforeValidator(_redis_url_or_off)] | None = Field(default=None, repr=False)
+    sync_backend_options: Options = Field(default={}, repr=False)
+    alert_after: PositiveDuration = timedelta(seconds=60)
+    alert_streak: Count = 3
+    alert_mail_to: Annotated[list[Address], BeforeValidator(_split_if_text)] = []  # noqa: RUF012
+    alert_mail_from: Address | None = None
+    alert_mail_secret_url: MailUrl = Field(default="smtp://localhost", repr=False)
+    alert_webhook_secret_url: WebUrl | None = Field(default=None, repr=False)
+    heartbeat_secret_url: WebUrl | None = Field(default=None, repr=False)
 
 
 def read_settings(app: Celery) -> Settings:

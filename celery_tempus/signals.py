@@ -13,3 +13,4 @@ run_skipped = Signal(name="tempus.run_skipped", providing_args={"run"})
 run_missed = Signal(name="tempus.run_missed", providing_args={"run"})
 run_cancelled = Signal(name="tempus.run_cancelled", providing_args={"run"})
 job_changed = Signal(name="tempus.job_changed", providing_args={"name", "change"})
+alert = Signal(name="tempus.alert", providing_args={"alert"})  # its sender is the alert's kind

@@ -11,9 +11,12 @@ from celery import Celery
 from celery_tempus.client.events import send_signals
 from celery_tempus.client.results import tell_backend
 from celery_tempus.errors import StoreError
+from celery_tempus.model.text import as_name
 from celery_tempus.settings import Settings, app_zone, read_settings
 from celery_tempus.store import state
 from celery_tempus.store.database import Store
+from celery_tempus.sync.bus import announce
+from celery_tempus.sync.redis_link import RedisLink
 
 logger = logging.getLogger("celery_tempus")
 
@@ -25,6 +28,7 @@ class Context:
     def __init__(self, app: Celery) -> None:
         self.app = app
         self._store: Store | None = None
+        self._link: RedisLink | None = None
         self._is_served = False
         self._has_warned = False
 
@@ -44,12 +48,21 @@ class Context:
 
     def _open(self, settings: Settings) -> Store:
         store = Store(settings)
-        store.listeners += [partial(tell_backend, self.app, store), partial(send_signals, store)]
+        self._link = RedisLink(self.app, settings)
+        store.listeners += [
+            partial(announce, self._link, store),
+            partial(tell_backend, self.app, store),
+            partial(send_signals, store),
+        ]
         return store
 
     @property
     def settings(self) -> Settings:
         return self.store.settings
+
+    @property
+    def name(self) -> str:
+        return as_name(self.app.main or "__main__")
 
     @property
     def zone(self) -> str:
@@ -79,3 +92,5 @@ class Context:
     def close(self) -> None:
         if self._store:
             self._store.close()
+        if self._link:
+            self._link.drop()

@@ -18,7 +18,7 @@ from celery_tempus.model.job import CODE, Job, StoredJob, as_job, refusal
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
-from celery_tempus.store import definitions, jobs, starting
+from celery_tempus.store import definitions, jobs, starting, state
 from celery_tempus.store.tx import Row, Tx, chunks
 
 JobLike = Job | Mapping[str, Any]
@@ -83,6 +83,10 @@ class Jobs:
 
     def resume(self, name: str) -> None:
         self._context.store.write(jobs.resume, name)
+
+    def reload(self) -> None:
+        """Have every running beat apply its declarations again."""
+        self._context.store.write(state.ask_for_reload)
 
     def run(self, name: str) -> Handle:
         """Run it now, also while it is paused. The run waits its turn behind an unfinished one."""

@@ -35,7 +35,7 @@ class _Watch:
         self._producer = producer
         self._batch = batch
         self._run = run
-        self.ticket = Ticket(store_id, run.id, run.attempt, batch.taken_at.timestamp())
+        self.ticket = Ticket(store_id, run.id, run.attempt)
         self.destination = Destination(None, None, is_tracked=False)
         self.broker_error: Exception | None = None
 
@@ -70,6 +70,8 @@ class _Watch:
             # The claim judges the deadline. A worker would remember the id as revoked, retries included.
             headers["expires"] = None
             options.pop("expiration", None)
+        elif run.expires_at and "expires" in headers:
+            headers["expires"] = run.expires_at.isoformat()  # Celery counted from this machine's clock
         headers[HEADER] = self.ticket._replace(queue=queue or "").as_header()
         self.destination = Destination(queue, options.get("priority"), is_tracked, expires_in)
 

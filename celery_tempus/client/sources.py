@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from celery_tempus.client.context import Context
@@ -46,14 +46,23 @@ class Source:
             self.names.setdefault(name, origin)
         self._refused.append(JobChange(name, "refused", error=str(error)))
 
-    def apply(self, dry_run: bool = False) -> tuple[list[JobChange], list[str]]:
-        """Merge the declarations. Returns what changed, and the source's stored jobs that it has dropped."""
+    def digests(self) -> dict[str, str | None]:
+        accepted = {name: encoded.columns["declared_digest"] for name, (_, encoded) in self._accepted.items()}
+        return {**dict.fromkeys(self.names), **accepted}
+
+    def apply(
+        self, dry_run: bool = False, respected: Collection[str] = ()
+    ) -> tuple[list[JobChange], list[str]]:
+        """Merge the declarations. Returns what changed, and the source's stored jobs that it has dropped.
+
+        A job that was last declared with one of the `respected` digests is left as it is.
+        """
         store = self._context.store
         stored = store.read(definitions.digests, self.name)
         changes = list(self._refused)
         differing = []
         for name, (job, encoded) in self._accepted.items():
-            if stored.get(name) == encoded.columns["declared_digest"]:
+            if stored.get(name) == encoded.columns["declared_digest"] or stored.get(name) in respected:
                 changes.append(JobChange(name, "unchanged"))
             else:
                 differing.append((job, encoded))

@@ -61,7 +61,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 context = Context.of(self.app)
                 entries = {**self.app.conf.beat_schedule, **self.data}
                 self._replica = Replica(context, Declarations(context, entries, self.max_interval))
-                self._replica.upkeep.start()
+                self._replica.start(wake=lambda: self._wakes.put(None))
             return self._replica.step()
 
     def close(self) -> None:

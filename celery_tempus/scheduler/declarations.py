@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from celery_tempus.client.beat_entries import CodeEntry, read_entry
@@ -37,12 +37,11 @@ class Declarations:
             if in_code:
                 self.in_code[name] = in_code
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._source.names)
+    def digests(self) -> replicas.Declared:
+        return self._source.digests()
 
-    def reconcile(self) -> None:
-        changes, dropped = self._source.apply()
+    def reconcile(self, respected: Collection[str] = ()) -> None:
+        changes, dropped = self._source.apply(respected=respected)
         counts = Counter(change.action for change in changes)
         for change in changes:
             if change.error:

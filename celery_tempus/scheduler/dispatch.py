@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 
 from kombu import Producer
 
@@ -15,6 +16,7 @@ from celery_tempus.store import outbox
 logger = logging.getLogger("celery_tempus")
 
 _MOST_LOGGED = 20
+_TIME_TO_SETTLE = 2.5
 
 
 class Dispatcher:
@@ -24,9 +26,17 @@ class Dispatcher:
         self._publisher = Publisher(context, declarations.in_code)
         self._uptime = uptime
         self._unsettled: tuple[outbox.Batch, outbox.Receipt] | None = None
+        self._spare_lapsed_until = float("-inf")
+
+    def note_outage(self) -> None:
+        """Whoever had a batch while the database was away could neither renew its lease nor settle it."""
+        self._spare_lapsed_until = time.monotonic() + _TIME_TO_SETTLE
 
     def dispatch(self, producer: Producer) -> outbox.Batch:
-        batch = self._store.write(lambda tx: outbox.take(tx, self._uptime.horizon(tx.now), self._in_code))
+        spare = time.monotonic() < self._spare_lapsed_until
+        batch = self._store.write(
+            lambda tx: outbox.take(tx, self._uptime.horizon(tx.now), self._in_code, spare)
+        )
         if batch.runs:
             receipt = outbox.Receipt()
             self._unsettled = batch, receipt

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import socket
+import time
 import uuid
 from datetime import datetime, timedelta
 
@@ -12,65 +13,125 @@ from celery_tempus.client.context import Context
 from celery_tempus.model.text import as_name
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import replicas
+from celery_tempus.store import health, replicas
+from celery_tempus.sync.redis_link import RedisLink
+from celery_tempus.sync.twins import Twins
 
 logger = logging.getLogger("celery_tempus")
 
 _CHECK_IN_EVERY = timedelta(seconds=1)
+_TIME_TO_RETURN = 5  # after an outage of the database, the others may be missing only for the moment
+_OTHER_APP = (
+    "Standing by: the app {other!r} is scheduling from {store}, and a store serves one app. "
+    "Give {app!r} a tempus_table_prefix or a database of its own."
+)
+_TWIN = (
+    "Standing by: the beat {other} schedules {app!r} on this broker from another file than {store}, "
+    "so every job would fire twice. Give both the same tempus_database_url."
+)
 
 
 class Membership:
     def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
         name = as_name(f"{socket.gethostname()}:{os.getpid()}")
-        self.me = replicas.Identity(uuid.uuid4().hex, name, as_name(context.app.main or "__main__"))
+        self.me = replicas.Identity(uuid.uuid4().hex, name, context.name)
+        self.is_member = False
         self._store = context.store
         self._declarations = declarations
         self._uptime = uptime
+        self._twins = (
+            Twins(RedisLink(context.app, context.settings), self.me) if self._store.is_default_file else None
+        )
         self._others: set[str] = set()
         self._checked_in_at: datetime | None = None
-        self._is_member = False
-        self._must_reconcile = True
-        self._standing_by_for: str | None = None
+        self._reload_count: int | None = None
+        self._must_declare = True
+        self._review_at: float | None = None
+        self._standing_by: str | None = None
+        self._is_drifting = False
+
+    @property
+    def is_serving(self) -> bool:
+        return self._uptime.serving_since(self._store.clock.now()) is not None
+
+    def check_in_soon(self) -> None:
+        self._checked_in_at = None
 
     def maintain(self) -> bool:
         """Whether this replica may work."""
-        now = self._store.clock.now()
-        if self._checked_in_at is None or abs(now - self._checked_in_at) >= _CHECK_IN_EVERY:
-            self._is_member = self._check_in() or (self._join() and self._check_in())
+        now, last = self._store.clock.now(), self._checked_in_at
+        if last is None or abs(now - last) >= _CHECK_IN_EVERY:
+            self.is_member = not self._has_elder_twin() and (
+                self._check_in() or (self._join() and self._check_in())
+            )
             self._checked_in_at = self._store.clock.now()
-        if self._is_member and self._must_reconcile:
+        if self.is_member and self._must_declare:
             self._declarations.reconcile()
-            self._must_reconcile = False
-        return self._is_member
+            self._must_declare = False
+        elif self.is_member and self._review_at is not None and time.monotonic() >= self._review_at:
+            # What a live replica declares stays, or old and new ones would take turns during a deploy.
+            self._declarations.reconcile(respected=self._store.read(replicas.digests_of_others, self.me))
+            self._review_at = None
+        return self.is_member
 
     def _check_in(self) -> bool:
         clock = self._store.clock
         live = self._store.step(
             lambda tx: replicas.check_in(tx, self.me, self._uptime.serving_since(tx.now), clock.drift)
         )
-        if live is None:
+        if not live:
             return False
         others = [row for row in live if row.id != self.me.id]
         self._uptime.adopt(others, clock.now())
         present = {row.id for row in others}
-        self._must_reconcile |= bool(self._others - present)
+        if self._others - present and self._review_at is None:
+            is_after_outage = (
+                self._checked_in_at is not None and clock.now() - self._checked_in_at > 3 * _CHECK_IN_EVERY
+            )
+            self._review_at = time.monotonic() + (_TIME_TO_RETURN if is_after_outage else 0)
         self._others = present
+        self._must_declare |= self._reload_count not in (None, live[0].reload_count)
+        self._reload_count = live[0].reload_count
+        self._report_drift(clock.drift)
         return True
 
     def _join(self) -> bool:
-        other_app = self._store.write(replicas.join, self.me, self._declarations.names)
-        if other_app and other_app != self._standing_by_for:
-            logger.error(
-                "Standing by: the app %r is scheduling from %s, and a store serves one app. "
-                "Give %r a tempus_table_prefix or a database of its own.",
-                *(other_app, self._store, self.me.app),
+        other_app = self._store.write(replicas.join, self.me, self._declarations.digests())
+        if other_app:
+            self._stand_by(_OTHER_APP, other_app)
+            return False
+        logger.info("Scheduling from %s.", self._store)
+        self._standing_by = None
+        if not self._must_declare:
+            self._review_at = time.monotonic() + _TIME_TO_RETURN
+        return True
+
+    def _has_elder_twin(self) -> bool:
+        if self._twins is None:
+            return False
+        self._store.step(lambda tx: None)  # makes the file, which has the store's id
+        elder = self._twins.elder(self._store.id)
+        if elder:
+            self._stand_by(_TWIN, elder)
+            if self.is_member:
+                self._store.step(replicas.leave, self.me)
+        return elder is not None
+
+    def _stand_by(self, template: str, other: str) -> None:
+        message = template.format(other=other, app=self.me.app, store=self._store)
+        if message != self._standing_by:
+            logger.error("%s", message)
+        self._standing_by = message
+
+    def _report_drift(self, drift: float) -> None:
+        was_drifting, self._is_drifting = self._is_drifting, abs(drift) > health.MOST_DRIFT
+        if self._is_drifting and not was_drifting:
+            logger.warning(
+                "This machine's clock is %s. Runs follow the database's.", health.describe_drift(drift)
             )
-        elif not other_app:
-            logger.info("Scheduling from %s.", self._store)
-        self._standing_by_for = other_app
-        self._must_reconcile = True
-        return other_app is None
 
     def leave(self) -> None:
-        if self._is_member:
+        if self._twins:
+            self._twins.leave()
+        if self.is_member:
             self._store.step(replicas.leave, self.me)

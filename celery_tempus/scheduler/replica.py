@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
-from celery_tempus.client.outage import Outage
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.declarations import Declarations
@@ -16,6 +16,10 @@ from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.store import due, planning
+from celery_tempus.store.tx import News
+from celery_tempus.sync.bus import Listener
+from celery_tempus.sync.outage import Outage
+from celery_tempus.sync.redis_link import RedisLink
 
 logger = logging.getLogger("celery_tempus")
 
@@ -31,12 +35,34 @@ class Replica:
         self._uptime = Uptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
         self._dispatcher = Dispatcher(context, declarations, self._uptime)
-        self.upkeep = Upkeep(context)
+        self._upkeep = Upkeep(context, self._membership)
+        self._listener = Listener(RedisLink(context.app, context.settings), self._store, self._on_event)
+        self._wake: Callable[[], None] = lambda: None
+        self._is_backing_off = False
         self._ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
         self._poll = POLL
         self._database_outage = Outage("The database", "Beat keeps trying; catch_up covers the wait.")
         self._broker_outage = Outage("The broker", "Beat keeps trying; catch_up covers the wait.")
         self._fault = Outage("Scheduling", "Beat keeps trying.")
+
+    def start(self, wake: Callable[[], None]) -> None:
+        """Start the threads beside the loop. They call `wake` when it should take a step early."""
+        self._wake = wake
+        self._store.listeners.append(self._on_own_news)
+        self._listener.start()
+        self._upkeep.start()
+
+    def _on_own_news(self, news: News) -> None:
+        if news.has_work:
+            self._on_event("due")
+
+    def _on_event(self, event: str) -> None:
+        if event in ("reload", "resign"):
+            self._membership.check_in_soon()
+        if event == "resign":
+            self._upkeep.wake()
+        if not self._is_backing_off:
+            self._wake()
 
     def step(self) -> float:
         """Do a batch of what is due. Returns the seconds until there may be more. Never raises."""
@@ -44,6 +70,7 @@ class Replica:
             pause = self._serve()
         except StoreError as error:
             self._database_outage.report(error)
+            self._dispatcher.note_outage()
         except BrokerUnavailable as error:
             self._broker_outage.report(error)
         except Exception as error:
@@ -51,14 +78,19 @@ class Replica:
         else:
             self._database_outage.end()
             self._fault.end()
+            self._is_backing_off = False
             return pause
         self._uptime.interrupt()
+        self._is_backing_off = True
         return POLL
 
     def _serve(self) -> float:
         self._dispatcher.settle()
+        was_member = self._membership.is_member
         if not self._membership.maintain():
             return POLL
+        if not was_member:
+            self._upkeep.wake()
         plan_at, dispatch_at = self._store.read(due.next_times, self._ask_code)
         now = self._store.clock.now()
         self._uptime.horizon(now)
@@ -94,8 +126,12 @@ class Replica:
         return planned.jobs
 
     def close(self) -> None:
-        self.upkeep.stop()
+        self._listener.stop()
         with suppress(StoreError):
             self._dispatcher.settle()
             self._membership.leave()
+        with suppress(StoreError):
+            self._upkeep.stop()
+        with suppress(ValueError):
+            self._store.listeners.remove(self._on_own_news)
         self._broker.close()

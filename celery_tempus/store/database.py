@@ -88,7 +88,7 @@ class Store:
         self._is_checked = False
 
     def announce(self, news: News) -> None:
-        if news.jobs or news.runs or news.has_work:
+        if news.jobs or news.runs or news.has_work or news.notices:
             for listener in self.listeners:
                 try:
                     listener(news)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
@@ -83,13 +83,12 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             jobs.settle_old_clock(tx, old, values)
             if old.in_code and not values.get("in_code", True):
                 _bring_runs_out_of_code(tx, job)
-            updated.append({**values, "job_name": job.name})
+            updated.append({**values, "name": job.name})
         else:
             created.append({**values, "name": job.name, "created_at": tx.now})
         tx.news.jobs.append((job.name, "updated" if old else "created"))
     tx.insert(table, created)
-    if updated:
-        tx.execute(table.update().where(table.c.name == bindparam("job_name")), updated)
+    tx.update_each(table, updated)
 
 
 def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:

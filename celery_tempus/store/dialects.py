@@ -35,6 +35,7 @@ class Dialect:
     begin = "BEGIN"
     epoch_now: str
     shares_one_connection = False
+    takes_json_rows = False
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         raise NotImplementedError
@@ -102,6 +103,7 @@ class PostgreSQL(Dialect):
         f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s'"
     )
     epoch_now = "CAST(extract(epoch FROM clock_timestamp()) AS double precision)"
+    takes_json_rows = True
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         arguments: dict[str, Any] = {

@@ -16,6 +16,8 @@ from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import endings, jobs, linking, runs
 from celery_tempus.store.tx import Row, Tx
 
+SELF_PAUSED = "(max_failures)"  # marks the reason of a pause that no person asked for
+
 
 def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
     """Record the outcome of the delivery that won the claim. Safe to repeat. False if it never won."""
@@ -169,7 +171,7 @@ def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime) -> None:
 def _pause_if_failing(tx: Tx, row: Row, max_failures: int) -> None:
     job = jobs.find(tx, row.job, lock=True)
     if job and job.failures_in_row >= max_failures and not job.held_reason:
-        reason = f"{job.failures_in_row} runs in a row failed (max_failures); {_last_failure(row)}"
+        reason = f"{job.failures_in_row} runs in a row failed {SELF_PAUSED}; {_last_failure(row)}"
         jobs.change(tx, job, "paused", held_reason=reason)
 
 

@@ -188,7 +188,7 @@ def resume(tx: Tx, name: str) -> None:
     row = require(tx, name, lock=True)
     if pause_reason(row) is None:
         return
-    changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0}
+    changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0, "skips_in_row": 0}
     if row.paused:
         changes["declared_digest"] = None  # a declared pause returns with the next reconciling
     if row.retired_reason:

@@ -47,25 +47,18 @@ class Receipt:
 def _columns(tx: Tx) -> list[Any]:
     c = tx.tables.runs.c
     return [
-        *(
-            c.seq,
-            c.id,
-            c.job,
-            c.task,
-            c.call_json,
-            c.in_code,
-            c.from_beat_schedule,
-            c.triggered_by,
-            c.attempt,
-        ),
-        *(c.lock_key, c.lock_wanted, c.lock_held, c.waited),
+        *(c.seq, c.id, c.job, c.task, c.call_json, c.in_code, c.from_beat_schedule, c.triggered_by),
+        *(c.attempt, c.resends, c.lock_key, c.lock_wanted, c.lock_held, c.waited),
         *(c.created_at, c.planned_at, c.due_at, c.wake_at, c.expires_at, c.started_at),
     ]
 
 
-def take(tx: Tx, horizon: datetime, jobs_in_code: Collection[str]) -> Batch:
+def take(tx: Tx, horizon: datetime, jobs_in_code: Collection[str], spare_lapsed: bool = False) -> Batch:
+    """With `spare_lapsed`, leave the runs of a lapsed lease to their sender, who may yet account for them."""
     c = tx.tables.runs.c
     query = select(*_columns(tx)).where(due.can_fire(c.in_code, c.job, jobs_in_code))
+    if spare_lapsed:
+        query = query.where(c.sender.is_(None))
     rows = due.lock_due(tx, query, c.wake_at, BATCH)
     return _lease(tx, [row for row in rows if _is_still_wanted(tx, row, horizon)])
 
@@ -102,7 +95,7 @@ def _is_still_wanted(tx: Tx, row: Row, horizon: datetime) -> bool:
     if row.expires_at and row.expires_at <= tx.now:
         finishing.expire(tx, row.id)
         return False
-    if row.triggered_by == "schedule" and row.attempt == 1 and not row.waited:
+    if row.triggered_by == "schedule" and row.attempt == 1 and not row.waited and not row.resends:
         slept_through = max(row.created_at, row.due_at) < horizon
         if slept_through and (job := jobs.find(tx, row.job)) and row.planned_at > job.anchor:
             reason = _catch_up_verdict(tx, row, job)

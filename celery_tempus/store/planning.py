@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Table, case, select
 from sqlalchemy.exc import DBAPIError
 
 from celery_tempus.model.call import Call, decode_call
@@ -29,6 +29,7 @@ _TIME_BUDGET = 0.3  # a transaction that computes for longer looks frozen to the
 _TRY_DAMAGED_AGAIN = timedelta(seconds=30)  # a newer replica may be able to read it, or someone repairs it
 _LONG_DOWNTIME = timedelta(minutes=10)
 _LONGEST_CADENCE = 10**9
+_WORTH_A_STATEMENT = 50
 
 
 class _Advance(NamedTuple):
@@ -150,27 +151,30 @@ def _advance(job: Row, timing: Timing, instants: Due, made: list[runs.NewRun]) -
     return _Advance(following, last, cadence, started, states.count("skipped"), states.count("missed"))
 
 
-def _move_clocks(tx: Tx, advances: Mapping[_Advance, list[str]]) -> None:
-    """Jobs that share a schedule share a statement."""
-    table = tx.tables.jobs
+def _moved_clock(table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
     c = table.c
-    statement = table.update().values(
-        owed_since=None,
-        problem=None,
-        run_count=c.run_count + bindparam("started"),
-        skipped_count=c.skipped_count + bindparam("skipped"),
-        missed_count=c.missed_count + bindparam("missed"),
-        skips_in_row=c.skips_in_row * bindparam("streak_goes_on") + bindparam("skipped"),
-    )
-    alone: list[dict[str, Any]] = []
+    return {
+        **{name: given[name] for name in ("next_run_at", "last_planned_at", "cadence")},
+        "owed_since": None,
+        "problem": None,
+        "run_count": c.run_count + given["started"],
+        "skipped_count": c.skipped_count + given["skipped"],
+        "missed_count": c.missed_count + given["missed"],
+        "skips_in_row": case((given["started"] == 0, c.skips_in_row), else_=0) + given["skipped"],
+    }
+
+
+def _move_clocks(tx: Tx, advances: Mapping[_Advance, list[str]]) -> None:
+    """Many jobs on one schedule share a statement."""
+    table = tx.tables.jobs
+    others: list[dict[str, Any]] = []
     for advance, names in advances.items():
-        values = {**advance._asdict(), "streak_goes_on": int(not advance.started)}
-        if len(names) == 1:
-            alone.append({**values, "job_name": names[0]})
+        values = advance._asdict()
+        if len(names) < _WORTH_A_STATEMENT:
+            others += [{**values, "name": name} for name in names]
         else:
-            tx.execute(statement.where(c.name.in_(names)), values)
-    if alone:
-        tx.execute(statement.where(c.name == bindparam("job_name")), alone)
+            tx.execute(table.update().where(table.c.name.in_(names)).values(_moved_clock(table, values)))
+    tx.update_each(table, others, _moved_clock)
 
 
 def _set_aside(tx: Tx, job: Row, error: Exception, planned: Planned) -> None:

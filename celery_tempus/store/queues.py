@@ -35,6 +35,6 @@ def tracking(tx: Tx) -> Tracking:
 def note_consumers(tx: Tx, names: Collection[str], *, foreign: bool = False) -> None:
     table = tx.tables.queues
     if names:
-        tx.insert(table, [{"name": name} for name in sorted(names)], skip_duplicates=True)
         seen = {"foreign_seen_at" if foreign else "tempus_seen_at": tx.now}
+        tx.insert(table, [{"name": name, **seen} for name in sorted(names)], skip_duplicates=True)
         tx.execute(table.update().where(table.c.name.in_(names)).values(seen))

@@ -15,6 +15,8 @@ from celery_tempus.store.tx import Row, Tx
 
 ALIVE_FOR = timedelta(seconds=10)
 
+Declared = dict[str, str | None]  # each job with the digest of its declaration, unless that was refused
+
 
 @dataclass(frozen=True, slots=True)
 class Identity:
@@ -26,10 +28,11 @@ class Identity:
 def live(tx: Tx) -> Sequence[Row]:
     c = tx.tables.replicas.c
     query = select(c.id, c.name, c.app, c.started_at, c.seen_at, c.serving_since, c.clock_drift)
+    query = query.add_columns(select(tx.tables.state.c.reload_count).scalar_subquery().label("reload_count"))
     return tx.all(query.where(c.seen_at > tx.now - ALIVE_FOR).order_by(c.started_at, c.id))
 
 
-def join(tx: Tx, me: Identity, declared: Collection[str]) -> str | None:
+def join(tx: Tx, me: Identity, declared: Declared) -> str | None:
     """Returns the name of another app that is using the store, in which case nothing is written."""
     table = tx.tables.replicas
     state.lock(tx)
@@ -40,7 +43,7 @@ def join(tx: Tx, me: Identity, declared: Collection[str]) -> str | None:
     times = {"started_at": tx.now, "seen_at": tx.now}
     tx.insert(
         table,
-        [{"id": me.id, "name": me.name, "app": me.app, "declared_json": json.dumps(list(declared)), **times}],
+        [{"id": me.id, "name": me.name, "app": me.app, "declared_json": json.dumps(declared), **times}],
     )
     tx.execute(tx.tables.state.update().values(beat_seen_at=tx.now))
     return None
@@ -63,6 +66,12 @@ def check_in(
 def leave(tx: Tx, me: Identity) -> None:
     table = tx.tables.replicas
     tx.execute(table.delete().where(table.c.id == me.id))
+
+
+def digests_of_others(tx: Tx, me: Identity) -> set[str]:
+    c = tx.tables.replicas.c
+    declared = tx.column(select(c.declared_json).where(c.seen_at > tx.now - ALIVE_FOR, c.id != me.id))
+    return {digest for text in declared for digest in json.loads(text).values() if digest}
 
 
 def retire_undeclared(tx: Tx, names: Collection[str]) -> list[str]:

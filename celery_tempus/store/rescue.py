@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, and_, exists, select
 
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import finishing
@@ -13,14 +13,25 @@ from celery_tempus.store.tx import Tx
 BATCH = 100
 
 
-def rescue(tx: Tx, lease: timedelta) -> list[str]:
-    """End, as `lost`, a batch of attempts whose worker has let its lease lapse."""
-    table, workers = tx.tables.runs, tx.tables.workers.c
+def _abandoned(tx: Tx, lease: timedelta) -> ColumnElement[bool]:
+    c, workers = tx.tables.runs.c, tx.tables.workers.c
     alive = select(workers.id).where(workers.alive_until > tx.now)
     # A claim is itself a sign of life.
-    query = select(table).where(
-        table.c.state == "running", table.c.worker_id.not_in(alive), table.c.started_at < tx.now - lease
-    )
+    return and_(c.state == "running", c.worker_id.not_in(alive), c.started_at < tx.now - lease)
+
+
+def _expired(tx: Tx) -> ColumnElement[bool]:
+    c = tx.tables.runs.c
+    return and_(c.expires_at <= tx.now, c.state.in_(("pending", "queued")), c.sender.is_(None))
+
+
+def is_needed(tx: Tx, lease: timedelta) -> bool:
+    return bool(tx.scalar(select(exists().where(_abandoned(tx, lease)) | exists().where(_expired(tx)))))
+
+
+def rescue(tx: Tx, lease: timedelta) -> list[str]:
+    """End, as `lost`, a batch of attempts whose worker has let its lease lapse."""
+    query = select(tx.tables.runs).where(_abandoned(tx, lease))
     rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True))
     for row in rows:
         reason = f"Its worker, {row.worker}, stopped answering."
@@ -32,10 +43,7 @@ def rescue(tx: Tx, lease: timedelta) -> list[str]:
 
 
 def expire(tx: Tx) -> int:
-    table = tx.tables.runs
-    query = select(table).where(
-        table.c.expires_at <= tx.now, table.c.state.in_(("pending", "queued")), table.c.sender.is_(None)
-    )
+    query = select(tx.tables.runs).where(_expired(tx))
     rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True))
     for row in rows:
         finishing.expire(tx, row.id)

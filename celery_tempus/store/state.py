@@ -14,3 +14,9 @@ def read(tx: Tx) -> Row:
 def lock(tx: Tx) -> Row:
     """Serialises the rare transactions that must see all of each other's work."""
     return tx.first(select(tx.tables.state).with_for_update())
+
+
+def ask_for_reload(tx: Tx) -> None:
+    table = tx.tables.state
+    tx.execute(table.update().values(reload_count=table.c.reload_count + 1))
+    tx.news.notices.append("reload")

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
 
-from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where_set
+from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where
 
 COUNTED_STATES = ("succeeded", "failed", "timeout", "lost", "skipped", "missed", "cancelled")
 
@@ -17,6 +17,7 @@ COUNTED_STATES = ("succeeded", "failed", "timeout", "lost", "skipped", "missed",
 class Tables:
     metadata: MetaData
     state: Table
+    leader: Table
     jobs: Table
     runs: Table
     attempts: Table
@@ -24,6 +25,7 @@ class Tables:
     replicas: Table
     workers: Table
     queues: Table
+    alerts: Table
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -45,9 +47,9 @@ def tables_for(prefix: str) -> Tables:
     def table(name: str, *columns: Column[Any]) -> Table:
         return Table(prefix + name, metadata, *columns, **MYSQL_TABLE)
 
-    def index(on: Table, *columns: str, unique: bool = False, sparse: str | None = None) -> None:
-        where = only_where_set(sparse) if sparse else {}
-        Index(f"{on.name}_{'_'.join(columns)}", *(on.c[name] for name in columns), unique=unique, **where)
+    def index(on: Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
+        name = f"{on.name}_{'_'.join(columns)}"
+        Index(name, *(on.c[column] for column in columns), unique=unique, **only_where(where))
 
     state = table(
         "state",
@@ -56,8 +58,14 @@ def tables_for(prefix: str) -> Tables:
         _required("oldest_reader", Integer),  # raised only by a revision that older code cannot live with
         _counter("clock_offset", Double),  # seconds; lets tests move every process's time
         Column("beat_seen_at", Moment),
-        Column("leader", String(32)),
-        Column("leader_until", Moment),
+        _counter("reload_count"),
+    )
+    # Apart from `state`, whose row transactions lock.
+    leader = table(
+        "leader",
+        Column("id", Integer, primary_key=True, autoincrement=False),  # always one row
+        Column("replica", String(32)),
+        Column("until", Moment),
     )
     jobs = table(
         "jobs",
@@ -92,8 +100,10 @@ def tables_for(prefix: str) -> Tables:
         _required("created_at", Moment),
         _required("updated_at", Moment),
     )
-    index(jobs, "next_run_at", "cadence", sparse="next_run_at")
-    index(jobs, "source", sparse="source")
+    index(jobs, "next_run_at", "cadence", where="next_run_at IS NOT NULL")
+    index(jobs, "source", where="source IS NOT NULL")
+    for column in ("failures_in_row", "skips_in_row"):
+        index(jobs, column, where=f"{column} > 0")
 
     runs = table(
         "runs",
@@ -111,9 +121,7 @@ def tables_for(prefix: str) -> Tables:
         Column("lock_key", NameType),
         Column("lock_wanted", NameType),  # `lock_key` while the run is unfinished
         Column("lock_held", NameType),  # `lock_key` while it is this run's turn
-        Column(
-            "task_lock", NameType
-        ),  # a SingletonTask's own, held while its body runs, however it was started
+        Column("task_lock", NameType),  # a SingletonTask's own, held while its body runs
         _flag("waited"),
         _required("created_at", Moment),
         _required("planned_at", Moment),
@@ -148,9 +156,9 @@ def tables_for(prefix: str) -> Tables:
     index(runs, "job", "seq")
     index(runs, "state", "seq")
     for column in ("wake_at", "lock_wanted", "parent_id", "dead_at", "expires_at"):
-        index(runs, column, sparse=column)
+        index(runs, column, where=f"{column} IS NOT NULL")
     for column in ("lock_held", "task_lock"):
-        index(runs, column, unique=True, sparse=column)
+        index(runs, column, unique=True, where=f"{column} IS NOT NULL")
 
     # An attempt that simply succeeds is told by its run's row, which saves a write for most runs.
     attempts = table(
@@ -170,6 +178,7 @@ def tables_for(prefix: str) -> Tables:
     submit_keys = table(
         "submit_keys", Column("name", NameType, primary_key=True), _required("run_id", NameType)
     )
+    index(submit_keys, "run_id")
     replicas = table(
         "replicas",
         Column("id", String(32), primary_key=True),
@@ -197,4 +206,14 @@ def tables_for(prefix: str) -> Tables:
         Column("tempus_seen_at", Moment),
         Column("foreign_seen_at", Moment),
     )
-    return Tables(metadata, state, jobs, runs, attempts, submit_keys, replicas, workers, queues)
+    alerts = table(
+        "alerts",
+        Column("kind", String(32), primary_key=True),
+        Column("subject", NameType, primary_key=True),
+        _required("message", LongText),
+        _required("raised_at", Moment),
+        _required("raised_by", String(32)),  # tells the process whose insert won
+    )
+    return Tables(
+        metadata, state, leader, jobs, runs, attempts, submit_keys, replicas, workers, queues, alerts
+    )

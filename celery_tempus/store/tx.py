@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table
 
+from celery_tempus.store import bulk
 from celery_tempus.store.clock import Clock
 from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.tables import Tables
@@ -26,6 +27,7 @@ class News:
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
     unseen_by_celery: list[str] = field(default_factory=list)  # calls that ended with no worker's word
     has_work: bool = False  # a run is waiting for dispatch
+    notices: list[str] = field(default_factory=list)  # "reload" or "resign", for the replicas
 
 
 @dataclass(slots=True)
@@ -55,9 +57,17 @@ class Tx:
 
     def insert(self, table: Table, rows: Sequence[dict[str, Any]], *, skip_duplicates: bool = False) -> None:
         """The rows must all have the same keys."""
-        statement = self.dialect.insert_new(table) if skip_duplicates else table.insert()
         for chunk in chunks(rows):
-            self.execute(statement, chunk)
+            statement = bulk.insertion(self.dialect, table, tuple(chunk[0]), skip_duplicates)
+            self.execute(statement, bulk.parameters(self.dialect, chunk))
+
+    def update_each(
+        self, table: Table, rows: Sequence[dict[str, Any]], values: bulk.Values | None = None
+    ) -> None:
+        """Give each row its own values, found by its primary key. The rows must all have the same keys."""
+        for chunk in chunks(rows):
+            statement = bulk.update(self.dialect, table, tuple(chunk[0]), values)
+            self.execute(statement, bulk.parameters(self.dialect, chunk, prefix=bulk.GIVEN))
 
 
 def chunks(items: Iterable[T], size: int = _MOST_PER_STATEMENT) -> Iterator[list[T]]:

@@ -50,7 +50,6 @@ class Moment(TypeDecorator[datetime]):
         return tolerant
 
 
-def only_where_set(column: str) -> dict[str, Any]:
-    """Leave NULLs out of an index. MySQL cannot, and gives the same answers from a larger one."""
-    condition = text(f"{column} IS NOT NULL")
-    return {"postgresql_where": condition, "sqlite_where": condition}
+def only_where(condition: str | None) -> dict[str, Any]:
+    """Leave other rows out of an index. MySQL cannot, and gives the same answers from a larger one."""
+    return {"postgresql_where": text(condition), "sqlite_where": text(condition)} if condition else {}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
-from datetime import timedelta
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
@@ -15,6 +15,23 @@ from celery_tempus.store.tx import Tx
 class Report:
     queues: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)  # runs whose messages it has received
+    received: dict[str, int] = field(default_factory=dict)  # messages of any task so far, by `lane`
+    is_blocked: bool = False  # a task keeps it from reading its socket, so it may hold more than it knows
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    id: str
+    name: str
+    started_at: datetime
+    seen_at: datetime
+    is_stopping: bool
+    report: Report
+
+
+def lane(queue: str, priority: int | None) -> str:
+    """Messages that share one leave the broker in the order in which they entered it."""
+    return f"{priority or 0}:{queue}"
 
 
 def check_in(tx: Tx, worker_id: str, name: str, lease: timedelta, report: Report, stopped: bool) -> None:
@@ -29,6 +46,25 @@ def check_in(tx: Tx, worker_id: str, name: str, lease: timedelta, report: Report
         tx.insert(
             table, [{**values, "id": worker_id, "name": name, "started_at": tx.now}], skip_duplicates=True
         )
+
+
+def extend_lease(tx: Tx, worker_id: str, lease: timedelta) -> None:
+    table = tx.tables.workers
+    tx.execute(table.update().where(table.c.id == worker_id).values(alive_until=tx.now + lease))
+
+
+def live(tx: Tx) -> list[Worker]:
+    table = tx.tables.workers
+    rows = tx.all(select(table).where(table.c.alive_until > tx.now).order_by(table.c.name))
+    return [
+        Worker(row.id, row.name, row.started_at, row.seen_at, row.stopped, _report(row.report_json))
+        for row in rows
+    ]
+
+
+def _report(text: str) -> Report:
+    data = json.loads(text)  # a newer release may report more
+    return Report(**{item.name: data[item.name] for item in fields(Report) if item.name in data})
 
 
 def asked_to_stop(tx: Tx, worker_id: str) -> list[str]:

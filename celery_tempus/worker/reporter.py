@@ -6,19 +6,22 @@ import logging
 import threading
 import time
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from celery.concurrency.solo import TaskPool as SoloPool
 from celery.worker import state
 
 from celery_tempus.client.context import Context
-from celery_tempus.client.outage import Outage
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.model.ticket import HEADER
 from celery_tempus.store import cancelling, queues, workers
+from celery_tempus.sync.outage import Outage
+from celery_tempus.worker.keeper import Keeper
+from celery_tempus.worker.lookout import Lookout
 
 if TYPE_CHECKING:
     from celery_tempus.worker.delivery import Delivery
@@ -43,6 +46,9 @@ class Reporter:
         self.worker_id = uuid.uuid4().hex
         self.name = as_name(hostname)
         self.consumer: Any = None
+        self.keeper: Keeper | None = None
+        self.received: Counter[tuple[str, int | None]] = Counter()  # by routing key and priority
+        self._lookout = Lookout(context)
         self._lease = context.settings.worker_lease
         self._deliveries: dict[str, Delivery] = {}
         self._debts: deque[_Debt] = deque()
@@ -107,8 +113,10 @@ class Reporter:
                 self._pay_debts()
                 self._cancel_revoked_runs()
                 self._stop_cancelled_runs()
+                self._lookout.look()
                 self._outage.end()
             except Exception as error:
+                self._lookout.interrupt()
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
             self._has_checked_in.set()
             if is_last_pass and not self._debts:
@@ -125,11 +133,21 @@ class Reporter:
             self.store.step(queues.note_consumers, consumed)
             self._queues, self._queues_noted_at, self._checked_in_at = consumed, now, float("-inf")
         if now - self._checked_in_at >= min(self._lease.total_seconds() / 10, 2):
-            report = workers.Report(consumed, self._held_runs())
+            report = self._report(consumed)
             self.store.step(
                 workers.check_in, self.worker_id, self.name, self._lease, report, self._is_stopping
             )
             self._checked_in_at = now
+            if self.keeper:
+                self.keeper.reassure()
+
+    def _report(self, consumed: list[str]) -> workers.Report:
+        # Counted first, so that a message which the count includes is among the held ones or has run.
+        received: Counter[str] = Counter()
+        for (queue, priority), number in list(self.received.items()):
+            received[workers.lane(queue, priority)] += number
+        is_blocked = isinstance(self.consumer.pool, SoloPool) and bool(state.active_requests)
+        return workers.Report(consumed, self._held_runs(), dict(received), is_blocked)
 
     def _consumed_queues(self) -> list[str]:
         # No signal tells of add_consumer and cancel_consumer, so the list is read anew each time.

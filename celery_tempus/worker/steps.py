@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from typing import Any
 
 from celery import Celery, bootsteps, signals
 from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.exceptions import NotRegistered
+from celery.worker import control
 
 from celery_tempus.client.context import Context
 from celery_tempus.errors import TempusError
@@ -14,11 +17,18 @@ from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.ticket import HEADER, read_ticket
 from celery_tempus.store import claims
 from celery_tempus.worker import gate, intake
+from celery_tempus.worker.keeper import Keeper
 from celery_tempus.worker.reporter import Reporter
 
 
 def install(app: Celery) -> None:
     app.steps["consumer"].add(TempusStep)
+
+
+def _active_queues(state: Any) -> list[dict[str, Any]]:
+    """Every worker answers this command. The added key tells the leader which of them have Tempus."""
+    store = getattr(state.consumer, "tempus_store", None)
+    return [{**queue, **({HEADER: store.id} if store else {})} for queue in control.active_queues(state)]
 
 
 class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -31,6 +41,12 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         except TempusError as error:
             raise SystemExit(f"celery_tempus: {error}") from None
         self._consumer = consumer
+        shares_its_process = not isinstance(consumer.pool, PreforkPool)
+        is_embedded = threading.current_thread().name != "MainThread"  # as Celery's test worker is
+        if shares_its_process and not is_embedded and hasattr(os, "fork"):
+            self._reporter.keeper = Keeper(self._reporter.store, self._reporter.worker_id)
+        consumer.tempus_store = self._reporter.store
+        control.Panel.data["active_queues"] = _active_queues
         self._update_stock_strategies = consumer.update_strategies
         consumer.update_strategies = self._update_strategies
         gate.apps_by_worker[self._reporter.worker_id] = consumer.app

@@ -106,8 +106,7 @@ class Driver:
         return self.tickets(batch)
 
     def tickets(self, batch):
-        sent_at = batch.taken_at.timestamp()
-        return [Ticket(self.store.id, run.id, run.attempt, sent_at, QUEUE) for run in batch.runs]
+        return [Ticket(self.store.id, run.id, run.attempt, QUEUE) for run in batch.runs]
 
     def dispatch(self, serving_since=None, tracked=True):
         return self.settle(self.take(serving_since), tracked)

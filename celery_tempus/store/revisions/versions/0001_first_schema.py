@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import context, op
 
-from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where_set
+from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where
 
 revision = "0001"
 down_revision = None
@@ -22,13 +22,13 @@ def upgrade() -> None:
     def table(name: str, *columns: sa.Column[Any]) -> sa.Table:
         return op.create_table(prefix + name, *columns, if_not_exists=True, **MYSQL_TABLE)
 
-    def index(on: sa.Table, *columns: str, unique: bool = False, sparse: str | None = None) -> None:
+    def index(on: sa.Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
         name = f"{on.name}_{'_'.join(columns)}"
         if dialect in ("mysql", "mariadb") and not context.is_offline_mode():
             schema = op.get_bind().schema_for_object(on)
             if sa.inspect(op.get_bind()).has_index(on.name, name, schema):
                 return
-        op.create_index(name, on.name, columns, unique=unique, **(only_where_set(sparse) if sparse else {}))
+        op.create_index(name, on.name, columns, unique=unique, **only_where(where))
 
     state = table(
         "state",
@@ -37,8 +37,13 @@ def upgrade() -> None:
         sa.Column("oldest_reader", sa.Integer, nullable=False),
         sa.Column("clock_offset", sa.Double, nullable=False, server_default="0"),
         sa.Column("beat_seen_at", Moment),
-        sa.Column("leader", sa.String(32)),
-        sa.Column("leader_until", Moment),
+        sa.Column("reload_count", sa.Integer, nullable=False, server_default="0"),
+    )
+    leader = table(
+        "leader",
+        sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("replica", sa.String(32)),
+        sa.Column("until", Moment),
     )
     jobs = table(
         "jobs",
@@ -79,8 +84,10 @@ def upgrade() -> None:
         sa.Column("created_at", Moment, nullable=False),
         sa.Column("updated_at", Moment, nullable=False),
     )
-    index(jobs, "next_run_at", "cadence", sparse="next_run_at")
-    index(jobs, "source", sparse="source")
+    index(jobs, "failures_in_row", where="failures_in_row > 0")
+    index(jobs, "next_run_at", "cadence", where="next_run_at IS NOT NULL")
+    index(jobs, "skips_in_row", where="skips_in_row > 0")
+    index(jobs, "source", where="source IS NOT NULL")
     runs = table(
         "runs",
         sa.Column("seq", Serial, primary_key=True),
@@ -127,17 +134,17 @@ def upgrade() -> None:
         sa.Column("result_json", LongText),
         sa.Column("result_is_cut", sa.Boolean, nullable=False, server_default="0"),
     )
-    index(runs, "dead_at", sparse="dead_at")
-    index(runs, "expires_at", sparse="expires_at")
+    index(runs, "dead_at", where="dead_at IS NOT NULL")
+    index(runs, "expires_at", where="expires_at IS NOT NULL")
     index(runs, "id", unique=True)
     index(runs, "job", "instant", unique=True)
     index(runs, "job", "seq")
-    index(runs, "lock_held", unique=True, sparse="lock_held")
-    index(runs, "lock_wanted", sparse="lock_wanted")
-    index(runs, "parent_id", sparse="parent_id")
+    index(runs, "lock_held", unique=True, where="lock_held IS NOT NULL")
+    index(runs, "lock_wanted", where="lock_wanted IS NOT NULL")
+    index(runs, "parent_id", where="parent_id IS NOT NULL")
     index(runs, "state", "seq")
-    index(runs, "task_lock", unique=True, sparse="task_lock")
-    index(runs, "wake_at", sparse="wake_at")
+    index(runs, "task_lock", unique=True, where="task_lock IS NOT NULL")
+    index(runs, "wake_at", where="wake_at IS NOT NULL")
     table(
         "attempts",
         sa.Column("run_id", NameType, primary_key=True),
@@ -151,11 +158,12 @@ def upgrade() -> None:
         sa.Column("traceback", LongText),
         sa.Column("reason", LongText),
     )
-    table(
+    submit_keys = table(
         "submit_keys",
         sa.Column("name", NameType, primary_key=True),
         sa.Column("run_id", NameType, nullable=False),
     )
+    index(submit_keys, "run_id")
     table(
         "replicas",
         sa.Column("id", sa.String(32), primary_key=True),
@@ -183,7 +191,17 @@ def upgrade() -> None:
         sa.Column("tempus_seen_at", Moment),
         sa.Column("foreign_seen_at", Moment),
     )
+    table(
+        "alerts",
+        sa.Column("kind", sa.String(32), primary_key=True),
+        sa.Column("subject", NameType, primary_key=True),
+        sa.Column("message", LongText, nullable=False),
+        sa.Column("raised_at", Moment, nullable=False),
+        sa.Column("raised_by", sa.String(32), nullable=False),
+    )
 
     store_id = sa.text(_RANDOM_ID.get(dialect, "left(md5(uuid()), 16)"))
     op.execute(state.delete())
     op.execute(state.insert().values(id=1, store_id=store_id, oldest_reader=1))
+    op.execute(leader.delete())
+    op.execute(leader.insert().values(id=1))

@@ -1,0 +1,34 @@
+"""Something that needs a person."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+Kind = Literal[
+    "no_scheduler",
+    "runs_late",
+    "runs_unclaimed",
+    "no_worker",
+    "clock_drift",
+    "job_failing",
+    "job_skipped",
+    "run_overdue",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    kind: Kind
+    subject: str  # the queue, replica, job or run that it is about, if any
+    message: str
+    raised_at: datetime
+    resolved: bool = False
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.subject
+
+    def __str__(self) -> str:
+        return f"{'Resolved' if self.resolved else 'Alert'}: {self.message}"

@@ -1,0 +1,79 @@
+"""Asks the broker who consumes each queue, since a worker without Tempus registers nowhere."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from celery import Celery
+from kombu import Connection
+from kombu.exceptions import ChannelError
+
+from celery_tempus.model.text import as_name
+from celery_tempus.model.ticket import HEADER
+from celery_tempus.store.workers import Worker
+
+_WAIT_FOR_REPLIES = 1.0
+
+
+class QueueState(NamedTuple):
+    depth: int
+    consumers: int  # only RabbitMQ counts them
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    driver: str
+    answered: list[str]  # hostnames
+    foreign: set[str]  # queues on which a worker answered that does not report to this store
+    listeners: int | None  # how many workers heard the question, where the broker can tell
+
+    def accounts_for_all(self, queue: str, state: QueueState, ours: Sequence[Worker]) -> bool:
+        """Whether only our workers can be consuming. A busy one consumes without answering."""
+        if queue in self.foreign:
+            return False
+        if self.driver == "amqp":
+            return state.consumers <= sum(queue in worker.report.queues for worker in ours)
+        silent = [worker for worker in ours if worker.name not in self.answered]
+        return self.listeners is not None and self.listeners <= len(self.answered) + len(silent)
+
+
+def take_census(app: Celery, connection: Connection, store_id: str) -> Census:
+    driver = connection.transport.driver_type
+    if driver not in ("redis", "amqp") or not app.conf.worker_enable_remote_control:
+        return Census(driver, [], set(), None)
+    mailbox = app.control.mailbox(connection)
+    mailbox.producer_pool = None  # the app's own producers have no timeouts
+    listeners = _count_listeners(connection, mailbox.exchange.name) if driver == "redis" else None
+    replies = [] if listeners == 0 else mailbox.multi_call("active_queues", timeout=_WAIT_FOR_REPLIES)
+    answers = [
+        (name, queues) for reply in replies for name, queues in reply.items() if isinstance(queues, list)
+    ]
+    # A Tempus worker that has yet to reach its database names no store, and starts no run either.
+    foreign = {
+        as_name(queue["name"])
+        for _, queues in answers
+        for queue in queues
+        if queue.get(HEADER) not in (store_id, "")
+    }
+    return Census(driver, [as_name(name) for name, _ in answers], foreign, listeners)
+
+
+def _count_listeners(connection: Connection, exchange: str) -> int:
+    channel: Any = connection.default_channel
+    with channel.conn_or_acquire() as client:
+        return int(
+            client.publish(channel._get_publish_topic(exchange, ""), "")
+        )  # kombu ignores an empty message
+
+
+def look_at(connection: Connection, queue: str) -> QueueState:
+    with connection.channel() as channel:  # RabbitMQ closes the channel if the queue is missing
+        try:
+            _, depth, consumers = channel.queue_declare(queue, passive=True)
+        except ChannelError as error:
+            if str(error.reply_code) != "404":
+                raise
+            return QueueState(0, 0)  # on Redis, an empty queue does not exist
+    return QueueState(depth, consumers)

@@ -1,0 +1,40 @@
+"""Walks through the history, deleting what is no longer kept."""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime, timedelta
+
+from celery_tempus.store import pruning
+from celery_tempus.store.database import Store
+
+_TIME_BUDGET = 0.25
+# A run that was passed over may have been handled since, or pushed out of its job's last twenty.
+_START_OVER_EVERY = timedelta(hours=1)
+
+
+class Pruner:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._keep = store.settings.keep_runs
+        self._after = 0
+        self._started_at: datetime | None = None
+
+    def prune(self) -> bool:
+        """Whether there is more to look at."""
+        deadline = time.monotonic() + _TIME_BUDGET
+        while True:
+            deleted, reached = self._store.write(pruning.prune_runs, self._keep, self._after)
+            if reached is None:
+                return self._start_over_if_due()
+            self._after = reached
+            if not deleted or time.monotonic() > deadline:
+                return True
+
+    def _start_over_if_due(self) -> bool:
+        now = self._store.clock.now()
+        if self._started_at and abs(now - self._started_at) < min(_START_OVER_EVERY, self._keep):
+            return False
+        self._store.step(pruning.forget_the_departed)
+        self._after, self._started_at = 0, now
+        return False

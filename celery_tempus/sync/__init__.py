@@ -1,0 +1,1 @@
+"""How processes coordinate: pub/sub and the leader lease. Safety rests on neither."""

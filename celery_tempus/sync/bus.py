@@ -1,0 +1,77 @@
+"""Tells the replicas of a change after its commit. They also poll, so a lost message only costs time."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from celery_tempus.model.text import describe_error
+from celery_tempus.store.database import Store
+from celery_tempus.store.tx import News
+from celery_tempus.sync.outage import Outage
+from celery_tempus.sync.redis_link import RedisLink
+
+CHANNEL = "sync"
+_MOST_NAMES = 100
+_PING_EVERY = 5
+_RECONNECT_AFTER = 1
+
+
+def announce(link: RedisLink, store: Store, news: News) -> None:
+    events: dict[str, list[str]] = {event: [] for event in (["due"] if news.has_work else []) + news.notices}
+    for name, change in news.jobs:
+        events.setdefault("remove" if change == "deleted" else "upsert", []).append(name)
+    for event, names in events.items():
+        # A channel spans all of a server's databases, so each message names its store.
+        text = json.dumps({"event": event, "jobs": names[:_MOST_NAMES], "store": store.id})
+        link.attempt(lambda client: client.publish(link.key(CHANNEL), text))  # noqa: B023
+
+
+class Listener:
+    def __init__(self, link: RedisLink, store: Store, on_event: Callable[[str], None]) -> None:
+        self._link = link
+        self._store = store
+        self._on_event = on_event
+        self._is_stopped = threading.Event()
+        self._outage = Outage("Redis pub/sub", "Until it is back, changes are found by polling.")
+
+    def start(self) -> None:
+        if self._link.is_configured:
+            threading.Thread(target=self._run, name="tempus-listener", daemon=True).start()
+
+    def stop(self) -> None:
+        self._is_stopped.set()
+
+    def _run(self) -> None:
+        while not self._is_stopped.is_set():
+            try:
+                self._listen()
+            except Exception as error:
+                self._outage.report(f"Redis pub/sub is not available: {describe_error(error)}")
+            self._link.drop()
+            self._is_stopped.wait(_RECONNECT_AFTER)
+
+    def _listen(self) -> None:
+        with self._link.client().pubsub() as subscription:
+            subscription.subscribe(self._link.key(CHANNEL))
+            awaits_answer = True
+            while not self._is_stopped.is_set():
+                message = subscription.get_message(timeout=_PING_EVERY)
+                if message is None and awaits_answer:
+                    raise TimeoutError("no answer to a ping")
+                awaits_answer = message is None
+                if message is None:
+                    subscription.ping()
+                elif message["type"] == "subscribe":
+                    self._outage.end()
+                    self._on_event("due")  # for whatever was said before
+                elif message["type"] == "message":
+                    self._deliver(message["data"])
+
+    def _deliver(self, text: bytes) -> None:
+        with suppress(ValueError, TypeError, KeyError):
+            message = json.loads(text)
+            if message["store"] == self._store.id:
+                self._on_event(message["event"])

@@ -1,0 +1,22 @@
+"""Nobody can show a sign of life while the database is away, so silence counts only during contact."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+
+class Contact:
+    def __init__(self, longest_gap: timedelta) -> None:
+        self._longest_gap = longest_gap
+        self._since: datetime | None = None
+        self._last: datetime | None = None
+
+    def note(self, now: datetime) -> timedelta:
+        """The database has just answered. Returns for how long it has done so without a break."""
+        if self._since is None or self._last is None or abs(now - self._last) > self._longest_gap:
+            self._since = now
+        self._last = now
+        return now - self._since
+
+    def interrupt(self) -> None:
+        self._last = None

@@ -1,0 +1,37 @@
+"""Who does the upkeep. Two leaders at once would only waste work: every chore is safe to repeat."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime
+
+from celery_tempus.store import leader
+from celery_tempus.store.database import Store
+
+logger = logging.getLogger("celery_tempus")
+
+
+class Election:
+    def __init__(self, store: Store, replica_id: str) -> None:
+        self._store = store
+        self._replica_id = replica_id
+        self._until: datetime | None = None
+
+    @property
+    def is_leader(self) -> bool:
+        until = self._until
+        return until is not None and self._store.clock.now() < until
+
+    def campaign(self) -> bool:
+        """Renew the lease, or take it if it is free."""
+        if self._until is None or self._until - self._store.clock.now() < leader.LEASE * 0.7:
+            led_before = self._until is not None
+            self._until = self._store.step(leader.take, self._replica_id)
+            if led_before != (self._until is not None):
+                logger.info("This replica %s the upkeep.", "no longer leads" if led_before else "leads")
+        return self.is_leader
+
+    def resign(self) -> None:
+        if self._until is not None:
+            self._until = None
+            self._store.step(leader.give_up, self._replica_id)

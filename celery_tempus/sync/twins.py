@@ -1,0 +1,52 @@
+"""Finds beats of one app that were left on separate default files, where each would fire every job."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any
+
+from celery_tempus.store.replicas import ALIVE_FOR, Identity
+from celery_tempus.sync.redis_link import RedisLink
+
+_ALIVE_SECONDS = int(ALIVE_FOR.total_seconds())
+
+
+class Twins:
+    def __init__(self, link: RedisLink, me: Identity) -> None:
+        self._link = link
+        self._me = me
+        self._since: float | None = None
+        self._elder: dict[str, Any] | None = None
+        self._elder_seen_at = float("-inf")
+
+    def elder(self, store_id: str) -> str | None:
+        """The name of an older beat on another file."""
+        beats = self._link.attempt(lambda client: self._check_in(client, store_id))
+        if beats:
+            eldest = min(beats, key=lambda beat: (beat["since"], beat["store"]))
+            if eldest["store"] != store_id:
+                self._elder, self._elder_seen_at = eldest, time.monotonic()
+            elif time.monotonic() - self._elder_seen_at > 3:  # after a flush, it needs a moment to return
+                self._elder = None
+        elif self._elder:
+            self._elder_seen_at = time.monotonic()
+        return self._elder["name"] if self._elder else None
+
+    def _check_in(self, client: Any, store_id: str) -> list[dict[str, Any]]:
+        seconds, microseconds = client.time()  # their own clocks may disagree
+        now = seconds + microseconds / 1e6
+        self._since = self._since or now
+        key = self._key()
+        mine = {"name": self._me.name, "store": store_id, "since": self._since, "seen": now}
+        pipeline = client.pipeline().hset(key, self._me.id, json.dumps(mine)).expire(key, _ALIVE_SECONDS)
+        beats = {field: json.loads(text) for field, text in pipeline.hgetall(key).execute()[-1].items()}
+        if dead := [field for field, beat in beats.items() if now - beat["seen"] > _ALIVE_SECONDS]:
+            client.hdel(key, *dead)
+        return [beat for field, beat in beats.items() if field not in dead]
+
+    def leave(self) -> None:
+        self._link.attempt(lambda client: client.hdel(self._key(), self._me.id))
+
+    def _key(self) -> str:
+        return self._link.key(f"default_files:{self._me.app}")

@@ -1,0 +1,36 @@
+"""Notices that no beat is running, which a dead beat cannot say. The next leader resolves the alert."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.notifier import Notifier
+from celery_tempus.store import alerts, health, replicas
+
+_LOOK_EVERY = timedelta(seconds=10)
+
+
+class Lookout:
+    def __init__(self, context: Context) -> None:
+        self._store = context.store
+        self._after = context.settings.alert_after
+        self._notifier = Notifier(context)
+        self._looked_at: datetime | None = None
+        self._absent_since: datetime | None = None
+
+    def look(self) -> None:
+        now = self._store.clock.now()
+        if self._looked_at and abs(now - self._looked_at) < min(_LOOK_EVERY, self._after / 4):
+            return
+        self._looked_at = now
+        if self._store.read(replicas.live):
+            self._absent_since = None
+        elif self._absent_since is None:
+            self._absent_since = now
+        elif now - self._absent_since >= self._after:
+            self._notifier.tell(self._store.write(lambda tx: alerts.raise_new(tx, [health.no_scheduler(tx)])))
+
+    def interrupt(self) -> None:
+        """No beat could show itself while the database was away."""
+        self._absent_since = None
