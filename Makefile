@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The other schedulers pin older libraries, so they get an environment of their own.
+BENCH_VENV ?= .venv-bench
 # More workers than cores pays off: most tests wait on other processes.
 WORKERS ?= 3
 
-.PHONY: test lint demo chaos
+.PHONY: test lint demo chaos bench
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -24,6 +26,9 @@ else
 	$(BIN)/python -m tests.chaos --database sqlite --broker redis --faults 50
 endif
 
+bench: $(BENCH_VENV)/.installed-bench
+	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
+
 demo: $(VENV)/.installed
 	@exec $(BIN)/python examples/demo/run.py $(if $(SECONDS),--seconds $(SECONDS))
 
@@ -39,3 +44,9 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable . --group dev
 	@touch $@ $(VENV)/.installed
+
+$(BENCH_VENV)/.installed-bench: pyproject.toml
+	test -x $(BENCH_VENV)/bin/pip || $(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/python -m pip install --quiet "pip>=25.1"
+	$(BENCH_VENV)/bin/python -m pip install --quiet --editable . --group bench
+	@touch $@

@@ -1,0 +1,1 @@
+"""Each case is a function that takes a `Bench` and records figures in it."""
