@@ -40,11 +40,17 @@ def worker_died(evidence, attempt):
     return False
 
 
-def written_by(evidence, moment):
-    """The latest time at which an outcome dated `moment` can have reached the database."""
-    moment += 1
+def written_by(evidence, row):
+    """The latest time at which the row's outcome can have reached the database."""
+    moment = row.finished + 1
+    is_green = any(attempt.worker in evidence.green_workers for attempt in row.attempts)
     for harm in sorted(evidence.harms, key=lambda harm: harm.began):
+        if harm.began > moment:
+            break
         # A frozen process may hold a row that the outcome needs.
-        if (harm.target == "database" or harm.action == "freeze") and harm.began <= moment:
+        if harm.target == "database" or harm.action == "freeze":
             moment = max(moment, harm.healed + RECOVERY)
+        # Celery stalls every greenlet between its tries to reconnect, which come ever more slowly.
+        elif is_green and harm.target == "broker" and harm.action in _TAKES_DOWN:
+            moment = max(moment, harm.healed + (harm.healed - harm.began) + RECOVERY)
     return moment

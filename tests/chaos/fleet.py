@@ -1,22 +1,29 @@
 """The beats and workers of a storm. Each has a place, which gets a new process when the old one ends."""
 
+import re
 import threading
 import time
 
 import sqlalchemy as sa
 
-from tests.chaos.records import Violation
+from tests.chaos.records import Harm, Violation
 from tests.chaos.workload import SIDE_QUEUE
 
 BEATS = ("beat-a", "beat-b", "beat-c")
 WORKERS = {"prefork": 3, "threads": 4, "gevent": 8, "solo": 1}
 PATIENCE = 90
+_LAST_WORDS = re.compile(
+    r"^\[(.{19}),\d+: CRITICAL\S+ Unrecoverable error: (.*)((?:\n(?!\[).*)*)", re.MULTILINE
+)
 
 
 class Fleet:
-    def __init__(self, cluster, engine):
+    def __init__(self, cluster, engine, harms):
         self.processes = {}
+        self.green_workers = []
         self.crashes = []
+        self.crashes_in_celery = []
+        self._harms = harms
         self._cluster = cluster
         self._engine = engine
         self._naming = threading.Lock()
@@ -32,6 +39,8 @@ class Fleet:
         for place in places:
             with self._naming:
                 self.processes[place] = self._spawn(place)
+            if place == "gevent":
+                self.green_workers.append(self.name_of(place))
         for place in places:
             if place in BEATS:
                 self[place].wait_until(lambda place=place: self._has_joined(place), "it joined", PATIENCE)
@@ -39,13 +48,20 @@ class Fleet:
                 self[place].wait_for_log(" ready.", PATIENCE)
 
     def revive(self, place):
-        """Nothing may end unless it is told to."""
+        """Nothing may end unless told to. But Celery's consumer can die of a broker fault, Tempus or not."""
         process = self[place]
-        if not process.alive:
-            text = f"{process.name} ({place}) exited with {process.returncode} before {time.time():.0f}"
+        if process.alive:
+            return
+        text = f"{process.name} ({place}) exited with {process.returncode}"
+        words = _LAST_WORDS.search(process.log)
+        if place in WORKERS and words and "celery_tempus/" not in words[3]:
+            self.crashes_in_celery.append(f"{text}: {words[2][:100]}")
+            began = time.mktime(time.strptime(words[1], "%Y-%m-%d %H:%M:%S"))
+            self._harms.append(Harm("stop", self.name_of(place), began, time.time()))
+        else:
             self.crashes.append(Violation("crashes", text))
-            process.kill()
-            self.start(place)
+        process.kill()
+        self.start(place)
 
     def leader(self):
         """The place of the leader, or None if there is none or the database cannot say."""

@@ -99,6 +99,7 @@ class Evidence:
     harms: list[Harm] = field(default_factory=list)
     beats: tuple[str, ...] = ()
     grace: float = 10
+    green_workers: tuple[str, ...] = ()
     has_one_writer: bool = False  # SQLite: whoever is frozen in a transaction stops everyone
 
     @cached_property

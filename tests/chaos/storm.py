@@ -42,9 +42,9 @@ class Storm:
         self.cluster = cluster
         self.servers = servers
         self.engine = sa.create_engine(cluster.database_url, poolclass=sa.NullPool)
-        self.fleet = Fleet(cluster, self.engine)
-        self.jobs = cluster.tempus.jobs
         self.harms = []
+        self.fleet = Fleet(cluster, self.engine, self.harms)
+        self.jobs = cluster.tempus.jobs
         self.edits = []
         self._in_use = defaultdict(threading.Lock)
 
@@ -91,6 +91,9 @@ class Storm:
                     self._in_use[target].acquire()
                 announce(number, fault, targets)
                 under_way.append(pool.submit(self._bring, kinds[fault.kind].act, fault.hold, targets))
+                for place, process in self.fleet.processes.items():
+                    if not process.alive and self._in_use[place].acquire(blocking=False):
+                        under_way.append(pool.submit(self._bring, lambda *_: None, 0, [place]))
                 for future in under_way:
                     if future.done():
                         future.result()
@@ -107,13 +110,12 @@ class Storm:
                 self._in_use[target].release()
 
     def calm_down(self):
-        for place in self.fleet.processes:
-            self.fleet.revive(place)
         # A pause would turn instants that are still owed into `missed` rows, and hide a stuck scheduler.
         healed = time.time()
         scheduled = [job for job, rule in workload.RULES.items() if rule.period]
 
         def has_caught_up():
+            self._revive_all()
             jobs = (job for job in edits.insist(self.jobs.list) if job.name in scheduled)
             return all(job.next_run_at and job.next_run_at.timestamp() > healed for job in jobs)
 
@@ -122,10 +124,13 @@ class Storm:
             edits.switch(self, "pause", job)
         with suppress(AssertionError):  # the checker names the runs that are left
             wait_for(self._is_quiet, timeout=TIME_TO_FINISH)
+
+    def _revive_all(self):
         for place in self.fleet.processes:
             self.fleet.revive(place)
 
     def _is_quiet(self):
+        self._revive_all()
         return not gathering.count_unfinished(self.engine) and not any(
             self.cluster.depth(queue) for queue in ("celery", workload.SIDE_QUEUE)
         )
@@ -141,5 +146,6 @@ class Storm:
             harms=self.harms,
             beats=BEATS,
             grace=workload.GRACE,
+            green_workers=tuple(self.fleet.green_workers),
             has_one_writer="database" not in self.servers,
         )

@@ -137,6 +137,13 @@ def test_skipped_is_true_only_behind_an_unfinished_run():
     assert kinds(skipped, first=slow, overlap="queue") == ["lost", "untrue"]
 
 
+def test_a_broker_outage_delays_only_the_outcomes_of_a_green_worker():
+    skipped = row(120, "skipped", reason="Run run110 was still running.")
+    evidence = storm(skipped, Harm("stop", "broker", 110.5, 119))
+    assert check(evidence) != []
+    assert check(replace(evidence, green_workers=("w",))) == []
+
+
 @pytest.mark.parametrize(
     ("harms", "catch_up", "is_true"),
     [

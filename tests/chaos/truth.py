@@ -107,7 +107,7 @@ def _skipped(row, rule, evidence):
 
 
 def _was_unfinished(row, moment, evidence):
-    return row.finished >= moment or excuses.written_by(evidence, row.finished) >= moment
+    return row.finished >= moment or excuses.written_by(evidence, row) >= moment
 
 
 def _missed(row, rule, evidence):
