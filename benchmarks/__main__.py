@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 
+from benchmarks import report
 from benchmarks.bench import Bench
 from benchmarks.results import OFFICIAL, SCRATCH, Results
 
@@ -59,6 +60,7 @@ def main():
                 traceback.print_exc()
                 failed.append(case)
         print(f"{case} took {time.monotonic() - started:.0f} s", flush=True)
+    print(report.write(results.load(), place.page))
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 

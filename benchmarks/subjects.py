@@ -1,0 +1,72 @@
+"""How to fill and start each scheduler that is measured."""
+
+import time
+from typing import NamedTuple
+
+from benchmarks.peers import Jobs
+
+TICK = "tick0"
+OURS = "celery_tempus.Scheduler"
+
+
+class Subject(NamedTuple):
+    module: str
+    scheduler: str | None
+    database: str | None
+    # A guess at the time to store jobs and start on them. A burst that comes too soon is set up again.
+    setup_s: float
+    setup_per_job_s: float
+    is_slow: bool = False
+
+    def install(self, cluster, *groups):
+        """Write the app and store the jobs. Returns the seconds that storing took."""
+        source = f"from benchmarks.peers import {self.module} as peer\n"
+        source += f"peer.configure(app, {cluster.database_url!r})\n"
+        cluster.write_app(source + "@app.task(name='noop')\ndef noop(name): pass\n", tempus=False)
+        script = f"""
+            import time
+            from benchmarks.peers import Jobs
+            from shop import app, peer
+            peer.prepare(app)
+            started = time.perf_counter()
+            for jobs in {list(groups)!r}:
+                peer.store(app, jobs)
+            print(time.perf_counter() - started)
+        """
+        return float(cluster.python(script, timeout=600))
+
+    def start(self, cluster):
+        return cluster.beat("-l", "warning", scheduler=self.scheduler)  # Celery's default level
+
+
+SUBJECTS = {
+    "tempus-postgresql": Subject("tempus", OURS, "postgresql", 3.5, 0.00015),
+    "tempus-tracked": Subject("tempus", OURS, "postgresql", 3.5, 0.00015),
+    "tempus-sqlite": Subject("tempus", OURS, "sqlite", 3.5, 0.00015),
+    "redbeat": Subject("redbeat", "redbeat.RedBeatScheduler", None, 2.5, 0.00002),
+    "stock": Subject("stock", None, None, 2.5, 0.0003, True),
+    "django-celery-beat": Subject(
+        "django_beat", "django_celery_beat.schedulers:DatabaseScheduler", "postgresql", 3.5, 0.0005, True
+    ),
+    "sqlalchemy-celery-beat": Subject(
+        "sqlalchemy_beat",
+        "sqlalchemy_celery_beat.schedulers:DatabaseScheduler",
+        "postgresql",
+        3.5,
+        0.0005,
+        True,
+    ),
+}
+
+
+def ticker():
+    """One job of every whole second."""
+    return Jobs("tick", 1, 1, int(time.time()))
+
+
+def time_first_firing(observer, start):
+    """Start beat while the job of every second is overdue. Returns the process and the seconds it needed."""
+    time.sleep(1)
+    started = time.time()
+    beat = start()
+    return beat, observer.first(TICK, after=started, timeout=120) - started

@@ -1,0 +1,140 @@
+"""Each target, and its verdict from the figures."""
+
+import operator
+from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
+
+OURS = "tempus-postgresql"
+DATABASE_PEERS = ("sqlalchemy-celery-beat", "django-celery-beat")
+RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
+
+
+class Target(NamedTuple):
+    what: str
+    figure: Callable  # of `read(case, measure, subject, summary)`
+    limit: float
+    unit: str
+    relation: str = "at most"
+
+    def judge(self, cases):
+        """The figure, and "met", "missed" or "not measured"."""
+        used = []
+
+        def read(case, measure, subject=OURS, summary=median):
+            figures = cases[case]["subjects"][subject]
+            if subject.startswith("tempus"):
+                used.append(figures)
+            return summary(figures[measure])
+
+        try:
+            figure = self.figure(read)
+        except KeyError:
+            return None, "not measured"
+        # A time means nothing if messages were left out or repeated.
+        is_sound = not any(
+            any(figures.get(fault, [])) for figures in used for fault in ("missing", "doubled")
+        )
+        return figure, "met" if is_sound and RELATIONS[self.relation](figure, self.limit) else "missed"
+
+
+def _one(case, measure, subject=OURS, summary=max):
+    return lambda read: read(case, measure, subject, summary)
+
+
+def _against(case, measure, other):
+    return lambda read: read(case, measure) / read(case, measure, other)
+
+
+def _ratio(case, measure, base, summary=median):
+    return lambda read: read(case, measure, OURS, summary) / read(case, base, OURS, summary)
+
+
+def _growth(read):
+    return read("burst-100k", "last_s") / read("burst-10k", "last_s")
+
+
+def _full_against_redbeat(read):
+    return _against("full-store", "full_first_firing_s", "redbeat")(read)
+
+
+def _saving(read):
+    return read("save-many", "store_s") / min(read("save-many", "store_s", peer) for peer in DATABASE_PEERS)
+
+
+def _tracking(read):
+    return read("overhead", "tracked_task_ms") - read("overhead", "plain_task_ms")
+
+
+def _delay(read):
+    return (_ratio("overhead", "tempus_delay_us", "celery_delay_us", min)(read) - 1) * 100
+
+
+def _new_connections(read):
+    return read("soak", "end_connections") - read("soak", "early_connections")
+
+
+SPEED = [
+    *(
+        Target(f"{size} due at once: the last, against {label}", _against(case, "last_s", other), limit, "x")
+        for size, case in (("1,000", "burst-1k"), ("10,000", "burst-10k"))
+        for label, other, limit in (("RedBeat", "redbeat", 1 / 3), ("the floor (a goal)", "floor", 1.1))
+    ),
+    Target("100,000 due at once: against 10,000", _growth, 11, "x"),
+    Target("100,000 due at once: peak memory", _one("burst-100k", "peak_mb"), 200, " MB", "under"),
+    Target(
+        "a job of every second among 10,000: worst delay", _one("burst-10k", "frequent_late_s"), 0.5, " s"
+    ),
+    Target("one job: lateness, p99", _one("single", "p99_ms"), 10, " ms"),
+    Target("one job: earliest", _one("single", "earliest_ms", summary=min), 0, " ms", "at least"),
+    Target("one job: drift, first quarter to last", lambda read: abs(read("single", "drift_ms")), 2, " ms"),
+    *(
+        Target(
+            f"full store: {label}, against empty",
+            _ratio("full-store", f"full_{key}", f"empty_{key}"),
+            1.2,
+            "x",
+        )
+        for label, key in (("start-up", "first_firing_s"), ("lateness", "late_ms"), ("memory", "rss_mb"))
+    ),
+    Target("full store: memory", _one("full-store", "full_rss_mb"), 100, " MB", "under"),
+    Target("full store: CPU", _one("full-store", "full_cpu_percent"), 1, " %", "under"),
+    Target("full store: first firing, against RedBeat", _full_against_redbeat, 2.5, "x"),
+    Target(
+        "10,000 unchanged entries: first firing, against stock",
+        _against("declared", "first_firing_s", "stock"),
+        1,
+        "x",
+    ),
+    Target("`save_many` of 100,000: against the fastest bulk insert", _saving, 2, "x"),
+    Target("a tracked no-op task: more than a plain one", _tracking, 2, " ms"),
+    Target("an untracked `.delay()`: more than Celery alone", _delay, 2, " %"),
+    *(
+        Target(
+            f"500 runs a second: {label}, end against start",
+            _ratio("soak", f"end_{key}", f"early_{key}"),
+            limit,
+            "x",
+        )
+        for label, key, limit in (
+            ("lateness", "late_ms", 1.2),
+            ("memory", "rss_mb", 1.1),
+            ("rows", "rows", 1.2),
+        )
+    ),
+    Target("500 runs a second: connections added", _new_connections, 0, ""),
+]
+
+REPLICAS = [
+    Target(f"{label}: {what}", _one("replicas", measure, f"tempus-{label.lower()}"), limit, unit)
+    for label in ("PostgreSQL", "MariaDB")
+    for what, measure, limit, unit in (
+        ("a frequent job's delay after `kill -9` of one of three", "kill_delay_s", 0.5, " s"),
+        ("the batch that a killed replica held goes out", "held_batch_s", 3, " s"),
+        ("hold-up by a replica frozen in a transaction", "frozen_delay_s", 3, " s"),
+        ("a new leader after a clean stop", "stop_takeover_s", 1, " s"),
+        ("a due job, from `save` to the broker, with pub/sub", "pubsub_save_ms", 100, " ms"),
+        ("from `jobs.run` to the broker, with pub/sub", "pubsub_run_ms", 100, " ms"),
+        ("from killing a worker to `lost`", "lost_s", 30, " s"),
+    )
+]
