@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from kombu import Connection
 
@@ -35,6 +35,8 @@ class Resender:
         self._store = context.store
         self._broker = Broker(context.app)
         self._lanes: dict[str, Lane] = {}
+        self._stranger_since: dict[str, datetime] = {}
+        self._suspect: dict[str, datetime] = {}
         self._next_census = float("-inf")
 
     def step(self) -> float:
@@ -68,6 +70,8 @@ class Resender:
         )
         states = {queue: look_at(connection, queue) for queue in {row.queue for row in waiting}}
         gone = [row for row in waiting if self._has_left(row, states[row.queue], live)]
+        keys = {workers.lane(row.queue, row.priority) for row in gone}
+        self._stranger_since = {key: at for key, at in self._stranger_since.items() if key in keys}
         foreign = set(tracking.foreign)
         if gone or time.monotonic() >= self._next_census:
             census = take_census(self._app, connection, self._store.id)
@@ -102,17 +106,17 @@ class Resender:
         return self._store.read(resending.any_unheld, row, lane.drained_to - outbox.LEASE, _held(consumers))
 
     def _recover(self, row: Row, census: Census, state: QueueState, live: Sequence[Worker]) -> None:
-        drained_to, now = (
-            self._lanes[workers.lane(row.queue, row.priority)].drained_to,
-            self._store.clock.now(),
-        )
-        assert drained_to is not None
-        before = drained_to - outbox.LEASE  # a batch is stamped before it is published
+        lane, now = self._lanes[workers.lane(row.queue, row.priority)], self._store.clock.now()
+        assert lane.drained_to is not None
+        before = lane.drained_to - outbox.LEASE  # a batch is stamped before it is published
+        suspect_before = self._suspect_before(row, census.accounts_for_all(row.queue, state, live), before)
         consumers = _consumers(row.queue, live)
         held, is_blocked = _held(consumers), any(worker.report.is_blocked for worker in consumers)
         if census.accounts_for_all(
             row.queue, state, [worker for worker in live if now - worker.seen_at < _RECENTLY]
         ):
+            while suspect_before and self._store.write(resending.give_up, row, suspect_before, held):
+                pass
             total = 0
             while number := self._store.write(resending.resend, row, before, held, only_once=is_blocked):
                 total += number
@@ -122,6 +126,16 @@ class Resender:
                 )
         elif not is_blocked:
             self._store.write(resending.give_up, row, min(before, now - _LONGEST_DOUBT), held)
+
+    def _suspect_before(self, row: Row, all_are_ours: bool, before: datetime) -> datetime | None:
+        """A silent stranger may have run what left the queue in its time, even if it has gone since."""
+        key, now = workers.lane(row.queue, row.priority), self._store.clock.now()
+        if all_are_ours:
+            self._stranger_since.pop(key, None)
+        # One of ours that is starting or reconnecting looks like a stranger for a moment.
+        elif now - self._stranger_since.setdefault(key, now) >= _RECENTLY:
+            self._suspect[key] = before
+        return self._suspect.get(key)
 
 
 def _consumers(queue: str, live: Sequence[Worker]) -> list[Worker]:
