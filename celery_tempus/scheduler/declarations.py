@@ -40,13 +40,13 @@ class Declarations:
     def digests(self) -> replicas.Declared:
         return self._source.digests()
 
-    def reconcile(self, respected: Collection[str] = ()) -> None:
+    def reconcile(self, respected: Collection[str] = (), may_retire: bool = True) -> None:
         changes, dropped = self._source.apply(respected=respected)
         counts = Counter(change.action for change in changes)
         for change in changes:
             if change.error:
                 logger.error("%s", change.error)
-        for names in chunks(dropped, 500):
+        for names in chunks(dropped if may_retire else (), 500):
             for name in self._context.store.write(replicas.retire_undeclared, names):
                 logger.warning("Job %r is paused, because no running beat declares it any more.", name)
                 counts["retired"] += 1

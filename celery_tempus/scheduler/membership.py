@@ -7,19 +7,23 @@ import os
 import socket
 import time
 import uuid
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from celery_tempus.client.context import Context
+from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import health, replicas
+from celery_tempus.store import health, replicas, state
+from celery_tempus.store.tx import Row
 from celery_tempus.sync.redis_link import RedisLink
 from celery_tempus.sync.twins import Twins
 
 logger = logging.getLogger("celery_tempus")
 
 _CHECK_IN_EVERY = timedelta(seconds=1)
+_LONG_SILENCE = replicas.ALIVE_FOR * 0.7  # enough for the others to have lapsed, if they shared it
 _TIME_TO_RETURN = 5  # after an outage of the database, the others may be missing only for the moment
 _OTHER_APP = (
     "Standing by: the app {other!r} is scheduling from {store}, and a store serves one app. "
@@ -46,7 +50,10 @@ class Membership:
         self._checked_in_at: datetime | None = None
         self._reload_count: int | None = None
         self._must_declare = True
-        self._review_at: float | None = None
+        self._must_review = False
+        self._heard_at: datetime | None = None
+        self._last_join: datetime | None = None
+        self._in_doubt_until = float("-inf")
         self._standing_by: str | None = None
         self._is_drifting = False
 
@@ -61,18 +68,30 @@ class Membership:
         """Whether this replica may work."""
         now, last = self._store.clock.now(), self._checked_in_at
         if last is None or abs(now - last) >= _CHECK_IN_EVERY:
-            self.is_member = not self._has_elder_twin() and (
-                self._check_in() or (self._join() and self._check_in())
-            )
+            try:
+                self.is_member = not self._has_elder_twin() and (
+                    self._check_in() or (self._join() and self._check_in())
+                )
+            except StoreError:
+                self._doubt_absences()
+                raise
             self._checked_in_at = self._store.clock.now()
-        if self.is_member and self._must_declare:
-            self._declarations.reconcile()
-            self._must_declare = False
-        elif self.is_member and self._review_at is not None and time.monotonic() >= self._review_at:
+        if self.is_member:
+            self._reconcile()
+        return self.is_member
+
+    def _reconcile(self) -> None:
+        is_sure = time.monotonic() >= self._in_doubt_until
+        if self._must_declare:
+            self._declarations.reconcile(may_retire=is_sure)
+            self._must_declare, self._must_review = False, not is_sure
+        elif self._must_review and is_sure:
             # What a live replica declares stays, or old and new ones would take turns during a deploy.
             self._declarations.reconcile(respected=self._store.read(replicas.digests_of_others, self.me))
-            self._review_at = None
-        return self.is_member
+            self._must_review = False
+
+    def _doubt_absences(self) -> None:
+        self._in_doubt_until = time.monotonic() + _TIME_TO_RETURN
 
     def _check_in(self) -> bool:
         clock = self._store.clock
@@ -83,17 +102,20 @@ class Membership:
             return False
         others = [row for row in live if row.id != self.me.id]
         self._uptime.adopt(others, clock.now())
-        present = {row.id for row in others}
-        if self._others - present and self._review_at is None:
-            is_after_outage = (
-                self._checked_in_at is not None and clock.now() - self._checked_in_at > 3 * _CHECK_IN_EVERY
-            )
-            self._review_at = time.monotonic() + (_TIME_TO_RETURN if is_after_outage else 0)
-        self._others = present
+        self._note_departures(live)
         self._must_declare |= self._reload_count not in (None, live[0].reload_count)
         self._reload_count = live[0].reload_count
         self._report_drift(clock.drift)
         return True
+
+    def _note_departures(self, live: Sequence[Row]) -> None:
+        now, last_join = self._store.clock.now(), self._store.read(state.read).beat_seen_at
+        if self._heard_at and now - self._heard_at > _LONG_SILENCE:
+            self._doubt_absences()
+        others = {row.id for row in live} - {self.me.id}
+        came_and_went = last_join not in (self._last_join, *(row.started_at for row in live))
+        self._must_review |= came_and_went or bool(self._others - others)
+        self._others, self._heard_at, self._last_join = others, now, last_join
 
     def _join(self) -> bool:
         other_app = self._store.write(replicas.join, self.me, self._declarations.digests())
@@ -102,8 +124,7 @@ class Membership:
             return False
         logger.info("Scheduling from %s.", self._store)
         self._standing_by = None
-        if not self._must_declare:
-            self._review_at = time.monotonic() + _TIME_TO_RETURN
+        self._must_review = True  # whoever came and went meanwhile was not seen
         return True
 
     def _has_elder_twin(self) -> bool:

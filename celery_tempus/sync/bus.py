@@ -49,7 +49,8 @@ class Listener:
             try:
                 self._listen()
             except Exception as error:
-                self._outage.report(f"Redis pub/sub is not available: {describe_error(error)}")
+                if not self._is_stopped.is_set():
+                    self._outage.report(f"Redis pub/sub is not available: {describe_error(error)}")
             self._link.drop()
             self._is_stopped.wait(_RECONNECT_AFTER)
 

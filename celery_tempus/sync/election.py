@@ -24,7 +24,9 @@ class Election:
 
     def campaign(self) -> bool:
         """Renew the lease, or take it if it is free."""
-        if self._until is None or self._until - self._store.clock.now() < leader.LEASE * 0.7:
+        left = self._until and self._until - self._store.clock.now()
+        # More than a whole lease is left only if the clock was set back, and then another may have taken it.
+        if not left or not leader.LEASE * 0.7 <= left <= leader.LEASE:
             led_before = self._until is not None
             self._until = self._store.step(leader.take, self._replica_id)
             if led_before != (self._until is not None):

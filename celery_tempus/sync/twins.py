@@ -18,7 +18,7 @@ class Twins:
         self._me = me
         self._since: float | None = None
         self._elder: dict[str, Any] | None = None
-        self._elder_seen_at = float("-inf")
+        self._patient_until = float("-inf")
 
     def elder(self, store_id: str) -> str | None:
         """The name of an older beat on another file."""
@@ -26,12 +26,16 @@ class Twins:
         if beats:
             eldest = min(beats, key=lambda beat: (beat["since"], beat["store"]))
             if eldest["store"] != store_id:
-                self._elder, self._elder_seen_at = eldest, time.monotonic()
-            elif time.monotonic() - self._elder_seen_at > 3:  # after a flush, it needs a moment to return
+                self._elder, self._patient_until = eldest, float("-inf")
+            elif time.monotonic() > self._patient_until:
                 self._elder = None
-        elif self._elder:
-            self._elder_seen_at = time.monotonic()
+        else:
+            self._be_patient()
         return self._elder["name"] if self._elder else None
+
+    def _be_patient(self) -> None:
+        """After a flush or an outage of Redis, a missing elder may only be slower to come back."""
+        self._patient_until = time.monotonic() + _ALIVE_SECONDS
 
     def _check_in(self, client: Any, store_id: str) -> list[dict[str, Any]]:
         seconds, microseconds = client.time()  # their own clocks may disagree
@@ -40,7 +44,10 @@ class Twins:
         key = self._key()
         mine = {"name": self._me.name, "store": store_id, "since": self._since, "seen": now}
         pipeline = client.pipeline().hset(key, self._me.id, json.dumps(mine)).expire(key, _ALIVE_SECONDS)
-        beats = {field: json.loads(text) for field, text in pipeline.hgetall(key).execute()[-1].items()}
+        was_missing, _, texts = pipeline.hgetall(key).execute()
+        if was_missing:
+            self._be_patient()
+        beats = {field: json.loads(text) for field, text in texts.items()}
         if dead := [field for field, beat in beats.items() if now - beat["seen"] > _ALIVE_SECONDS]:
             client.hdel(key, *dead)
         return [beat for field, beat in beats.items() if field not in dead]
