@@ -32,7 +32,10 @@ def connections(process, url):
 
 def test_neither_beat_nor_a_gevent_worker_piles_up_connections(make_cluster, redis_server):
     cluster, backend = make_cluster(database="postgresql"), redis_server.new_broker()
-    cluster.write_app(SOURCE, result_backend=backend, result_backend_thread_safe=True)
+    # With fewer connections than greenlets, redis-py refuses some of the results.
+    cluster.write_app(
+        SOURCE, result_backend=backend, result_backend_thread_safe=True, redis_max_connections=2 * CONCURRENCY
+    )
     cluster.tempus.store.step(queues.note_consumers, ["unserved"])
     beat, worker = cluster.beat(), cluster.worker(pool="gevent", concurrency=CONCURRENCY)
     fire(cluster, "served", 2 * CONCURRENCY, "celery")
