@@ -34,6 +34,8 @@ def _check_url(url: str, *schemes: str) -> str:
 def _redis_url_or_off(value: Any) -> str:
     if value in (False, "off"):
         return "off"
+    if "password=" in str(value):
+        raise ValueError("Celery would show a password in the query. Write it as ://:password@")
     return _check_url(str(value), "redis", "rediss", "redis+socket", "sentinel")
 
 
@@ -54,7 +56,7 @@ class Settings(Model):
     worker_lease: PositiveDuration = Field(default=timedelta(seconds=20), ge=timedelta(seconds=2))
     keep_runs: PositiveDuration = timedelta(days=30)
     sync_backend: Annotated[str, BeforeValidator(_redis_url_or_off)] | None = Field(default=None, repr=False)
-    sync_backend_options: Options = Field(default={}, repr=False)
+    sync_secret_options: Options = Field(default={}, repr=False)
     alert_after: PositiveDuration = timedelta(seconds=60)
     alert_streak: Count = 3
     alert_mail_to: Annotated[list[Address], BeforeValidator(_split_if_text)] = []  # noqa: RUF012

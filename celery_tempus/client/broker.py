@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import Celery
@@ -24,6 +25,8 @@ def bounded_connection(app: Celery) -> Connection:
         driver = probe.transport.driver_type
     if driver == "redis":
         limits = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT, "retry_on_timeout": False}
+        # Or reading a reply would put back the workers' unacknowledged messages, by our clock and timeout.
+        limits["ack_emulation"] = False
     elif driver == "amqp":
         # Without confirms, a message that RabbitMQ never took would count as published.
         limits = {"confirm_publish": True, "read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
@@ -72,6 +75,17 @@ class Broker:
                 raise self.unavailable(describe_error(error)) from None
         return self._producer
 
+    @contextmanager
+    def inspecting(self) -> Iterator[Connection]:
+        connection = self.producer().connection
+        try:
+            yield connection
+        except Exception as error:
+            self.drop()
+            if is_outage(error, connection):
+                raise self.unavailable(describe_error(error)) from None
+            raise
+
     def unavailable(self, cause: object) -> BrokerUnavailable:
         where = hide_passwords(self._connection.as_uri()) if self._connection else ""
         return BrokerUnavailable(f"The broker at {where} is not available: {cause}")
@@ -90,10 +104,17 @@ class Broker:
         self._connection = self._producer = None
 
 
+def redis_client(channel: Any) -> Any:
+    """Kept, since making one is slow. The channel's own `client` may be in the middle of a blocking read."""
+    client = vars(channel).get("_tempus_client")
+    if client is None or client.connection_pool is not channel.pool:
+        client = channel._tempus_client = channel._create_client()
+    return client
+
+
 def _ping(producer: Producer) -> None:
     driver, channel = producer.connection.transport.driver_type, producer.channel
     if driver == "redis":
-        with channel.conn_or_acquire() as client:
-            client.ping()
+        redis_client(channel).ping()
     elif driver == "amqp":
         channel.basic_qos(0, 0, False)

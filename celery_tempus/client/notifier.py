@@ -19,7 +19,7 @@ from email.utils import formatdate
 from functools import partial
 from queue import SimpleQueue
 from urllib.parse import unquote, urlsplit
-from urllib.request import Request, urlopen
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from celery_tempus import signals
 from celery_tempus.client.context import Context
@@ -30,7 +30,7 @@ from celery_tempus.sync.outage import Outage
 logger = logging.getLogger("celery_tempus")
 
 _TIMEOUT = 10
-_RETRY_AFTER = (1, 5, 30)
+_RETRY_AFTER = (1, 5, 30, 60, 120, 300, 600)
 _MOST_SPELLED_OUT = 20
 
 
@@ -118,6 +118,13 @@ class Notifier:
             server.send_message(message)
 
 
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirected POST would arrive as a GET without its body, and pass for delivered."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
+
+
 def _request(url: str, body: bytes | None) -> None:
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
@@ -128,4 +135,4 @@ def _request(url: str, body: bytes | None) -> None:
         request.add_unredirected_header(
             "Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}"
         )
-    urlopen(request, timeout=_TIMEOUT).close()
+    build_opener(*([_NoRedirects] if body else [])).open(request, timeout=_TIMEOUT).close()

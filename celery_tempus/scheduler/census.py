@@ -10,6 +10,7 @@ from celery import Celery
 from kombu import Connection
 from kombu.exceptions import ChannelError
 
+from celery_tempus.client.broker import redis_client
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import HEADER
 from celery_tempus.store.workers import Worker
@@ -28,6 +29,14 @@ class Census:
     answered: list[str]  # hostnames
     foreign: set[str]  # queues on which a worker answered that does not report to this store
     listeners: int | None  # how many workers heard the question, where the broker can tell
+    consumed: frozenset[str] = frozenset()  # queues on which any worker answered
+
+    def shows_no_consumer(self, queue: str, state: QueueState) -> bool:
+        if self.driver == "amqp":
+            return state.consumers == 0
+        return (
+            self.listeners is not None and self.listeners <= len(self.answered) and queue not in self.consumed
+        )
 
     def accounts_for_all(self, queue: str, state: QueueState, ours: Sequence[Worker]) -> bool:
         """Whether only our workers can be consuming. A busy one consumes without answering."""
@@ -57,15 +66,14 @@ def take_census(app: Celery, connection: Connection, store_id: str) -> Census:
         for queue in queues
         if queue.get(HEADER) not in (store_id, "")
     }
-    return Census(driver, [as_name(name) for name, _ in answers], foreign, listeners)
+    consumed = frozenset(as_name(queue["name"]) for _, queues in answers for queue in queues)
+    return Census(driver, [as_name(name) for name, _ in answers], foreign, listeners, consumed)
 
 
 def _count_listeners(connection: Connection, exchange: str) -> int:
     channel: Any = connection.default_channel
-    with channel.conn_or_acquire() as client:
-        return int(
-            client.publish(channel._get_publish_topic(exchange, ""), "")
-        )  # kombu ignores an empty message
+    # kombu ignores an empty message.
+    return int(redis_client(channel).publish(channel._get_publish_topic(exchange, ""), ""))
 
 
 def look_at(connection: Connection, queue: str) -> QueueState:

@@ -14,6 +14,7 @@ class Lane:
 
     def __init__(self) -> None:
         self.drained_to: datetime | None = None  # nothing that was sent before this is still in the queue
+        self.doubted_since: datetime | None = None  # whether only our workers consume it
         self._received = 0
         self._counts: Mapping[str, int] = {}
         self._look: tuple[datetime, int] | None = None

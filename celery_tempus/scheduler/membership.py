@@ -15,7 +15,8 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import health, replicas, state
+from celery_tempus.store import health, replicas
+from celery_tempus.store.dialects import CALL_TIMEOUT, CONNECT_TIMEOUT
 from celery_tempus.store.tx import Row
 from celery_tempus.sync.redis_link import RedisLink
 from celery_tempus.sync.twins import Twins
@@ -24,7 +25,8 @@ logger = logging.getLogger("celery_tempus")
 
 _CHECK_IN_EVERY = timedelta(seconds=1)
 _LONG_SILENCE = replicas.ALIVE_FOR * 0.7  # enough for the others to have lapsed, if they shared it
-_TIME_TO_RETURN = 5  # after an outage of the database, the others may be missing only for the moment
+# After an outage of the database, the others may be missing only until their calls time out.
+_TIME_TO_RETURN = CALL_TIMEOUT + CONNECT_TIMEOUT
 _OTHER_APP = (
     "Standing by: the app {other!r} is scheduling from {store}, and a store serves one app. "
     "Give {app!r} a tempus_table_prefix or a database of its own."
@@ -109,7 +111,7 @@ class Membership:
         return True
 
     def _note_departures(self, live: Sequence[Row]) -> None:
-        now, last_join = self._store.clock.now(), self._store.read(state.read).beat_seen_at
+        now, last_join = self._store.clock.now(), live[0].beat_seen_at
         if self._heard_at and now - self._heard_at > _LONG_SILENCE:
             self._doubt_absences()
         others = {row.id for row in live} - {self.me.id}

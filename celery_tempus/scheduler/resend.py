@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from kombu import Connection
 
-from celery_tempus.client.broker import Broker, is_outage
+from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.scheduler.census import Census, QueueState, look_at, take_census
@@ -49,16 +50,9 @@ class Resender:
         tracking = self._store.read(queues.tracking) if waiting or started >= self._next_census else None
         if tracking is None or not (tracking.known or waiting):
             return pause if tracking is None else _CENSUS_EVERY
-        try:
-            connection = self._broker.producer().connection
-        except BrokerUnavailable:
-            return pause  # the scheduling loop reports it
-        try:
+        # The scheduling loop reports an outage.
+        with suppress(BrokerUnavailable), self._broker.inspecting() as connection:
             self._inspect(connection, waiting, tracking)
-        except Exception as error:
-            self._broker.drop()
-            if not is_outage(error, connection):
-                raise
         return pause
 
     def close(self) -> None:
@@ -72,6 +66,8 @@ class Resender:
         gone = [row for row in waiting if self._has_left(row, states[row.queue], live)]
         keys = {workers.lane(row.queue, row.priority) for row in gone}
         self._stranger_since = {key: at for key, at in self._stranger_since.items() if key in keys}
+        for key in self._lanes.keys() - keys:
+            self._lanes[key].doubted_since = None
         foreign = set(tracking.foreign)
         if gone or time.monotonic() >= self._next_census:
             census = take_census(self._app, connection, self._store.id)
@@ -97,7 +93,8 @@ class Resender:
             self._lanes[key] = Lane()
             return False
         counts = {worker.id: worker.report.received.get(key, 0) for worker in consumers}
-        lane.hear(counts, as_of=min(worker.seen_at for worker in consumers) - _ON_ITS_WAY)
+        reporting = [worker for worker in consumers if not worker.is_kept] or consumers
+        lane.hear(counts, as_of=min(worker.seen_at for worker in reporting) - _ON_ITS_WAY)
         lane.look(now, state.depth)
         if lane.drained_to is None or row.oldest > min(
             lane.drained_to - outbox.LEASE, now - resending.FIRST_RESEND
@@ -111,10 +108,11 @@ class Resender:
         before = lane.drained_to - outbox.LEASE  # a batch is stamped before it is published
         suspect_before = self._suspect_before(row, census.accounts_for_all(row.queue, state, live), before)
         consumers = _consumers(row.queue, live)
-        held, is_blocked = _held(consumers), any(worker.report.is_blocked for worker in consumers)
-        if census.accounts_for_all(
-            row.queue, state, [worker for worker in live if now - worker.seen_at < _RECENTLY]
-        ):
+        held = _held(consumers)
+        is_blocked = any(worker.report.is_blocked or worker.is_kept for worker in consumers)
+        present = [worker for worker in live if worker.is_kept or now - worker.seen_at < _RECENTLY]
+        if census.accounts_for_all(row.queue, state, present):
+            lane.doubted_since = None
             while suspect_before and self._store.write(resending.give_up, row, suspect_before, held):
                 pass
             total = 0
@@ -124,8 +122,10 @@ class Resender:
                 logger.warning(
                     "Sending %d runs again, whose messages have vanished from %r.", total, row.queue
                 )
-        elif not is_blocked:
-            self._store.write(resending.give_up, row, min(before, now - _LONGEST_DOUBT), held)
+        elif lane.doubted_since is None:
+            lane.doubted_since = now
+        elif not is_blocked and now - lane.doubted_since >= _LONGEST_DOUBT:
+            self._store.write(resending.give_up, row, before, held)
 
     def _suspect_before(self, row: Row, all_are_ours: bool, before: datetime) -> datetime | None:
         """A silent stranger may have run what left the queue in its time, even if it has gone since."""

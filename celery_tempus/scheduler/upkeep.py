@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 import random
 import threading
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 
+from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
-from celery_tempus.errors import StoreError, StoreUnavailable
+from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
+from celery_tempus.scheduler.unserved import note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog
 from celery_tempus.store import rescue
 from celery_tempus.store.tx import Tx
@@ -25,7 +26,7 @@ logger = logging.getLogger("celery_tempus")
 
 _PASS_EVERY = 1.0
 _BREAK_IN_CONTACT = timedelta(seconds=5)
-_LOOK_EVERY = timedelta(seconds=5)
+_LOOK_EVERY = 5.0
 _TIME_TO_SETTLE = timedelta(seconds=3)  # what piled up during an outage is no new problem
 
 
@@ -36,21 +37,30 @@ class Upkeep:
         self._membership = membership
         self._election = Election(context.store, membership.me.id)
         self._resender = Resender(context)
+        self._broker = Broker(context.app)
         self._watchdog = Watchdog(context)
         self._pruner = Pruner(context.store)
         self._contact = Contact(_BREAK_IN_CONTACT)
-        self._looked_at: datetime | None = None
-        self._has_more_to_prune = False
+        self._in_contact_for = timedelta(0)
+        self._look_every = min(_LOOK_EVERY, context.settings.alert_after.total_seconds() / 2)
         self._is_stopped = False
         self._campaigning = threading.Lock()
-        self._wakes = {"upkeep": threading.Event(), "resending": threading.Event()}
+        # Each has a thread, so that one which is slow or failing keeps no other from its turn.
+        self._chores = {
+            "rescue": self._campaign_and_rescue,
+            "resending": self._resend,
+            "the watchdog": self._watch,
+            "watching queues": self._watch_queues,
+            "pruning": self._prune,
+        }
+        self._wakes = {name: threading.Event() for name in self._chores}
 
     def start(self) -> None:
-        for name, step in (("upkeep", self._do_chores), ("resending", self._resend)):
-            threading.Thread(target=self._run, args=(name, step), name=f"tempus-{name}", daemon=True).start()
+        for name in self._chores:
+            threading.Thread(target=self._run, args=(name,), name="tempus-upkeep", daemon=True).start()
 
     def wake(self) -> None:
-        self._wakes["upkeep"].set()
+        self._wakes["rescue"].set()
 
     def stop(self) -> None:
         with self._campaigning:
@@ -59,23 +69,46 @@ class Upkeep:
                 wake.set()
             self._election.resign()
 
-    def _run(self, name: str, step: Callable[[], float]) -> None:
+    def _run(self, name: str) -> None:
         self._context.app.set_current()
         fault, wake = Outage(name.capitalize(), "Beat keeps trying."), self._wakes[name]
         while not self._is_stopped:
             pause = _PASS_EVERY
             try:
-                pause = step()
+                pause = self._chores[name]()
                 fault.end()
-            except StoreUnavailable:
-                self._contact.interrupt()  # the scheduling loop reports it
+            except (StoreUnavailable, BrokerUnavailable):
+                pass  # the scheduling loop reports it
             except Exception as error:
-                fault.report(
-                    f"{name.capitalize()} failed: {describe_error(error)}",
-                    unexpected=not isinstance(error, StoreError),
-                )
+                message = f"{name.capitalize()} failed: {describe_error(error)}"
+                fault.report(message, unexpected=not isinstance(error, StoreError))
             wake.wait(pause * random.uniform(0.8, 1.2))  # so that replicas do not campaign in step
             wake.clear()
+
+    def _campaign_and_rescue(self) -> float:
+        try:
+            with self._campaigning:
+                if self._is_stopped or not self._membership.is_member:
+                    self._election.resign()
+                    return _PASS_EVERY
+                is_leader = self._election.campaign()
+            is_needed = is_leader and self._store.read(rescue.is_needed, self._context.settings.worker_lease)
+        except StoreUnavailable:
+            self._contact.interrupt()
+            self._in_contact_for = timedelta(0)
+            raise
+        self._in_contact_for = self._contact.note(self._store.clock.now())
+        if not is_needed:
+            return _PASS_EVERY
+        lost, expired = self._store.write(self._rescue), self._store.write(rescue.expire)
+        for run_id in lost:
+            logger.warning("Run %s lost its worker.", run_id)
+        return 0 if rescue.BATCH in (len(lost), expired) else _PASS_EVERY
+
+    def _rescue(self, tx: Tx) -> list[str]:
+        # Workers could not renew their leases while the database was away. They get time to come back.
+        lease = self._context.settings.worker_lease
+        return rescue.rescue(tx, lease) if self._contact.note(tx.now) >= lease * 0.8 else []
 
     def _resend(self) -> float:
         if self._election.is_leader:
@@ -83,33 +116,18 @@ class Upkeep:
         self._resender.close()
         return _PASS_EVERY
 
-    def _do_chores(self) -> float:
-        with self._campaigning:
-            if self._is_stopped or not self._membership.is_member:
-                self._election.resign()
-                return _PASS_EVERY
-            is_leader = self._election.campaign()
-        contact = self._contact.note(self._store.now())
-        if not is_leader:
+    def _watch(self) -> float:
+        if not self._election.is_leader or self._in_contact_for < _TIME_TO_SETTLE:
             return _PASS_EVERY
-        is_behind = False
-        if self._store.read(rescue.is_needed, self._context.settings.worker_lease):
-            lost, expired = self._store.write(self._rescue), self._store.write(rescue.expire)
-            for run_id in lost:
-                logger.warning("Run %s lost its worker.", run_id)
-            is_behind = rescue.BATCH in (len(lost), expired)
-        now, every = self._store.clock.now(), min(_LOOK_EVERY, self._context.settings.alert_after / 2)
-        is_time = contact >= _TIME_TO_SETTLE and (
-            self._looked_at is None or abs(now - self._looked_at) >= every
-        )
-        if is_time:
-            self._looked_at = now
-            self._watchdog.look(self._membership.is_serving)
-        if is_time or self._has_more_to_prune:
-            self._has_more_to_prune = self._pruner.prune()
-        return 0 if is_behind else _PASS_EVERY
+        self._watchdog.look(self._membership.is_serving)
+        return self._look_every
 
-    def _rescue(self, tx: Tx) -> list[str]:
-        # Workers could not renew their leases while the database was away. They get time to come back.
-        lease = self._context.settings.worker_lease
-        return rescue.rescue(tx, lease) if self._contact.note(tx.now) >= lease * 0.8 else []
+    def _watch_queues(self) -> float:
+        if self._election.is_leader:
+            note_unserved_queues(self._context, self._broker)
+        else:
+            self._broker.close()
+        return 2 * self._look_every
+
+    def _prune(self) -> float:
+        return _PASS_EVERY if self._election.is_leader and self._pruner.prune() else _LOOK_EVERY

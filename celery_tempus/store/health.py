@@ -10,7 +10,7 @@ from sqlalchemy import literal_column, select
 
 from celery_tempus.model.alert import Alert
 from celery_tempus.schedules import format_duration
-from celery_tempus.store import finishing, replicas, resending, workers
+from celery_tempus.store import finishing, queues, replicas, resending, workers
 from celery_tempus.store.tx import Row, Tx
 
 MOST_PER_KIND = 1000
@@ -82,6 +82,10 @@ def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
     waiting: dict[str, list[Row]] = defaultdict(list)
     for lane in resending.lanes(tx, tx.now - after):
         waiting[lane.queue].append(lane)
+    for queue, since in queues.unserved(tx).items():
+        if tx.now - since > after and queue not in waiting:
+            message = f"The queue {queue!r} has had messages and no worker for {_rounded(tx.now - since)}."
+            yield Alert("no_worker", queue, message, tx.now)
     live = workers.live(tx) if waiting else []
     served = {queue for worker in live if not worker.is_stopping for queue in worker.report.queues}
     for queue, lanes in waiting.items():

@@ -115,9 +115,9 @@ def _runs_for(
 
     made = []
     if missed := instants.missed:
-        made.append(
-            runs.not_run({**run_at(missed.first), "missed_until": missed.last}, "missed", missed.reason)
-        )
+        # It takes no instant's key: a backfill may hold the first, and the row must stand for the rest.
+        run = {**run_at(missed.first), "instant": None, "missed_until": missed.last}
+        made.append(runs.not_run(run, "missed", missed.reason))
     allowed = timing.max_runs - job.run_count if timing.max_runs else float("inf")
     waiting = sum(run.state == "pending" for run in line)
     for position, instant in enumerate([*instants.late, *instants.on_time]):

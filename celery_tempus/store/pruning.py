@@ -57,4 +57,4 @@ def forget_the_departed(tx: Tx) -> None:
         func.coalesce(column, long_ago) <= long_ago
         for column in (known.c.tempus_seen_at, known.c.foreign_seen_at)
     )
-    tx.execute(known.delete().where(*last_seen))
+    tx.execute(known.delete().where(*last_seen, known.c.unserved_since.is_(None)))

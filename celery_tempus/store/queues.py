@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import case, func, literal, select
 
 from celery_tempus.store.tx import Tx
+from celery_tempus.store.types import Moment
 
 TEMPUS_REMEMBERED = timedelta(days=7)
 FOREIGN_REMEMBERED = timedelta(minutes=10)
+_LATELY = timedelta(minutes=10)
+_SENT_RUNS_LOOKED_AT = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,3 +41,34 @@ def note_consumers(tx: Tx, names: Collection[str], *, foreign: bool = False) -> 
         seen = {"foreign_seen_at" if foreign else "tempus_seen_at": tx.now}
         tx.insert(table, [{"name": name, **seen} for name in sorted(names)], skip_duplicates=True)
         tx.execute(table.update().where(table.c.name.in_(names)).values(seen))
+
+
+def lately_untracked(tx: Tx) -> set[str]:
+    c = tx.tables.runs.c
+    latest = (
+        select(c.queue, c.sent_at)
+        .where(c.state.between("sent", "sent"))
+        .order_by(c.state.desc(), c.seq.desc())
+    )
+    rows = latest.limit(_SENT_RUNS_LOOKED_AT).subquery().c
+    return set(
+        tx.column(
+            select(rows.queue).where(rows.queue.is_not(None), rows.sent_at > tx.now - _LATELY).distinct()
+        )
+    )
+
+
+def unserved(tx: Tx) -> dict[str, datetime]:
+    c = tx.tables.queues.c
+    return dict(tx.all(select(c.name, c.unserved_since).where(c.unserved_since.is_not(None))))
+
+
+def note_unserved(tx: Tx, names: Collection[str]) -> None:
+    table = tx.tables.queues
+    tx.insert(table, [{"name": name} for name in sorted(names)], skip_duplicates=True)
+    since = case((table.c.name.in_(names), func.coalesce(table.c.unserved_since, literal(tx.now, Moment))))
+    tx.execute(
+        table.update()
+        .where(table.c.name.in_(names) | table.c.unserved_since.is_not(None))
+        .values(unserved_since=since)
+    )

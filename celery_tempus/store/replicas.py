@@ -28,7 +28,10 @@ class Identity:
 def live(tx: Tx) -> Sequence[Row]:
     c = tx.tables.replicas.c
     query = select(c.id, c.name, c.app, c.started_at, c.seen_at, c.serving_since, c.clock_drift)
-    query = query.add_columns(select(tx.tables.state.c.reload_count).scalar_subquery().label("reload_count"))
+    about_store = (tx.tables.state.c.reload_count, tx.tables.state.c.beat_seen_at)
+    query = query.add_columns(
+        *(select(column).scalar_subquery().label(column.name) for column in about_store)
+    )
     return tx.all(query.where(c.seen_at > tx.now - ALIVE_FOR).order_by(c.started_at, c.id))
 
 

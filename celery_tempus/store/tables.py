@@ -198,6 +198,7 @@ def tables_for(prefix: str) -> Tables:
         _required("seen_at", Moment),
         _required("alive_until", Moment),  # the lease of every run that it has claimed
         _flag("stopped"),
+        _flag("is_kept"),
         _required("report_json", LongText),
     )
     queues = table(
@@ -205,6 +206,7 @@ def tables_for(prefix: str) -> Tables:
         Column("name", NameType, primary_key=True),
         Column("tempus_seen_at", Moment),
         Column("foreign_seen_at", Moment),
+        Column("unserved_since", Moment),  # while an untracked queue has messages and no consumer
     )
     alerts = table(
         "alerts",

@@ -27,6 +27,7 @@ class Worker:
     seen_at: datetime
     is_stopping: bool
     report: Report
+    is_kept: bool = False  # a task holds its interpreter, and only its keeper shows signs of life
 
 
 def lane(queue: str, priority: int | None) -> str:
@@ -40,6 +41,7 @@ def check_in(tx: Tx, worker_id: str, name: str, lease: timedelta, report: Report
         "seen_at": tx.now,
         "alive_until": tx.now + lease,
         "stopped": stopped,
+        "is_kept": False,
         "report_json": json.dumps(asdict(report)),
     }
     if not tx.execute(table.update().where(table.c.id == worker_id).values(values)).rowcount:
@@ -50,14 +52,16 @@ def check_in(tx: Tx, worker_id: str, name: str, lease: timedelta, report: Report
 
 def extend_lease(tx: Tx, worker_id: str, lease: timedelta) -> None:
     table = tx.tables.workers
-    tx.execute(table.update().where(table.c.id == worker_id).values(alive_until=tx.now + lease))
+    tx.execute(table.update().where(table.c.id == worker_id).values(alive_until=tx.now + lease, is_kept=True))
 
 
 def live(tx: Tx) -> list[Worker]:
     table = tx.tables.workers
     rows = tx.all(select(table).where(table.c.alive_until > tx.now).order_by(table.c.name))
     return [
-        Worker(row.id, row.name, row.started_at, row.seen_at, row.stopped, _report(row.report_json))
+        Worker(
+            row.id, row.name, row.started_at, row.seen_at, row.stopped, _report(row.report_json), row.is_kept
+        )
         for row in rows
     ]
 

@@ -91,7 +91,7 @@ class RedisLink:
                 self._connection.maybe_switch_next()
 
     def _describe(self) -> Connection:
-        url, options = self._settings.sync_backend, dict(self._settings.sync_backend_options)
+        url, options = self._settings.sync_backend, dict(self._settings.sync_secret_options)
         if url is None:
             return self._app.connection_for_write(transport_options=_LIMITS, connect_timeout=TIMEOUT)
         ssl = {"ssl": options.pop("ssl")} if "ssl" in options else {}

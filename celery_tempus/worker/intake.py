@@ -44,7 +44,7 @@ def sort_messages(task: Task, stock: Handler, consumer: Any, reporter: Reporter)
     def handle(message: Any, body: Any, ack: Any, *rest: Any, **options: Any) -> Any:
         route = message.delivery_info or {}
         if not route.get("exchange"):  # then its routing key is its queue
-            reporter.received[route.get("routing_key", ""), message.properties.get("priority")] += 1
+            reporter.presence.received[route.get("routing_key", ""), message.properties.get("priority")] += 1
         if HEADER not in (message.headers or ()) or (ticket := ticket_of(message)) is None:
             return stock(message, body, ack, *rest, **options)
         if task.Strategy != Task.Strategy:

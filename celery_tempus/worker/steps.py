@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, bootsteps, signals
@@ -31,6 +32,23 @@ def _active_queues(state: Any) -> list[dict[str, Any]]:
     return [{**queue, **({HEADER: store.id} if store else {})} for queue in control.active_queues(state)]
 
 
+def _survive_reconnecting(consumer: Any) -> None:
+    """Celery closes a lost Redis connection twice, which is fatal with unacknowledged messages."""
+    stock = consumer.on_connection_error_after_connected
+
+    def on_connection_error(error: Exception) -> None:
+        close = consumer.connection.close
+
+        def close_quietly() -> None:
+            with suppress(AttributeError):
+                close()
+
+        consumer.connection.close = close_quietly
+        stock(error)
+
+    consumer.on_connection_error_after_connected = on_connection_error
+
+
 class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
@@ -44,7 +62,8 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         shares_its_process = not isinstance(consumer.pool, PreforkPool)
         is_embedded = threading.current_thread().name != "MainThread"  # as Celery's test worker is
         if shares_its_process and not is_embedded and hasattr(os, "fork"):
-            self._reporter.keeper = Keeper(self._reporter.store, self._reporter.worker_id)
+            self._reporter.presence.keeper = Keeper(self._reporter.store, self._reporter.worker_id)
+        _survive_reconnecting(consumer)
         consumer.tempus_store = self._reporter.store
         control.Panel.data["active_queues"] = _active_queues
         self._update_stock_strategies = consumer.update_strategies

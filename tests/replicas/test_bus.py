@@ -67,7 +67,7 @@ def test_changes_arrive_over_every_kind_of_url(connect, redis_server, sentinel, 
         use_ssl = options.pop("ssl", False)
         tempus, _, events = connect(url, broker_use_ssl=use_ssl, broker_transport_options=options)
     else:
-        tempus, _, events = connect(tempus_sync_backend=url, tempus_sync_backend_options=options)
+        tempus, _, events = connect(tempus_sync_backend=url, tempus_sync_secret_options=options)
     tempus.jobs.reload()
     assert wait_for(lambda: events, "the event") == ["reload"]
     with redis_server.client() as client:

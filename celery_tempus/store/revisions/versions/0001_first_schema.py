@@ -183,6 +183,7 @@ def upgrade() -> None:
         sa.Column("seen_at", Moment, nullable=False),
         sa.Column("alive_until", Moment, nullable=False),
         sa.Column("stopped", sa.Boolean, nullable=False, server_default="0"),
+        sa.Column("is_kept", sa.Boolean, nullable=False, server_default="0"),
         sa.Column("report_json", LongText, nullable=False),
     )
     table(
@@ -190,6 +191,7 @@ def upgrade() -> None:
         sa.Column("name", NameType, primary_key=True),
         sa.Column("tempus_seen_at", Moment),
         sa.Column("foreign_seen_at", Moment),
+        sa.Column("unserved_since", Moment),
     )
     table(
         "alerts",
