@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from celery import Celery, Task
@@ -11,46 +11,57 @@ from kombu import Producer
 
 from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.broker import TIMEOUT, is_outage
+from celery_tempus.client.buffer import Buffer, Command
 from celery_tempus.client.context import Context
 from celery_tempus.client.lease import Lease
 from celery_tempus.client.routes import is_broadcast, queue_reached
 from celery_tempus.client.signatures import known_task
 from celery_tempus.errors import BrokerUnavailable
-from celery_tempus.model.call import Call, decode_call
-from celery_tempus.model.outcome import failure
+from celery_tempus.model import codec
+from celery_tempus.model.call import Call, peek_at_call
+from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import HEADER, Ticket
-from celery_tempus.store.outbox import Batch, Destination, Receipt
-from celery_tempus.store.tx import Row
+from celery_tempus.store.outbox import Batch, Destination, Parcel, Receipt
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
 _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
+_UNKNOWN = Destination(None, None, is_tracked=False)
 
 
 class _Watch:
     """Stands in for the producer, since only there is a message's real destination known."""
 
-    def __init__(self, app: Celery, producer: Producer, batch: Batch, store_id: str, run: Row) -> None:
+    def __init__(self, app: Celery, producer: Producer, batch: Batch, store_id: str) -> None:
+        self.connection = producer.connection
         self._app = app
         self._producer = producer
         self._batch = batch
-        self._run = run
-        self.ticket = Ticket(store_id, run.id, run.attempt)
-        self.destination = Destination(None, None, is_tracked=False)
-        self.broker_error: Exception | None = None
+        self._store_id = store_id
+        self._declared: list[Any] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
 
+    def expect(self, run: Parcel) -> None:
+        self._run = run
+        self.ticket = Ticket(self._store_id, run.id, run.attempt)
+        self.destination = _UNKNOWN
+        self.broker_error: Exception | None = None
+
     def publish(self, body: Any, **options: Any) -> Any:
         if options.get("correlation_id") == self._run.id:
             self._stamp(options)
+        # kombu copies a queue for every message, only to find that it has declared it.
+        declare = [entity for entity in options.get("declare") or () if entity not in self._declared]
         try:
-            return self._producer.publish(body, **{**options, **_BOUNDED})
+            result = self._producer.publish(body, **{**options, **_BOUNDED, "declare": declare})
         except Exception as error:
-            if is_outage(error, self._producer.connection):
+            if is_outage(error, self.connection):
                 self.broker_error = error
             raise
+        self._declared = [*declare, *self._declared[:10]] if declare else self._declared
+        return result
 
     def _stamp(self, options: dict[str, Any]) -> None:
         run, headers = self._run, options["headers"]
@@ -72,7 +83,7 @@ class _Watch:
             options.pop("expiration", None)
         elif run.expires_at and "expires" in headers:
             headers["expires"] = run.expires_at.isoformat()  # Celery counted from this machine's clock
-        headers[HEADER] = self.ticket._replace(queue=queue or "").as_header()
+        headers[HEADER] = Ticket(self._store_id, run.id, run.attempt, queue or "").as_header()
         self.destination = Destination(queue, options.get("priority"), is_tracked, expires_in)
 
 
@@ -82,34 +93,49 @@ class Publisher:
         self._store = context.store
         self._in_code = in_code or {}
 
-    def publish(self, batch: Batch, producer: Producer, receipt: Receipt) -> None:
+    def publish(
+        self,
+        batch: Batch,
+        producer: Producer,
+        receipt: Receipt,
+        before_sending: Callable[[], object] = lambda: None,
+    ) -> None:
         """Fills the receipt as it goes, so that it is true even when BrokerUnavailable is raised."""
         deadline = time.monotonic() + _TIME_BUDGET
+        watch, buffer = _Watch(self._app, producer, batch, self._store.id), Buffer(producer)
+        gathered: list[tuple[Parcel, Destination, list[Command]]] = []
         with Lease(self._store, batch) as lease:
-            for run in batch.runs:
-                if not lease.holds:
-                    return
-                self._publish_one(run, batch, producer, receipt)
-                if time.monotonic() > deadline:
-                    return
+            with buffer.gathering():
+                for run in batch.runs:
+                    if not lease.holds or time.monotonic() > deadline:
+                        break
+                    is_made, commands = self._publish_one(run, batch, watch, receipt), buffer.take()
+                    if is_made and commands:
+                        gathered.append((run, watch.destination, commands))
+                    elif is_made:
+                        receipt.published[watch.destination].append(run)
+            before_sending()
+            if gathered and lease.holds:
+                _send_gathered(buffer, gathered, producer, receipt)
 
-    def _publish_one(self, run: Row, batch: Batch, producer: Producer, receipt: Receipt) -> None:
-        watch = _Watch(self._app, producer, batch, self._store.id, run)
+    def _publish_one(self, run: Parcel, batch: Batch, watch: _Watch, receipt: Receipt) -> bool:
+        watch.expect(run)
         try:
             self._send(run, batch, watch)
         except Exception as error:
             if watch.broker_error:
                 raise BrokerUnavailable(describe_error(watch.broker_error)) from error
-            receipt.refused[run.id] = failure(
-                error, reason="Its message could not be published.", final=True, is_unseen=True
-            )
-        else:
-            receipt.published[watch.destination].append(run.seq)
+            receipt.refused[run.id] = _refusal(error)
+            return False
+        return True
 
-    def _send(self, run: Row, batch: Batch, watch: _Watch) -> None:
-        call = decode_call(run.call_json)
-        args, kwargs, options = call.args, call.kwargs, call.options
-        entry = self._in_code.get(run.job) if run.in_code else None
+    def _send(self, run: Parcel, batch: Batch, watch: _Watch) -> None:
+        call = peek_at_call(run.call_json)
+        args, kwargs, options = [], {}, {}
+        if call.args or call.kwargs or call.options:
+            own = codec.decode(run.call_json)  # a task's `apply_async` or a signal's receiver may change them
+            args, kwargs, options = own.get("args", []), own.get("kwargs", {}), own.get("options", {})
+        entry = self._in_code.get(run.job) if run.job and run.in_code else None
         if entry and entry.call:
             args, kwargs, options = entry.evaluate_call()
             passed_result = call.args[:1] if run.triggered_by == "link" else []
@@ -125,7 +151,35 @@ class Publisher:
             task.apply_async(args, kwargs, producer=watch, **options)
 
 
-def _options(run: Row, call: Call, given: dict[str, Any], task: Task | None, batch: Batch) -> dict[str, Any]:
+def _refusal(error: Exception) -> Outcome:
+    return failure(error, reason="Its message could not be published.", final=True, is_unseen=True)
+
+
+def _send_gathered(
+    buffer: Buffer,
+    gathered: list[tuple[Parcel, Destination, list[Command]]],
+    producer: Producer,
+    receipt: Receipt,
+) -> None:
+    try:
+        errors = buffer.send([commands for _, _, commands in gathered])
+    except Exception as error:
+        raise BrokerUnavailable(describe_error(error)) from error
+    outage = None
+    for position, (run, destination, _) in enumerate(gathered):
+        if position not in errors:
+            receipt.published[destination].append(run)
+        elif is_outage(errors[position], producer.connection):
+            outage = errors[position]
+        else:
+            receipt.refused[run.id] = _refusal(errors[position])
+    if outage:
+        raise BrokerUnavailable(describe_error(outage))
+
+
+def _options(
+    run: Parcel, call: Call, given: dict[str, Any], task: Task | None, batch: Batch
+) -> dict[str, Any]:
     options = {"task_id": run.id, "add_to_parent": False, **given}
     if not (run.from_beat_schedule and run.attempt == 1):
         options.pop("countdown", None)  # it has been waited for as a row

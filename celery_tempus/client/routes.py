@@ -17,10 +17,12 @@ def _name(exchange: Exchange | str | None) -> str:
 
 def is_broadcast(app: Celery, options: Mapping[str, Any]) -> bool:
     name = _name(options.get("exchange"))
+    if not name:
+        return False
     # Celery passes the exchange by name, and declares nothing for a `Broadcast` queue.
     queues = [*(options.get("declare") or ()), *app.amqp.queues.values()]
     exchanges = [options.get("exchange"), *(getattr(queue, "exchange", None) for queue in queues)]
-    return bool(name) and any(
+    return any(
         isinstance(exchange, Exchange) and exchange.name == name and exchange.type == "fanout"
         for exchange in exchanges
     )

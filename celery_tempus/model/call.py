@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -14,6 +15,8 @@ from celery_tempus.model.retry import Retry
 from celery_tempus.schedules import parse_duration, parse_instant
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
+
+_LONGEST_SHARED = 1000
 
 
 def _links(value: Any) -> Any:
@@ -28,12 +31,12 @@ def _ordered(value: Any) -> Any:
 
 class Call(Model):
     task: Name
-    args: Annotated[list[Any], BeforeValidator(_ordered)] = []  # noqa: RUF012
-    kwargs: dict[str, Any] = {}  # noqa: RUF012
+    args: Annotated[list[Any], BeforeValidator(_ordered)] = Field(default_factory=list)
+    kwargs: dict[str, Any] = Field(default_factory=dict)
     queue: Name | None = None
     priority: int | None = Field(default=None, ge=0, le=255)
     expires: PositiveDuration | None = None
-    options: dict[str, Any] = {}  # noqa: RUF012
+    options: dict[str, Any] = Field(default_factory=dict)
     overlap: Overlap = "skip"
     retry: Retry | None = None
     timeout: PositiveDuration | None = None
@@ -93,3 +96,11 @@ def decode_call(text: str) -> Call:
         return Call.model_validate(codec.decode(text))
     except ValueError as error:
         raise ValueError(f"its stored task and arguments cannot be used: {explain(error)}") from None
+
+
+_decode_shared = lru_cache(maxsize=2048)(decode_call)
+
+
+def peek_at_call(text: str) -> Call:
+    """`decode_call`, but the result may be shared, so never change it or anything in it."""
+    return _decode_shared(text) if len(text) <= _LONGEST_SHARED else decode_call(text)

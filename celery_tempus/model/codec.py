@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json as plain_json
 from typing import Any
 
 from celery.utils.saferepr import saferepr
@@ -13,11 +14,13 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 MAX_RESULT_BYTES = 64 * 1024
 MAX_DEPTH = 100
 
+_encoder = json.JSONEncoder(separators=(",", ":"))
+
 
 def encode(value: Any) -> str:
     """Raises ValueError for anything that would not come back."""
     try:
-        text: str = json.dumps(value, separators=(",", ":"))
+        text: str = _encoder.encode(value)
     except Exception as error:
         raise ValueError(f"cannot be stored as JSON ({describe_error(error)})") from None
     # The encoder also writes type markers and nesting that the decoder refuses.
@@ -28,7 +31,7 @@ def encode(value: Any) -> str:
 
 def decode(text: str) -> Any:
     try:
-        return json.loads(text)
+        return (json.loads if "__type__" in text else plain_json.loads)(text)
     except Exception as error:
         raise ValueError(f"cannot be read as JSON ({describe_error(error)})") from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import (
@@ -60,14 +61,12 @@ class Model(BaseModel):
 
     def to_data(self) -> dict[str, Any]:
         """The fields that differ from their defaults, in the form that files and the store use."""
-        fields, values = self.__pydantic_fields__, self.__dict__
-        given = self.model_fields_set
+        defaults, given = _defaults(type(self)), self.__pydantic_fields_set__
         return {
-            name: _plain(value)
-            for name, value in values.items()
+            name: value if type(value) in _PLAIN_TYPES else _plain(value)
+            for name, value in self.__dict__.items()
             # Lists and dicts can be filled in place, which does not mark them as set.
-            if (name in given or (value and isinstance(value, (list, dict))))
-            and value != fields[name].default
+            if (name in given or (value and type(value) in (list, dict))) and value != defaults[name]
         }
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
@@ -76,6 +75,14 @@ class Model(BaseModel):
         for name, value in (update or {}).items():
             setattr(copy, name, value)
         return copy
+
+
+_PLAIN_TYPES = {str, int, bool, list, dict}
+
+
+@cache
+def _defaults(model: type[Model]) -> dict[str, Any]:
+    return {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
 
 
 def _plain(value: Any) -> Any:

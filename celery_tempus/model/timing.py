@@ -25,9 +25,14 @@ def _schedules(value: Any) -> list[Schedule]:
 
 
 def _schedule(value: Any) -> Schedule:
-    if isinstance(value, str) and re.fullmatch(r"\d+ ?[a-z]+", value):
-        raise ValueError(f"{value!r} is no cron expression. For an interval, write {{'every': {value!r}}}")
-    return parse_schedule(value)
+    return _cron(value) if type(value) is str else parse_schedule(value)
+
+
+@lru_cache(maxsize=2048)
+def _cron(text: str) -> Schedule:
+    if re.fullmatch(r"\d+ ?[a-z]+", text):
+        raise ValueError(f"{text!r} is no cron expression. For an interval, write {{'every': {text!r}}}")
+    return parse_schedule(text)
 
 
 def _zone_name(name: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -61,6 +63,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 context = Context.of(self.app)
                 entries = {**self.app.conf.beat_schedule, **self.data}
                 self._replica = Replica(context, Declarations(context, entries, self.max_interval))
+                _tune_interpreter()
                 self._replica.start(wake=lambda: self._wakes.put(None))
             return self._replica.step()
 
@@ -74,3 +77,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                     replica.close()
             finally:
                 self._stepping.release()
+
+
+def _tune_interpreter() -> None:
+    # A full collection of what start-up has loaded would pause beat for longer than a run may be late.
+    gc.freeze()
+    # A thread that is back from the database otherwise waits 5 ms for the publishing one, on every call.
+    sys.setswitchinterval(0.0005)

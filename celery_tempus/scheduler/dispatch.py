@@ -1,70 +1,101 @@
-"""Dispatch: take a batch from the outbox, publish it with no transaction open, and record that."""
+"""Dispatch: get a batch from the store, publish it with no transaction open, and record that.
+
+In a burst, a second thread records the last batch and fetches the next while this one is being published.
+"""
 
 from __future__ import annotations
 
 import logging
-import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from kombu import Producer
 
+from celery_tempus.client.buffer import can_buffer
 from celery_tempus.client.context import Context
 from celery_tempus.client.publisher import Publisher
 from celery_tempus.scheduler.declarations import Declarations
-from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.scheduler.supply import Load, Supply
 from celery_tempus.store import outbox
 
 logger = logging.getLogger("celery_tempus")
 
 _MOST_LOGGED = 20
-_TIME_TO_SETTLE = 2.5
 
 
 class Dispatcher:
-    def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
+    def __init__(self, context: Context, declarations: Declarations, supply: Supply) -> None:
         self._store = context.store
-        self._in_code = declarations.in_code
+        self._supply = supply
         self._publisher = Publisher(context, declarations.in_code)
-        self._uptime = uptime
-        self._unsettled: tuple[outbox.Batch, outbox.Receipt] | None = None
-        self._spare_lapsed_until = float("-inf")
+        self._unsettled: deque[tuple[outbox.Batch, outbox.Receipt]] = deque()
+        self._helper = ThreadPoolExecutor(1, "tempus-burst", initializer=context.app.set_current)
+        self._fetching: Future[Load] | None = None
+        self._settling: Future[None] | None = None
 
-    def note_outage(self) -> None:
-        """Whoever had a batch while the database was away could neither renew its lease nor settle it."""
-        self._spare_lapsed_until = time.monotonic() + _TIME_TO_SETTLE
+    @property
+    def is_in_burst(self) -> bool:
+        return self._fetching is not None
 
-    def dispatch(self, producer: Producer) -> outbox.Batch:
-        spare = time.monotonic() < self._spare_lapsed_until
-        batch = self._store.write(
-            lambda tx: outbox.take(tx, self._uptime.horizon(tx.now), self._in_code, spare)
-        )
-        if batch.runs:
-            receipt = outbox.Receipt()
-            self._unsettled = batch, receipt
-            try:
-                self._publisher.publish(batch, producer, receipt)
-            finally:
-                _log(batch, receipt)
+    def dispatch(self, producer: Producer, plan: bool, take: bool) -> Load:
+        fetching, self._fetching = self._fetching, None
+        load = fetching.result() if fetching else self._supply.fetch(plan, take)
+        if load.has_more and plan and can_buffer(producer):
+            self._fetching = self._helper.submit(self._supply.fetch, True, True)
+        owed = [(batch, outbox.Receipt()) for batch in load.batches if batch.runs]
+        try:
+            for batch, receipt in owed:
+                # A crash must leave no more than one load published and not recorded.
+                self._publisher.publish(batch, producer, receipt, before_sending=self._await_settling)
+        except BaseException:
+            self._unsettled.extend(owed)
+            with suppress(Exception):
                 self.settle()
-        return batch
+            raise
+        finally:
+            for batch, receipt in owed:
+                _log(batch, receipt)
+        self._unsettled.extend(owed)
+        if self._fetching:
+            self._settling = self._helper.submit(self._write_receipts)
+        else:
+            self.settle()
+        return load
 
     def settle(self) -> None:
-        """Kept until it is written: a batch whose lease simply lapsed would be published again."""
-        if self._unsettled:
-            self._store.write(outbox.settle, *self._unsettled)
-            self._unsettled = None
+        """End a burst, giving back what was fetched ahead, and record everything."""
+        fetching, self._fetching = self._fetching, None
+        if fetching and not fetching.exception():
+            self._unsettled.extend(
+                (batch, outbox.Receipt()) for batch in fetching.result().batches if batch.runs
+            )
+        with suppress(Exception):
+            self._await_settling()
+        self._write_receipts()
+
+    def close(self) -> None:
+        self._helper.shutdown(wait=False)
+
+    def _await_settling(self) -> None:
+        settling, self._settling = self._settling, None
+        if settling:
+            settling.result()
+
+    def _write_receipts(self) -> None:
+        """Each is kept until it is written: a batch whose lease simply lapsed would be published again."""
+        while self._unsettled:
+            self._store.write(outbox.settle, *self._unsettled[0])
+            self._unsettled.popleft()
 
 
 def _log(batch: outbox.Batch, receipt: outbox.Receipt) -> None:
-    published = {number for numbers in receipt.published.values() for number in numbers}
+    published = [run for parcels in receipt.published.values() for run in parcels]
     if len(published) > _MOST_LOGGED:
         logger.info("Sent %d due runs.", len(published))
-    for run in batch.runs:
-        if run.id in receipt.refused:
-            logger.error(
-                "Run %s of %s could not be sent: %s",
-                run.id,
-                run.job or run.task,
-                receipt.refused[run.id].error,
-            )
-        elif run.seq in published and len(published) <= _MOST_LOGGED:
+    else:
+        for run in published:
             logger.info("Sending due task %s (%s) as run %s", run.job or run.task, run.task, run.id)
+    for run in batch.runs if receipt.refused else ():
+        if outcome := receipt.refused.get(run.id):
+            logger.error("Run %s of %s could not be sent: %s", run.id, run.job or run.task, outcome.error)

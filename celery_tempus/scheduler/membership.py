@@ -63,6 +63,13 @@ class Membership:
     def is_serving(self) -> bool:
         return self._uptime.serving_since(self._store.clock.now()) is not None
 
+    @property
+    def is_current(self) -> bool:
+        last = self._checked_in_at
+        return (
+            self.is_member and last is not None and abs(self._store.clock.now() - last) < 2 * _CHECK_IN_EVERY
+        )
+
     def check_in_soon(self) -> None:
         self._checked_in_at = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
@@ -13,9 +14,10 @@ from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.membership import Membership
+from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import due, planning
+from celery_tempus.store import due
 from celery_tempus.store.tx import News
 from celery_tempus.sync.bus import Listener
 from celery_tempus.sync.outage import Outage
@@ -26,6 +28,7 @@ logger = logging.getLogger("celery_tempus")
 POLL = 0.5
 _QUICKEST_POLL = 0.01
 _WHILE_OTHERS_HOLD_IT = 0.02
+_CLEAR_RUN_UP = 0.05  # no poll is begun this close to an instant
 
 
 class Replica:
@@ -34,12 +37,14 @@ class Replica:
         self._broker = Broker(context.app)
         self._uptime = Uptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
-        self._dispatcher = Dispatcher(context, declarations, self._uptime)
+        self._supply = Supply(context, declarations, self._uptime)
+        self._dispatcher = Dispatcher(context, declarations, self._supply)
         self._upkeep = Upkeep(context, self._membership)
         self._listener = Listener(RedisLink(context.app, context.settings), self._store, self._on_event)
+        self._is_in_burst = False
         self._wake: Callable[[], None] = lambda: None
         self._is_backing_off = False
-        self._ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
+        self._awaited: tuple[datetime | None, datetime | None] = (None, None)
         self._poll = POLL
         self._database_outage = Outage("The database", "Beat keeps trying; catch_up covers the wait.")
         self._broker_outage = Outage("The broker", "Beat keeps trying; catch_up covers the wait.")
@@ -70,7 +75,7 @@ class Replica:
             pause = self._serve()
         except StoreError as error:
             self._database_outage.report(error)
-            self._dispatcher.note_outage()
+            self._supply.note_outage()
         except BrokerUnavailable as error:
             self._broker_outage.report(error)
         except Exception as error:
@@ -81,49 +86,58 @@ class Replica:
             self._is_backing_off = False
             return pause
         self._uptime.interrupt()
+        self._is_in_burst = False
         self._is_backing_off = True
         return POLL
 
     def _serve(self) -> float:
-        self._dispatcher.settle()
+        if not self._is_in_burst:
+            self._dispatcher.settle()
+        # At an instant that it has slept for, nothing comes first, not even asking again what is due.
+        plan, take = self._due_of(*self._awaited)
+        self._awaited = None, None
+        if (plan or take) and self._membership.is_current:
+            self._work(plan, take)
+            return 0
         was_member = self._membership.is_member
         if not self._membership.maintain():
+            self._is_in_burst = False
             return POLL
         if not was_member:
             self._upkeep.wake()
-        plan_at, dispatch_at = self._store.read(due.next_times, self._ask_code)
+        if self._is_in_burst:
+            self._work(plan=True, take=True)
+            return 0
+        times = self._store.read(due.next_times, self._supply.ask_code)
         now = self._store.clock.now()
         self._uptime.horizon(now)
-        wait = min(
-            ((moment - now).total_seconds() for moment in (plan_at, dispatch_at) if moment), default=POLL
-        )
-        if wait > 0:
-            self._poll = min(self._poll * 1.5, POLL)
-            return min(wait, self._poll)
-        return 0 if self._work(must_plan=plan_at is not None and plan_at <= now) else _WHILE_OTHERS_HOLD_IT
+        wait = min(((moment - now).total_seconds() for moment in times if moment), default=float("inf"))
+        if wait <= 0:
+            return 0 if self._work(*self._due_of(*times)) else _WHILE_OTHERS_HOLD_IT
+        self._poll = min(self._poll * 1.5, POLL)
+        if wait > self._poll + _CLEAR_RUN_UP:
+            return self._poll
+        self._awaited = times
+        return wait
 
-    def _work(self, must_plan: bool) -> bool:
+    def _due_of(self, *times: datetime | None) -> list[bool]:
+        now = self._store.clock.now()
+        return [moment is not None and moment <= now for moment in times]
+
+    def _work(self, plan: bool, take: bool) -> bool:
         producer = self._broker.producer()
         # Nothing more is planned until what a failing broker left behind has gone out.
         is_recovering = self._broker_outage.is_on
-        planned = self._plan() if must_plan and not is_recovering else 0
         try:
-            batch = self._dispatcher.dispatch(producer)
+            load = self._dispatcher.dispatch(producer, plan and not is_recovering, take or is_recovering)
         except BrokerUnavailable as error:
             self._broker.drop()
             raise self._broker.unavailable(error) from None
         self._broker_outage.end()
-        if batch.has_waiters:
+        self._is_in_burst = self._dispatcher.is_in_burst
+        if load.has_waiters:
             self._poll = _QUICKEST_POLL  # a worker will free the lock, and may have no way to tell us
-        return bool(planned or batch.runs or batch.has_waiters or is_recovering)
-
-    def _plan(self) -> int:
-        planned = self._store.write(
-            lambda tx: planning.plan(tx, self._uptime.horizon(tx.now), self._ask_code)
-        )
-        for name, problem in planned.set_aside.items():
-            logger.error("Job %r does not fire. %s", name, problem)
-        return planned.jobs
+        return not load.is_empty or is_recovering
 
     def close(self) -> None:
         self._listener.stop()
@@ -134,4 +148,5 @@ class Replica:
             self._upkeep.stop()
         with suppress(ValueError):
             self._store.listeners.remove(self._on_own_news)
+        self._dispatcher.close()
         self._broker.close()

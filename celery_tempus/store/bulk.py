@@ -24,13 +24,17 @@ GIVEN = "given_"  # an UPDATE keeps the columns' own names for itself
 
 
 @lru_cache(maxsize=256)
-def insertion(dialect: Dialect, table: Table, fields: tuple[str, ...], skip_duplicates: bool) -> Executable:
+def insertion(
+    dialect: Dialect,
+    table: Table,
+    fields: tuple[str, ...],
+    skip_duplicates: bool,
+    returning: tuple[str, ...] = (),
+) -> Executable:
     statement = dialect.insert_new(table) if skip_duplicates else table.insert()
-    return (
-        statement.from_select(fields, select(_records(table, fields)))
-        if dialect.takes_json_rows
-        else statement
-    )
+    if dialect.takes_json_rows:
+        statement = statement.from_select(fields, select(_records(table, fields)))
+    return statement.returning(*(table.c[name] for name in returning)) if returning else statement
 
 
 @lru_cache(maxsize=256)
@@ -45,7 +49,9 @@ def update(dialect: Dialect, table: Table, fields: tuple[str, ...], values: Valu
 
 def parameters(dialect: Dialect, rows: Sequence[dict[str, Any]], prefix: str = "") -> Any:
     if dialect.takes_json_rows:
-        return {"records": json.dumps(rows, default=_as_text, check_circular=False, separators=(",", ":"))}
+        # A missing field reads as NULL, and most fields are.
+        records = [{name: value for name, value in row.items() if value is not None} for row in rows]
+        return {"records": json.dumps(records, default=_as_text, check_circular=False, separators=(",", ":"))}
     return [{prefix + name: value for name, value in row.items()} for row in rows] if prefix else rows
 
 

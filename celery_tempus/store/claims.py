@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from celery_tempus.model.call import decode_call
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import endings, finishing, jobs, locks, runs
+from celery_tempus.store.prebuilt import NOW, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
 
 _SEND_AGAIN_IN = timedelta(seconds=1)
@@ -50,27 +52,27 @@ def _running(tx: Tx, claimant: Claimant) -> dict[str, Any]:
     }
 
 
+@prebuilt
+def _claim_if_ready(tables: Tables, returning: bool) -> Any:
+    c = tables.runs.c
+    statement = tables.runs.update().where(
+        c.id == bindparam("run_id"),
+        c.attempt == bindparam("number"),
+        (c.state + "" == "pending") | (c.state + "" == "queued"),  # so that only the id's index can serve
+        c.lock_key.is_(None) | c.lock_held.is_not(None),
+        c.expires_at.is_(None) | (c.expires_at > NOW),
+    )
+    return statement.returning(tables.runs) if returning else statement
+
+
 def claim_ready(tx: Tx, claimant: Claimant) -> Row | None:
     """The usual case, in one statement. None leaves the verdict to `claim`."""
     if claimant.task_lock:
         return None
-    table = tx.tables.runs
-    c = table.c
-    statement = (
-        table.update()
-        .where(
-            c.id == claimant.ticket.run_id,
-            c.attempt == claimant.ticket.attempt,
-            c.state.in_(("pending", "queued")),
-            c.lock_key.is_(None) | c.lock_held.is_not(None),
-            c.expires_at.is_(None) | (c.expires_at > tx.now),
-        )
-        .values(_running(tx, claimant))
-    )
-    if tx.connection.dialect.update_returning:
-        row = tx.first(statement.returning(table))
-    else:
-        row = runs.find(tx, claimant.ticket.run_id) if tx.execute(statement).rowcount else None
+    ticket, returning = claimant.ticket, tx.connection.dialect.update_returning
+    given = {**_running(tx, claimant), "run_id": ticket.run_id, "number": ticket.attempt, "now": tx.now}
+    result = tx.execute(_claim_if_ready(tx.tables, returning), given)
+    row = result.first() if returning else runs.find(tx, ticket.run_id) if result.rowcount else None
     if row:
         tx.news.runs.append((row.id, "running"))
     return row

@@ -40,6 +40,10 @@ class Store:
         self.listeners: list[Callable[[News], None]] = []
         self.id = ""  # known after the first call
         self._is_checked = False
+        state = self.tables.state.c
+        self._clock_query = select(
+            self.dialect.clock().label("now"), state.clock_offset, state.store_id, state.oldest_reader
+        )
 
     def __str__(self) -> str:
         return str(self.connections)
@@ -134,12 +138,8 @@ class Store:
         return Tx(connection, self.tables, self.dialect, self.clock, self.clock.now())
 
     def _sample_clock(self, connection: Connection) -> None:
-        state = self.tables.state.c
-        query = select(
-            self.dialect.clock().label("now"), state.clock_offset, state.store_id, state.oldest_reader
-        )
         asked = time.monotonic()
-        row: Any = connection.execute(query).first()
+        row: Any = connection.execute(self._clock_query).first()
         answered = time.monotonic()
         if row is None:
             raise StoreError(f"The table {self.tables.state.name} in {self} has lost its one row.")

@@ -73,19 +73,30 @@ def save(tx: Tx, encoded: Sequence[Encoded]) -> None:
 def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> None:
     table = tx.tables.jobs
     created, updated = [], []
+    first_clocks: dict[Any, dict[str, Any]] = {}  # new jobs mostly share a few schedules
     for job in encoded:
         old = stored.get(job.name)
-        is_sound = old and not old.problem and not jobs.clock_damage(old)
-        if is_sound and all(getattr(old, key) == value for key, value in job.columns.items()):
-            continue
-        values = {**job.columns, **jobs.clock_after(old, job.columns, tx.now), "updated_at": tx.now}
-        if old:
+        if old is None:
+            key = (job.columns["timing_json"], job.columns["zone"], job.columns["paused"])
+            if key not in first_clocks:
+                first_clocks[key] = {
+                    **jobs.clock_after(None, job.columns, tx.now),
+                    "created_at": tx.now,
+                    "updated_at": tx.now,
+                }
+            created.append({**job.columns, **first_clocks[key], "name": job.name})
+        elif (
+            old.problem
+            or jobs.clock_damage(old)
+            or any(getattr(old, name) != value for name, value in job.columns.items())
+        ):
+            values = {**job.columns, **jobs.clock_after(old, job.columns, tx.now), "updated_at": tx.now}
             jobs.settle_old_clock(tx, old, values)
             if old.in_code and not values.get("in_code", True):
                 _bring_runs_out_of_code(tx, job)
             updated.append({**values, "name": job.name})
         else:
-            created.append({**values, "name": job.name, "created_at": tx.now})
+            continue
         tx.news.jobs.append((job.name, "updated" if old else "created"))
     tx.insert(table, created)
     tx.update_each(table, updated)

@@ -6,13 +6,31 @@ trip, SQLite gets `BEGIN IMMEDIATE`, and PostgreSQL gets its limits per transact
 
 from __future__ import annotations
 
+import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Insert, StaticPool, Table, func, literal_column, select
+from sqlalchemy import (
+    URL,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Insert,
+    StaticPool,
+    String,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+)
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
@@ -36,6 +54,7 @@ class Dialect:
     epoch_now: str
     shares_one_connection = False
     takes_json_rows = False
+    chains_updates = False  # one statement can update two tables
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         raise NotImplementedError
@@ -46,6 +65,13 @@ class Dialect:
     def insert_new(self, table: Table) -> Insert:
         """An insert that leaves out rows which a unique key refuses."""
         raise NotImplementedError
+
+    def among(self, column: Column[Any], parameter: str) -> ColumnElement[bool]:
+        """Whether the column's value is one of a list, which is passed through `listed`."""
+        return column.in_(bindparam(parameter, expanding=True))
+
+    def listed(self, values: Collection[Any]) -> Any:
+        return list(values)
 
     def is_conflict(self, error: DBAPIError) -> bool:
         """Whether the transaction lost to another and can simply be run again."""
@@ -104,6 +130,7 @@ class PostgreSQL(Dialect):
     )
     epoch_now = "CAST(extract(epoch FROM clock_timestamp()) AS double precision)"
     takes_json_rows = True
+    chains_updates = True
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         arguments: dict[str, Any] = {
@@ -122,6 +149,15 @@ class PostgreSQL(Dialect):
 
     def insert_new(self, table: Table) -> Insert:
         return postgresql.insert(table).on_conflict_do_nothing()
+
+    def among(self, column: Column[Any], parameter: str) -> ColumnElement[bool]:
+        # One value, however long the list: psycopg adapts a list, or a parameter, item by item in Python.
+        items = func.json_array_elements_text(cast(bindparam(parameter, type_=Text), postgresql.JSON))
+        kind = Text() if isinstance(column.type, String) else column.type
+        return column == any_(func.array(select(cast(items, kind)).scalar_subquery()))
+
+    def listed(self, values: Collection[Any]) -> Any:
+        return json.dumps(list(values))
 
     def is_conflict(self, error: DBAPIError) -> bool:
         code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)

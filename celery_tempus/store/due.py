@@ -4,40 +4,57 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Select, select
+from sqlalchemy import Column, ColumnElement, bindparam, select
 
+from celery_tempus.store.prebuilt import NOW, moment, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
 
 OVERTAKING = 100
 
 
-def can_fire(in_code: Column[Any], job: Column[Any], jobs_in_code: Collection[str]) -> ColumnElement[bool]:
-    return ~in_code | job.in_(jobs_in_code) if jobs_in_code else ~in_code
+class DueQueries(NamedTuple):
+    oldest: Any
+    overtaking: Any
+    when: str
+    limit: int
 
 
-def lock_due(tx: Tx, query: Select[Any], when: Column[Any], limit: int, *ties: Column[Any]) -> list[Row]:
+def can_fire(in_code: Column[Any], job: Column[Any], has_jobs_in_code: bool) -> ColumnElement[bool]:
+    return ~in_code | job.in_(bindparam("jobs_in_code", expanding=True)) if has_jobs_in_code else ~in_code
+
+
+def queries(query: Any, when: Column[Any], limit: int, *ties: Column[Any]) -> DueQueries:
+    query = query.where(when <= NOW).with_for_update(skip_locked=True)
+    overtaking = query.where(when > moment("since")).order_by(when.desc()).limit(OVERTAKING)
+    return DueQueries(query.order_by(when, *ties).limit(limit), overtaking, when.name, limit)
+
+
+def lock_due(tx: Tx, due: DueQueries, jobs_in_code: Collection[str]) -> list[Row]:
     """Lock the longest due, and ahead of them a few that fell due since: a burst must starve nobody."""
-    query = query.where(when <= tx.now).with_for_update(skip_locked=True)
-    oldest = tx.all(query.order_by(when, *ties).limit(limit))
-    if len(oldest) < limit:
+    given = {"now": tx.now, "jobs_in_code": list(jobs_in_code)}
+    oldest = tx.all(due.oldest, given)
+    if len(oldest) < due.limit:
         return list(oldest)
-    since = when > getattr(oldest[-1], when.name)
-    return [*reversed(tx.all(query.where(since).order_by(when.desc()).limit(OVERTAKING))), *oldest]
+    return [*reversed(tx.all(due.overtaking, {**given, "since": getattr(oldest[-1], due.when)})), *oldest]
 
 
-def next_times(tx: Tx, jobs_in_code: Collection[str]) -> tuple[datetime | None, datetime | None]:
-    """When there is next a job to plan, and a run to dispatch."""
-    jobs, runs = tx.tables.jobs.c, tx.tables.runs.c
+@prebuilt
+def _next_times(tables: Tables, has_jobs_in_code: bool) -> Any:
+    jobs, runs = tables.jobs.c, tables.runs.c
 
     def soonest(when: Column[Any], condition: ColumnElement[bool]) -> Any:
         return select(when).where(when.is_not(None), condition).order_by(when).limit(1).scalar_subquery()
 
-    row: Row = tx.first(
-        select(
-            soonest(jobs.next_run_at, can_fire(jobs.in_code, jobs.name, jobs_in_code)),
-            soonest(runs.wake_at, can_fire(runs.in_code, runs.job, jobs_in_code)),
-        )
+    return select(
+        soonest(jobs.next_run_at, can_fire(jobs.in_code, jobs.name, has_jobs_in_code)),
+        soonest(runs.wake_at, can_fire(runs.in_code, runs.job, has_jobs_in_code)),
     )
+
+
+def next_times(tx: Tx, jobs_in_code: Collection[str]) -> tuple[datetime | None, datetime | None]:
+    """When there is next a job to plan, and a run to dispatch."""
+    row: Row = tx.first(_next_times(tx.tables, bool(jobs_in_code)), {"jobs_in_code": list(jobs_in_code)})
     return row[0], row[1]

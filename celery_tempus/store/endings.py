@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from sqlalchemy import Integer, Table, bindparam
+
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, State
 from celery_tempus.model.text import storable
 from celery_tempus.store import locks, runs
+from celery_tempus.store.prebuilt import NOW, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
 
 RELEASED: dict[str, Any] = dict.fromkeys(("lock_wanted", "lock_held", "task_lock", "wake_at", "sender"))
@@ -45,15 +49,27 @@ def end(
         count(tx, job, state, number, max((at - started_at).total_seconds(), 0) if started_at else 0)
 
 
-def count(tx: Tx, job: str, state: State, number: int = 1, seconds: float = 0) -> None:
-    jobs = tx.tables.jobs
-    c = jobs.c
+def counted(jobs: Table, state: State) -> dict[str, Any]:
+    """What `number` runs that took `seconds` and ended so do to their job's counters."""
+    c, number = jobs.c, bindparam("number", type_=Integer)
     values: dict[str, Any] = {
         f"{state}_count": c[f"{state}_count"] + number,
-        "busy_seconds": c.busy_seconds + seconds,
+        "busy_seconds": c.busy_seconds + bindparam("seconds"),
     }
     if state == "succeeded":
-        values.update(failures_in_row=0, last_success_at=tx.now)
+        values.update(failures_in_row=0, last_success_at=NOW)
     elif state in DEAD:
         values.update(failures_in_row=c.failures_in_row + number)
-    tx.execute(jobs.update().where(c.name == job).values(values))
+    return values
+
+
+@prebuilt
+def _count(tables: Tables, state: State) -> Any:
+    jobs = tables.jobs
+    return jobs.update().where(jobs.c.name == bindparam("job_name")).values(counted(jobs, state))
+
+
+def count(tx: Tx, job: str, state: State, number: int = 1, seconds: float = 0) -> None:
+    tx.execute(
+        _count(tx.tables, state), {"job_name": job, "number": number, "seconds": seconds, "now": tx.now}
+    )

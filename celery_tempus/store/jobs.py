@@ -18,6 +18,9 @@ from celery_tempus.model.text import is_name, stamp
 from celery_tempus.model.timing import TICK, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
 from celery_tempus.store import cancelling, endings, runs
+from celery_tempus.store.dialects import Dialect
+from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx, chunks
 from celery_tempus.store.types import UNREADABLE
 
@@ -37,13 +40,19 @@ def require(tx: Tx, name: str, *, lock: bool = False) -> Row:
     return row
 
 
+@prebuilt
+def _named(tables: Tables, dialect: Dialect, lock: bool) -> Any:
+    jobs = tables.jobs
+    query = select(jobs).where(dialect.among(jobs.c.name, "names")).order_by(jobs.c.name)
+    return query.with_for_update() if lock else query
+
+
 def by_name(tx: Tx, names: Iterable[str], *, lock: bool = False) -> dict[str, Row]:
-    jobs = tx.tables.jobs
     found: dict[str, Row] = {}
     # Locking in one order keeps two bulk writers from deadlocking.
     for chunk in chunks(sorted(filter(is_name, names))):
-        query = select(jobs).where(jobs.c.name.in_(chunk)).order_by(jobs.c.name)
-        found.update((row.name, row) for row in tx.all(query.with_for_update() if lock else query))
+        rows = tx.all(_named(tx.tables, tx.dialect, lock), {"names": tx.dialect.listed(chunk)})
+        found.update((row.name, row) for row in rows)
     return found
 
 

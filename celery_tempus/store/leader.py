@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
+from celery_tempus.store.prebuilt import NOW, moment, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Tx
 
 LEASE = timedelta(seconds=6)
 
 
+@prebuilt
+def _update_if_free(tables: Tables) -> Any:
+    c = tables.leader.c
+    # A lease that ends later than any could was written before the clock was set back.
+    is_free = c.replica.is_(None) | ~c.until.between(NOW, moment("latest"))
+    return tables.leader.update().where(is_free | (c.replica == bindparam("me")))
+
+
 def take(tx: Tx, replica_id: str) -> datetime | None:
     """When this replica's lease ends, or None if another holds it."""
-    table, until = tx.tables.leader, tx.now + LEASE
-    # A lease that ends later than any could was written before the clock was set back.
-    is_free = table.c.replica.is_(None) | ~table.c.until.between(tx.now, until + LEASE)
-    statement = table.update().where(is_free | (table.c.replica == replica_id))
-    return until if tx.execute(statement.values(replica=replica_id, until=until)).rowcount else None
+    until = tx.now + LEASE
+    given = {"replica": replica_id, "until": until, "me": replica_id, "now": tx.now, "latest": until + LEASE}
+    return until if tx.execute(_update_if_free(tx.tables), given).rowcount else None
 
 
 def give_up(tx: Tx, replica_id: str) -> None:

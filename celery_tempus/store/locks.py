@@ -2,6 +2,7 @@
 
 A run that must wait is parked: dispatch no longer sees it. It is only ever parked while the transaction has
 locked a run ahead of it, and every run that ends wakes the next in its line, so no wake-up can be lost.
+That run is marked `is_awaited`, so one that is not marked, and never waited itself, need not look for a line.
 """
 
 from __future__ import annotations
@@ -9,32 +10,32 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import timedelta
+from typing import Any
 
 from sqlalchemy import func, select
 
 from celery_tempus.store import runs
+from celery_tempus.store.dialects import Dialect
+from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx, chunks
 
 _LOOK_AGAIN = timedelta(milliseconds=50)
 
 
+@prebuilt
+def _lines(tables: Tables, dialect: Dialect) -> Any:
+    c = tables.runs.c
+    about = (c.state, c.triggered_by.label("trigger"), c.attempt, c.waited, c.created_at, c.due_at)
+    return select(c.seq, c.id, c.lock_wanted, *about).where(dialect.among(c.lock_wanted, "keys"))
+
+
 def lines(tx: Tx, keys: Collection[str]) -> dict[str, list[Row]]:
     """The unfinished runs of each lock, oldest first."""
-    c = tx.tables.runs.c
-    query = select(
-        c.seq,
-        c.id,
-        c.lock_wanted,
-        c.state,
-        c.triggered_by.label("trigger"),
-        c.attempt,
-        c.waited,
-        c.created_at,
-        c.due_at,
-    )
     found: dict[str, list[Row]] = defaultdict(list)
     for chunk in chunks(keys):
-        for row in sorted(tx.all(query.where(c.lock_wanted.in_(chunk))), key=lambda row: row.seq):
+        rows = tx.all(_lines(tx.tables, tx.dialect), {"keys": tx.dialect.listed(chunk)})
+        for row in sorted(rows, key=lambda row: row.seq):
             found[row.lock_wanted].append(row)
     return found
 
@@ -53,10 +54,12 @@ def admit(tx: Tx, rows: Sequence[Row]) -> list[Row]:
     behind = [row for row in asking if first.get(row.lock_key) != row.seq]
     if behind:
         ahead = {first.get(row.lock_key) for row in behind}
-        still_ahead = select(c.lock_wanted).where(
+        still_ahead = select(c.seq, c.lock_wanted).where(
             c.seq.in_(ahead), c.lock_wanted.is_not(None), c.lock_held.is_not(None) | c.wake_at.is_not(None)
         )
-        pinned = set(tx.column(still_ahead.with_for_update(skip_locked=True)))
+        awaited = tx.all(still_ahead.with_for_update(skip_locked=True))
+        runs.update(tx, awaited, is_awaited=True)
+        pinned = {row.lock_wanted for row in awaited}
         runs.update(tx, [row for row in behind if row.lock_key in pinned], wake_at=None, waited=True)
         unsure = [row for row in behind if row.lock_key not in pinned]
         runs.update(tx, unsure, wake_at=tx.now + _LOOK_AGAIN, waited=True)
@@ -71,14 +74,21 @@ def holder(tx: Tx, key: str) -> str | None:
     return run_id
 
 
+@prebuilt
+def _heads(tables: Tables, dialect: Dialect) -> Any:
+    c = tables.runs.c
+    # No index serves this spelling of the state, so the lock's own is used whatever the statistics say.
+    is_parked = (c.state + "" == "pending") & c.wake_at.is_(None)
+    return (
+        select(func.min(c.seq)).where(dialect.among(c.lock_wanted, "keys"), is_parked).group_by(c.lock_wanted)
+    )
+
+
 def wake_next(tx: Tx, keys: Collection[str]) -> None:
     table = tx.tables.runs
     c = table.c
-    is_parked = (c.state == "pending") & c.wake_at.is_(None)
     for chunk in chunks(keys):
-        heads = tx.column(
-            select(func.min(c.seq)).where(c.lock_wanted.in_(chunk), is_parked).group_by(c.lock_wanted)
-        )
-        if heads:
+        if heads := tx.column(_heads(tx.tables, tx.dialect), {"keys": tx.dialect.listed(chunk)}):
+            is_parked = (c.state == "pending") & c.wake_at.is_(None)
             tx.execute(table.update().where(c.seq.in_(heads), is_parked).values(wake_at=tx.now))
             tx.news.has_work = True

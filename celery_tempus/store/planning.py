@@ -5,21 +5,24 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Table, case, select
+from sqlalchemy import Integer, Table, bindparam, case, select
 from sqlalchemy.exc import DBAPIError
 
-from celery_tempus.model.call import Call, decode_call
+from celery_tempus.model.call import Call, peek_at_call
 from celery_tempus.model.overlap import in_the_way
 from celery_tempus.model.text import describe_error, stamp, storable
 from celery_tempus.model.timing import TICK, Due, Timing, decode_timing, due_instants, instant_after
-from celery_tempus.store import cancelling, due, locks, runs
+from celery_tempus.store import cancelling, due, locks, outbox, runs
+from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.jobs import clock_damage, owed_since
+from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store.types import Moment
 
 # Given when an in-code schedule last fired: whether it is due, and in how many seconds to ask again.
 AskCode = Callable[[datetime], tuple[bool, float]]
@@ -41,54 +44,107 @@ class _Advance(NamedTuple):
     missed: int
 
 
+class _Job(NamedTuple):
+    """Read many times over, which is faster from this than from SQLAlchemy's row."""
+
+    name: str
+    call_json: str
+    timing_json: str
+    zone: str
+    anchor: datetime
+    in_code: bool
+    origin: str | None
+    problem: str | None
+    next_run_at: datetime
+    owed_since: datetime | None
+    last_planned_at: datetime | None
+    run_count: int
+
+
 @dataclass(slots=True)
 class Planned:
     jobs: int = 0
     set_aside: dict[str, str] = field(default_factory=dict)  # newly, each with its problem
+    taken: outbox.Batch | None = None
+    has_left_runs: bool = False  # in the outbox
+    has_more: bool = False
 
 
-def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None]) -> Planned:
-    """Plan a batch of due jobs. Instants before `horizon` came during downtime."""
-    c = tx.tables.jobs.c
-    query = select(
-        *(c.name, c.call_json, c.timing_json, c.zone, c.anchor, c.in_code, c.origin, c.problem),
-        *(c.next_run_at, c.owed_since, c.last_planned_at, c.run_count),
-    ).where(due.can_fire(c.in_code, c.name, in_code))
-    jobs = due.lock_due(tx, query, c.next_run_at, BATCH, c.cadence)
-    lines = locks.lines(tx, [runs.lock_of(job.name) for job in jobs])
+@prebuilt
+def _due_jobs(tables: Tables, has_jobs_in_code: bool) -> due.DueQueries:
+    c = tables.jobs.c
+    query = select(*(c[name] for name in _Job._fields)).where(
+        due.can_fire(c.in_code, c.name, has_jobs_in_code)
+    )
+    return due.queries(query, c.next_run_at, BATCH, c.cadence)
+
+
+def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take: bool = False) -> Planned:
+    """Plan a batch of due jobs. Instants before `horizon` came during downtime.
+
+    With `take`, the runs that can go out at once are leased to the caller, which spares each two updates.
+    """
+    jobs = [_Job(*row) for row in due.lock_due(tx, _due_jobs(tx.tables, bool(in_code)), in_code)]
+    keys = [runs.lock_of(job.name) for job in jobs]
+    lines = locks.lines(tx, keys)
     planned = Planned()
-    new: list[runs.NewRun] = []
+    ready: list[runs.NewRun] = []
+    others: list[runs.NewRun] = []
     advances: dict[_Advance, list[str]] = defaultdict(list)
+    shared: dict[Any, Due] = {}
     deadline = time.monotonic() + _TIME_BUDGET
-    for job in jobs:
+    for job, key in zip(jobs, keys, strict=True):
         planned.jobs += 1
+        line = lines.get(key, [])
         try:
-            timing, call = decode_timing(job.timing_json), decode_call(job.call_json)
-            may_be_slow = timing.is_judged_in_code or job.next_run_at < horizon - _LONG_DOWNTIME
-            with tx.dialect.patient(tx.connection) if may_be_slow else nullcontext():
-                instants = _instants(tx, job, timing, horizon, in_code.get(job.name))
-                made = _runs_for(tx, job, timing, call, instants, lines.get(runs.lock_of(job.name), []))
+            timing, call = decode_timing(job.timing_json), peek_at_call(job.call_json)
+            instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
+            made = _runs_for(tx, job, timing, call, instants, line)
         except DBAPIError:
             raise
         except Exception as error:
             _set_aside(tx, job, error, planned)
             continue
-        if call.overlap == "replace" and instants.on_time and runs.lock_of(job.name) in lines:
-            reason = f"Replaced by the run of {stamp(instants.on_time[-1])}."
-            cancelling.make_way(tx, runs.lock_of(job.name), reason)
-        new += made
+        if call.overlap == "replace" and instants.on_time and line:
+            cancelling.make_way(tx, key, f"Replaced by the run of {stamp(instants.on_time[-1])}.")
+        is_ready = take and len(made) == 1 and not line and _can_go_out(made[0], tx.now)
+        (ready if is_ready else others).extend(made)
         advances[_advance(job, timing, instants, made)].append(job.name)
         if time.monotonic() > deadline:
             break
-    runs.insert(tx, new, skip_duplicates=True)
+    planned.has_more = len(jobs) >= BATCH or planned.jobs < len(jobs)
+    planned.taken = outbox.insert_taken(tx, ready) if ready else None
+    runs.insert(tx, others, skip_duplicates=True)
     _move_clocks(tx, advances)
-    tx.news.has_work = False  # whoever plans dispatches next, so nobody else needs waking
+    # Whoever plans dispatches next, so nobody else needs waking.
+    planned.has_left_runs, tx.news.has_work = tx.news.has_work, False
     return planned
 
 
-def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode | None) -> Due:
+def _can_go_out(run: runs.NewRun, now: datetime) -> bool:
+    is_expired = run["expires_at"] is not None and run["expires_at"] <= now
+    return run["state"] == "pending" and run["due_at"] <= now and not is_expired
+
+
+def _shared_instants(
+    tx: Tx, job: _Job, timing: Timing, horizon: datetime, ask: AskCode | None, shared: dict[Any, Due]
+) -> Due:
+    """Jobs that are due together mostly share their schedule, and so the answer."""
     if damage := clock_damage(job):
         raise ValueError(damage)
+    if timing.is_judged_in_code or job.next_run_at < horizon - _LONG_DOWNTIME:
+        with tx.dialect.patient(tx.connection):
+            return _instants(tx, job, timing, horizon, ask)
+    if job.owed_since or job.next_run_at <= job.anchor:
+        return _instants(tx, job, timing, horizon, ask)
+    # A lone interval's grid follows from its next instant, whatever the anchor.
+    key = (job.timing_json, job.zone, job.next_run_at, job.anchor if len(timing.schedule) > 1 else None)
+    if key not in shared:
+        shared[key] = _instants(tx, job, timing, horizon, ask)
+    return shared[key]
+
+
+def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode | None) -> Due:
     if not timing.is_judged_in_code:
         timetable = timing.timetable(job.zone, job.anchor)
         first = job.next_run_at
@@ -164,17 +220,27 @@ def _moved_clock(table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+@prebuilt
+def _move_together(tables: Tables, dialect: Dialect) -> Any:
+    given = {
+        name: bindparam(f"given_{name}", type_=Moment if name.endswith("_at") else Integer)
+        for name in _Advance._fields
+    }
+    jobs = tables.jobs
+    return jobs.update().where(dialect.among(jobs.c.name, "names")).values(_moved_clock(jobs, given))
+
+
 def _move_clocks(tx: Tx, advances: Mapping[_Advance, list[str]]) -> None:
     """Many jobs on one schedule share a statement."""
-    table = tx.tables.jobs
     others: list[dict[str, Any]] = []
     for advance, names in advances.items():
         values = advance._asdict()
         if len(names) < _WORTH_A_STATEMENT:
             others += [{**values, "name": name} for name in names]
         else:
-            tx.execute(table.update().where(table.c.name.in_(names)).values(_moved_clock(table, values)))
-    tx.update_each(table, others, _moved_clock)
+            given = {f"given_{name}": value for name, value in values.items()}
+            tx.execute(_move_together(tx.tables, tx.dialect), {**given, "names": tx.dialect.listed(names)})
+    tx.update_each(tx.tables.jobs, others, _moved_clock)
 
 
 def _set_aside(tx: Tx, job: Row, error: Exception, planned: Planned) -> None:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from sqlalchemy import case, func, literal, select
 
+from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Tx
 from celery_tempus.store.types import Moment
 
@@ -26,8 +29,13 @@ class Tracking:
         return queue in self.known and queue not in self.foreign
 
 
+@prebuilt
+def _all(tables: Tables) -> Any:
+    return select(tables.queues)
+
+
 def tracking(tx: Tx) -> Tracking:
-    rows = tx.all(select(tx.tables.queues))
+    rows = tx.all(_all(tx.tables))
     known_since, foreign_since = tx.now - TEMPUS_REMEMBERED, tx.now - FOREIGN_REMEMBERED
     return Tracking(
         frozenset(row.name for row in rows if row.tempus_seen_at and row.tempus_seen_at > known_since),

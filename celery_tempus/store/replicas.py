@@ -6,11 +6,14 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from celery_tempus.model.job import CODE
 from celery_tempus.store import definitions, state
+from celery_tempus.store.prebuilt import moment, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
 
 ALIVE_FOR = timedelta(seconds=10)
@@ -25,14 +28,19 @@ class Identity:
     app: str
 
 
+@prebuilt
+def _live(tables: Tables) -> Any:
+    c = tables.replicas.c
+    about_store = [
+        select(tables.state.c[name]).scalar_subquery().label(name)
+        for name in ("reload_count", "beat_seen_at")
+    ]
+    query = select(c.id, c.name, c.app, c.started_at, c.seen_at, c.serving_since, c.clock_drift, *about_store)
+    return query.where(c.seen_at > moment("since")).order_by(c.started_at, c.id)
+
+
 def live(tx: Tx) -> Sequence[Row]:
-    c = tx.tables.replicas.c
-    query = select(c.id, c.name, c.app, c.started_at, c.seen_at, c.serving_since, c.clock_drift)
-    about_store = (tx.tables.state.c.reload_count, tx.tables.state.c.beat_seen_at)
-    query = query.add_columns(
-        *(select(column).scalar_subquery().label(column.name) for column in about_store)
-    )
-    return tx.all(query.where(c.seen_at > tx.now - ALIVE_FOR).order_by(c.started_at, c.id))
+    return tx.all(_live(tx.tables), {"since": tx.now - ALIVE_FOR})
 
 
 def join(tx: Tx, me: Identity, declared: Declared) -> str | None:
@@ -52,18 +60,19 @@ def join(tx: Tx, me: Identity, declared: Declared) -> str | None:
     return None
 
 
+@prebuilt
+def _update_if_live(tables: Tables) -> Any:
+    c = tables.replicas.c
+    return tables.replicas.update().where(c.id == bindparam("me"), c.seen_at > moment("since"))
+
+
 def check_in(
     tx: Tx, me: Identity, serving_since: datetime | None, clock_drift: float
 ) -> Sequence[Row] | None:
     """The live replicas, or None if this one has been given up and must join again."""
-    table = tx.tables.replicas
-    is_me = (table.c.id == me.id) & (table.c.seen_at > tx.now - ALIVE_FOR)
-    seen = (
-        table.update()
-        .where(is_me)
-        .values(seen_at=tx.now, serving_since=serving_since, clock_drift=clock_drift)
-    )
-    return live(tx) if tx.execute(seen).rowcount else None
+    seen = {"seen_at": tx.now, "serving_since": serving_since, "clock_drift": clock_drift}
+    changed = tx.execute(_update_if_live(tx.tables), {**seen, "me": me.id, "since": tx.now - ALIVE_FOR})
+    return live(tx) if changed.rowcount else None
 
 
 def leave(tx: Tx, me: Identity) -> None:

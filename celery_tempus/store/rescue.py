@@ -3,36 +3,46 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from typing import Any
 
 from sqlalchemy import ColumnElement, and_, exists, select
 
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import finishing
+from celery_tempus.store.prebuilt import NOW, moment, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Tx
 
 BATCH = 100
 
 
-def _abandoned(tx: Tx, lease: timedelta) -> ColumnElement[bool]:
-    c, workers = tx.tables.runs.c, tx.tables.workers.c
-    alive = select(workers.id).where(workers.alive_until > tx.now)
+def _abandoned(tables: Tables) -> ColumnElement[bool]:
+    c, workers = tables.runs.c, tables.workers.c
+    alive = select(workers.id).where(workers.alive_until > NOW)
     # A claim is itself a sign of life.
-    return and_(c.state == "running", c.worker_id.not_in(alive), c.started_at < tx.now - lease)
+    return and_(c.state == "running", c.worker_id.not_in(alive), c.started_at < moment("claimed_before"))
 
 
-def _expired(tx: Tx) -> ColumnElement[bool]:
-    c = tx.tables.runs.c
-    return and_(c.expires_at <= tx.now, c.state.in_(("pending", "queued")), c.sender.is_(None))
+def _expired(tables: Tables) -> ColumnElement[bool]:
+    c = tables.runs.c
+    return and_(
+        c.expires_at <= NOW, (c.state + "" == "pending") | (c.state + "" == "queued"), c.sender.is_(None)
+    )
+
+
+@prebuilt
+def _any_to_end(tables: Tables) -> Any:
+    return select(exists().where(_abandoned(tables)) | exists().where(_expired(tables)))
 
 
 def is_needed(tx: Tx, lease: timedelta) -> bool:
-    return bool(tx.scalar(select(exists().where(_abandoned(tx, lease)) | exists().where(_expired(tx)))))
+    return bool(tx.scalar(_any_to_end(tx.tables), {"now": tx.now, "claimed_before": tx.now - lease}))
 
 
 def rescue(tx: Tx, lease: timedelta) -> list[str]:
     """End, as `lost`, a batch of attempts whose worker has let its lease lapse."""
-    query = select(tx.tables.runs).where(_abandoned(tx, lease))
-    rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True))
+    query = select(tx.tables.runs).where(_abandoned(tx.tables)).limit(BATCH).with_for_update(skip_locked=True)
+    rows = tx.all(query, {"now": tx.now, "claimed_before": tx.now - lease})
     for row in rows:
         reason = f"Its worker, {row.worker}, stopped answering."
         outcome = Outcome(
@@ -43,8 +53,8 @@ def rescue(tx: Tx, lease: timedelta) -> list[str]:
 
 
 def expire(tx: Tx) -> int:
-    query = select(tx.tables.runs).where(_expired(tx))
-    rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True))
+    query = select(tx.tables.runs).where(_expired(tx.tables))
+    rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True), {"now": tx.now})
     for row in rows:
         finishing.expire(tx, row.id)
     return len(rows)

@@ -9,6 +9,8 @@ from typing import Any
 from sqlalchemy import Select, and_, func, or_, select
 
 from celery_tempus.store import claims, endings
+from celery_tempus.store.prebuilt import moment, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
 
 BATCH = 500
@@ -16,11 +18,16 @@ FIRST_RESEND = timedelta(seconds=10)
 _MOST_DOUBLINGS = 7
 
 
+@prebuilt
+def _lanes(tables: Tables) -> Any:
+    c = tables.runs.c
+    query = select(c.queue, c.priority, func.count().label("number"), func.min(c.sent_at).label("oldest"))
+    return query.where(c.state == "queued", c.sent_at < moment("before")).group_by(c.queue, c.priority)
+
+
 def lanes(tx: Tx, sent_before: datetime) -> Sequence[Row]:
     """Each queue and priority where runs wait, with their `number` and when the `oldest` was sent."""
-    c = tx.tables.runs.c
-    query = select(c.queue, c.priority, func.count().label("number"), func.min(c.sent_at).label("oldest"))
-    return tx.all(query.where(c.state == "queued", c.sent_at < sent_before).group_by(c.queue, c.priority))
+    return tx.all(_lanes(tx.tables), {"before": sent_before})
 
 
 def any_unheld(tx: Tx, lane: Row, gone_before: datetime, held: Collection[str]) -> bool:

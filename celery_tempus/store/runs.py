@@ -9,13 +9,17 @@ from dataclasses import fields
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call
 from celery_tempus.model.job import BEAT_SCHEDULE
 from celery_tempus.model.run import Attempt, Run, State, Trigger
 from celery_tempus.model.text import as_name, is_name, storable
+from celery_tempus.store import bulk
+from celery_tempus.store.dialects import Dialect
+from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx, chunks
 
 NewRun = dict[str, Any]
@@ -85,11 +89,31 @@ def insert(tx: Tx, new: Sequence[NewRun], *, skip_duplicates: bool = False) -> N
     tx.news.has_work |= any(run["state"] == "pending" for run in new)
 
 
+def insert_new(tx: Tx, new: Sequence[NewRun]) -> dict[str, int]:
+    """Insert those that no unique key refuses. Returns the id and the number of each."""
+    table = tx.tables.runs
+    if not new:
+        return {}
+    if tx.dialect.takes_json_rows:
+        statement = bulk.insertion(tx.dialect, table, tuple(new[0]), True, returning=("id", "seq"))
+        return dict(tx.all(statement, bulk.parameters(tx.dialect, new)))
+    tx.insert(table, new, skip_duplicates=True)
+    query = select(table.c.id, table.c.seq)
+    return {
+        row.id: row.seq
+        for ids in chunks(run["id"] for run in new)
+        for row in tx.all(query.where(table.c.id.in_(ids)))
+    }
+
+
+@prebuilt
+def _with_id(tables: Tables, lock: bool) -> Any:
+    query = select(tables.runs).where(tables.runs.c.id == bindparam("run_id"))
+    return query.with_for_update() if lock else query
+
+
 def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
-    if not is_name(run_id):
-        return None
-    query = select(tx.tables.runs).where(tx.tables.runs.c.id == run_id)
-    return tx.first(query.with_for_update() if lock else query)
+    return tx.first(_with_id(tx.tables, lock), {"run_id": run_id}) if is_name(run_id) else None
 
 
 def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
@@ -97,11 +121,19 @@ def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
     return tx.first(select(c.seq).where(c.job == job, c.instant == instant)) is not None
 
 
+@prebuilt
+def _update_numbered(tables: Tables, dialect: Dialect) -> Any:
+    return tables.runs.update().where(dialect.among(tables.runs.c.seq, "numbers"))
+
+
 def update(tx: Tx, rows: Collection[Row], **values: Any) -> None:
     """Change rows that this transaction has locked."""
-    runs = tx.tables.runs
+    statement = _update_numbered(tx.tables, tx.dialect)
+    if computed := {name: value for name, value in values.items() if isinstance(value, ColumnElement)}:
+        statement = statement.values(computed)
+        values = {name: value for name, value in values.items() if name not in computed}
     for chunk in chunks(row.seq for row in rows):
-        tx.execute(runs.update().where(runs.c.seq.in_(chunk)).values(values))
+        tx.execute(statement, {**values, "numbers": tx.dialect.listed(chunk)})
 
 
 def get_many(tx: Tx, ids: Collection[str]) -> list[Run]:

@@ -123,6 +123,7 @@ def tables_for(prefix: str) -> Tables:
         Column("lock_held", NameType),  # `lock_key` while it is this run's turn
         Column("task_lock", NameType),  # a SingletonTask's own, held while its body runs
         _flag("waited"),
+        _flag("is_awaited"),  # another run has been parked behind it
         _required("created_at", Moment),
         _required("planned_at", Moment),
         Column("missed_until", Moment),

@@ -49,11 +49,11 @@ class Tx:
     def first(self, statement: Executable, parameters: Any = None) -> Row | None:
         return self.execute(statement, parameters).first()
 
-    def scalar(self, statement: Executable) -> Any:
-        return self.execute(statement).scalar()
+    def scalar(self, statement: Executable, parameters: Any = None) -> Any:
+        return self.execute(statement, parameters).scalar()
 
-    def column(self, statement: Executable) -> list[Any]:
-        return list(self.execute(statement).scalars())
+    def column(self, statement: Executable, parameters: Any = None) -> list[Any]:
+        return list(self.execute(statement, parameters).scalars())
 
     def insert(self, table: Table, rows: Sequence[dict[str, Any]], *, skip_duplicates: bool = False) -> None:
         """The rows must all have the same keys."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime, timezone
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import BigInteger, DateTime, Dialect, Integer, String, Text, TypeDecorator, text
@@ -38,14 +39,14 @@ class Moment(TypeDecorator[datetime]):
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], datetime | None]:
         """SQLite takes any text for a time, and MySQL a zero date. One such row must not fail a query."""
-        process: Any = super().result_processor(dialect, coltype)
+        parse = self.impl_instance.dialect_impl(dialect).result_processor(dialect, coltype)
 
+        @lru_cache(maxsize=256)  # the rows of a burst share their times
         def tolerant(value: Any) -> datetime | None:
             try:
-                moment: datetime | None = process(value)
+                return self.process_result_value(parse(value) if parse else value, dialect)
             except (TypeError, ValueError):
                 return UNREADABLE
-            return moment
 
         return tolerant
 

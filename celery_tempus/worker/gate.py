@@ -14,7 +14,7 @@ from celery.exceptions import Ignore, Reject, Retry
 from celery_tempus.client.context import Context
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import claims, finishing
+from celery_tempus.store import claims, finishing, succeeding
 from celery_tempus.store.claims import Claimant
 from celery_tempus.store.database import Store
 from celery_tempus.worker import body
@@ -72,7 +72,9 @@ def pass_through(
         running.reset(token)
     outcome = replace(_outcome(attempt, traced), is_unseen=_celery_expects_more(traced))
     try:
-        store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+        run = store.step if store.dialect.chains_updates else store.write
+        if not (succeeding.is_simple(row, outcome) and run(succeeding.succeed, row, outcome)):
+            store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
     except Exception:
         return Passage(traced, unsaved=replace(outcome, ended_at=store.clock.now()))
     return Passage(traced)

@@ -101,7 +101,7 @@ class Driver:
     def settle(self, batch, tracked=True):
         """Record the whole batch as published, and return the tickets that its messages would carry."""
         receipt = outbox.Receipt()
-        receipt.published[outbox.Destination(QUEUE, None, tracked)] = [run.seq for run in batch.runs]
+        receipt.published[outbox.Destination(QUEUE, None, tracked)] = batch.runs
         self.store.write(outbox.settle, batch, receipt)
         return self.tickets(batch)
 

@@ -106,6 +106,7 @@ def upgrade() -> None:
         sa.Column("lock_held", NameType),
         sa.Column("task_lock", NameType),
         sa.Column("waited", sa.Boolean, nullable=False, server_default="0"),
+        sa.Column("is_awaited", sa.Boolean, nullable=False, server_default="0"),
         sa.Column("created_at", Moment, nullable=False),
         sa.Column("planned_at", Moment, nullable=False),
         sa.Column("missed_until", Moment),

@@ -1,0 +1,73 @@
+"""Gathers a batch's messages for Redis and sends them in one round trip.
+
+It takes the place of kombu's `Producer.batch`, which cannot say which of its messages a refusal was for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kombu import Producer
+
+from celery_tempus.client.broker import redis_client
+
+Command = tuple[Any, ...]
+
+
+class Buffer:
+    def __init__(self, producer: Producer) -> None:
+        self._producer = producer
+        self._commands: list[Command] = []
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """On any other broker each message still goes at once, and `take` finds nothing."""
+        if not can_buffer(self._producer):
+            yield
+            return
+        self._producer._batch_local.current = self
+        try:
+            yield
+        finally:
+            del self._producer._batch_local.current
+
+    def publish(self, channel: Any, message: Any, **options: Any) -> Any:
+        return channel.basic_publish(message, _publish_batch=self, **options)
+
+    def add(self, *command: Any) -> None:
+        self._commands.append(command)
+
+    def take(self) -> list[Command]:
+        """The commands that kombu has made since the last call."""
+        commands, self._commands = self._commands, []
+        return commands
+
+    def send(self, messages: list[list[Command]]) -> dict[int, Exception]:
+        """Returns what Redis refused, by position. If it raises, any of them may have arrived."""
+        pushes: dict[str, tuple[list[str], list[int]]] = {}
+        others: list[tuple[Command, list[int]]] = []
+        for position, commands in enumerate(messages):
+            for command in commands:
+                if command[0] == "lpush":
+                    bodies, owners = pushes.setdefault(command[1], ([], []))
+                    bodies.append(command[2])
+                    owners.append(position)
+                else:
+                    others.append((command, [position]))
+        merged = [*((("lpush", key, *bodies), owners) for key, (bodies, owners) in pushes.items()), *others]
+        with redis_client(self._producer.channel).pipeline(transaction=False) as pipeline:
+            for (name, *arguments), _ in merged:
+                getattr(pipeline, name)(*arguments)
+            answers = pipeline.execute(raise_on_error=False)
+        return {
+            position: answer
+            for answer, (_, owners) in zip(answers, merged, strict=True)
+            if isinstance(answer, Exception)
+            for position in owners
+        }
+
+
+def can_buffer(producer: Producer) -> bool:
+    return bool(producer.connection.transport.driver_type == "redis" and producer.supports_batch_publish)

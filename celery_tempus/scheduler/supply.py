@@ -1,0 +1,66 @@
+"""Gets the runs that are to be published next: those that wait in the outbox, and newly planned ones."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import dataclass, field
+
+from celery_tempus.client.context import Context
+from celery_tempus.scheduler.declarations import Declarations
+from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.store import outbox, planning
+from celery_tempus.store.tx import Tx
+
+logger = logging.getLogger("celery_tempus")
+
+_TIME_TO_SETTLE = 2.5
+
+
+@dataclass(slots=True)
+class Load:
+    batches: list[outbox.Batch] = field(default_factory=list)
+    planned: planning.Planned = field(default_factory=planning.Planned)
+
+    @property
+    def has_waiters(self) -> bool:
+        return any(batch.has_waiters for batch in self.batches)
+
+    @property
+    def has_more(self) -> bool:
+        return self.planned.has_more or any(len(batch.runs) >= outbox.BATCH for batch in self.batches)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.planned.jobs or self.has_waiters or any(batch.runs for batch in self.batches))
+
+
+class Supply:
+    def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
+        self.ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
+        self._store = context.store
+        self._uptime = uptime
+        self._spare_lapsed_until = float("-inf")
+
+    def note_outage(self) -> None:
+        """Whoever had a batch while the database was away could neither renew its lease nor settle it."""
+        self._spare_lapsed_until = time.monotonic() + _TIME_TO_SETTLE
+
+    def fetch(self, plan: bool, take: bool) -> Load:
+        load = Load()
+        if plan:
+            load.planned = self._store.write(self._plan)
+            for name, problem in load.planned.set_aside.items():
+                logger.error("Job %r does not fire. %s", name, problem)
+        if load.planned.taken:
+            load.batches.append(load.planned.taken)
+        if take or load.planned.has_left_runs:
+            load.batches.append(self._store.write(self._take))
+        return load
+
+    def _plan(self, tx: Tx) -> planning.Planned:
+        return planning.plan(tx, self._uptime.horizon(tx.now), self.ask_code, take=True)
+
+    def _take(self, tx: Tx) -> outbox.Batch:
+        spare_lapsed = time.monotonic() < self._spare_lapsed_until
+        return outbox.take(tx, self._uptime.horizon(tx.now), self.ask_code, spare_lapsed)

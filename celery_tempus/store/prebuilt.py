@@ -1,0 +1,24 @@
+"""Statements that run often are built once: building one takes longer than running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import ColumnElement, bindparam
+
+from celery_tempus.store.types import Moment
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def prebuilt(build: Builder) -> Builder:
+    return cast(Builder, lru_cache(maxsize=64)(build))
+
+
+def moment(name: str) -> ColumnElement[Any]:
+    return bindparam(name, type_=Moment())
+
+
+NOW = moment("now")
