@@ -12,9 +12,21 @@ class TempusError(Exception):
 class InvalidInput(TempusError, ValueError):
     """A job, an argument or a setting was refused. Nothing was changed."""
 
+    def __init__(self, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.fields = fields or {}  # what is wrong with each, where that is known
+
 
 class NotFound(TempusError, LookupError):
     """No job or run has that name."""
+
+
+class Forbidden(TempusError):
+    """Whoever asked may not do that."""
+
+
+class Conflict(TempusError):
+    """The name is taken, or the thing is not in a state for that."""
 
 
 class StoreError(TempusError):

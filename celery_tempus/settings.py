@@ -12,7 +12,7 @@ from celery import Celery
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.fields import Count, Model, PositiveDuration, problems
+from celery_tempus.model.fields import Count, Model, PositiveDuration, listed, problems
 
 DEFAULT_DATABASE_URL = "sqlite:///tempus.sqlite3"
 
@@ -54,6 +54,7 @@ class Settings(Model):
     auto_migrate: bool = True
     grace: PositiveDuration = timedelta(seconds=10)
     worker_lease: PositiveDuration = Field(default=timedelta(seconds=20), ge=timedelta(seconds=2))
+    jobs: Annotated[list[Any], BeforeValidator(lambda value: listed(_split_if_text(value)))] = []  # noqa: RUF012
     keep_runs: PositiveDuration = timedelta(days=30)
     sync_backend: Annotated[str, BeforeValidator(_redis_url_or_off)] | None = Field(default=None, repr=False)
     sync_secret_options: Options = Field(default={}, repr=False)

@@ -18,6 +18,15 @@ def check_limit(limit: int | None) -> int | None:
     return limit
 
 
+def check_states(state: str | Collection[str] | None) -> builtins.list[str]:
+    states = [state] if isinstance(state, str) else [*(state or ())]
+    for name in states:
+        if name not in STATES:
+            hint = did_you_mean(name, STATES) or f"; the states are {', '.join(STATES)}."
+            raise InvalidInput(f"There is no state {name!r}{hint}")
+    return states
+
+
 class Runs:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -29,11 +38,7 @@ class Runs:
         self, job: str | None = None, state: str | Collection[str] | None = None, limit: int | None = 100
     ) -> builtins.list[Run]:
         """Newest first. `state` is one state or several."""
-        states = [state] if isinstance(state, str) else [*(state or ())]
-        for name in states:
-            if name not in STATES:
-                hint = did_you_mean(name, STATES) or f"; the states are {', '.join(STATES)}."
-                raise InvalidInput(f"There is no state {name!r}{hint}")
+        states = check_states(state)
         return self._context.store.read(runs.newest, job=job, states=states, limit=check_limit(limit))
 
     def cancel(self, id: str, reason: str = "Cancelled by hand.") -> Answer:

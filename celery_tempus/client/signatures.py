@@ -53,4 +53,4 @@ def check_arguments(app: Celery, job: Job) -> None:
     problem = misfit(task, job.args, job.kwargs)
     # A job without a schedule may be waiting for a link to pass it a first argument.
     if problem and (job.schedule or misfit(task, [None, *job.args], job.kwargs)):
-        raise refusal(job.name, ValueError(problem))
+        raise refusal(job.name, ValueError(f"{'kwargs' if job.kwargs else 'args'}: {problem}"))

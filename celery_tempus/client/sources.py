@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from kombu.utils.imports import symbol_by_name
+
 from celery_tempus.client.context import Context
+from celery_tempus.client.files import job_files
 from celery_tempus.client.signatures import check_arguments
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.job import BEAT_SCHEDULE, Declaration, Job, as_job, refusal
+from celery_tempus.model import codec
+from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, as_job, name_in, refusal
 from celery_tempus.model.report import JobChange
-from celery_tempus.model.text import as_name
-from celery_tempus.store import definitions
+from celery_tempus.model.secrets import has_mask, unmasked
+from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.store import definitions, jobs
+from celery_tempus.store.database import Store
 from celery_tempus.store.tx import chunks
 
 
@@ -19,19 +26,22 @@ class Source:
     def __init__(self, context: Context, name: str) -> None:
         self.name = name
         self.names: dict[str, str] = {}  # each with its origin; a refused job is still declared
+        self.in_doubt: set[str] = set()  # origins that may declare jobs whose names could not be read
         self._context = context
         self._zone = context.zone
         self._accepted: dict[str, tuple[Job, definitions.Encoded]] = {}
         self._refused: list[JobChange] = []
 
     def add(self, value: Job | Mapping[str, Any], origin: str, *, in_code: bool = False) -> None:
-        name = value.name if isinstance(value, Job) else isinstance(value, Mapping) and value.get("name")
+        name = name_in(value)
         try:
-            if isinstance(name, str) and name in self.names:
+            if name is not None and name in self.names:
                 self._accepted.pop(name, None)
                 places = " and ".join(dict.fromkeys((self.names[name], origin)))
                 raise refusal(name, ValueError(f"it is declared twice, in {places}"))
             job = as_job(value)
+            if self.name != CODE:
+                job = with_stored_secrets(self._context.store, job)
             # An entry's task may add arguments in its own `apply_async`.
             if origin != BEAT_SCHEDULE:
                 check_arguments(self._context.app, job)
@@ -44,7 +54,30 @@ class Source:
     def refuse(self, name: str, origin: str, error: InvalidInput) -> None:
         if name:
             self.names.setdefault(name, origin)
+        else:
+            self.in_doubt.add(as_name(origin))
         self._refused.append(JobChange(name, "refused", error=str(error)))
+
+    def add_file_or_function(self, place: Any) -> None:
+        """One of `tempus_jobs`. If it cannot be read, or is empty, its stored jobs stay as they are."""
+        is_file = isinstance(place, os.PathLike) or (
+            isinstance(place, str) and job_files.format_of(place) is not None
+        )
+        origin = (
+            str(place)
+            if is_file or isinstance(place, str)
+            else f"{place.__module__}:{getattr(place, '__name__', '')}"
+        )
+        try:
+            found = job_files.read(place) if is_file else list(symbol_by_name(place)())
+        except Exception as error:
+            cause = str(error) if isinstance(error, InvalidInput) else f"{origin}: {describe_error(error)}"
+            self.refuse("", origin, InvalidInput(f"Jobs from tempus_jobs stay as they were. {cause}"))
+            return
+        if not found:
+            self.in_doubt.add(as_name(origin))
+        for job in found:
+            self.add(job, origin)
 
     def digests(self) -> dict[str, str | None]:
         accepted = {name: encoded.columns["declared_digest"] for name, (_, encoded) in self._accepted.items()}
@@ -70,4 +103,28 @@ class Source:
             changes += (store.read if dry_run else store.write)(
                 definitions.declare, chunk, self._zone, dry_run
             )
-        return changes, sorted(stored.keys() - self.names.keys())
+        spared = store.read(definitions.names_from, self.name, self.in_doubt) if self.in_doubt else ()
+        return changes, sorted(stored.keys() - self.names.keys() - {*spared})
+
+
+def with_stored_secrets(store: Store, job: Job) -> Job:
+    """For a job that has come back from a page or an export."""
+    given = {
+        field: value
+        for field in ("args", "kwargs", "options", "description")
+        if has_mask(value := getattr(job, field))
+    }
+    if not given:
+        return job
+    row = store.read(jobs.find, job.name)
+    stored = jobs.as_stored_job(row) if row else None
+    restored = {
+        field: unmasked(value, codec.as_json(getattr(stored, field, None))) for field, value in given.items()
+    }
+    for field, value in restored.items():
+        if has_mask(value):
+            raise refusal(
+                job.name, ValueError(f"{field}: a masked value stands for no stored one; write it out")
+            )
+    restored_job: Job = job.model_copy(update=restored)
+    return restored_job

@@ -24,8 +24,9 @@ def encode(value: Any) -> str:
     except Exception as error:
         raise ValueError(f"cannot be stored as JSON ({describe_error(error)})") from None
     # The encoder also writes type markers and nesting that the decoder refuses.
-    if "__type__" in text or text.count("[") + text.count("{") > MAX_DEPTH:
-        _check_depth(decode(text))
+    is_suspect = "__type__" in text or text.count("[") + text.count("{") > MAX_DEPTH
+    if is_suspect and is_too_deep(decode(text)):
+        raise ValueError(f"are nested more than {MAX_DEPTH} levels deep")
     return text
 
 
@@ -36,16 +37,21 @@ def decode(text: str) -> Any:
         raise ValueError(f"cannot be read as JSON ({describe_error(error)})") from None
 
 
-def _check_depth(value: Any) -> None:
+def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         containers = [item for item in level if isinstance(item, (list, dict))]
         if not containers:
-            return
+            return False
         level = [
             inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)
         ]
-    raise ValueError(f"are nested more than {MAX_DEPTH} levels deep")
+    return True
+
+
+def as_json(value: Any) -> Any:
+    """Plain JSON data, with kombu's markers for times, decimals and the like. `encode` keeps those."""
+    return plain_json.loads(_encoder.encode(value), parse_constant=str)
 
 
 def encode_result(value: Any) -> tuple[str, bool]:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call
-from celery_tempus.model.fields import Name, explain
+from celery_tempus.model.fields import Name, explain, problems
 from celery_tempus.model.text import check_storable
 from celery_tempus.model.timing import Timing
 
@@ -80,7 +80,22 @@ class UnreadableJob(StoredJob):
         raise ValueError(f"saving it would erase what could not be read; give it in full. {self.problem}")
 
 
-def as_job(value: Job | Mapping[str, Any]) -> Job:
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """Takes the place of a job that was refused on its way into a list. It still counts as declared."""
+
+    name: str
+    error: InvalidInput
+
+
+def name_in(value: Any) -> str | None:
+    name = value.get("name") if isinstance(value, Mapping) else getattr(value, "name", None)
+    return name if isinstance(name, str) and name else None
+
+
+def as_job(value: Job | Mapping[str, Any] | Refused) -> Job:
+    if isinstance(value, Refused):
+        raise value.error
     if isinstance(value, Job):
         return value
     if not isinstance(value, Mapping):
@@ -93,7 +108,13 @@ def as_job(value: Job | Mapping[str, Any]) -> Job:
 
 def refusal(name: object, error: ValueError) -> InvalidInput:
     subject = "A job without a name" if name is None else f"Job {str(name)[:220]!r}"
-    return InvalidInput(f"{subject} is refused: {explain(error)}")
+    fields = {}
+    for field, message in problems(error):
+        named, _, rest = message.partition(": ")
+        if not field and named in (*JOB_FIELDS, "http"):
+            field, message = named, rest
+        fields[field.partition(".")[0]] = message
+    return InvalidInput(f"{subject} is refused: {explain(error)}", fields)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ class JobChange:
     action: Action
     fields: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # before and after; None is the default
     error: str | None = None
+    note: str | None = None
 
     @classmethod
     def between(

@@ -12,6 +12,7 @@ MAX_TRACEBACK = 32_000
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
 _QUERY_PASSWORD = re.compile(
     r"([?&;](?:ssl)?(?:password|passwd|pwd|token|secret|api_?key)=)[^\s&;'\"]+", re.I
@@ -78,3 +79,8 @@ def describe_error(error: BaseException) -> str:
 def stamp(moment: datetime) -> str:
     """A UTC instant as it is written in a reason."""
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def printable(text: str) -> str:
+    """Without the control characters through which stored text could command a terminal."""
+    return _UNPRINTABLE.sub("\ufffd", text)

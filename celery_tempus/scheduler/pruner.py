@@ -35,6 +35,8 @@ class Pruner:
         now = self._store.clock.now()
         if self._started_at and abs(now - self._started_at) < min(_START_OVER_EVERY, self._keep):
             return False
+        if self._store.step(pruning.prune_actions, self._keep) == pruning.BATCH:
+            return True
         self._store.step(pruning.forget_the_departed)
         self._after, self._started_at = 0, now
         return False

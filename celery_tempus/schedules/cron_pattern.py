@@ -35,7 +35,7 @@ class Pattern:
 
 @lru_cache(maxsize=4096)
 def parse_pattern(expr: str, and_days: bool) -> Pattern:
-    second, minute, hour, day, month, weekday = _split(expr.lower())
+    second, minute, hour, day, month, weekday = split_fields(expr.lower())
     clock = f"{_listed(SECOND, second)} {_listed(MINUTE, minute)} {_listed(HOUR, hour)}"
     days, months, weekdays = _days(day), _listed(MONTH, month), _weekdays(weekday)
 
@@ -63,7 +63,7 @@ def _search(part: croniter, wall: datetime) -> datetime | None:
         return None
 
 
-def _split(expr: str) -> list[str]:
+def split_fields(expr: str) -> list[str]:
     if expr.startswith("@") and expr not in _ALIASES:
         raise ValueError(f"an alias stands alone and is one of {', '.join(_ALIASES)}")
     fields = _ALIASES.get(expr, expr).split()

@@ -9,14 +9,17 @@ from sqlalchemy import select
 from celery_tempus.model.run import UNFINISHED, Answer
 from celery_tempus.model.text import is_name, storable
 from celery_tempus.store import endings, runs
-from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 
 def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
     row = runs.find(tx, run_id, lock=True)
     if row is None:
         return Answer(False, f"There is no run {run_id[:220]!r}.")
-    return cancel_row(tx, row, reason)
+    answer = cancel_row(tx, row, reason)
+    if answer:
+        tx.news.deeds.append(Deed("cancelled", row.job, row.id))
+    return answer
 
 
 def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:

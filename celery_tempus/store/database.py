@@ -16,7 +16,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.settings import DEFAULT_DATABASE_URL, Settings
-from celery_tempus.store import migrate
+from celery_tempus.store import actions, migrate
 from celery_tempus.store.clock import Clock
 from celery_tempus.store.dialects import CONNECT_TIMEOUT, transaction
 from celery_tempus.store.engine import Connections
@@ -132,7 +132,9 @@ class Store:
                 return function(tx), tx.news
             with transaction(connection, self.dialect.begin):
                 tx = self.tx(connection)
-                return function(tx), tx.news
+                result = function(tx)
+                actions.record(tx)
+                return result, tx.news
 
     def tx(self, connection: Connection) -> Tx:
         return Tx(connection, self.tables, self.dialect, self.clock, self.clock.now())

@@ -12,7 +12,7 @@ from celery_tempus.model.call import Call, decode_call, encode_call
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import is_name, stamp
 from celery_tempus.store import jobs, runs
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store.tx import Deed, Row, Tx
 
 # The dead letters that were handled, each with the id of its new run; and why each other one was not.
 Verdicts = tuple[dict[str, str], dict[str, str]]
@@ -42,6 +42,9 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
             refused[row.id] = f"Run {row.id} cannot be replayed: {error}"
         else:
             _close(tx, [row], f"Replayed as run {new[row.id]['id']}.")
+            tx.news.deeds.append(
+                Deed("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
+            )
     runs.insert(tx, list(new.values()))
     return {dead_letter: run["id"] for dead_letter, run in new.items()}, refused
 
@@ -80,9 +83,10 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
     )
 
 
-def discard(tx: Tx, chosen: Sequence[str]) -> Verdicts:
+def discard(tx: Tx, chosen: Sequence[str], note: str | None = None) -> Verdicts:
     letters, refused = _lock(tx, chosen)
-    _close(tx, letters, f"Discarded at {stamp(tx.now)}.")
+    _close(tx, letters, note or f"Discarded at {stamp(tx.now)}.")
+    tx.news.deeds += [Deed("discarded", row.job, row.id, note) for row in letters]
     return {row.id: row.id for row in letters}, refused
 
 

@@ -14,6 +14,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.call import decode_call, encode_call
 from celery_tempus.model.job import (
     CALL_FIELDS,
+    CODE,
     JOB_FIELDS,
     TIMING_FIELDS,
     Declaration,
@@ -163,6 +164,11 @@ def digests(tx: Tx, source: str) -> dict[str, str | None]:
     return {row.name: None if row.problem else row.declared_digest for row in tx.all(query)}
 
 
+def names_from(tx: Tx, source: str, origins: Collection[str]) -> list[str]:
+    c = tx.tables.jobs.c
+    return tx.column(select(c.name).where(c.source == source, c.origin.in_(origins)))
+
+
 def declare(
     tx: Tx, declared: Sequence[tuple[Job, Encoded]], default_zone: str, dry_run: bool
 ) -> list[JobChange]:
@@ -171,8 +177,8 @@ def declare(
     merged: list[Encoded] = []
     for job, encoded in declared:
         try:
-            encoded, changes[job.name] = _merged(stored.get(job.name), job, encoded, default_zone)
-            merged.append(encoded)
+            result, changes[job.name] = _merged(stored.get(job.name), job, encoded, default_zone)
+            merged += [result] if result else []
         except InvalidInput as error:
             changes[job.name] = JobChange(job.name, "refused", error=str(error))
     refused = _cycles(tx, merged)
@@ -184,11 +190,11 @@ def declare(
     return list(changes.values())
 
 
-def _merged(row: Row | None, job: Job, encoded: Encoded, default_zone: str) -> tuple[Encoded, JobChange]:
+def _merged(
+    row: Row | None, job: Job, encoded: Encoded, default_zone: str
+) -> tuple[Encoded | None, JobChange]:
     if row is None:
         return encoded, JobChange.between(job.name, "created", {}, job.to_data())
-    if row.source not in (None, encoded.columns["source"]) and not row.retired_reason:
-        raise refusal(job.name, ValueError(f"it is already declared by {row.source} ({row.origin})"))
     try:
         before = as_job(jobs.definition(row)).to_data()
     except ValueError:
@@ -197,6 +203,13 @@ def _merged(row: Row | None, job: Job, encoded: Encoded, default_zone: str) -> t
     owned = ("source", "origin", "in_code", "declared_fields", "declared_digest", "retired_reason")
     encoded = encode(result, default_zone, **{column: encoded.columns[column] for column in owned})
     after = codec.decode(codec.encode(result.to_data()))  # as it will come back: tuples are lists
+    if row.held_reason and after.get("paused"):
+        before["paused"] = True  # an export says so of a job that an operator has paused
+    if row.source not in (None, encoded.columns["source"]) and not row.retired_reason:
+        owner = row.source if row.source == row.origin else f"{row.source} ({row.origin})"
+        if before != after or encoded.columns["source"] == CODE:
+            raise refusal(job.name, ValueError(f"it is already declared by {owner}"))
+        return None, JobChange(job.name, "unchanged", note=f"It stays with {owner}, which declares it too.")
     if row.retired_reason:
         return encoded, JobChange.between(job.name, "resumed", before, after)
     if row.zone != encoded.columns["zone"]:

@@ -88,6 +88,10 @@ class Dialect:
         """Let this transaction compute for a while without being taken for frozen."""
         yield
 
+    def epoch(self, moment: Any) -> Any:
+        """A stored time as seconds since 1970."""
+        raise NotImplementedError
+
     def clock(self) -> Any:
         return literal_column(self.epoch_now, Double(asdecimal=False))
 
@@ -120,6 +124,9 @@ class SQLite(Dialect):
 
     def insert_new(self, table: Table) -> Insert:
         return sqlite.insert(table).on_conflict_do_nothing()
+
+    def epoch(self, moment: Any) -> Any:
+        return (func.julianday(moment, type_=Double) - 2440587.5) * 86400
 
 
 class PostgreSQL(Dialect):
@@ -158,6 +165,9 @@ class PostgreSQL(Dialect):
 
     def listed(self, values: Collection[Any]) -> Any:
         return json.dumps(list(values))
+
+    def epoch(self, moment: Any) -> Any:
+        return func.date_part("epoch", moment, type_=Double)
 
     def is_conflict(self, error: DBAPIError) -> bool:
         code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
@@ -229,6 +239,9 @@ class MySQL(Dialect):
         # INSERT IGNORE would also swallow errors that are no duplicates.
         key = next(iter(table.primary_key))
         return mysql.insert(table).on_duplicate_key_update({key.name: key})
+
+    def epoch(self, moment: Any) -> Any:
+        return func.timestampdiff(literal_column("MICROSECOND"), "1970-01-01", moment, type_=Double) / 1e6
 
     def is_conflict(self, error: DBAPIError) -> bool:
         return getattr(error.orig, "args", ())[:1] in ((1213,), (1020,))

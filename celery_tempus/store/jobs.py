@@ -21,7 +21,7 @@ from celery_tempus.store import cancelling, endings, runs
 from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store.tx import Deed, Row, Tx, chunks
 from celery_tempus.store.types import UNREADABLE
 
 _MOST_NAMES_COMPARED = 5_000
@@ -191,6 +191,7 @@ def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
 
 def pause(tx: Tx, name: str, reason: str) -> None:
     change(tx, require(tx, name, lock=True), "paused", held_reason=reason)
+    tx.news.deeds.append(Deed("paused", name, detail=reason))
 
 
 def resume(tx: Tx, name: str) -> None:

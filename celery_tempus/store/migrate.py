@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import threading
 from pathlib import Path
@@ -37,7 +38,7 @@ def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_mig
     if not (may_migrate or settings.auto_migrate):
         raise StoreError(
             "The store's tables are missing or out of date, and tempus_auto_migrate is off. "
-            "Call `tempus.store.migrate()`."
+            "Run `celery -A app tempus migrate`."
         )
     logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)  # lists its own parts at import
     from alembic import command
@@ -48,6 +49,18 @@ def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_mig
             config.attributes["connection"] = connection
             with _ALEMBIC_IN_USE:
                 command.upgrade(config, "head")
+
+
+def as_sql(backend: str, prefix: str) -> str:
+    """The statements that make the tables in an empty database."""
+    from alembic import command
+
+    config = alembic_config(prefix)
+    config.set_main_option("sqlalchemy.url", f"{backend}://")
+    config.output_buffer = script = io.StringIO()
+    with _ALEMBIC_IN_USE:
+        command.upgrade(config, "head", sql=True)
+    return "".join(f"{line.rstrip()}\n" for line in script.getvalue().rstrip().splitlines())
 
 
 def check_readable(oldest_reader: int) -> None:

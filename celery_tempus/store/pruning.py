@@ -49,6 +49,14 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
     return Pruned(len(doomed), last)
 
 
+def prune_actions(tx: Tx, keep: timedelta) -> int:
+    table = tx.tables.actions
+    old = tx.column(select(table.c.seq).where(table.c.at < tx.now - keep).limit(BATCH))
+    if old:
+        tx.execute(table.delete().where(table.c.seq.in_(old)))
+    return len(old)
+
+
 def forget_the_departed(tx: Tx) -> None:
     workers, known = tx.tables.workers, tx.tables.queues
     tx.execute(workers.delete().where(workers.c.alive_until < tx.now - _WORKERS_REMEMBERED))

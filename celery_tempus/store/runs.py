@@ -152,7 +152,8 @@ def newest(
     tx: Tx, *, job: str | None = None, states: Collection[str] = (), dead: bool = False, limit: int | None
 ) -> list[Run]:
     runs = tx.tables.runs
-    query = select(runs).order_by(runs.c.seq.desc()).limit(limit)
+    # Ordered by an expression, or a planner may walk the whole history for a few dead letters.
+    query = select(runs).order_by((runs.c.seq + 0 if dead else runs.c.seq).desc()).limit(limit)
     if job is not None:
         if not is_name(job):
             return []

@@ -10,10 +10,11 @@ from sqlalchemy import select
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.run import NOT_RUN
+from celery_tempus.model.text import stamp
 from celery_tempus.model.timing import TICK, decode_timing
 from celery_tempus.schedules import get_zone, to_utc
 from celery_tempus.store import jobs, runs
-from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 MAX_BACKFILL = 10_000
 
@@ -29,6 +30,7 @@ def run_now(tx: Tx, name: str) -> str:
     job = jobs.require(tx, name)
     run = runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
     runs.insert(tx, [run])
+    tx.news.deeds.append(Deed("ran", name, run["id"]))
     return str(run["id"])
 
 
@@ -63,4 +65,7 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
         new = [runs.run_of_job(tx, job, call, "backfill", tx.now, planned_at=at, instant=at) for at in chunk]
         runs.insert(tx, new, skip_duplicates=True)
         made += tx.column(select(c.id).where(c.id.in_([run["id"] for run in new])).order_by(c.seq))
+    if made:
+        detail = f"{len(made)} runs, from {stamp(instants[0])} to {stamp(instants[-1])}"
+        tx.news.deeds.append(Deed("backfilled", name, detail=detail))
     return made

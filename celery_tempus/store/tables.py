@@ -26,6 +26,7 @@ class Tables:
     workers: Table
     queues: Table
     alerts: Table
+    actions: Table
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -217,6 +218,19 @@ def tables_for(prefix: str) -> Tables:
         _required("raised_at", Moment),
         _required("raised_by", String(32)),  # tells the process whose insert won
     )
+    actions = table(
+        "actions",
+        Column("seq", Serial, primary_key=True),
+        _required("at", Moment),
+        _required("actor", NameType),
+        _required("action", String(32)),
+        Column("job", NameType),
+        Column("run_id", NameType),
+        Column("detail", LongText),
+    )
+    index(actions, "job", "seq")
+    index(actions, "run_id", where="run_id IS NOT NULL")
+    index(actions, "at")
     return Tables(
-        metadata, state, leader, jobs, runs, attempts, submit_keys, replicas, workers, queues, alerts
+        metadata, state, leader, jobs, runs, attempts, submit_keys, replicas, workers, queues, alerts, actions
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table
 
@@ -21,11 +21,19 @@ Row = Any  # SQLAlchemy's Row, whose columns are attributes
 _MOST_PER_STATEMENT = 1000
 
 
+class Deed(NamedTuple):
+    action: str
+    job: str | None
+    run_id: str | None = None
+    detail: str | None = None
+
+
 @dataclass(slots=True)
 class News:
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
     unseen_by_celery: list[str] = field(default_factory=list)  # calls that ended with no worker's word
+    deeds: list[Deed] = field(default_factory=list)  # recorded if a person or a key asked for them
     has_work: bool = False  # a run is waiting for dispatch
     notices: list[str] = field(default_factory=list)  # "reload" or "resign", for the replicas
 

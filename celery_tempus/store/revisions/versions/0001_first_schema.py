@@ -202,6 +202,19 @@ def upgrade() -> None:
         sa.Column("raised_at", Moment, nullable=False),
         sa.Column("raised_by", sa.String(32), nullable=False),
     )
+    actions = table(
+        "actions",
+        sa.Column("seq", Serial, primary_key=True),
+        sa.Column("at", Moment, nullable=False),
+        sa.Column("actor", NameType, nullable=False),
+        sa.Column("action", sa.String(32), nullable=False),
+        sa.Column("job", NameType),
+        sa.Column("run_id", NameType),
+        sa.Column("detail", LongText),
+    )
+    index(actions, "at")
+    index(actions, "job", "seq")
+    index(actions, "run_id", where="run_id IS NOT NULL")
 
     store_id = sa.text(_RANDOM_ID.get(dialect, "left(md5(uuid()), 16)"))
     op.execute(state.delete())

@@ -1,0 +1,1 @@
+"""`celery -A app tempus ...`, also installed as `tempus`."""

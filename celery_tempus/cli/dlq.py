@@ -1,0 +1,181 @@
+"""`tempus dlq ...`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from celery_tempus.cli import output, runs
+from celery_tempus.cli.job_options import value
+from celery_tempus.cli.main import Group
+from celery_tempus.cli.session import (
+    SOME_REFUSED,
+    Session,
+    collect,
+    confirm,
+    json_option,
+    limit_option,
+    pass_session,
+    yes_option,
+)
+from celery_tempus.client.files import letter_files
+from celery_tempus.desk.views import Handled
+from celery_tempus.store.actions import acting_as
+
+_MOST_LISTED = 20
+
+
+@click.group(cls=Group)
+def dlq() -> None:
+    """Look at, replay, discard and move dead letters: runs that used up their attempts."""
+
+
+dlq.add_command(runs.show)
+
+
+def _choice(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option("--all", "everything", is_flag=True, help="Every dead letter.")(command)
+    command = click.option("--job", help="All of this job's or, for calls, this task's.")(command)
+    return click.argument("ids", nargs=-1)(command)
+
+
+def _choose(session: Session, ids: Sequence[str], job: str | None, everything: bool) -> list[str]:
+    if sum(map(bool, (ids, job, everything))) != 1:
+        raise click.UsageError("Give ids, --job or --all, and only one of them.")
+    chosen = session.desk.dlq.choose(ids or None, job, all=everything)
+    if job and not chosen:
+        session.desk.runs.check_job(job)
+    return chosen
+
+
+def _report(handled: Handled, verb: str, as_json: bool) -> None:
+    if as_json:
+        output.print_json(handled)
+    else:
+        output.say(f"{verb} {output.counted(len(handled.done), 'dead letter')}.")
+        for old, new in list(handled.done.items())[:_MOST_LISTED]:
+            if new != old:
+                output.say(f"  {old[:8]} runs again as {new}")
+    for why in handled.refused.values():
+        output.warn(why)
+    if handled.refused:
+        raise click.exceptions.Exit(SOME_REFUSED if handled.done else 1)
+
+
+@dlq.command("list")
+@click.option("--job", help="Only this job's or, for calls, this task's.")
+@limit_option(100)
+@json_option
+@pass_session
+def list_letters(session: Session, job: str | None, limit: int, as_json: bool) -> None:
+    """List dead letters, newest first."""
+    found = list(collect(session.desk.dlq.page, limit, job=job))
+    if job and not found:
+        session.desk.runs.check_job(job)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        runs.print_runs(found)
+    else:
+        output.say("There are no dead letters.")
+    if found and len(found) == limit:
+        output.warn(f"These are the newest {limit}. Give --limit 0 for all.")
+
+
+@dlq.command()
+@_choice
+@click.option("--args", type=value, metavar="JSON", help="Corrected arguments, as a list.")
+@click.option("--kwargs", type=value, metavar="JSON", help="Corrected keyword arguments, as a mapping.")
+@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)  # as `discard` takes
+@json_option
+@pass_session
+def replay(
+    session: Session,
+    ids: Sequence[str],
+    job: str | None,
+    everything: bool,
+    args: Any,
+    kwargs: Any,
+    as_json: bool,
+) -> None:
+    """Run dead letters again, each as a new run."""
+    chosen = _choose(session, ids, job, everything)
+    desk = session.desk if args is None and kwargs is None else session.desk_with_tasks()
+    with output.progress(f"Replaying {len(chosen):,}"):
+        handled = desk.dlq.replay(chosen, args, kwargs)
+    _report(handled, "Replayed", as_json)
+
+
+@dlq.command()
+@_choice
+@yes_option
+@json_option
+@pass_session
+def discard(
+    session: Session, ids: Sequence[str], job: str | None, everything: bool, yes: bool, as_json: bool
+) -> None:
+    """Give dead letters up. They stay in the history as failed runs."""
+    chosen = _choose(session, ids, job, everything)
+    confirm(f"Discard {output.counted(len(chosen), 'dead letter')}?", yes or not chosen)
+    with output.progress(f"Discarding {len(chosen):,}"):
+        handled = session.desk.dlq.discard(chosen)
+    _report(handled, "Discarded", as_json)
+
+
+@dlq.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), required=False)
+@click.option("--job", help="Only this job's.")
+@click.option("--purge", is_flag=True, help="Take them off the queue once FILE is safely written.")
+@click.option("--reveal", is_flag=True, help="Do not mask passwords and keys in their arguments.")
+@yes_option
+@pass_session
+def export(
+    session: Session, file: Path | None, job: str | None, purge: bool, reveal: bool, yes: bool
+) -> None:
+    """Write dead letters to FILE, or print them, as JSON Lines."""
+    is_printed = file is None or str(file) == "-"
+    if purge and is_printed:
+        raise click.UsageError("--purge needs a FILE, since nothing shows that a pipe has kept what it got.")
+    context, chosen = session.context, _choose(session, (), job, not job)
+    if file is None or is_printed:
+        exported = letter_files.write(context, chosen, sys.stdout, reveal)
+    else:
+        confirm(
+            f"Export {output.counted(len(chosen), 'dead letter')}, and take them off the queue?",
+            yes or not (purge and chosen),
+        )
+        with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.desk.access.actor):
+            exported = letter_files.write_file(context, chosen, file, reveal)
+            purged = f", and purged {letter_files.purge(context, exported.whole):,}" if purge else ""
+        written = output.counted(len(exported.whole) + len(exported.masked), "dead letter")
+        output.say(f"Wrote {written} to {file}{purged}.")
+    if exported.masked:
+        kept = ", so they stay in the queue" if purge else ""
+        output.warn(
+            f"Secrets are masked in {len(exported.masked):,} of them{kept}. --reveal writes them whole."
+        )
+
+
+@dlq.command("import")
+@click.argument("file", type=click.File("rb"))
+@json_option
+@pass_session
+def import_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
+    """Bring back what `dlq export` wrote. Importing twice adds once."""
+    with output.progress("Importing"), acting_as(session.desk.access.actor):
+        imported = letter_files.restore(session.context, file)
+    if as_json:
+        output.print_json(imported)
+    else:
+        output.say(
+            f"Added {output.counted(imported.added, 'dead letter')}; {imported.known:,} already known."
+        )
+    for why in imported.refused[:_MOST_LISTED]:
+        output.warn(why)
+    if imported.refused:
+        output.warn(f"{len(imported.refused):,} refused.")
+        raise click.exceptions.Exit(SOME_REFUSED)

@@ -1,0 +1,127 @@
+"""`tempus sync` and `tempus export`."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.session import SOME_REFUSED, Session, json_option, pass_session
+from celery_tempus.client.files import job_files
+from celery_tempus.desk.views import Change, Synced
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.secrets import has_mask
+
+_MARKS = {
+    "created": ("+", "green"),
+    "updated": ("~", "yellow"),
+    "resumed": ("~", "yellow"),
+    "retired": ("-", "red"),
+}
+_MOST_LISTED = 50
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--prune", is_flag=True, help="Pause the jobs that this file declared before and no longer does."
+)
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@click.option(
+    "--source", help="The name under which it owns its jobs. By default, its path in the repository."
+)
+@json_option
+@pass_session
+def sync(session: Session, file: Path, prune: bool, dry_run: bool, source: str | None, as_json: bool) -> None:
+    """Apply a jobs file (YAML, JSON or TOML; - reads YAML from standard input)."""
+    is_piped = str(file) == "-"
+    with output.progress(f"Applying {file}"):
+        if is_piped:
+            declared = job_files.parse(sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml", "The input")
+        else:
+            declared = job_files.read(file)
+        if is_piped and prune and not source:
+            raise click.UsageError("To prune from standard input, name the jobs' owner with --source.")
+        source = source or ("stdin" if is_piped else job_files.source_name(file))
+        synced = session.desk_with_tasks().jobs.sync(declared, source, prune, dry_run)
+    report(synced, as_json)
+
+
+def report(synced: Synced, as_json: bool) -> None:
+    """Exits with 3 if a job was refused."""
+    refused = [change for change in synced.changes if change.error]
+    if as_json:
+        output.print_json(synced.changes)
+    else:
+        _print_changes(synced)
+    for change in refused:
+        output.warn(change.error or "")
+    if refused:
+        raise click.exceptions.Exit(SOME_REFUSED)
+
+
+def _print_changes(synced: Synced) -> None:
+    changed = [change for change in synced.changes if change.action in _MARKS or change.note]
+    listed = changed if synced.dry_run else changed[:_MOST_LISTED]
+    for line in (line for change in listed for line in _lines(change, synced.dry_run)):
+        click.echo(line)
+    if len(listed) < len(changed):
+        output.say(f"and {len(changed) - len(listed):,} more")
+    counts = Counter("paused" if change.action == "retired" else change.action for change in synced.changes)
+    summary = ", ".join(f"{number:,} {action}" for action, number in sorted(counts.items())) or "No jobs"
+    output.say(f"{summary}.{' This was a dry run: nothing was changed.' if synced.dry_run else ''}")
+
+
+def _lines(change: Change, in_full: bool) -> list[str]:
+    mark, colour = _MARKS.get(change.action, ("=", None))
+    note = change.note or {"retired": "(paused: no longer declared)", "resumed": "(resumed)"}.get(
+        change.action, ""
+    )
+    lines = [f"{mark} {change.name} {note}".rstrip()]
+    for field, (old, new) in change.fields.items():
+        if change.action != "created":
+            lines.append(f"    {field}: {_shown(old)} -> {_shown(new)}")
+        elif in_full:
+            lines.append(f"    {field}: {_shown(new)}")
+    return [click.style(output.text(line).plain, fg=colour) for line in lines]
+
+
+def _shown(value: Any) -> str:
+    return "(default)" if value is None else output.compact(value)
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), required=False)
+@click.option(
+    "--format", type=click.Choice(get_args(job_files.Format)), help="By default that of FILE's name, or YAML."
+)
+@click.option(
+    "--reveal", is_flag=True, help="Do not mask passwords and keys, as when moving to another store."
+)
+@json_option
+@pass_session
+def export(
+    session: Session, file: Path | None, format: job_files.Format | None, reveal: bool, as_json: bool
+) -> None:
+    """Write every job as a jobs file that `sync` reads."""
+    with output.progress("Reading the jobs"):
+        found = list(session.desk.jobs.export(reveal))
+        jobs = [job for job in found if not isinstance(job, str)]
+        text = job_files.dump(
+            jobs, "json" if as_json else format or job_files.format_of(file or "") or "yaml"
+        )
+    try:
+        with click.open_file(str(file or "-"), "w", encoding="utf-8", atomic=True) as out:
+            out.write(text)
+    except OSError as error:
+        raise InvalidInput(f"{file} cannot be written: {error.strerror}.") from None
+    for left_out in (job for job in found if isinstance(job, str)):
+        output.warn(left_out)
+    if not reveal and has_mask(jobs):
+        output.warn(
+            "Secrets are masked. This store keeps them when the file is synced; another needs --reveal."
+        )

@@ -1,0 +1,72 @@
+"""The options with which `jobs add` and `jobs edit` give a job's fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from celery_tempus.client.files import yaml_text
+from celery_tempus.model.fields import did_you_mean
+from celery_tempus.model.job import JOB_FIELDS
+
+
+def value(text: str) -> Any:
+    """JSON, or YAML's shorter spelling of it."""
+    return yaml_text.plain(yaml_text.load(text), is_free_form=True)
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    field, equals, given = text.partition("=")
+    if not equals:
+        raise ValueError("write it as FIELD=VALUE")
+    is_text = field in ("description", "schedule") and not given.startswith(("[", "{"))
+    return field, given if is_text else yaml_text.plain({field: yaml_text.load(given)}, is_free_form=False)[
+        field
+    ]
+
+
+_OPTIONS = (
+    click.option("--task", help="The task's name."),
+    click.option(
+        "--schedule", "--cron", multiple=True, metavar="CRON", help="A cron expression; may be repeated."
+    ),
+    click.option("--every", metavar="DURATION", help="An interval, such as 90s or 2h."),
+    click.option("--at", metavar="TIME", help="One instant, such as 2027-03-01T09:00."),
+    click.option("--timezone", metavar="ZONE", help="An IANA name."),
+    click.option("--args", type=value, metavar="JSON", help="A list."),
+    click.option("--kwargs", type=value, metavar="JSON", help="A mapping."),
+    click.option("--queue", help="Where its runs are sent."),
+    click.option("--description", help="What it is for."),
+    click.option(
+        "--set",
+        "others",
+        type=assignment,
+        multiple=True,
+        metavar="FIELD=VALUE",
+        help="Any other field, as YAML.",
+    ),
+)
+
+
+def field_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:
+    schedules = [*options["schedule"], *({kind: options[kind]} for kind in ("every", "at") if options[kind])]
+    plain = ("task", "timezone", "args", "kwargs", "queue", "description")
+    return {
+        **({"schedule": schedules} if schedules else {}),
+        **{field: options[field] for field in plain if options[field] is not None},
+        **dict(options["others"]),
+    }
+
+
+def check_field(field: str) -> str:
+    if field not in JOB_FIELDS:
+        raise ValueError(f"a job has no field {field!r}{did_you_mean(field, JOB_FIELDS)}")
+    return field

@@ -1,0 +1,228 @@
+"""`tempus jobs ...`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, get_args
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.job_options import check_field, field_options, fields_from
+from celery_tempus.cli.job_output import print_job, print_jobs, print_saved
+from celery_tempus.cli.main import Group
+from celery_tempus.cli.session import (
+    DID_NOT_SUCCEED,
+    Session,
+    collect,
+    confirm,
+    json_option,
+    limit_option,
+    pass_session,
+    yes_option,
+)
+from celery_tempus.client.files import job_files, yaml_text
+from celery_tempus.desk import Desk
+from celery_tempus.desk.views import RunDetail
+from celery_tempus.errors import InvalidInput, StoreUnavailable
+from celery_tempus.model.job import Refused
+from celery_tempus.model.run import UNFINISHED
+from celery_tempus.schedules import parse_duration
+from celery_tempus.store.job_search import Standing
+
+_HINT_AFTER = 5
+
+
+@click.group(cls=Group)
+def jobs() -> None:
+    """List, show, change and run jobs."""
+
+
+@jobs.command("list")
+@click.option("--search", help="Only those with this in their name or their task's.")
+@click.option("--state", type=click.Choice(get_args(Standing)), help="Only those that are so.")
+@limit_option(0)
+@json_option
+@pass_session
+def list_jobs(session: Session, search: str | None, state: str | None, limit: int, as_json: bool) -> None:
+    """List jobs by name."""
+    with output.progress("Reading the jobs"):
+        found = list(collect(session.desk.jobs.page, limit, search=search, state=state))
+    if as_json:
+        output.print_json(found)
+    elif found:
+        print_jobs(found)
+    else:
+        output.say(
+            "No job matches."
+            if search or state
+            else "There are no jobs. Beat stores declared ones when it starts."
+        )
+
+
+@jobs.command()
+@click.argument("name")
+@json_option
+@pass_session
+def show(session: Session, name: str, as_json: bool) -> None:
+    """Show a job, and why it did or did not run."""
+    output.present(session.desk.jobs.show(name), as_json, print_job)
+
+
+@jobs.command()
+@click.argument("name")
+@field_options
+@json_option
+@pass_session
+def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
+    """Add a job."""
+    saved = session.desk_with_tasks().jobs.save({**fields_from(options), "name": name}, only_new=True)
+    output.present(saved, as_json, print_saved)
+
+
+@jobs.command()
+@click.argument("name")
+@field_options
+@click.option(
+    "--unset", type=check_field, multiple=True, metavar="FIELD", help="Return a field to its default."
+)
+@json_option
+@pass_session
+def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **options: Any) -> None:
+    """Change a job's fields. With no option, open it in your editor."""
+    desk = session.desk_with_tasks()
+    job, changes = desk.jobs.show(name), fields_from(options)
+    if not job.definition:
+        raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
+    edited = {field: value for field, value in {**job.definition, **changes}.items() if field not in unset}
+    if not changes and not unset:
+        edited = _in_editor(job.definition)
+    if edited.get("name") != name:
+        raise InvalidInput("A job cannot be renamed. Add one under the new name, and delete this one.")
+    saved = desk.jobs.save(edited)
+    for field in job.declared_fields:
+        if saved.definition.get(field) != job.definition.get(field):
+            output.warn(f"{job.origin} declares `{field}`, and will put it back. Change it there too.")
+    output.present(saved, as_json, print_saved)
+
+
+def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
+    if not click.get_text_stream("stdin").isatty():
+        raise click.UsageError("Say what to change, such as --schedule or --set FIELD=VALUE.")
+    text = click.edit(yaml_text.dump([definition]), extension=".yaml")
+    edited = [definition] if text is None else job_files.parse(text.encode(), "yaml", "The edited job")
+    if len(edited) == 1 and isinstance(edited[0], Refused):
+        raise edited[0].error
+    if len(edited) != 1 or not isinstance(edited[0], dict):
+        raise InvalidInput("The edited text is not a list of one job. Nothing was changed.")
+    return edited[0]
+
+
+@jobs.command()
+@click.argument("name")
+@click.option("--reason", help="Shown wherever the job is.")
+@json_option
+@pass_session
+def pause(session: Session, name: str, reason: str | None, as_json: bool) -> None:
+    """Stop a job's new instants until it is resumed."""
+    output.print_done(session.desk.jobs.pause(name, reason), as_json)
+
+
+@jobs.command()
+@click.argument("name")
+@json_option
+@pass_session
+def resume(session: Session, name: str, as_json: bool) -> None:
+    """End a pause. The instants that passed meanwhile are not run."""
+    output.print_done(session.desk.jobs.resume(name), as_json)
+
+
+@jobs.command()
+@click.argument("name")
+@yes_option
+@json_option
+@pass_session
+def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
+    """Delete a job and cancel its waiting runs. Its history stays."""
+    session.desk.jobs.show(name)
+    confirm(f"Delete the job {name!r} and cancel its waiting runs?", yes)
+    output.print_done(session.desk.jobs.delete(name), as_json)
+
+
+@jobs.command()
+@click.argument("name")
+@click.option("--wait", is_flag=True, help="Wait for the outcome, and exit with 4 unless it succeeds.")
+@click.option(
+    "--timeout",
+    type=parse_duration,
+    metavar="DURATION",
+    help="Stop waiting after this long. The run goes on.",
+)
+@json_option
+@pass_session
+def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_json: bool) -> None:
+    """Run a job now, also while it is paused."""
+    (run_id,) = session.desk.jobs.run(name).ids
+    if not as_json:
+        output.say(f"Run {run_id} of {name!r} is on its way.")
+    is_awaited = wait or timeout is not None
+    found = _awaited(session.desk, name, run_id, timeout) if is_awaited else session.desk.runs.show(run_id)
+    if as_json:
+        output.print_json(found)
+    elif is_awaited:
+        outcome = (
+            found.error or found.reason or ("" if found.result is None else output.compact(found.result))
+        )
+        output.say(output.state(found.state), outcome)
+    if is_awaited and found.state != "succeeded":
+        raise click.exceptions.Exit(DID_NOT_SUCCEED)
+
+
+def _awaited(desk: Desk, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
+    started, has_hinted = time.monotonic(), False
+    found = desk.runs.show(run_id)
+    with output.progress("Waiting for it to end"):
+        # A Tempus worker may yet claim a run that was only sent.
+        while found.state in UNFINISHED or (found.state == "sent" and not found.started_at):
+            waited = time.monotonic() - started
+            if timeout is not None and waited >= timeout.total_seconds():
+                output.warn(f"It is still {found.state}, and goes on.")
+                break
+            time.sleep(min(0.05 + waited / 10, 1))
+            try:
+                found = desk.runs.show(run_id)
+                if waited > _HINT_AFTER and not has_hinted and found.state != "running":
+                    has_hinted = True
+                    output.warn(" ".join(desk.jobs.show(name).why))
+            except StoreUnavailable:
+                continue
+    return found
+
+
+@jobs.command()
+@click.argument("name")
+@click.argument("start")
+@click.argument("end")
+@json_option
+@pass_session
+def backfill(session: Session, name: str, start: str, end: str, as_json: bool) -> None:
+    """Run the instants from START to END that have had no run. Times without a zone are in the job's."""
+    started = session.desk.jobs.backfill(name, start, end)
+    if as_json:
+        output.print_json(started)
+    else:
+        output.say(
+            f"Made {output.counted(len(started.ids), 'run')}."
+            if started.ids
+            else "No instant in that range is owed a run."
+        )
+
+
+@jobs.command()
+@json_option
+@pass_session
+def reload(session: Session, as_json: bool) -> None:
+    """Have every beat read the files and functions of tempus_jobs again."""
+    output.print_done(session.desk.jobs.reload(), as_json)

@@ -1,0 +1,51 @@
+"""`tempus preview`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.session import Session, json_option, pass_session
+from celery_tempus.desk import preview as previews
+from celery_tempus.desk.views import Instant
+from celery_tempus.schedules import get_zone, parse_duration, parse_instant
+
+
+@click.command()
+@click.argument("expr")
+@click.option("--timezone", metavar="ZONE", help="An IANA name. By default the app's.")
+@click.option(
+    "--count", "-n", type=click.IntRange(1, 10_000), default=5, show_default=True, help="How many instants."
+)
+@click.option("--after", type=parse_instant, metavar="TIME", help="Start from then instead of now.")
+@json_option
+@pass_session
+def preview(
+    session: Session, expr: str, timezone: str | None, count: int, after: datetime | None, as_json: bool
+) -> None:
+    """Show a cron expression's or an interval's next instants, and what daylight saving does to them."""
+    schedule: Any = expr
+    with suppress(ValueError):
+        schedule = {"every": parse_duration(expr)}
+    found = previews.of(schedule, timezone or session.context.zone, count, after)
+    if as_json:
+        output.print_json(found)
+        return
+    output.say(f"{found.words} ({found.timezone})", style="bold")
+    for instant in found.instants:
+        _print(instant, found.timezone)
+    later = [instant for instant in found.surprises if instant not in found.instants]
+    if later:
+        output.heading("Daylight saving in the coming year")
+    for instant in later:
+        _print(instant, found.timezone)
+
+
+def _print(instant: Instant, zone: str) -> None:
+    output.say(f"  {instant.at.astimezone(get_zone(zone)):%a} {output.local(instant.at, zone)}")
+    if instant.note:
+        output.say(f"    ! {instant.note}", style="yellow")

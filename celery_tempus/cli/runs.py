@@ -1,0 +1,189 @@
+"""`tempus runs ...`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.main import Group
+from celery_tempus.cli.session import Session, collect, json_option, limit_option, pass_session
+from celery_tempus.desk.views import ActionView, RunDetail, RunView
+from celery_tempus.schedules import get_zone, parse_duration, parse_instant
+
+_LOOK_EVERY = 0.5
+_LONGEST_OUTCOME = 120
+
+
+def moment(text: str) -> datetime:
+    with suppress(ValueError):
+        return datetime.now(timezone.utc) - parse_duration(text)
+    return parse_instant(text)
+
+
+@click.group(cls=Group)
+def runs() -> None:
+    """List, show, cancel and follow runs. The start of an id is enough."""
+
+
+@runs.command("list")
+@click.option("--job", help="Only this job's.")
+@click.option("--state", multiple=True, help="Only those in this state; may be repeated.")
+@click.option("--queue", help="Only those sent to this queue.")
+@click.option(
+    "--since", type=moment, metavar="TIME", help="Only those made from then on: a time, or an age such as 2h."
+)
+@limit_option(20)
+@json_option
+@pass_session
+def list_runs(
+    session: Session,
+    job: str | None,
+    state: Sequence[str],
+    queue: str | None,
+    since: datetime | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List runs, newest first."""
+    found = list(collect(session.desk.runs.page, limit, job=job, state=state, queue=queue, since=since))
+    if job and not found:
+        session.desk.runs.check_job(job)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        print_runs(found)
+    else:
+        output.say("No run matches." if job or state or queue or since else "Nothing has run yet.")
+
+
+@runs.command()
+@click.argument("id")
+@json_option
+@pass_session
+def show(session: Session, id: str, as_json: bool) -> None:
+    """Tell a run's story, with each attempt's traceback."""
+    output.present(session.desk.runs.show(id), as_json, _print_story)
+
+
+@runs.command()
+@click.argument("id")
+@json_option
+@pass_session
+def cancel(session: Session, id: str, as_json: bool) -> None:
+    """Cancel a waiting run, or ask a running one to stop."""
+    output.print_done(session.desk.runs.cancel(id), as_json)
+
+
+@runs.command()
+@click.option("--job", help="Only this job's.")
+@click.option("--state", multiple=True, help="Only changes to this state; may be repeated.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0, 1000),
+    default=10,
+    show_default=True,
+    help="Earlier runs to begin with.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each change.")
+@pass_session
+def tail(session: Session, job: str | None, state: Sequence[str], limit: int, as_json: bool) -> None:
+    """Follow runs as they change, until Ctrl-C."""
+    desk = session.desk.runs
+    desk.page(state=state, limit=1)  # refuses a misspelt state
+    if job:
+        desk.check_job(job)
+    with suppress(KeyboardInterrupt):
+        for changed in desk.follow(job, limit):
+            for run in (run for run in changed if not state or run.state in state):
+                if as_json:
+                    output.print_json(run, indent=None)
+                else:
+                    at = (run.finished_at or run.started_at or run.planned_at).astimezone(get_zone(run.zone))
+                    output.say(
+                        f"{at:%H:%M:%S}",
+                        run.id[:8],
+                        output.state(run.state),
+                        run.job or run.task,
+                        _outcome(run),
+                    )
+            time.sleep(_LOOK_EVERY)
+
+
+def print_runs(found: Sequence[RunView], with_job: bool = True) -> None:
+    rows: Iterable[list[output.Cell]] = (
+        [
+            run.id[:8],
+            *([run.job or run.task] if with_job else []),
+            output.state(run.state),
+            output.brief(run.planned_at, run.zone),
+            output.duration(run.seconds),
+            _outcome(run),
+        ]
+        for run in found
+    )
+    headings = ["id", *(["job"] if with_job else []), "state", "planned", "took", "outcome"]
+    output.table(headings, rows, rigid=("id", "state", "planned", "took"))
+
+
+def print_actions(actions: Sequence[ActionView]) -> None:
+    if actions:
+        output.heading("By hand")
+    for action in actions:
+        detail = f": {action.detail}" if action.detail else ""
+        output.say(f"  {output.relative(action.at)}, {action.actor} {action.action} it{detail}")
+
+
+def _outcome(run: RunView) -> str:
+    words = " ".join(
+        (run.error or run.reason or ("" if run.result is None else output.compact(run.result))).split()
+    )
+    return words if len(words) <= _LONGEST_OUTCOME else f"{words[:_LONGEST_OUTCOME]}..."
+
+
+def _print_story(run: RunDetail) -> None:
+    output.facts(
+        [
+            ("run", run.id),
+            ("state", output.state(run.state) + (", a dead letter" if run.is_dead_letter else "")),
+            ("job", run.job),
+            ("task", run.task),
+            ("trigger", run.trigger),
+            *(
+                (name, value and output.compact(value))
+                for name, value in (("args", run.args), ("kwargs", run.kwargs))
+            ),
+            ("queue", run.queue),
+            ("planned", output.local(run.planned_at, run.zone)),
+            ("missed until", output.local(run.missed_until, run.zone)),
+            ("sent", output.local(run.sent_at, run.zone)),
+            ("finished", output.local(run.finished_at, run.zone)),
+            ("reason", run.reason),
+            ("error", run.error),
+            ("result", None if run.result is None else output.compact(run.result)),
+            ("parent", run.parent_id),
+            (
+                "children",
+                "\n".join(f"{child.id} {child.job or child.task} {child.state}" for child in run.children),
+            ),
+        ]
+    )
+    for attempt in run.attempts:
+        output.heading(
+            f"Attempt {attempt.number}: {attempt.state}" + (f" on {attempt.worker}" if attempt.worker else "")
+        )
+        output.facts(
+            [
+                ("started", output.local(attempt.started_at, run.zone)),
+                ("finished", output.local(attempt.finished_at, run.zone)),
+                ("reason", attempt.reason),
+            ]
+        )
+        if attempt.traceback or attempt.error:
+            output.say((attempt.traceback or attempt.error or "").rstrip())
+    print_actions(run.actions)

@@ -1,0 +1,109 @@
+"""What a command works on, opened when it is first needed, and the options that commands share."""
+
+from __future__ import annotations
+
+import getpass
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+import click
+from celery import Celery
+from celery.app.utils import find_app
+
+from celery_tempus.client.context import Context
+from celery_tempus.desk import Desk
+from celery_tempus.desk.views import Page
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.access import operator
+from celery_tempus.model.text import describe_error
+
+T = TypeVar("T")
+
+SOME_REFUSED = 3
+DID_NOT_SUCCEED = 4
+_PAGE = 500
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def limit_option(default: int) -> Callable[[Any], Any]:
+    return click.option(
+        "--limit",
+        type=click.IntRange(min=0),
+        default=default,
+        help="At most this many; 0 for all.",
+        show_default=True,
+    )
+
+
+class Session:
+    def __init__(self, app: Celery | None, options: dict[str, Any]) -> None:
+        self._app = app
+        self._options = options
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if "desk" in vars(self) and "context" in vars(self):
+            self._warn_if_no_store()
+        if "context" in vars(self):
+            self.context.close()
+
+    @cached_property
+    def context(self) -> Context:
+        app = self._app or Celery(set_as_current=False)
+        try:
+            app = find_app(self._options["app"]) if self._options["app"] else app
+        except Exception as error:
+            raise InvalidInput(
+                f"The app {self._options['app']!r} cannot be loaded: {describe_error(error)}"
+            ) from None
+        if self._options["database"]:
+            app.conf.tempus_database_url = self._options["database"]
+            if app.namespace:
+                app.conf[f"{app.namespace}_TEMPUS_DATABASE_URL"] = self._options["database"]
+        return Context.of(app)
+
+    @cached_property
+    def desk(self) -> Desk:
+        user = "someone"
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            user = getpass.getuser()
+        return Desk(self.context, operator(f"{user}@{socket.gethostname()}"))
+
+    def desk_with_tasks(self) -> Desk:
+        """For commands that check arguments against the tasks' signatures."""
+        self.context.app.loader.import_default_modules()
+        return self.desk
+
+    def _warn_if_no_store(self) -> None:
+        """A missing file reads as empty, which must not pass for "nothing ran"."""
+        if not self.context.store.exists:
+            hint = "Give -A or --database, or run this in beat's folder."
+            click.echo(f"There is no store at {self.context.store}. {hint}", err=True)
+
+
+pass_session = click.make_pass_decorator(Session)
+
+
+def confirm(question: str, yes: bool) -> None:
+    with suppress(click.Abort):  # also raised where nobody is there to answer
+        if yes or click.confirm(question, err=True):
+            return
+    raise click.ClickException("Nothing was changed. To go ahead without being asked, give --yes.")
+
+
+def collect(page: Callable[..., Page[T]], limit: int, **filters: Any) -> Iterator[T]:
+    after, left = None, limit or sys.maxsize
+    while left:
+        found = page(**filters, after=after, limit=min(left, _PAGE))
+        yield from found.items
+        after, left = found.next, left - len(found.items)
+        if after is None:
+            return

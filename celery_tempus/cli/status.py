@@ -1,0 +1,53 @@
+"""`tempus status`."""
+
+from __future__ import annotations
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.session import Session, json_option, pass_session
+from celery_tempus.desk.views import ReplicaView, Status, WorkerView
+
+_MOST_PROBLEMS = 20
+
+
+@click.command()
+@json_option
+@pass_session
+def status(session: Session, as_json: bool) -> None:
+    """Judge the cluster. Exits with 1 if something needs a person."""
+    found = session.desk.overview.status()
+    output.present(found, as_json, _print)
+    if not found.healthy:
+        raise click.exceptions.Exit(1)
+
+
+def _print(found: Status) -> None:
+    output.say(
+        "Healthy" if found.healthy else "Unhealthy", style="bold green" if found.healthy else "bold red"
+    )
+    for problem in found.problems[:_MOST_PROBLEMS]:
+        output.say(f"  - {problem.message}")
+    if len(found.problems) > _MOST_PROBLEMS:
+        output.say(f"  and {len(found.problems) - _MOST_PROBLEMS:,} more")
+    output.say()
+    output.facts(
+        [
+            ("leader", found.leader or "none"),
+            ("replicas", "\n".join(map(_replica, found.replicas)) or "none"),
+            ("workers", "\n".join(map(_worker, found.workers)) or "none with Tempus"),
+            ("lateness", output.duration(found.lateness)),
+            ("jobs", f"{found.jobs:,}"),
+            ("dead letters", f"{found.dead_letters:,}; see `dlq list`" if found.dead_letters else "0"),
+        ]
+    )
+
+
+def _replica(replica: ReplicaView) -> str:
+    trouble = "" if replica.is_serving else ", not scheduling"
+    return f"{replica.name}, started {output.relative(replica.started_at)}{trouble}"
+
+
+def _worker(worker: WorkerView) -> str:
+    queues = ", ".join(worker.queues) or "no queue"
+    return f"{worker.name} on {queues}{', stopping' if worker.is_stopping else ''}"

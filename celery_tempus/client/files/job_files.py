@@ -1,0 +1,132 @@
+"""A jobs file: a list of jobs, bare or under `jobs`, in YAML, JSON or TOML."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal
+
+from celery_tempus.client.files import yaml_text
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model import codec
+from celery_tempus.model.fields import did_you_mean
+from celery_tempus.model.job import Refused, refusal
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Format = Literal["yaml", "json", "toml"]
+
+MAX_BYTES = 16 * 1024 * 1024
+_FORMATS: dict[str, Format] = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
+
+
+def format_of(path: str | Path) -> Format | None:
+    return _FORMATS.get(Path(path).suffix.lower())
+
+
+def source_name(path: str | Path) -> str:
+    """The same in every checkout of a repository, and different for two files that share a name."""
+    path = Path(os.path.abspath(path))
+    root = next((folder for folder in path.parents if (folder / ".git").exists()), Path.cwd())
+    return Path(os.path.relpath(path, root)).as_posix()
+
+
+def read(path: str | Path) -> list[Any]:
+    """The jobs as data, not yet validated. Raises InvalidInput if the file as a whole cannot be read."""
+    format = format_of(path)
+    if format is None:
+        raise InvalidInput(f"{path}: a jobs file's name ends in {', '.join(_FORMATS)}.")
+    try:
+        with open(path, "rb") as file:
+            return parse(file.read(MAX_BYTES + 1), format, str(path))
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def parse(content: bytes, format: Format, name: str) -> list[Any]:
+    if len(content) > MAX_BYTES:
+        raise InvalidInput(f"{name} is larger than the limit of 16 MiB. Split it into several files.")
+    try:
+        jobs = _listed(load(content.decode("utf-8-sig"), format))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"{name}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+    except ValueError as error:
+        raise InvalidInput(f"{name}: {error}") from None
+    return [_unambiguous(job) for job in jobs] if format == "yaml" else jobs
+
+
+def load(text: str, format: Format) -> Any:
+    """Raises ValueError."""
+    if format == "yaml":
+        return yaml_text.load(text)
+    try:
+        data = (
+            tomllib.loads(text)
+            if format == "toml"
+            else json.loads((text.strip() and text) or "[]", object_pairs_hook=_unique)
+        )
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno}: {error.msg}") from None
+    except RecursionError:
+        raise ValueError(f"it is nested more than {codec.MAX_DEPTH} levels deep") from None
+    if codec.is_too_deep(data):
+        raise ValueError(f"it is nested more than {codec.MAX_DEPTH} levels deep")
+    return data
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        where = f" in {mapping['name']!r}" if "name" in mapping else ""
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice{where}")
+    return mapping
+
+
+def _listed(data: Any) -> list[Any]:
+    if isinstance(data, dict):
+        for key in data:
+            if key not in ("jobs", "$schema") and not str(key).startswith("x-"):
+                hint = (
+                    did_you_mean(str(key), ["jobs"])
+                    or "; a jobs file is a list of jobs, bare or under `jobs`"
+                )
+                raise ValueError(f"unknown key {key!r}{hint}")
+        data = data.get("jobs")
+    if not isinstance(data, list | None):
+        raise ValueError("the jobs must be a list, each with its `name`")
+    return data or []
+
+
+def _unambiguous(job: Any) -> Any:
+    if not isinstance(job, dict):
+        return job
+    fields = {}
+    for field, value in job.items():
+        try:
+            fields.update(yaml_text.plain({field: value}, is_free_form=False))
+        except ValueError as error:
+            name = str(job.get("name") or "")
+            return Refused(name, refusal(name or None, ValueError(f"{field}: {error}")))
+    return fields
+
+
+def dump(jobs: list[Any], format: Format) -> str:
+    if format == "json":
+        return json.dumps(jobs, indent=2, ensure_ascii=False) + "\n"
+    if format == "yaml":
+        return yaml_text.dump({"jobs": jobs})
+    import tomli_w
+
+    try:
+        return tomli_w.dumps({"jobs": jobs})
+    except TypeError:
+        raise InvalidInput(
+            "TOML has no null, which a job's arguments hold. Export as YAML or JSON."
+        ) from None

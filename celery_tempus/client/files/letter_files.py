@@ -1,0 +1,110 @@
+"""Dead letters as JSON Lines, one to a line, so that a file of any length streams."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from celery_tempus.client.context import Context
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.fields import explain
+from celery_tempus.model.letter import Letter
+from celery_tempus.model.secrets import has_mask, masked
+from celery_tempus.store import dead_letters, letters
+from celery_tempus.store.tx import chunks
+
+MAX_LINE = 16 * 1024 * 1024
+_PER_TRANSACTION = 100
+
+
+@dataclass(slots=True)
+class Exported:
+    whole: list[str] = field(default_factory=list)
+    masked: list[str] = field(default_factory=list)  # the file alone could not bring these back
+
+
+@dataclass(slots=True)
+class Imported:
+    added: int = 0
+    known: int = 0
+    refused: list[str] = field(default_factory=list)
+
+
+def write(context: Context, ids: Iterable[str], out: TextIO, reveal: bool) -> Exported:
+    exported = Exported()
+    for chunk in chunks(ids, _PER_TRANSACTION):
+        for letter in context.store.read(letters.read, chunk):
+            data = letter.model_dump(mode="json")
+            shown = data if reveal else {**data, "call": masked(data["call"])}
+            out.write(json.dumps(shown) + "\n")
+            (exported.whole if shown == data else exported.masked).append(letter.id)
+    return exported
+
+
+def write_file(context: Context, ids: Iterable[str], path: Path, reveal: bool) -> Exported:
+    """When this returns the file is whole and on the disk, and only its owner can read it."""
+    if path.exists():
+        raise InvalidInput(f"{path} exists, and may be the only copy of what it holds. Give another name.")
+    try:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=path.parent, prefix=f".{path.name}.", delete=False
+        ) as out:
+            try:
+                exported = write(context, ids, out.file, reveal)  # type: ignore[arg-type]
+                out.flush()
+                os.fsync(out.fileno())
+                os.replace(out.name, path)
+            finally:
+                Path(out.name).unlink(missing_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be written: {error.strerror}. Nothing was purged.") from None
+    return exported
+
+
+def purge(context: Context, ids: Iterable[str]) -> int:
+    store = context.store
+    return sum(
+        len(store.write(dead_letters.discard, chunk, letters.PURGED)[0])
+        for chunk in chunks(ids, _PER_TRANSACTION)
+    )
+
+
+def restore(context: Context, file: BinaryIO) -> Imported:
+    imported = Imported()
+    for chunk in chunks(_letters_in(file, imported.refused), _PER_TRANSACTION):
+        verdicts = context.store.write(
+            letters.restore, chunk, {letter.id for letter in chunk if has_mask(letter.call)}
+        )
+        imported.added += verdicts.count("added")
+        imported.known += verdicts.count("known")
+        imported.refused += [
+            f"Run {letter.id} has masked arguments. Export it again with --reveal."
+            for letter, verdict in zip(chunk, verdicts, strict=True)
+            if verdict == "incomplete"
+        ]
+    return imported
+
+
+def _letters_in(file: BinaryIO, refused: list[str]) -> Iterator[Letter]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
+        if len(line) > MAX_LINE:
+            refused.append(f"Line {number} is longer than the limit of 16 MiB. The rest was not read.")
+            return
+        try:
+            if text := line.decode("utf-8-sig").strip():
+                yield Letter.model_validate_json(text)
+        except UnicodeDecodeError:
+            refused.append(f"Line {number} is not UTF-8. Save the file as UTF-8. The rest was not read.")
+            return
+        except ValueError as error:
+            refused.append(f"Line {number} is not a dead letter as `dlq export` writes it: {explain(error)}")

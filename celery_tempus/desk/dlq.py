@@ -1,0 +1,106 @@
+"""Dead letters, as people and keys read and handle them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from celery_tempus.client.dlq import DeadLetters
+from celery_tempus.desk.part import Part, cursor
+from celery_tempus.desk.views import Handled, LetterGroup, Page, RunView
+from celery_tempus.errors import Forbidden, InvalidInput
+from celery_tempus.model import codec
+from celery_tempus.model.secrets import has_mask, unmasked
+from celery_tempus.model.text import as_name
+from celery_tempus.store import actions, letter_search, run_search, runs
+
+_MOST_GROUPS = 100
+
+
+class DlqDesk(Part):
+    def page(
+        self, job: str | None = None, like: str | None = None, after: str | None = None, limit: int = 50
+    ) -> Page[RunView]:
+        rows = self._store.read(letter_search.page, self._filter(job, like), cursor(after), limit + 1)
+        return Page[RunView](
+            items=self._run_views(rows[:limit]), next=str(rows[limit - 1].seq) if len(rows) > limit else None
+        )
+
+    def count(self, job: str | None = None, like: str | None = None) -> int:
+        return self._store.read(letter_search.count, self._filter(job, like))
+
+    def groups(self, job: str | None = None) -> list[LetterGroup]:
+        """By job and error, the latest first."""
+        return [
+            LetterGroup(
+                **{**row._mapping, "name": self._access.shown(row.name)},
+                may_change=self._access.may_change(row.job),
+            )
+            for row in self._store.read(letter_search.groups, self._filter(job, None), _MOST_GROUPS)
+        ]
+
+    def choose(
+        self,
+        ids: Sequence[str] | None = None,
+        job: str | None = None,
+        like: str | None = None,
+        all: bool = False,
+    ) -> list[str]:
+        """The ids of those that a request means, and that the asker may change."""
+        if sum(map(bool, (ids is not None, job, like, all))) != 1:
+            raise InvalidInput(
+                "Choose the dead letters in exactly one way: by ids, by job, by `like` or all."
+            )
+        if not self._access.may_change_some:
+            raise Forbidden(self._access.why_read_only or "You may not change dead letters.")
+        if ids is None:
+            wanted, within = self._filter(job, like), self._access.within
+            if job or like:
+                self._access.check_change(wanted.job)
+            writable = within and [project for project in within if self._access.may_change(f"{project}/")]
+            return self._store.read(letter_search.ids, replace(wanted, within=writable))
+        exact = {
+            row.id: row
+            for row in self._store.read(run_search.with_ids, self._access.within, [*map(as_name, ids)])
+        }
+        rows = [exact.get(given) or self._run_row(given) for given in ids]
+        for row in rows:
+            self._access.check_change(row.job)
+        return [row.id for row in rows]
+
+    def replay(
+        self,
+        chosen: Sequence[str],
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Handled:
+        """`chosen` comes from `choose`."""
+        corrections: dict[str, Any] = {
+            name: value for name, value in (("args", args), ("kwargs", kwargs)) if value is not None
+        }
+        if corrections:
+            corrections = self._checked(chosen, corrections)
+        with actions.acting_as(self._access.actor):
+            replays = DeadLetters(self._context).replay(chosen, **corrections)
+        return Handled(done={replay.parent_id: replay.id for replay in replays}, refused=replays.refused)
+
+    def discard(self, chosen: Sequence[str]) -> Handled:
+        with actions.acting_as(self._access.actor):
+            discarded = DeadLetters(self._context).discard(chosen)
+        return Handled(done={run_id: run_id for run_id in discarded}, refused=discarded.refused)
+
+    def _checked(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
+        letters = self._store.read(runs.get_many, chosen)
+        if len(letters) == 1:
+            stored = codec.as_json({"args": letters[0].args, "kwargs": letters[0].kwargs})
+            corrections = unmasked(corrections, stored)
+        if has_mask(corrections):
+            raise InvalidInput("A masked value stands for no stored one here. Write it out.")
+        return corrections
+
+    def _filter(self, job: str | None, like: str | None) -> letter_search.Filter:
+        if like:
+            row = self._run_row(like)
+            return letter_search.Filter(self._access.within, row.job or row.task, row.error or "")
+        return letter_search.Filter(self._access.within, as_name(self._access.stored(job)) if job else None)

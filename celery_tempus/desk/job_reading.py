@@ -1,0 +1,134 @@
+"""Jobs as they are shown and exported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from celery_tempus.desk import preview, why
+from celery_tempus.desk.overview import OverviewDesk
+from celery_tempus.desk.part import Part
+from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief
+from celery_tempus.model import codec
+from celery_tempus.model.job import StoredJob, UnreadableJob
+from celery_tempus.model.secrets import masked
+from celery_tempus.model.text import hide_passwords, storable
+from celery_tempus.model.timing import TICK
+from celery_tempus.store import job_search, jobs, run_search
+from celery_tempus.store.tx import Row
+
+_HISTORY = 40
+_UPCOMING = 5
+_MOST_LINKS = 12
+_PAGE = 1000
+
+
+class JobReading(Part):
+    def page(
+        self,
+        search: str | None = None,
+        state: job_search.Standing | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> Page[JobView]:
+        after = after and storable(self._access.stored(after))
+        rows = self._store.read(
+            job_search.page, self._access.within, search and storable(search), state, after, limit + 1
+        )
+        recent = self._store.read(job_search.recent_runs, [row.name for row in rows[:limit]])
+        items = [JobView(**self._about(jobs.as_stored_job(row), recent[row.name])) for row in rows[:limit]]
+        return Page[JobView](items=items, next=items[-1].name if len(rows) > limit else None)
+
+    def show(self, name: str) -> JobDetail:
+        row = self._job_row(name)
+        job = jobs.as_stored_job(row)
+        rows, _ = self._store.read(run_search.page, run_search.Filter(job=row.name), None, _HISTORY)
+        history = self._run_views(rows)
+        cluster = OverviewDesk(self._context, self._access, self._wording).cluster()
+        served = (
+            {queue for worker in cluster.workers for queue in worker.queues}
+            if self._access.everywhere
+            else None
+        )
+        return JobDetail(
+            **self._about(job, rows[: job_search.RECENT]),
+            definition={} if isinstance(job, UnreadableJob) else self._definition(job, row.paused),
+            declared_fields=list(job.declared_fields),
+            data_hidden=not self._access.sees_data_of(job.name),
+            why=why.explain_job(job, history, cluster, served, self._wording),
+            upcoming=self._upcoming(job),
+            links=self._links(job),
+            history=history,
+            actions=self._action_views(self._store.tables.actions.c.job == row.name),
+        )
+
+    def export(self, reveal: bool = False) -> Iterator[dict[str, Any] | str]:
+        """Each job as a file would declare it or, where none could, a sentence that says so."""
+        after = None
+        while rows := self._store.read(job_search.page, self._access.within, None, None, after, _PAGE):
+            for row, job in zip(rows, map(jobs.as_stored_job, rows), strict=True):
+                if row.in_code or isinstance(job, UnreadableJob):
+                    yield f"Job {job.name!r} is left out. {job.problem or 'Part of it lives in code.'}"
+                else:
+                    yield self._definition(job, job.paused, reveal)
+            after = rows[-1].name
+
+    def _definition(self, job: StoredJob, paused: bool, reveal: bool = False) -> dict[str, Any]:
+        data = {**codec.as_json(job.to_data()), "name": self._access.shown(job.name), "paused": paused}
+        links = [link for link in data.get("then", ()) if self._access.grant_for(link["job"])]
+        data["then"] = [{**link, "job": self._access.shown(link["job"])} for link in links]
+        hidden = () if self._access.sees_data_of(job.name) else ("args", "kwargs", "options")
+        data = {
+            field: value
+            for field, value in data.items()
+            if field not in hidden and (value or field not in ("paused", "then"))
+        }
+        return data if reveal else masked(data)
+
+    def _about(self, job: StoredJob, recent: Sequence[Row]) -> dict[str, Any]:
+        copied = ("task", "queue", "paused", "pause_reason", "problem", "next_run_at", "failures_in_row")
+        schedules = [schedule.to_data() for schedule in job.schedule]
+        return {
+            **{field: getattr(job, field) for field in (*copied, "last_success_at", "source", "origin")},
+            "name": self._access.shown(job.name),
+            "description": job.description and hide_passwords(job.description),
+            "schedule": schedules[0] if len(schedules) == 1 else schedules or None,
+            "schedule_in_words": ""
+            if isinstance(job, UnreadableJob)
+            else self._wording.schedules(job.schedule),
+            "timezone": "UTC" if job.problem else job.zone,
+            "args": self._data(job.name, job.args),
+            "kwargs": self._data(job.name, job.kwargs),
+            "recent": [RunBrief.model_validate(row) for row in recent],
+        }
+
+    def _upcoming(self, job: StoredJob) -> list[Instant]:
+        if job.next_run_at is None or job.anchor is None:
+            return []
+        after = max(job.next_run_at - TICK, self._store.clock.now())
+        count = min(_UPCOMING, job.max_runs - job.run_count) if job.max_runs else _UPCOMING
+        notes = preview.surprises(job.schedule, job.zone, after, self._wording)
+        return preview.upcoming(job.timetable(job.zone, job.anchor), job.zone, after, max(count, 0), notes)
+
+    def _links(self, job: StoredJob) -> list[LinkView]:
+        """Those that lead to it, and the chain that follows it."""
+        before = self._store.read(job_search.linking_to, self._access.within, job.name, _MOST_LINKS)
+        pairs = [
+            (row.name, link)
+            for row in before
+            for link in jobs.as_stored_job(row).then
+            if link.job == job.name
+        ]
+        seen, waiting = {job.name}, [job]
+        while waiting and len(seen) <= _MOST_LINKS:
+            source = waiting.pop(0)
+            visible = [link for link in source.then if self._access.grant_for(link.job)][:_MOST_LINKS]
+            pairs += [(source.name, link) for link in visible]
+            targets = {link.job for link in visible} - seen
+            waiting += map(jobs.as_stored_job, self._store.read(jobs.by_name, targets).values())
+            seen |= targets
+        shown = self._access.shown
+        return [
+            LinkView(source=shown(name), target=shown(link.job), on=link.on, delay=link.delay.total_seconds())
+            for name, link in pairs
+        ]

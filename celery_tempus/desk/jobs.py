@@ -1,0 +1,107 @@
+"""Jobs, as people and keys read and change them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from celery_tempus.client.jobs import Jobs
+from celery_tempus.client.sources import with_stored_secrets
+from celery_tempus.desk import preview
+from celery_tempus.desk.job_reading import JobReading
+from celery_tempus.desk.views import Change, Done, JobDetail, Preview, Started, Synced
+from celery_tempus.errors import Conflict, InvalidInput
+from celery_tempus.model import codec
+from celery_tempus.model.job import Job, as_job
+from celery_tempus.model.report import SyncReport
+from celery_tempus.model.secrets import masked
+from celery_tempus.store import jobs
+
+
+class JobsDesk(JobReading):
+    def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
+        job = self._admitted(data)
+        with self._changing(job.name):
+            if only_new and self._store.read(jobs.find, job.name):
+                message = f"There is already a job named {self._access.shown(job.name)!r}."
+                raise Conflict(message)
+            Jobs(self._context).save(with_stored_secrets(self._store, job))
+        return self.show(self._access.shown(job.name))
+
+    def pause(self, name: str, reason: str | None = None) -> Done:
+        row = self._job_row(name)
+        with self._changing(row.name):
+            Jobs(self._context).pause(row.name, reason)
+        return Done(message=f"Job {name!r} is paused until it is resumed.")
+
+    def resume(self, name: str) -> Done:
+        row = self._job_row(name)
+        with self._changing(row.name):
+            Jobs(self._context).resume(row.name)
+        if row.paused and row.source:
+            return Done(
+                message=f"Job {name!r} is resumed, but {row.origin} declares it paused, which will return."
+            )
+        return Done(message=f"Job {name!r} {'is resumed' if jobs.pause_reason(row) else 'was not paused'}.")
+
+    def delete(self, name: str) -> Done:
+        row = self._job_row(name)
+        with self._changing(row.name):
+            Jobs(self._context).delete(row.name)
+        returns = (
+            f" It returns for as long as {row.origin} declares it."
+            if row.source and not row.retired_reason
+            else ""
+        )
+        return Done(message=f"Job {name!r} is deleted; its history stays.{returns}")
+
+    def run(self, name: str) -> Started:
+        row = self._job_row(name)
+        with self._changing(row.name):
+            return Started(ids=[Jobs(self._context).run(row.name).id])
+
+    def backfill(self, name: str, start: datetime | str, end: datetime | str) -> Started:
+        row = self._job_row(name)
+        with self._changing(row.name):
+            try:
+                return Started(
+                    ids=[handle.id for handle in Jobs(self._context).backfill(row.name, start, end)]
+                )
+            except ValueError as error:
+                raise InvalidInput(str(error)) from None
+
+    def reload(self) -> Done:
+        with self._changing(None):
+            Jobs(self._context).reload()
+        return Done(message="Every running beat is asked to read its declarations again.")
+
+    def sync(
+        self, declared: Iterable[Any], source: str, prune: bool = False, dry_run: bool = False
+    ) -> Synced:
+        with self._changing(None):
+            report = Jobs(self._context).sync(declared, prune, dry_run, source=source)
+        return self._synced(report, dry_run)
+
+    def _synced(self, report: SyncReport, dry_run: bool) -> Synced:
+        access = self._access
+        changes = [
+            Change(
+                name=access.shown(change.name),
+                action=change.action,
+                fields={
+                    field: (masked(codec.as_json(old)), masked(codec.as_json(new)))
+                    for field, (old, new) in change.fields.items()
+                },
+                error=change.error and access.reworded(change.error),
+                note=change.note,
+            )
+            for change in report.changes
+        ]
+        return Synced(dry_run=dry_run, changes=changes)
+
+    def _admitted(self, data: Mapping[str, Any]) -> Job:
+        return as_job(data)
+
+    def preview(self, schedule: Any, timezone: str | None = None, count: int = 5) -> Preview:
+        return preview.of(schedule, timezone or self._context.zone, count, wording=self._wording)

@@ -1,0 +1,98 @@
+"""What the desk's parts share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from typing import Any
+
+from sqlalchemy import ColumnElement
+
+from celery_tempus.client.context import Context
+from celery_tempus.desk.views import ActionView, RunView
+from celery_tempus.desk.words import Wording
+from celery_tempus.errors import InvalidInput, NotFound
+from celery_tempus.model import codec
+from celery_tempus.model.access import Access
+from celery_tempus.model.fields import did_you_mean
+from celery_tempus.model.run import Run
+from celery_tempus.model.secrets import masked
+from celery_tempus.model.text import is_name
+from celery_tempus.store import actions, job_search, jobs, run_search, runs
+from celery_tempus.store.tx import Row
+
+_MOST_NAMES_COMPARED = 2_000
+_MOST_ACTIONS = 20
+_RUN_FIELDS = [field.name for field in fields(Run) if field.name in RunView.model_fields]
+
+
+class Part:
+    def __init__(self, context: Context, access: Access, wording: Wording) -> None:
+        self._context = context
+        self._store = context.store
+        self._access = access
+        self._wording = wording
+
+    def _changing(self, job: str | None) -> AbstractContextManager[None]:
+        self._access.check_change(job)
+        return actions.acting_as(self._access.actor)
+
+    def _job_row(self, name: str) -> Row:
+        """A job that is out of sight gets the same answer as one that does not exist."""
+        stored = self._access.stored(name)
+        row = self._store.read(jobs.find, stored) if self._access.grant_for(stored) else None
+        if row is None:
+            raise self._no_job(name)
+        return row
+
+    def _no_job(self, name: str) -> NotFound:
+        known = map(
+            self._access.shown, self._store.read(job_search.names, self._access.within, _MOST_NAMES_COMPARED)
+        )
+        return NotFound(f"There is no job named {name[:220]!r}{did_you_mean(name[:220], [*known]) or '.'}")
+
+    def _run_row(self, id_or_prefix: str) -> Row:
+        found = []
+        if is_name(id_or_prefix) and id_or_prefix[-1] < "\ud7ff":
+            found = self._store.read(run_search.ids_starting_with, self._access.within, id_or_prefix, 4)
+        if len(found) > 1 and id_or_prefix not in found:
+            raise InvalidInput(f"Several runs' ids start with {id_or_prefix!r}, such as {', '.join(found)}.")
+        row = self._store.read(runs.find, found[0]) if found else None
+        if row is None:
+            raise NotFound(f"There is no run {id_or_prefix[:220]!r}.")
+        return row
+
+    def _data(self, job: str | None, value: Any) -> Any:
+        return masked(codec.as_json(value)) if self._access.sees_data_of(job) else None
+
+    def _run_views(self, rows: Sequence[Row]) -> list[RunView]:
+        owners = self._store.read(jobs.by_name, {row.job for row in rows if row.job})
+        parents = {row.parent_id for row in rows if row.parent_id}
+        if self._access.within is not None:
+            parents = {row.id for row in self._store.read(run_search.with_ids, self._access.within, parents)}
+        views = []
+        for run in map(runs.as_run, rows):
+            owner = owners.get(run.job or "")
+            shown = {
+                "job": run.job and self._access.shown(run.job),
+                "reason": run.reason and self._access.reworded(run.reason),
+                "parent_id": run.parent_id if run.parent_id in parents else None,
+                "data_hidden": not self._access.sees_data_of(run.job),
+                "zone": owner.zone if owner and not jobs.clock_damage(owner) else self._context.zone,
+                **{name: self._data(run.job, getattr(run, name)) for name in ("args", "kwargs", "result")},
+            }
+            views.append(RunView(**{**{name: getattr(run, name) for name in _RUN_FIELDS}, **shown}))
+        return views
+
+    def _action_views(self, condition: ColumnElement[bool]) -> list[ActionView]:
+        return [
+            ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
+            for row in self._store.read(actions.newest, condition, _MOST_ACTIONS)
+        ]
+
+
+def cursor(after: str | None) -> int | None:
+    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 19):
+        raise InvalidInput("`after` is not the `next` of an earlier page.", {"after": "is not a cursor"})
+    return None if after is None else int(after)

@@ -1,0 +1,90 @@
+"""A schedule's next instants, and what daylight saving does to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta, timezone
+from itertools import islice
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from celery_tempus.desk.views import Instant, Preview
+from celery_tempus.desk.words import ENGLISH, Wording
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.fields import explain, problems
+from celery_tempus.model.timing import Timing
+from celery_tempus.schedules import Cron, Schedule, Timetable, get_zone, to_utc
+from celery_tempus.schedules.cron_pattern import parse_pattern
+from celery_tempus.schedules.zones import SECOND, clock_change, wall_time
+
+_YEAR = timedelta(days=366)
+_WEEK = timedelta(days=7)
+
+
+def of(
+    schedule: Any, zone: str, count: int, after: datetime | None = None, wording: Wording = ENGLISH
+) -> Preview:
+    try:
+        timing = Timing(schedule=schedule, timezone=zone)
+        now = to_utc(after, get_zone(zone)) if after else datetime.now(timezone.utc)
+        if not 1900 < now.year < 9000:
+            raise ValueError("a preview starts between the years 1900 and 9000")
+    except ValueError as error:
+        raise InvalidInput(explain(error), dict(problems(error))) from None
+    notes = surprises(timing.schedule, zone, now, wording)
+    instants = upcoming(timing.timetable(zone, now), zone, now, count, notes)
+    return Preview(
+        words=wording.schedules(timing.schedule), timezone=zone, instants=instants, surprises=notes
+    )
+
+
+def upcoming(
+    timetable: Timetable, zone: str, after: datetime, count: int, notes: Sequence[Instant]
+) -> list[Instant]:
+    noted = {instant.at: instant.note for instant in notes}
+    instants = islice(timetable.between(after, after + 200 * _YEAR), count)
+    return [_instant(at, get_zone(zone), noted.get(at)) for at in instants]
+
+
+def surprises(schedules: Sequence[Schedule], zone: str, now: datetime, wording: Wording) -> list[Instant]:
+    """One instant for each clock change of the coming year that touches a cron schedule."""
+    found = []
+    for cron in (schedule for schedule in schedules if isinstance(schedule, Cron)):
+        local = get_zone(cron.timezone or zone)
+        for change in _changes(local, now):
+            if surprise := _surprise(cron, local, change, wording):
+                found.append(surprise)
+    return sorted((instant for instant in found if instant.at > now), key=lambda instant: instant.at)
+
+
+def _instant(at: datetime, zone: ZoneInfo, note: str | None) -> Instant:
+    return Instant(at=at, local=at.astimezone(zone).isoformat(timespec="seconds"), note=note)
+
+
+def _changes(zone: ZoneInfo, now: datetime) -> Iterator[datetime]:
+    for week in range(_YEAR // _WEEK + 1):
+        start, end = now + week * _WEEK, now + (week + 1) * _WEEK
+        if start.astimezone(zone).utcoffset() != end.astimezone(zone).utcoffset():
+            yield clock_change(start, end, zone)
+
+
+def _surprise(cron: Cron, zone: ZoneInfo, change: datetime, wording: Wording) -> Instant | None:
+    _ = wording.translations.gettext
+    before, after = wall_time(change - SECOND, zone) + SECOND, wall_time(change, zone)
+    pattern = parse_pattern(cron.expr, cron.days == "and")
+    wall = pattern.next_wall(min(before, after) - SECOND)
+    if wall is None or wall >= max(before, after):
+        return None
+    if after < before:
+        first_pass = change - (before - wall)
+        note = _("The clocks go back and {time} comes twice. It runs only the first time.")
+        if not pattern.fixed:
+            note = _("The clocks go back and {time} comes twice. It runs both times.")
+        return _instant(first_pass, zone, note.format(time=f"{wall:%H:%M}"))
+    note = _("The clocks go forward and skip {time} on {date}, so that run is left out.")
+    if pattern.fixed and cron.gap == "run":
+        note = _("The clocks go forward and skip {time} on {date}. It runs at the end of the gap instead.")
+    following = Timetable([cron], zone.key, change).next_after(change - SECOND)
+    return (
+        _instant(following, zone, note.format(time=f"{wall:%H:%M}", date=wall.date())) if following else None
+    )

@@ -1,0 +1,94 @@
+"""Runs, as people and keys read and cancel them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+
+from celery_tempus.client.runs import Runs, check_states
+from celery_tempus.desk.part import Part, cursor
+from celery_tempus.desk.views import AttemptView, Done, Page, RunDetail, RunView
+from celery_tempus.errors import Conflict, InvalidInput
+from celery_tempus.model.run import UNFINISHED
+from celery_tempus.model.text import as_name
+from celery_tempus.schedules import get_zone, to_utc
+from celery_tempus.store import run_search, runs
+
+_MOST_CHILDREN = 50
+_PER_LOOK = 1000
+_OUT_OF_ORDER = 200  # a run can be committed after one with a higher number
+
+
+class RunsDesk(Part):
+    def page(
+        self,
+        job: str | None = None,
+        state: Collection[str] = (),
+        queue: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> Page[RunView]:
+        """A time without a zone is in the app's."""
+        try:
+            since, until = (at and to_utc(at, get_zone(self._context.zone)) for at in (since, until))
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
+        stored = as_name(self._access.stored(job)) if job else None
+        wanted = run_search.Filter(
+            self._access.within, stored, check_states(state), as_name(queue) if queue else None, since, until
+        )
+        rows, following = self._store.read(run_search.page, wanted, cursor(after), limit)
+        return Page[RunView](items=self._run_views(rows), next=None if following is None else str(following))
+
+    def check_job(self, name: str) -> None:
+        """Raises NotFound for a name that is neither a job's nor in the history, and so is likely a typo."""
+        if not self.page(job=name, limit=1).items:
+            self._job_row(name)
+
+    def show(self, id_or_prefix: str) -> RunDetail:
+        row, within = self._run_row(id_or_prefix), self._access.within
+        parents = self._store.read(run_search.with_ids, within, [row.parent_id] if row.parent_id else [])
+        children = self._store.read(run_search.children, within, row.id, _MOST_CHILDREN)
+        view, *relatives = self._run_views([row, *parents, *children])
+        (run,) = self._store.read(runs.with_attempts, [row])
+        return RunDetail(
+            **dict(view),
+            attempts=[AttemptView.model_validate(attempt) for attempt in run.attempts],
+            parent=relatives[0] if parents else None,
+            children=relatives[len(parents) :],
+            actions=self._action_views(self._store.tables.actions.c.run_id == row.id),
+        )
+
+    def cancel(self, id_or_prefix: str) -> Done:
+        row = self._run_row(id_or_prefix)
+        with self._changing(row.job):
+            answer = Runs(self._context).cancel(row.id, f"Cancelled by {self._access.actor}.")
+        if not answer:
+            raise Conflict(answer.message)
+        return Done(message=answer.message)
+
+    def follow(self, job: str | None, backlog: int) -> Iterator[list[RunView]]:
+        """The last few runs, and then each time it is asked, those that are new or have changed."""
+        wanted = run_search.Filter(self._access.within, job and as_name(self._access.stored(job)))
+        _, position = self._store.read(run_search.bounds)
+        earlier = self._store.read(run_search.numbered_from, wanted, position - _OUT_OF_ORDER, _PER_LOOK)
+        known = {row.id: (row.seq, row.state, row.attempt) for row in earlier if row.seq < position}
+        unfinished, _ = self._store.read(
+            run_search.page, run_search.Filter(wanted.within, wanted.job, UNFINISHED), position, _PER_LOOK
+        )
+        latest, _ = self._store.read(run_search.page, wanted, position, max(backlog, 1))
+        known.update((row.id, (row.seq, row.state, row.attempt)) for row in [*unfinished, *latest])
+        yield self._run_views(latest[:backlog][::-1])
+        while True:
+            floor = position - _OUT_OF_ORDER
+            known = {key: seen for key, seen in known.items() if seen[0] >= floor or seen[1] in UNFINISHED}
+            behind = self._store.read(
+                run_search.with_ids, wanted.within, [key for key, seen in known.items() if seen[0] < floor]
+            )
+            rows = [*behind, *self._store.read(run_search.numbered_from, wanted, floor, _PER_LOOK)]
+            changed = [row for row in rows if known.get(row.id) != (row.seq, row.state, row.attempt)]
+            known.update((row.id, (row.seq, row.state, row.attempt)) for row in changed)
+            position = max([position, *(row.seq + 1 for row in rows)])
+            yield self._run_views(changed)

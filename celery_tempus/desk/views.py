@@ -1,0 +1,219 @@
+"""What the desk answers. These are the API's models, and what `--json` prints."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from celery_tempus.model.alert import Kind
+from celery_tempus.model.report import Action
+from celery_tempus.model.run import State, Trigger
+
+T = TypeVar("T")
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+
+
+class Page(View, Generic[T]):
+    items: list[T]
+    next: str | None = Field(
+        description="Pass it as `after` for the next page. A short page may have one too."
+    )
+
+
+class Done(View):
+    message: str
+
+
+class ActionView(View):
+    at: datetime
+    actor: str
+    action: str
+    job: str | None
+    run_id: str | None
+    detail: str | None
+
+
+class AttemptView(View):
+    number: int
+    state: State
+    worker: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: str | None
+    traceback: str | None
+    reason: str | None
+
+
+class RunBrief(View):
+    id: str
+    state: State
+    planned_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def seconds(self) -> float | None:
+        return (
+            (self.finished_at - self.started_at).total_seconds()
+            if self.started_at and self.finished_at
+            else None
+        )
+
+
+class RunView(RunBrief):
+    job: str | None
+    task: str
+    trigger: Trigger
+    attempt: int
+    queue: str | None
+    worker: str | None
+    parent_id: str | None
+    due_at: datetime
+    sent_at: datetime | None
+    missed_until: datetime | None
+    reason: str | None
+    error: str | None
+    args: Any
+    kwargs: Any
+    result: Any
+    data_hidden: bool = Field(description="Arguments and result are null because you may not see them.")
+    cancel_requested: bool
+    is_dead_letter: bool
+    zone: str = Field(description="Its job's time zone.")
+
+
+class RunDetail(RunView):
+    attempts: list[AttemptView]
+    parent: RunView | None
+    children: list[RunView]
+    actions: list[ActionView]
+
+
+class JobView(View):
+    name: str
+    task: str
+    schedule: Any
+    schedule_in_words: str
+    timezone: str
+    queue: str | None
+    args: Any
+    kwargs: Any
+    description: str | None
+    paused: bool
+    pause_reason: str | None
+    problem: str | None
+    next_run_at: datetime | None
+    failures_in_row: int
+    last_success_at: datetime | None
+    source: str | None
+    origin: str | None = Field(description="The module or file that declares it, if one does.")
+    recent: list[RunBrief] = Field(description="Newest first.")
+
+
+class Instant(View):
+    at: datetime
+    local: str
+    note: str | None = Field(description="What daylight saving does to it.")
+
+
+class LinkView(View):
+    source: str
+    target: str
+    on: str
+    delay: float
+
+
+class JobDetail(JobView):
+    definition: dict[str, Any] = Field(description="As a jobs file would have it. It can be saved back.")
+    declared_fields: list[str] = Field(
+        description="These return to what `origin` says when it is next applied."
+    )
+    data_hidden: bool
+    why: list[str] = Field(description="Why it does or does not run.")
+    upcoming: list[Instant]
+    links: list[LinkView]
+    history: list[RunView]
+    actions: list[ActionView]
+
+
+class Preview(View):
+    words: str
+    timezone: str
+    instants: list[Instant]
+    surprises: list[Instant] = Field(description="What daylight saving does to it in the coming year.")
+
+
+class Started(View):
+    ids: list[str]
+
+
+class Change(View):
+    name: str
+    action: Action
+    fields: dict[str, tuple[Any, Any]] = Field(
+        description="Each field's value before and after; null is its default."
+    )
+    error: str | None
+    note: str | None
+
+
+class Synced(View):
+    dry_run: bool
+    changes: list[Change]
+
+
+class Handled(View):
+    done: dict[str, str] = Field(
+        description="Each dead letter's id with that of its replay, or its own if discarded."
+    )
+    refused: dict[str, str]
+
+
+class LetterGroup(View):
+    name: str
+    error: str
+    number: int
+    first_at: datetime
+    last_at: datetime
+    example: str = Field(description="Pass this id as `like` to list or handle the whole group.")
+    may_change: bool
+
+
+class ReplicaView(View):
+    name: str
+    is_leader: bool
+    is_serving: bool
+    started_at: datetime
+    seen_at: datetime
+    clock_drift: float
+
+
+class WorkerView(View):
+    name: str
+    queues: list[str]
+    is_stopping: bool
+    seen_at: datetime
+
+
+class Problem(View):
+    kind: Kind
+    subject: str
+    message: str
+
+
+class Status(View):
+    healthy: bool
+    now: datetime
+    scheduler_alive: bool
+    leader: str | None
+    replicas: list[ReplicaView]
+    workers: list[WorkerView]
+    lateness: float = Field(description="For how many seconds the longest-due run has waited for a beat.")
+    jobs: int
+    dead_letters: int
+    problems: list[Problem]

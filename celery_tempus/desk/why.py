@@ -1,0 +1,85 @@
+"""Answers "why did it run, or not?" in sentences, the most telling first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from celery_tempus.desk.views import RunView, Status
+from celery_tempus.desk.words import Wording
+from celery_tempus.model.job import StoredJob
+from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
+from celery_tempus.schedules import get_zone
+
+_OVERDUE = timedelta(seconds=10)
+
+
+def explain_job(
+    job: StoredJob, history: Sequence[RunView], cluster: Status, served: set[str] | None, wording: Wording
+) -> list[str]:
+    return [*_about_schedule(job, cluster, wording), *_about_runs(history, served, wording)]
+
+
+def _local(moment: datetime, zone: str) -> str:
+    return f"{moment.astimezone(get_zone(zone)):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterator[str]:
+    _ = wording.translations.gettext
+    if not cluster.scheduler_alive:
+        yield _("No beat is running, so nothing starts.")
+    if job.problem:
+        yield _("It cannot be scheduled. {problem}").format(problem=job.problem)
+    elif job.paused:
+        yield _("It is paused: {reason}").format(reason=job.pause_reason)
+    elif not job.schedule:
+        yield _("It has no schedule, so it runs only by a link or by hand.")
+    elif job.max_runs and job.run_count >= job.max_runs:
+        yield _("It has had the {n} runs that max_runs allows.").format(n=job.max_runs)
+    elif job.next_run_at is None:
+        yield _("Its schedule has no instant left.")
+    elif cluster.now - job.next_run_at > _OVERDUE:
+        yield _("It has been due since {time}, and no beat has planned it.").format(
+            time=_local(job.next_run_at, job.zone)
+        )
+
+
+def _about_runs(history: Sequence[RunView], served: set[str] | None, wording: Wording) -> Iterator[str]:
+    _ = wording.translations.gettext
+    if not history:
+        yield _("It has not run yet.")
+    unfinished = [run for run in history if run.state in UNFINISHED]
+    ended = [run for run in history if run.state not in UNFINISHED]
+    # After a skip, the last run that really ran is of interest too.
+    last_tried = (
+        [run for run in ended if run.state not in NOT_RUN][:1] if ended and ended[0].state in NOT_RUN else []
+    )
+    for run in [*unfinished[-1:], *ended[:1], *last_tried]:
+        yield (
+            _about_run(run, served, wording)
+            .format(
+                time=_local(run.planned_at, run.zone),
+                queue=run.queue,
+                worker=run.worker,
+                error=run.error,
+                reason=run.reason or "",
+            )
+            .strip()
+        )
+
+
+def _about_run(run: RunView, served: set[str] | None, wording: Wording) -> str:
+    _ = wording.translations.gettext
+    if run.state == "queued" and served is not None and run.queue not in served:
+        return _("The run of {time} waits in the queue {queue}, which has no worker.")
+    if run.state in DEAD:
+        return _("The run of {time} failed: {error}")
+    return {
+        "pending": _("The run of {time} waits for its time or its turn. {reason}"),
+        "queued": _("The run of {time} waits in the queue {queue}."),
+        "running": _("The run of {time} is running on {worker}."),
+        "sent": _(
+            "The run of {time} was sent to the queue {queue}, where no worker has reported on it. {reason}"
+        ),
+        "succeeded": _("The run of {time} succeeded."),
+    }.get(run.state) or _("The run of {time} did not take place. {reason}")

@@ -1,0 +1,79 @@
+"""Schedules in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import lru_cache
+from gettext import NullTranslations
+
+from cron_descriptor import Options, get_description
+
+from celery_tempus.schedules import At, Cron, Every, InCode, Schedule, Solar, format_duration
+from celery_tempus.schedules.cron_pattern import split_fields
+
+
+@dataclass(frozen=True, eq=False)
+class Wording:
+    locale: str = "en_US"
+    translations: NullTranslations = field(default_factory=NullTranslations)
+
+    def schedules(self, schedules: Sequence[Schedule]) -> str:
+        _ = self.translations.gettext
+        return "; ".join(map(self._schedule, schedules)) or _("Only by a link or by hand")
+
+    def _schedule(self, schedule: Schedule) -> str:
+        _ = self.translations.gettext
+        if isinstance(schedule, Cron):
+            return self._cron(schedule) + (f" ({schedule.timezone})" if schedule.timezone else "")
+        if isinstance(schedule, Every):
+            return self._every(schedule.interval)
+        if isinstance(schedule, At):
+            return _("Once, at {time}").format(time=f"{schedule.when:%Y-%m-%d %H:%M:%S %Z}".strip())
+        if isinstance(schedule, Solar):
+            return _("At {event}, at {lat}, {lon}").format(
+                event=schedule.event.replace("_", " "), lat=schedule.lat, lon=schedule.lon
+            )
+        assert isinstance(schedule, InCode)
+        return _("When {name} in the code says so").format(name=schedule.label)
+
+    def _cron(self, cron: Cron) -> str:
+        _ = self.translations.gettext
+        second, minute, hour, day, month, weekday = split_fields(cron.expr.lower())
+        clock = f"{minute} {hour}" if second == "0" else f"{second} {minute} {hour}"
+        if cron.days == "and" and "*" not in (day, weekday):
+            parts = (f"{clock} {day} {month} *", f"* * * * {weekday}")
+            first, other = (_describe(part, self.locale) for part in parts)
+            return f"{first}, {other.partition(', ')[2]}"
+        words = _describe(f"{clock} {day} {month} {weekday}", self.locale)
+        is_daily = (day, month, weekday) == ("*", "*", "*") and f"{second}{minute}{hour}".replace(
+            ",", ""
+        ).isdigit()
+        return _("{times}, every day").format(times=words) if is_daily else words
+
+    def _every(self, interval: timedelta) -> str:
+        _, ngettext = self.translations.gettext, self.translations.ngettext
+        seconds = interval.total_seconds()
+        if seconds % 86_400 == 0:
+            return ngettext("Every day", "Every {n} days", n := int(seconds // 86_400)).format(n=n)
+        if seconds % 3600 == 0:
+            return ngettext("Every hour", "Every {n} hours", n := int(seconds // 3600)).format(n=n)
+        if seconds % 60 == 0:
+            return ngettext("Every minute", "Every {n} minutes", n := int(seconds // 60)).format(n=n)
+        if seconds % 1 == 0:
+            return ngettext("Every second", "Every {n} seconds", n := int(seconds)).format(n=n)
+        return _("Every {interval}").format(interval=format_duration(interval))
+
+
+@lru_cache(maxsize=1024)
+def _describe(expression: str, locale: str) -> str:
+    options = Options()
+    options.use_24hour_time_format, options.locale_code = True, locale
+    try:
+        return str(get_description(expression.upper(), options))
+    except Exception:  # its grammar is narrower than ours
+        return expression
+
+
+ENGLISH = Wording()

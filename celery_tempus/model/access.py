@@ -1,0 +1,68 @@
+"""Who is asking, and what they may see and do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from celery_tempus.errors import Forbidden
+
+Role = Literal["reader", "writer", "admin"]
+
+
+class Grant(NamedTuple):
+    role: Role
+    sees_data: bool = True  # arguments, results and response bodies
+
+
+def project_of(job: str | None) -> str | None:
+    project, slash, _ = (job or "").partition("/")
+    return project if slash else None
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    actor: str | None = None  # as the record of actions names them
+    everywhere: Grant | None = None
+    projects: Mapping[str, Grant] = field(default_factory=dict)
+    key_of: str | None = None  # a project's key sees its jobs without the project's name
+    why_read_only: str | None = None
+
+    @property
+    def within(self) -> list[str] | None:
+        """The projects to which every query is confined, or None if it is not."""
+        return None if self.everywhere else sorted(self.projects)
+
+    def grant_for(self, job: str | None) -> Grant | None:
+        return self.everywhere or self.projects.get(project_of(job) or "")
+
+    def sees_data_of(self, job: str | None) -> bool:
+        grant = self.grant_for(job)
+        return grant is not None and grant.sees_data
+
+    def may_change(self, job: str | None) -> bool:
+        grant = self.grant_for(job)
+        return grant is not None and grant.role != "reader" and not self.why_read_only
+
+    @property
+    def may_change_some(self) -> bool:
+        return self.may_change(None) or any(self.may_change(f"{project}/") for project in self.projects)
+
+    def check_change(self, job: str | None) -> None:
+        if not self.may_change(job):
+            raise Forbidden(self.why_read_only or "You may not change that.")
+
+    def stored(self, name: str) -> str:
+        return f"{self.key_of}/{name}" if self.key_of else name
+
+    def shown(self, name: str) -> str:
+        return name.removeprefix(f"{self.key_of}/") if self.key_of else name
+
+    def reworded(self, text: str) -> str:
+        """A sentence that quotes jobs' names."""
+        return text.replace(f"'{self.key_of}/", "'").replace(f" {self.key_of}/", " ") if self.key_of else text
+
+
+def operator(name: str) -> Access:
+    return Access(name, everywhere=Grant("admin"))

@@ -1,0 +1,42 @@
+"""Who did what by hand. It is written in the transaction that does it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from sqlalchemy import ColumnElement, select
+
+from celery_tempus.model.text import as_name, storable
+from celery_tempus.store.tx import Deed, Row, Tx
+
+_actor: ContextVar[str | None] = ContextVar("celery_tempus.actor", default=None)
+
+
+@contextmanager
+def acting_as(actor: str | None) -> Iterator[None]:
+    token = _actor.set(actor and as_name(actor))
+    try:
+        yield
+    finally:
+        _actor.reset(token)
+
+
+def record(tx: Tx) -> None:
+    if actor := _actor.get():
+        detailed = {(deed.job, deed.action) for deed in tx.news.deeds}
+        deeds = [
+            *tx.news.deeds,
+            *(Deed(change, job) for job, change in tx.news.jobs if (job, change) not in detailed),
+        ]
+        rows = [
+            {**deed._asdict(), "detail": deed.detail and storable(deed.detail), "at": tx.now, "actor": actor}
+            for deed in deeds
+        ]
+        tx.insert(tx.tables.actions, rows)
+
+
+def newest(tx: Tx, condition: ColumnElement[bool], limit: int) -> Sequence[Row]:
+    table = tx.tables.actions
+    return tx.all(select(table).where(condition).order_by(table.c.seq.desc()).limit(limit))

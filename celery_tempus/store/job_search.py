@@ -1,0 +1,91 @@
+"""Finding jobs for a person: pages by name, and what surrounds one job."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, union_all
+
+from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.scopes import Within, confined
+from celery_tempus.store.tables import Tables
+from celery_tempus.store.tx import Row, Tx, chunks
+
+Standing = Literal["active", "paused", "failing", "broken"]
+
+RECENT = 20
+_JOBS_PER_QUERY = 25
+
+
+def _has_standing(tx: Tx, standing: Standing) -> ColumnElement[bool]:
+    c = tx.tables.jobs.c
+    is_paused = c.paused | c.held_reason.is_not(None) | c.retired_reason.is_not(None)
+    is_failing = c.failures_in_row > literal_column("0", c.failures_in_row.type)
+    return {
+        "active": ~is_paused,
+        "paused": is_paused,
+        "failing": is_failing,
+        "broken": c.problem.is_not(None),
+    }[standing]
+
+
+def page(
+    tx: Tx, within: Within, search: str | None, standing: Standing | None, after: str | None, limit: int
+) -> Sequence[Row]:
+    jobs = tx.tables.jobs
+    query = select(jobs).where(confined(jobs.c.name, within)).order_by(jobs.c.name).limit(limit)
+    if search:
+        query = query.where(
+            jobs.c.name.contains(search, autoescape=True)
+            | jobs.c.name.icontains(search, autoescape=True)
+            | jobs.c.task.icontains(search, autoescape=True)
+        )
+    if standing:
+        query = query.where(_has_standing(tx, standing))
+    return tx.all(query if after is None else query.where(jobs.c.name > after))
+
+
+def names(tx: Tx, within: Within, limit: int) -> list[str]:
+    c = tx.tables.jobs.c
+    return tx.column(select(c.name).where(confined(c.name, within)).limit(limit))
+
+
+def count(tx: Tx, within: Within) -> int:
+    jobs = tx.tables.jobs
+    return int(tx.scalar(select(func.count()).select_from(jobs).where(confined(jobs.c.name, within))))
+
+
+def linking_to(tx: Tx, within: Within, name: str, limit: int) -> Sequence[Row]:
+    """The jobs whose stored text mentions a link to this one."""
+    jobs = tx.tables.jobs
+    mentions_it = jobs.c.call_json.contains(f'"job":{json.dumps(name)}', autoescape=True)
+    return tx.all(
+        select(jobs).where(jobs.c.has_links, confined(jobs.c.name, within), mentions_it).limit(limit)
+    )
+
+
+@prebuilt
+def _recent(tables: Tables) -> Any:
+    c = tables.runs.c
+    parts = []
+    for number in range(_JOBS_PER_QUERY):
+        name: Any = bindparam(f"job_{number}", type_=c.job.type)
+        query = select(c.seq, c.id, c.job, c.state, c.planned_at, c.started_at, c.finished_at)
+        # As a range, the job keeps PostgreSQL from walking the primary key instead of this index.
+        query = query.where(c.job.between(name, name)).order_by(c.job.desc(), c.seq.desc())
+        parts.append(select(query.limit(RECENT).subquery()))
+    return union_all(*parts)
+
+
+def recent_runs(tx: Tx, jobs: Sequence[str]) -> dict[str, list[Row]]:
+    """Newest first."""
+    found: dict[str, list[Row]] = defaultdict(list)
+    for chunk in chunks(jobs, _JOBS_PER_QUERY):
+        padded = [*chunk, *[""] * (_JOBS_PER_QUERY - len(chunk))]
+        rows = tx.all(_recent(tx.tables), {f"job_{number}": name for number, name in enumerate(padded)})
+        for row in sorted(rows, key=lambda row: -row.seq):
+            found[row.job].append(row)
+    return found

@@ -1,0 +1,75 @@
+"""Finding dead letters for a person."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import func, select
+
+from celery_tempus.store import runs
+from celery_tempus.store.scopes import Within, confined
+from celery_tempus.store.tx import Row, Tx
+
+_TELLING_PART = 200  # of an error; MySQL groups by no more than a long text's start anyway
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    within: Within = None
+    job: str | None = None
+    error: str | None = None
+
+
+def _error(tx: Tx) -> Any:
+    return func.substr(func.coalesce(tx.tables.runs.c.error, ""), 1, _TELLING_PART)
+
+
+def _conditions(tx: Tx, wanted: Filter) -> list[Any]:
+    c = tx.tables.runs.c
+    return [
+        c.dead_at.is_not(None) if wanted.job is None else runs.dead_letter_of(tx, wanted.job),
+        confined(c.job, wanted.within),
+        *([] if wanted.error is None else [_error(tx) == wanted.error[:_TELLING_PART]]),
+    ]
+
+
+def count(tx: Tx, wanted: Filter) -> int:
+    return int(tx.scalar(select(func.count()).where(*_conditions(tx, wanted))))
+
+
+def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> list[Row]:
+    table = tx.tables.runs
+    # Ordered by an expression, so that no planner walks the whole history by its primary key.
+    query = (
+        select(table.c.seq).where(*_conditions(tx, wanted)).order_by((table.c.seq + 0).desc()).limit(limit)
+    )
+    numbers = tx.column(query if before is None else query.where(table.c.seq + 0 < before))
+    return list(tx.all(select(table).where(table.c.seq.in_(numbers)).order_by(table.c.seq.desc())))
+
+
+def ids(tx: Tx, wanted: Filter) -> list[str]:
+    """Oldest first."""
+    c = tx.tables.runs.c
+    return tx.column(select(c.id).where(*_conditions(tx, wanted)).order_by(c.seq + 0))
+
+
+def groups(tx: Tx, wanted: Filter, limit: int) -> Sequence[Row]:
+    c = tx.tables.runs.c
+    name = func.coalesce(c.job, c.task).label("name")
+    letters = (
+        select(name, c.job, _error(tx).label("error"), c.id, c.dead_at)
+        .where(*_conditions(tx, wanted))
+        .subquery()
+        .c
+    )
+    newest = func.max(letters.dead_at).label("last_at")
+    about = (
+        func.count().label("number"),
+        func.min(letters.dead_at).label("first_at"),
+        newest,
+        func.max(letters.id).label("example"),
+    )
+    key = (letters.name, letters.job, letters.error)
+    return tx.all(select(*key, *about).group_by(*key).order_by(newest.desc()).limit(limit))
