@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -109,7 +110,7 @@ def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **
 
 
 def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
-    if not click.get_text_stream("stdin").isatty():
+    if not sys.stdin.isatty():
         raise click.UsageError("Say what to change, such as --schedule or --set FIELD=VALUE.")
     text = click.edit(yaml_text.dump([definition]), extension=".yaml")
     edited = [definition] if text is None else job_files.parse(text.encode(), "yaml", "The edited job")
