@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
-from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -17,6 +16,8 @@ from celery_tempus.schedules import parse_duration, parse_instant
 Overlap = Literal["skip", "queue", "replace", "allow"]
 
 _LONGEST_SHARED = 1000
+_MOST_SHARED = 2000
+_shared: dict[str, Call] = {}
 
 
 def _links(value: Any) -> Any:
@@ -98,9 +99,21 @@ def decode_call(text: str) -> Call:
         raise ValueError(f"its stored task and arguments cannot be used: {explain(error)}") from None
 
 
-_decode_shared = lru_cache(maxsize=2048)(decode_call)
+def open_call(text: str) -> tuple[Call, list[Any], dict[str, Any], dict[str, Any]]:
+    """`decode_call` for bursts: a call without its arguments, then `args`, `kwargs` and `options`.
 
-
-def peek_at_call(text: str) -> Call:
-    """`decode_call`, but the result may be shared, so never change it or anything in it."""
-    return _decode_shared(text) if len(text) <= _LONGEST_SHARED else decode_call(text)
+    Jobs mostly differ only in their arguments, so the rest is validated once and shared. Never change it.
+    """
+    try:
+        data = codec.decode(text)
+        args, kwargs = data.pop("args", []), data.pop("kwargs", {})
+        if type(args) is list and type(kwargs) is dict and len(rest := repr(data)) <= _LONGEST_SHARED:
+            if rest not in _shared:
+                if len(_shared) >= _MOST_SHARED:
+                    _shared.clear()
+                _shared[rest] = decode_call(codec.encode(data))
+            return _shared[rest], args, kwargs, data.get("options", {})
+    except (ValueError, AttributeError, TypeError, KeyError):
+        pass
+    call = decode_call(text)
+    return call, call.args, call.kwargs, call.options

@@ -1,6 +1,6 @@
 """Dispatch: get a batch from the store, publish it with no transaction open, and record that.
 
-In a burst, a second thread records the last batch and fetches the next while this one is being published.
+In a burst, other threads record the last batch and fetch the next while this one is being published.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Dispatcher:
         self._supply = supply
         self._publisher = Publisher(context, declarations.in_code)
         self._unsettled: deque[tuple[outbox.Batch, outbox.Receipt]] = deque()
-        self._helper = ThreadPoolExecutor(1, "tempus-burst", initializer=context.app.set_current)
+        self._helper = ThreadPoolExecutor(2, "tempus-burst", initializer=context.app.set_current)
         self._fetching: Future[Load] | None = None
         self._settling: Future[None] | None = None
 
@@ -48,7 +48,10 @@ class Dispatcher:
             for batch, receipt in owed:
                 # A crash must leave no more than one load published and not recorded.
                 self._publisher.publish(batch, producer, receipt, before_sending=self._await_settling)
+            self._await_settling()
         except BaseException:
+            with suppress(Exception):
+                self._await_settling()
             self._unsettled.extend(owed)
             with suppress(Exception):
                 self.settle()

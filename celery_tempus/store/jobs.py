@@ -25,6 +25,7 @@ from celery_tempus.store.tx import Deed, Row, Tx, chunks
 from celery_tempus.store.types import UNREADABLE
 
 _MOST_NAMES_COMPARED = 5_000
+_LONGEST_CADENCE = 10**9
 _CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
 
 
@@ -133,7 +134,13 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         if new.get(column) is UNREADABLE:
             new[column] = now
     last = new.get("last_planned_at")
-    stopped = {"next_run_at": None, "owed_since": None, "problem": None, "last_planned_at": last}
+    stopped = {
+        "next_run_at": None,
+        "owed_since": None,
+        "problem": None,
+        "last_planned_at": last,
+        "cadence": 0,
+    }
     is_paused = new["paused"] or new.get("held_reason") or new.get("retired_reason")
     owed = old and owed_since(old, now)
     try:
@@ -157,7 +164,13 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         following = instant_after(timetable, anchor, owed - TICK)
     else:
         following = timetable.next_after(max(now, last or now))
-    return {**stopped, "anchor": anchor, "next_run_at": following}
+    cadence = cadence_of(following, following and timetable.next_after(following))
+    return {**stopped, "anchor": anchor, "next_run_at": following, "cadence": cadence}
+
+
+def cadence_of(instant: datetime | None, following: datetime | None) -> int:
+    seconds = (following - instant).total_seconds() if instant and following else _LONGEST_CADENCE
+    return int(min(seconds, _LONGEST_CADENCE))
 
 
 def _schedule_of(timing_json: str) -> Any:

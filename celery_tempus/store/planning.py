@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import Integer, Table, bindparam, case, select
 from sqlalchemy.exc import DBAPIError
 
-from celery_tempus.model.call import Call, peek_at_call
+from celery_tempus.model.call import Call, open_call
 from celery_tempus.model.overlap import in_the_way
 from celery_tempus.model.text import describe_error, stamp, storable
 from celery_tempus.model.timing import TICK, Due, Timing, decode_timing, due_instants, instant_after
 from celery_tempus.store import cancelling, due, locks, outbox, runs
 from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.jobs import clock_damage, owed_since
+from celery_tempus.store.jobs import cadence_of, clock_damage, owed_since
 from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
@@ -31,7 +31,6 @@ BATCH = 500
 _TIME_BUDGET = 0.3  # a transaction that computes for longer looks frozen to the database
 _TRY_DAMAGED_AGAIN = timedelta(seconds=30)  # a newer replica may be able to read it, or someone repairs it
 _LONG_DOWNTIME = timedelta(minutes=10)
-_LONGEST_CADENCE = 10**9
 _WORTH_A_STATEMENT = 50
 
 
@@ -97,7 +96,7 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
         planned.jobs += 1
         line = lines.get(key, [])
         try:
-            timing, call = decode_timing(job.timing_json), peek_at_call(job.call_json)
+            timing, call = decode_timing(job.timing_json), open_call(job.call_json)[0]
             instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
             made = _runs_for(tx, job, timing, call, instants, line)
         except DBAPIError:
@@ -203,7 +202,7 @@ def _advance(job: Row, timing: Timing, instants: Due, made: list[runs.NewRun]) -
     is_spent = timing.max_runs is not None and job.run_count + started >= timing.max_runs
     following = None if is_spent else instants.next
     last = (made[-1]["missed_until"] or made[-1]["planned_at"]) if made else job.last_planned_at
-    cadence = min(int((following - last).total_seconds()), _LONGEST_CADENCE) if following and last else 0
+    cadence = cadence_of(last, following)
     return _Advance(following, last, cadence, started, states.count("skipped"), states.count("missed"))
 
 

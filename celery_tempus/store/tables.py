@@ -91,7 +91,7 @@ def tables_for(prefix: str) -> Tables:
         Column("next_run_at", Moment),
         Column("owed_since", Moment),  # keeps the next instant of a job that is set aside
         Column("last_planned_at", Moment),
-        _counter("cadence"),  # seconds between its last two instants; frequent jobs lead a burst
+        _counter("cadence"),  # seconds between two of its instants; frequent jobs lead a burst
         _counter("run_count", BigInteger),
         _counter("failures_in_row"),
         _counter("skips_in_row"),

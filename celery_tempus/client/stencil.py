@@ -1,0 +1,60 @@
+"""Repeats a message that Celery has made, for further runs that differ only in their id and arguments.
+
+Routing and building a message is most of a burst's time. It is skipped only where no code could tell: any
+publish signal, router function, patched or overridden method sends every run through Celery.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from celery import Celery, Task, signals
+from celery.app.routes import MapRoute
+from celery.utils.saferepr import saferepr
+
+_SIGNALS = (signals.before_task_publish, signals.after_task_publish, signals.task_sent)
+
+
+def _is_celerys(method: Any) -> bool:
+    # The code's own file, since `functools.wraps` gives a wrapper every other mark of the original.
+    function = getattr(method, "__func__", method)
+    is_plain = type(function) is type(_is_celerys)
+    return is_plain and function.__globals__.get("__name__", "").startswith("celery.app.")
+
+
+def can_repeat(app: Celery, task: Task | None) -> bool:
+    amqp = app.amqp
+    methods = [app.send_task, amqp.create_task_message, amqp.send_task_message, amqp.router.route]
+    if task is not None:
+        methods += [task.apply_async, task.shadow_name, task._get_exec_options]
+    return (
+        all(map(_is_celerys, methods))
+        and all(type(route) is MapRoute for route in amqp.router.routes)
+        and not any(signal.receivers for signal in _SIGNALS)
+        and not (app.conf.task_send_sent_event or app.conf.task_always_eager or app.conf.task_protocol != 2)
+        and (task is None or (task._dump_pydantic_arguments is None and task.expires is None))
+    )
+
+
+class Stencil:
+    def __init__(self, app: Celery, task: Task | None, body: Any, options: Mapping[str, Any]) -> None:
+        """`body` and `options` are what Celery gave the producer, before kombu has touched them."""
+        self._check = getattr(task, "__header__", None) if task and task.typing else None
+        self._embedded = body[2]
+        self._options = options
+        self._sizes = app.amqp.argsrepr_maxsize, app.amqp.kwargsrepr_maxsize
+        self._levels = app.conf.task_repr_maxlevels
+
+    def fill(self, run_id: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if self._check:
+            self._check(*args, **kwargs)
+        args = args or ()
+        headers = {
+            **self._options["headers"],
+            "id": run_id,
+            "root_id": run_id,
+            "argsrepr": saferepr(args, self._sizes[0], maxlevels=self._levels) if args else "()",
+            "kwargsrepr": saferepr(kwargs, self._sizes[1], maxlevels=self._levels) if kwargs else "{}",
+        }
+        return (args, kwargs, self._embedded), {**self._options, "correlation_id": run_id, "headers": headers}
