@@ -1,6 +1,7 @@
 """Celery's schedule classes, as schedules that can be stored."""
 
 from contextlib import suppress
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from .every import Every
 from .solar import Solar
 
 _MAX_KEPT_TEXT = 190  # five such fields still fit in a cron expression
+_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
 
 
 def needs_code(value: object) -> bool:
@@ -36,19 +38,23 @@ def from_celery(value: Any) -> Schedule | None:
 
 
 def _from_crontab(tab: Any) -> Cron:
-    minute = _clock_field(MINUTE, tab.minute, tab._orig_minute)
-    hour = _clock_field(HOUR, tab.hour, tab._orig_hour)
-    day = (
-        "*" if len(tab.day_of_month) == 31 else _field(DAY_OF_MONTH, tab.day_of_month, tab._orig_day_of_month)
-    )
-    month = _field(MONTH, tab.month_of_year, tab._orig_month_of_year)
-    weekday = (
-        "*" if len(tab.day_of_week) == 7 else _field(DAY_OF_WEEK, tab.day_of_week, tab._orig_day_of_week)
-    )
+    # A spelling matters only where it is text.
+    originals = (getattr(tab, f"_orig_{name}") for name in _FIELDS)
+    spellings = tuple(original if isinstance(original, str) else None for original in originals)
+    return _cron_of(tuple(frozenset(getattr(tab, name)) for name in _FIELDS), spellings)
+
+
+@lru_cache(maxsize=2048)
+def _cron_of(values: tuple[frozenset[int], ...], spellings: tuple[str | None, ...]) -> Cron:
+    minutes, hours, days, months, weekdays = zip(values, spellings, strict=True)
+    minute, hour = _clock_field(MINUTE, *minutes), _clock_field(HOUR, *hours)
+    day = "*" if len(days[0]) == 31 else _field(DAY_OF_MONTH, *days)
+    month = _field(MONTH, *months)
+    weekday = "*" if len(weekdays[0]) == 7 else _field(DAY_OF_WEEK, *weekdays)
     return Cron(f"{minute} {hour} {day} {month} {weekday}", days="or" if "*" in (day, weekday) else "and")
 
 
-def _clock_field(field: Field, values: set[int], original: object) -> str:
+def _clock_field(field: Field, values: frozenset[int], original: object) -> str:
     """Like `_field`, but keeps a leading `*`, which decides how daylight saving is treated."""
     text = _field(field, values, original)
     if text.startswith("*") or not (isinstance(original, str) and original.startswith("*")):
@@ -60,10 +66,12 @@ def _clock_field(field: Field, values: set[int], original: object) -> str:
     return text
 
 
-def _field(field: Field, values: set[int], original: object) -> str:
+def _field(field: Field, values: frozenset[int], original: object) -> str:
     """The author's own text where it means the same here as in Celery, otherwise the values spelled out."""
     if not values or not all(isinstance(value, int) for value in values):
-        raise ValueError(f"the {field.name} field of a crontab needs whole numbers, got {original!r:.80}")
+        raise ValueError(
+            f"the {field.name} field of a crontab needs whole numbers, got {original or set(values)!r:.80}"
+        )
     if isinstance(original, str) and len(original) <= _MAX_KEPT_TEXT:
         with suppress(ValueError):
             if field.values(original.lower()) == values:
@@ -71,7 +79,7 @@ def _field(field: Field, values: set[int], original: object) -> str:
     return ",".join(_ranges(values))
 
 
-def _ranges(values: set[int]) -> list[str]:
+def _ranges(values: frozenset[int]) -> list[str]:
     items = []
     for _, pairs in groupby(enumerate(sorted(values)), key=lambda pair: pair[1] - pair[0]):
         run = [str(int(value)) for _, value in pairs]
