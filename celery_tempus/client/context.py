@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from celery import Celery
@@ -55,6 +57,16 @@ class Context:
             partial(send_signals, store),
         ]
         return store
+
+    @contextmanager
+    def using(self, store: Store) -> Iterator[None]:
+        """Put another store in place of the app's own for a while."""
+        before = self._store, self._link, self._is_served
+        self._store, self._link, self._is_served = store, None, False
+        try:
+            yield
+        finally:
+            self._store, self._link, self._is_served = before
 
     @property
     def settings(self) -> Settings:

@@ -1,0 +1,71 @@
+"""Beat's declaring, planning and publishing, one step at a time and with no thread of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from unittest.mock import patch
+
+from celery import Celery
+from celery.beat import DEFAULT_MAX_INTERVAL
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.publisher import Publisher
+from celery_tempus.scheduler.declarations import Declarations
+from celery_tempus.scheduler.supply import Supply
+from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.store import due, outbox, queues, replicas
+
+
+class _EveryQueue(queues.Tracking):
+    def covers(self, queue: str) -> bool:
+        return True
+
+
+class Beat:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context.store
+        self._declared: replicas.Declared | None = None
+        self.uptime = Uptime(context.settings.grace)
+
+    def declare(self) -> None:
+        """Called again for each advance, since a test may declare jobs in its own body."""
+        conf = self._context.app.conf
+        interval = conf.beat_max_loop_interval or DEFAULT_MAX_INTERVAL
+        declarations = Declarations(self._context, conf.beat_schedule, interval)
+        if declarations.digests() != self._declared:
+            declarations.reconcile()
+            self._declared = declarations.digests()
+        self._supply = Supply(self._context, declarations, self.uptime)
+        self._publisher = Publisher(self._context, declarations.in_code)
+
+    def next_times(self) -> tuple[datetime | None, datetime | None]:
+        return self._store.read(due.next_times, self._supply.ask_code)
+
+    def step(self) -> bool:
+        """Plan and publish a batch. False if nothing was due."""
+        now = self._store.clock.now()
+        plan, take = (moment is not None and moment <= now for moment in self.next_times())
+        for batch in self._supply.fetch(plan, take).batches:
+            if batch.runs:
+                self._publish(batch)
+        return plan or take
+
+    def _publish(self, batch: outbox.Batch) -> None:
+        app, receipt = self._context.app, outbox.Receipt()
+        batch.tracking = _EveryQueue()
+        with _not_eager(app), app.producer_or_acquire() as producer:
+            self._publisher.publish(batch, producer, receipt)
+        self._store.write(outbox.settle, batch, receipt)
+
+
+@contextmanager
+def _not_eager(app: Celery) -> Iterator[None]:
+    """An eager `apply_async` would run the body past the gate, and leave the run with no outcome."""
+    if not app.conf.task_always_eager:
+        yield
+        return
+    with patch.dict(app.conf.changes, dict.fromkeys(app.conf._to_keys("task_always_eager"), False)):
+        yield

@@ -1,0 +1,98 @@
+"""Runs messages on the test's own thread, through Celery's tracer and the worker's gate."""
+
+from __future__ import annotations
+
+import uuid
+from contextlib import ExitStack
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from celery import Task
+from celery.app import trace
+from celery.exceptions import NotRegistered
+from celery.result import denied_join_result
+from celery.worker.request import Request
+from celery.worker.strategy import proto1_to_proto2
+from kombu import Message
+
+from celery_tempus.client.context import Context
+from celery_tempus.model import codec
+from celery_tempus.model.outcome import failure
+from celery_tempus.model.retry import Retry
+from celery_tempus.model.ticket import Ticket
+from celery_tempus.store import claims, finishing
+from celery_tempus.testing.broker import Broker
+from celery_tempus.testing.isolation import make_current, restore_later
+from celery_tempus.worker import body, gate, intake
+
+_NAME = "sandbox"
+
+
+class InlineWorker:
+    def __init__(self, context: Context, broker: Broker) -> None:
+        self._app = context.app
+        self._store = context.store
+        self._broker = broker
+
+    def work(self) -> bool:
+        """Run the messages that are due, but not those that they send. False if there were none."""
+        messages = islice(iter(self._broker.take, None), len(self._broker))
+        has_worked = False
+        for message in messages:
+            self._receive(message)
+            has_worked = True
+        return has_worked
+
+    def _receive(self, message: Message) -> None:
+        ticket, form = intake.ticket_of(message), {}
+        if "task" not in message.headers:
+            fields = proto1_to_proto2(message, message.decode())
+            form = dict(zip(("body", "headers", "decoded", "utc"), fields, strict=True))
+        name = form.get("headers", message.headers)["task"]
+        if name in self._app.tasks:
+            with ExitStack() as stack, denied_join_result():
+                make_current(stack, self._app)
+                _act_as_worker(stack, self._app.tasks[name])
+                self._run(Request(message, app=self._app, hostname=_NAME, **form), ticket)
+        elif ticket:
+            outcome = failure(
+                NotRegistered(name), traceback=None, reason=f"The app has no task named {name}."
+            )
+            self._store.write(claims.refuse, _claimant(ticket), outcome)
+
+    def _run(self, request: Request, ticket: Ticket | None) -> None:
+        tracer = partial(trace.trace_task_ret, app=self._app)
+        content = (request.body, request.content_type, request.content_encoding)
+        call = (request.name, request.id, request.request_dict, *content)
+        if ticket is None:
+            tracer(*call)
+            return
+        policy = getattr(request.task, "retry_policy", None)
+        lock_for = getattr(request.task, "lock_for", None)
+        claimant = _claimant(
+            ticket,
+            task_retry_json=codec.encode(policy.to_data()) if isinstance(policy, Retry) else None,
+            acks_late=bool(request.task.acks_late),
+            task_lock=lock_for(request.args, request.kwargs) if lock_for else None,
+        )
+        passage = gate.pass_through(tracer, claimant, None, *call)
+        if passage.must_give_back:
+            self._store.write(claims.give_back, claimant)
+        elif passage.unsaved:
+            self._store.write(finishing.finish, ticket, claimant.token, passage.unsaved)
+
+
+def _claimant(ticket: Ticket, **about_task: Any) -> claims.Claimant:
+    return claims.Claimant(ticket, uuid.uuid4().hex, _NAME, _NAME, **about_task)
+
+
+def _act_as_worker(stack: ExitStack, task: Task) -> None:
+    """A worker changes its tasks for good. Here that lasts one message, so a test can mock between two."""
+    for name in ("run", "signature_from_request", "__trace__", body._WATCHED):
+        restore_later(stack, task, name)
+    restore_later(stack, type(task), "__call__")
+    restore_later(stack, Task, "__call__")
+    restore_later(stack, Task, "_stackprotected")
+    trace._install_stack_protection()  # keeps `self.request` for a task with a `__call__` of its own
+    task.__trace__ = None

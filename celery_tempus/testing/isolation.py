@@ -1,0 +1,107 @@
+"""Points an app away from its real services, and makes its waits move the clock. Undone by an ExitStack."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+from celery import Celery, _state, states
+from celery.backends.base import DisabledBackend
+from celery.backends.cache import CacheBackend
+from celery.exceptions import TimeoutError as CeleryTimeout
+from kombu.pools import ProducerPool
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.handle import Handle
+from celery_tempus.client.runs import Runs
+from celery_tempus.model.run import UNFINISHED, Run
+from celery_tempus.store.clock import Clock
+from celery_tempus.testing.broker import Broker
+
+# Lets time pass until the condition holds, for so many seconds at most. Returns whether it does.
+Wait = Callable[[Callable[[], bool], float | None], bool]
+
+_MISSING = object()
+
+
+def replace(stack: ExitStack, target: Any, **values: Any) -> None:
+    """Set the object's own attributes until the stack unwinds."""
+    for name, value in values.items():
+        restore_later(stack, target, name)
+        setattr(target, name, value)
+
+
+def restore_later(stack: ExitStack, target: Any, name: str) -> None:
+    before = vars(target).get(name, _MISSING)
+
+    @stack.callback
+    def restore() -> None:
+        if before is not _MISSING:
+            setattr(target, name, before)
+        elif name in vars(target):
+            delattr(target, name)
+
+
+def make_current(stack: ExitStack, app: Celery) -> None:
+    """A `shared_task` is sent through whichever app is current."""
+    replace(stack, _state._tls, current_app=app)
+    replace(stack, _state, default_app=app)
+
+
+def use_clock(stack: ExitStack, app: Celery, clock: Clock) -> None:
+    replace(stack, app, now=lambda: clock.now().astimezone(app.timezone))
+
+
+def use_broker(stack: ExitStack, app: Celery, broker: Broker) -> None:
+    # Settings would not do: the environment beats them, and a pool that is already open ignores them.
+    pool = broker.connect().Pool()
+    stack.callback(pool.force_close_all)
+    replace(stack, app, _connection=broker.connect, _pool=pool)
+    replace(stack, app.amqp, _producer_pool=ProducerPool(pool))
+
+
+def use_memory_backend(stack: ExitStack, app: Celery, wait: Wait) -> None:
+    backend = _MemoryBackend(app, wait)
+    for task in app.tasks.values():
+        if task._backend is not None:
+            replace(stack, task, _backend=backend)
+
+    def get_backend() -> Any:
+        # An app without a result backend stays without, so that a test fails where production would.
+        return backend if app.backend_cls or app.conf.result_backend else DisabledBackend(app)
+
+    replace(stack, app, _backend_cache=None, _local=threading.local(), _get_backend=get_backend)
+
+
+class _MemoryBackend(CacheBackend):  # type: ignore[misc]
+    supports_native_join = False  # so that a group's results are awaited through `wait_for` too
+
+    def __init__(self, app: Celery, wait: Wait) -> None:
+        super().__init__(app, backend="memory://")
+        self.client.cache = type(self.client.cache)()  # Celery's is shared by the whole process
+        self._wait = wait
+
+    def wait_for(self, task_id: str, timeout: float | None = None, **options: Any) -> Any:
+        if not self._wait(lambda: self.get_state(task_id) in states.READY_STATES, timeout):
+            raise CeleryTimeout(f"Task {task_id} has no result yet.")
+        return super().wait_for(task_id, timeout, **options)
+
+
+def hurry_handles(stack: ExitStack, context: Context, wait: Wait) -> None:
+    stock = Handle._await_ending
+
+    def await_ending(handle: Handle, timeout: float | None) -> Run:
+        def has_ended() -> bool:
+            run = Runs(context).get(handle.id)
+            return run is None or run.state not in UNFINISHED
+
+        if handle._runs._context is not context:
+            return stock(handle, timeout)
+        if not wait(has_ended, timeout):
+            raise TimeoutError(f"Run {handle.id} did not end in time: {Runs(context).get(handle.id)}")
+        return stock(handle, 0)
+
+    stack.enter_context(patch.object(Handle, "_await_ending", await_ending))
