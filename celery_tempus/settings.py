@@ -42,6 +42,7 @@ def _redis_url_or_off(value: Any) -> str:
 Options = Annotated[dict[str, Any], BeforeValidator(_json_if_text)]
 WebUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "http", "https"))]
 MailUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "smtp", "smtps"))]
+Port = Annotated[int, Field(ge=1, le=65535)]
 Address = Annotated[str, Field(pattern=r"^[^\r\n]+@[^\r\n]+$")]
 
 
@@ -65,6 +66,12 @@ class Settings(Model):
     alert_mail_secret_url: MailUrl = Field(default="smtp://localhost", repr=False)
     alert_webhook_secret_url: WebUrl | None = Field(default=None, repr=False)
     heartbeat_secret_url: WebUrl | None = Field(default=None, repr=False)
+    metrics_port: Port | None = None
+    metrics_host: str = "127.0.0.1"
+    metrics_jobs: int = Field(default=500, ge=0, le=100_000)
+    probe_port: Port | None = None
+    probe_host: str = "127.0.0.1"
+    probe_timeout: PositiveDuration = Field(default=timedelta(seconds=120), ge=timedelta(seconds=2))
 
 
 def read_settings(app: Celery) -> Settings:

@@ -14,6 +14,7 @@ from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.membership import Membership
+from celery_tempus.scheduler.probe import Probe
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
@@ -41,6 +42,7 @@ class Replica:
         self._dispatcher = Dispatcher(context, declarations, self._supply)
         self._upkeep = Upkeep(context, self._membership)
         self._listener = Listener(RedisLink(context.app, context.settings), self._store, self._on_event)
+        self._probe = Probe(self._store, self._membership.me.id)
         self._is_in_burst = False
         self._wake: Callable[[], None] = lambda: None
         self._is_backing_off = False
@@ -56,6 +58,7 @@ class Replica:
         self._store.listeners.append(self._on_own_news)
         self._listener.start()
         self._upkeep.start()
+        self._probe.start()
 
     def _on_own_news(self, news: News) -> None:
         if news.has_work:
@@ -76,14 +79,18 @@ class Replica:
         except StoreError as error:
             self._database_outage.report(error)
             self._supply.note_outage()
+            self._probe.note_step("The database is not usable.")
         except BrokerUnavailable as error:
             self._broker_outage.report(error)
+            self._probe.note_step("The broker is not available.")
         except Exception as error:
             self._fault.report(f"Scheduling failed: {describe_error(error)}", unexpected=True)
+            self._probe.note_step("Scheduling failed.")
         else:
             self._database_outage.end()
             self._fault.end()
             self._is_backing_off = False
+            self._probe.note_step(None if self._membership.is_member else "Standing by.")
             return pause
         self._uptime.interrupt()
         self._is_in_burst = False
@@ -150,3 +157,4 @@ class Replica:
             self._store.listeners.remove(self._on_own_news)
         self._dispatcher.close()
         self._broker.close()
+        self._probe.close()

@@ -1,0 +1,132 @@
+"""Prometheus metrics, read from the store when they are scraped. Imported only when their port is set."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from celery_tempus.errors import StoreError
+from celery_tempus.model.alert import Kind
+from celery_tempus.model.run import UNFINISHED
+from celery_tempus.model.text import describe_error
+from celery_tempus.store import totals
+from celery_tempus.store.database import Store
+from celery_tempus.store.tables import COUNTED_STATES
+from celery_tempus.store.totals import COUNTERS, OTHER, Totals
+from celery_tempus.sync.outage import Outage
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_FRESH_FOR = 2.0
+_LONGEST_WAIT = 4.0  # well within a scrape's usual timeout of 10 s
+_JOB = "job_name"  # Prometheus keeps `job` for the target
+
+
+@dataclass(slots=True)
+class _Tally:
+    """Follows stored counts upward only. Prometheus would take any fall for a restart from zero."""
+
+    shown: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
+    stored: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
+
+    def follow(self, stored: dict[str, float]) -> None:
+        for name in COUNTERS:
+            self.shown[name] += max(stored[name] - self.stored[name], 0)
+        self.stored = stored
+
+
+class Metrics:
+    def __init__(self, store: Store, replica_id: str) -> None:
+        self._store = store
+        self._replica_id = replica_id
+        self._tallies: dict[tuple[str, object], _Tally] = {}  # by name and creation: a name can be reused
+        self._rest: _Tally | None = None
+        self._families: list[Metric] = []
+        self._reader: threading.Thread | None = None
+        self._fresh_until = float("-inf")
+        self._lock = threading.Lock()
+        self._fault = Outage("Reading the metrics", "tempus_up is 0.")
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    def page(self) -> tuple[int, str]:
+        return 200, generate_latest(self._registry).decode()
+
+    def collect(self) -> list[Metric]:
+        # Scrapes share one reader, so a database that hangs holds one thread and one connection.
+        with self._lock:
+            if self._reader is None or (not self._reader.is_alive() and time.monotonic() > self._fresh_until):
+                self._reader = threading.Thread(target=self._read, name="tempus-metrics", daemon=True)
+                self._reader.start()
+            reader = self._reader
+        reader.join(_LONGEST_WAIT)
+        families = [] if reader.is_alive() else self._families
+        return [_gauge("up", "Whether this replica could read the store.", bool(families)), *families]
+
+    def _read(self) -> None:
+        try:
+            found = self._store.read(totals.read, self._store.settings.metrics_jobs)
+            self._families = [*self._of_cluster(found), *self._of_jobs(found)]
+            self._fault.end()
+        except Exception as error:
+            self._families = []
+            message = f"The metrics cannot be read: {describe_error(error)}"
+            self._fault.report(message, unexpected=not isinstance(error, StoreError))
+        self._fresh_until = time.monotonic() + _FRESH_FOR
+
+    def _of_cluster(self, found: Totals) -> Iterator[Metric]:
+        yield _gauge("leader", "Whether this replica is the leader.", found.leader == self._replica_id)
+        yield _gauge("has_leader", "Whether any replica is the leader.", found.leader is not None)
+        yield _gauge("replicas", "Live beat replicas.", found.replicas)
+        yield _gauge("workers", "Live workers that have Tempus.", found.workers)
+        yield _gauge("jobs", "Stored jobs.", found.jobs)
+        yield _gauge("lateness_seconds", "How long the oldest unsent run has been due.", found.lateness)
+        yield _gauge("dead_letters", "Dead letters that nobody has handled.", found.dead_letters)
+        unfinished = dict.fromkeys(UNFINISHED, 0) | found.unfinished
+        yield _gauges("unfinished_runs", "Runs that have not ended.", "state", unfinished)
+        waits = {state: found.longest_wait.get(state, 0) for state in ("pending", "queued")}
+        yield _gauges("oldest_waiting_run_seconds", "The longest wait of a run that is due.", "state", waits)
+        yield _gauges("open_alerts", "Open alerts.", "kind", dict.fromkeys(get_args(Kind), 0) | found.alerts)
+
+    def _of_jobs(self, found: Totals) -> Iterator[Metric]:
+        runs = CounterMetricFamily("tempus_runs", "Runs of jobs that have ended.", labels=[_JOB, "state"])
+        seconds = CounterMetricFamily("tempus_run_seconds", "Time that those runs took.", labels=[_JOB])
+        for name, counts in self._counts(found).items():
+            for state in COUNTED_STATES:
+                runs.add_metric([name, state], counts[f"{state}_count"])
+            seconds.add_metric([name], counts["busy_seconds"])
+        yield from (runs, seconds)
+        successes = {job.name: job.last_success_at.timestamp() for job in found.named if job.last_success_at}
+        yield _gauges("last_success_timestamp_seconds", "When the job last succeeded.", _JOB, successes)
+        failures = {job.name: job.failures_in_row for job in found.named}
+        yield _gauges("failures_in_row", "Failed runs since the job last succeeded.", _JOB, failures)
+
+    def _counts(self, found: Totals) -> dict[str, dict[str, float]]:
+        before, self._tallies = self._tallies, {}
+        for job in found.named:
+            key = job.name, job.created_at
+            tally = self._tallies[key] = before.get(key) or _Tally()
+            tally.follow({name: getattr(job, name) for name in COUNTERS})
+        # From zero: the stored sum falls whenever a job leaves it, so it could not outlive a restart.
+        self._rest = self._rest or _Tally(stored=found.rest)
+        self._rest.follow(found.rest)
+        counts = {name: tally.shown for (name, _), tally in self._tallies.items()}
+        if found.jobs > len(found.named) or any(self._rest.shown.values()):
+            counts[OTHER] = self._rest.shown
+        return counts
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"tempus_{name}", meaning, value=value)
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"tempus_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,82 @@
+"""What a replica tells about itself over HTTP. The probe answers from memory alone."""
+
+from __future__ import annotations
+
+import logging
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from celery_tempus.model.text import describe_error
+from celery_tempus.store.database import Store
+
+if TYPE_CHECKING:
+    from celery_tempus.scheduler.endpoint import Page
+
+logger = logging.getLogger("celery_tempus")
+
+_PLAIN = "text/plain; charset=utf-8"
+
+
+class Probe:
+    def __init__(self, store: Store, replica_id: str) -> None:
+        self._store = store
+        self._replica_id = replica_id
+        self._stepped_at = time.monotonic()
+        self._obstacle: str | None = "Starting."
+        self._endpoints = ExitStack()
+
+    def note_step(self, obstacle: str | None) -> None:
+        self._stepped_at, self._obstacle = time.monotonic(), obstacle
+
+    def start(self) -> None:
+        """Open the ports that are set. One that cannot be opened is logged, and beat goes on without it."""
+        settings = self._store.settings
+        if settings.probe_port:
+            pages = {"/live": self._live, "/ready": self._ready}
+            self._open("tempus_probe_port", settings.probe_host, settings.probe_port, pages, _PLAIN)
+        if settings.metrics_port:
+            try:
+                from celery_tempus.scheduler.metrics import CONTENT_TYPE, Metrics
+            except ImportError as error:
+                logger.error(
+                    "tempus_metrics_port is set, but prometheus-client is missing (%s). Install "
+                    "celery-tempus with its `metrics` extra. Scheduling goes on without metrics.",
+                    error,
+                )
+                return
+            pages = {"/metrics": Metrics(self._store, self._replica_id).page}
+            self._open(
+                "tempus_metrics_port", settings.metrics_host, settings.metrics_port, pages, CONTENT_TYPE
+            )
+
+    def close(self) -> None:
+        self._endpoints.close()
+
+    def _open(self, setting: str, host: str, port: int, pages: dict[str, Page], content_type: str) -> None:
+        from celery_tempus.scheduler.endpoint import Endpoint
+
+        try:
+            self._endpoints.callback(Endpoint(host, port, pages, content_type).close)
+        except (OSError, TypeError, ValueError) as error:  # the last two for a host that is no name at all
+            logger.error(
+                "%s: cannot listen on %s port %d (%s). Scheduling goes on without %s.",
+                *(setting, host, port, describe_error(error), " and ".join(pages)),
+            )
+        else:
+            logger.info("Serving %s on %s port %d.", " and ".join(pages), host, port)
+
+    def _stall(self) -> str | None:
+        silence = time.monotonic() - self._stepped_at
+        is_stalled = silence > self._store.settings.probe_timeout.total_seconds()
+        return f"The scheduling loop has not stepped for {silence:.0f} s." if is_stalled else None
+
+    def _live(self) -> tuple[int, str]:
+        return _answer(self._stall())
+
+    def _ready(self) -> tuple[int, str]:
+        return _answer(self._stall() or self._obstacle)
+
+
+def _answer(problem: str | None) -> tuple[int, str]:
+    return (503, f"{problem}\n") if problem else (200, "ok\n")

@@ -1,0 +1,78 @@
+"""The store in numbers, for metrics. Each result is bounded, however many jobs and runs there are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import func, select
+
+from celery_tempus.model.run import UNFINISHED
+from celery_tempus.store import health, leader, letter_search, replicas, workers
+from celery_tempus.store.tables import COUNTED_STATES
+from celery_tempus.store.tx import Row, Tx
+
+OTHER = "(other)"
+COUNTERS = (*(f"{state}_count" for state in COUNTED_STATES), "busy_seconds")
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    leader: str | None
+    replicas: int
+    workers: int
+    lateness: float
+    dead_letters: int
+    alerts: dict[str, int]  # by kind
+    unfinished: dict[str, int]  # by state
+    longest_wait: dict[str, float]  # by state
+    jobs: int
+    named: Sequence[Row]
+    rest: dict[str, float]  # `COUNTERS`, summed over the jobs that are not named
+
+
+def read(tx: Tx, most_named: int) -> Totals:
+    runs, alerts = tx.tables.runs.c, tx.tables.alerts.c
+    unfinished = tx.all(
+        select(runs.state, func.count(), func.min(runs.due_at))
+        .where(runs.state.in_(UNFINISHED))
+        .group_by(runs.state)
+    )
+    due = health.longest_due(tx)
+    named = _oldest_jobs(tx, most_named)
+    others, *sums = _sum_of_rest(tx, named)
+    return Totals(
+        leader=leader.current(tx),
+        replicas=len(replicas.live(tx)),
+        workers=sum(not worker.is_stopping for worker in workers.live(tx)),
+        lateness=_age(tx, due[0]) if due else 0,
+        dead_letters=letter_search.count(tx, letter_search.Filter()),
+        alerts=dict(map(tuple, tx.all(select(alerts.kind, func.count()).group_by(alerts.kind)))),
+        unfinished={state: number for state, number, _ in unfinished},
+        longest_wait={state: _age(tx, since) for state, _, since in unfinished},
+        jobs=len(named) + others,
+        named=named,
+        rest={name: float(total or 0) for name, total in zip(COUNTERS, sums, strict=True)},
+    )
+
+
+def _age(tx: Tx, moment: datetime) -> float:
+    return max((tx.now - moment).total_seconds(), 0)
+
+
+def _oldest_jobs(tx: Tx, limit: int) -> Sequence[Row]:
+    """Every replica makes the same choice, and a new job never displaces one."""
+    c = tx.tables.jobs.c
+    query = select(c.name, c.created_at, c.last_success_at, c.failures_in_row, *(c[n] for n in COUNTERS))
+    return tx.all(query.where(c.name != OTHER).order_by(c.created_at, c.name).limit(limit))
+
+
+def _sum_of_rest(tx: Tx, named: Sequence[Row]) -> Row:
+    c = tx.tables.jobs.c
+    query = select(func.count(c.name), *(func.sum(c[name]) for name in COUNTERS))
+    if not named:
+        return tx.first(query)
+    last = named[-1]
+    is_later = (c.created_at > last.created_at) | ((c.created_at == last.created_at) & (c.name > last.name))
+    return tx.first(query.where(is_later | (c.name == OTHER)))

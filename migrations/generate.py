@@ -1,0 +1,13 @@
+"""Writes the SQL for each database, beside this file or into the folder given. Run by `make sql`."""
+
+import sys
+from pathlib import Path
+
+from celery_tempus.store.migrate import as_sql
+
+HEADER = "-- Written by `make sql`; do not edit. Creates the store in a database that has none.\n\n"
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    for backend in ("sqlite", "postgresql", "mysql", "mariadb"):
+        (folder / f"{backend}.sql").write_text(HEADER + as_sql(backend, "tempus_"), encoding="utf-8")

@@ -1,0 +1,233 @@
+-- Written by `make sql`; do not edit. Creates the store in a database that has none.
+
+CREATE TABLE tempus_alembic_version (
+    version_num VARCHAR(32) NOT NULL,
+    CONSTRAINT tempus_alembic_version_pkc PRIMARY KEY (version_num)
+);
+
+-- Running upgrade  -> 0001
+
+CREATE TABLE IF NOT EXISTS tempus_state (
+    id INTEGER NOT NULL,
+    store_id VARCHAR(32) NOT NULL,
+    oldest_reader INTEGER NOT NULL,
+    clock_offset DOUBLE NOT NULL DEFAULT '0',
+    beat_seen_at DATETIME(6),
+    reload_count INTEGER NOT NULL DEFAULT '0',
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_leader (
+    id INTEGER NOT NULL,
+    replica VARCHAR(32),
+    until DATETIME(6),
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_jobs (
+    name VARCHAR(200) NOT NULL,
+    task VARCHAR(200) NOT NULL,
+    call_json LONGTEXT NOT NULL,
+    timing_json LONGTEXT NOT NULL,
+    zone VARCHAR(64) NOT NULL,
+    description LONGTEXT,
+    project VARCHAR(200),
+    has_links BOOL NOT NULL DEFAULT '0',
+    in_code BOOL NOT NULL DEFAULT '0',
+    source VARCHAR(200),
+    origin VARCHAR(200),
+    declared_fields LONGTEXT,
+    declared_digest VARCHAR(32),
+    paused BOOL NOT NULL DEFAULT '0',
+    held_reason LONGTEXT,
+    retired_reason LONGTEXT,
+    problem LONGTEXT,
+    anchor DATETIME(6) NOT NULL,
+    next_run_at DATETIME(6),
+    owed_since DATETIME(6),
+    last_planned_at DATETIME(6),
+    cadence INTEGER NOT NULL DEFAULT '0',
+    run_count BIGINT NOT NULL DEFAULT '0',
+    failures_in_row INTEGER NOT NULL DEFAULT '0',
+    skips_in_row INTEGER NOT NULL DEFAULT '0',
+    succeeded_count BIGINT NOT NULL DEFAULT '0',
+    failed_count BIGINT NOT NULL DEFAULT '0',
+    timeout_count BIGINT NOT NULL DEFAULT '0',
+    lost_count BIGINT NOT NULL DEFAULT '0',
+    skipped_count BIGINT NOT NULL DEFAULT '0',
+    missed_count BIGINT NOT NULL DEFAULT '0',
+    cancelled_count BIGINT NOT NULL DEFAULT '0',
+    busy_seconds DOUBLE NOT NULL DEFAULT '0',
+    last_success_at DATETIME(6),
+    created_at DATETIME(6) NOT NULL,
+    updated_at DATETIME(6) NOT NULL,
+    PRIMARY KEY (name)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_jobs_failures_in_row ON tempus_jobs (failures_in_row);
+
+CREATE INDEX tempus_jobs_next_run_at_cadence ON tempus_jobs (next_run_at, cadence);
+
+CREATE INDEX tempus_jobs_skips_in_row ON tempus_jobs (skips_in_row);
+
+CREATE INDEX tempus_jobs_source ON tempus_jobs (source);
+
+CREATE TABLE IF NOT EXISTS tempus_runs (
+    seq BIGINT NOT NULL AUTO_INCREMENT,
+    id VARCHAR(200) NOT NULL,
+    job VARCHAR(200),
+    instant DATETIME(6),
+    task VARCHAR(200) NOT NULL,
+    call_json LONGTEXT NOT NULL,
+    in_code BOOL NOT NULL DEFAULT '0',
+    from_beat_schedule BOOL NOT NULL DEFAULT '0',
+    state VARCHAR(16) NOT NULL,
+    triggered_by VARCHAR(16) NOT NULL,
+    parent_id VARCHAR(200),
+    lock_key VARCHAR(200),
+    lock_wanted VARCHAR(200),
+    lock_held VARCHAR(200),
+    task_lock VARCHAR(200),
+    waited BOOL NOT NULL DEFAULT '0',
+    is_awaited BOOL NOT NULL DEFAULT '0',
+    created_at DATETIME(6) NOT NULL,
+    planned_at DATETIME(6) NOT NULL,
+    missed_until DATETIME(6),
+    due_at DATETIME(6) NOT NULL,
+    wake_at DATETIME(6),
+    expires_at DATETIME(6),
+    sender VARCHAR(32),
+    queue VARCHAR(200),
+    priority INTEGER,
+    sent_at DATETIME(6),
+    resends INTEGER NOT NULL DEFAULT '0',
+    attempt INTEGER NOT NULL,
+    redeliveries INTEGER NOT NULL DEFAULT '0',
+    claim VARCHAR(32),
+    worker_id VARCHAR(32),
+    worker VARCHAR(200),
+    task_retry_json LONGTEXT,
+    acks_late BOOL NOT NULL DEFAULT '0',
+    overdue_at DATETIME(6),
+    cancel_reason LONGTEXT,
+    started_at DATETIME(6),
+    finished_at DATETIME(6),
+    dead_at DATETIME(6),
+    reason LONGTEXT,
+    error LONGTEXT,
+    result_json LONGTEXT,
+    result_is_cut BOOL NOT NULL DEFAULT '0',
+    PRIMARY KEY (seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_runs_dead_at ON tempus_runs (dead_at);
+
+CREATE INDEX tempus_runs_expires_at ON tempus_runs (expires_at);
+
+CREATE UNIQUE INDEX tempus_runs_id ON tempus_runs (id);
+
+CREATE UNIQUE INDEX tempus_runs_job_instant ON tempus_runs (job, instant);
+
+CREATE INDEX tempus_runs_job_seq ON tempus_runs (job, seq);
+
+CREATE UNIQUE INDEX tempus_runs_lock_held ON tempus_runs (lock_held);
+
+CREATE INDEX tempus_runs_lock_wanted ON tempus_runs (lock_wanted);
+
+CREATE INDEX tempus_runs_parent_id ON tempus_runs (parent_id);
+
+CREATE INDEX tempus_runs_state_seq ON tempus_runs (state, seq);
+
+CREATE UNIQUE INDEX tempus_runs_task_lock ON tempus_runs (task_lock);
+
+CREATE INDEX tempus_runs_wake_at ON tempus_runs (wake_at);
+
+CREATE TABLE IF NOT EXISTS tempus_attempts (
+    run_id VARCHAR(200) NOT NULL,
+    number INTEGER NOT NULL,
+    claim VARCHAR(32),
+    state VARCHAR(16) NOT NULL,
+    worker VARCHAR(200),
+    started_at DATETIME(6),
+    finished_at DATETIME(6),
+    error LONGTEXT,
+    traceback LONGTEXT,
+    reason LONGTEXT,
+    PRIMARY KEY (run_id, number)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_submit_keys (
+    name VARCHAR(200) NOT NULL,
+    run_id VARCHAR(200) NOT NULL,
+    PRIMARY KEY (name)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_submit_keys_run_id ON tempus_submit_keys (run_id);
+
+CREATE TABLE IF NOT EXISTS tempus_replicas (
+    id VARCHAR(32) NOT NULL,
+    name VARCHAR(200) NOT NULL,
+    app VARCHAR(200) NOT NULL,
+    started_at DATETIME(6) NOT NULL,
+    seen_at DATETIME(6) NOT NULL,
+    serving_since DATETIME(6),
+    clock_drift DOUBLE NOT NULL DEFAULT '0',
+    declared_json LONGTEXT NOT NULL,
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_workers (
+    id VARCHAR(32) NOT NULL,
+    name VARCHAR(200) NOT NULL,
+    started_at DATETIME(6) NOT NULL,
+    seen_at DATETIME(6) NOT NULL,
+    alive_until DATETIME(6) NOT NULL,
+    stopped BOOL NOT NULL DEFAULT '0',
+    is_kept BOOL NOT NULL DEFAULT '0',
+    report_json LONGTEXT NOT NULL,
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_queues (
+    name VARCHAR(200) NOT NULL,
+    tempus_seen_at DATETIME(6),
+    foreign_seen_at DATETIME(6),
+    unserved_since DATETIME(6),
+    PRIMARY KEY (name)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_alerts (
+    kind VARCHAR(32) NOT NULL,
+    subject VARCHAR(200) NOT NULL,
+    message LONGTEXT NOT NULL,
+    raised_at DATETIME(6) NOT NULL,
+    raised_by VARCHAR(32) NOT NULL,
+    PRIMARY KEY (kind, subject)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_actions (
+    seq BIGINT NOT NULL AUTO_INCREMENT,
+    at DATETIME(6) NOT NULL,
+    actor VARCHAR(200) NOT NULL,
+    action VARCHAR(32) NOT NULL,
+    job VARCHAR(200),
+    run_id VARCHAR(200),
+    detail LONGTEXT,
+    PRIMARY KEY (seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_actions_at ON tempus_actions (at);
+
+CREATE INDEX tempus_actions_job_seq ON tempus_actions (job, seq);
+
+CREATE INDEX tempus_actions_run_id ON tempus_actions (run_id);
+
+DELETE FROM tempus_state;
+
+INSERT INTO tempus_state (id, store_id, oldest_reader) VALUES (1, left(md5(uuid()), 16), 1);
+
+DELETE FROM tempus_leader;
+
+INSERT INTO tempus_leader (id) VALUES (1);
+
+INSERT INTO tempus_alembic_version (version_num) VALUES ('0001');

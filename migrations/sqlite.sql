@@ -1,0 +1,233 @@
+-- Written by `make sql`; do not edit. Creates the store in a database that has none.
+
+CREATE TABLE tempus_alembic_version (
+    version_num VARCHAR(32) NOT NULL,
+    CONSTRAINT tempus_alembic_version_pkc PRIMARY KEY (version_num)
+);
+
+-- Running upgrade  -> 0001
+
+CREATE TABLE IF NOT EXISTS tempus_state (
+    id INTEGER NOT NULL,
+    store_id VARCHAR(32) NOT NULL,
+    oldest_reader INTEGER NOT NULL,
+    clock_offset DOUBLE DEFAULT '0' NOT NULL,
+    beat_seen_at DATETIME,
+    reload_count INTEGER DEFAULT '0' NOT NULL,
+    PRIMARY KEY (id)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_leader (
+    id INTEGER NOT NULL,
+    replica VARCHAR(32),
+    until DATETIME,
+    PRIMARY KEY (id)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_jobs (
+    name VARCHAR(200) NOT NULL,
+    task VARCHAR(200) NOT NULL,
+    call_json TEXT NOT NULL,
+    timing_json TEXT NOT NULL,
+    zone VARCHAR(64) NOT NULL,
+    description TEXT,
+    project VARCHAR(200),
+    has_links BOOLEAN DEFAULT '0' NOT NULL,
+    in_code BOOLEAN DEFAULT '0' NOT NULL,
+    source VARCHAR(200),
+    origin VARCHAR(200),
+    declared_fields TEXT,
+    declared_digest VARCHAR(32),
+    paused BOOLEAN DEFAULT '0' NOT NULL,
+    held_reason TEXT,
+    retired_reason TEXT,
+    problem TEXT,
+    anchor DATETIME NOT NULL,
+    next_run_at DATETIME,
+    owed_since DATETIME,
+    last_planned_at DATETIME,
+    cadence INTEGER DEFAULT '0' NOT NULL,
+    run_count BIGINT DEFAULT '0' NOT NULL,
+    failures_in_row INTEGER DEFAULT '0' NOT NULL,
+    skips_in_row INTEGER DEFAULT '0' NOT NULL,
+    succeeded_count BIGINT DEFAULT '0' NOT NULL,
+    failed_count BIGINT DEFAULT '0' NOT NULL,
+    timeout_count BIGINT DEFAULT '0' NOT NULL,
+    lost_count BIGINT DEFAULT '0' NOT NULL,
+    skipped_count BIGINT DEFAULT '0' NOT NULL,
+    missed_count BIGINT DEFAULT '0' NOT NULL,
+    cancelled_count BIGINT DEFAULT '0' NOT NULL,
+    busy_seconds DOUBLE DEFAULT '0' NOT NULL,
+    last_success_at DATETIME,
+    created_at DATETIME NOT NULL,
+    updated_at DATETIME NOT NULL,
+    PRIMARY KEY (name)
+);
+
+CREATE INDEX tempus_jobs_failures_in_row ON tempus_jobs (failures_in_row) WHERE failures_in_row > 0;
+
+CREATE INDEX tempus_jobs_next_run_at_cadence ON tempus_jobs (next_run_at, cadence) WHERE next_run_at IS NOT NULL;
+
+CREATE INDEX tempus_jobs_skips_in_row ON tempus_jobs (skips_in_row) WHERE skips_in_row > 0;
+
+CREATE INDEX tempus_jobs_source ON tempus_jobs (source) WHERE source IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS tempus_runs (
+    seq INTEGER NOT NULL,
+    id VARCHAR(200) NOT NULL,
+    job VARCHAR(200),
+    instant DATETIME,
+    task VARCHAR(200) NOT NULL,
+    call_json TEXT NOT NULL,
+    in_code BOOLEAN DEFAULT '0' NOT NULL,
+    from_beat_schedule BOOLEAN DEFAULT '0' NOT NULL,
+    state VARCHAR(16) NOT NULL,
+    triggered_by VARCHAR(16) NOT NULL,
+    parent_id VARCHAR(200),
+    lock_key VARCHAR(200),
+    lock_wanted VARCHAR(200),
+    lock_held VARCHAR(200),
+    task_lock VARCHAR(200),
+    waited BOOLEAN DEFAULT '0' NOT NULL,
+    is_awaited BOOLEAN DEFAULT '0' NOT NULL,
+    created_at DATETIME NOT NULL,
+    planned_at DATETIME NOT NULL,
+    missed_until DATETIME,
+    due_at DATETIME NOT NULL,
+    wake_at DATETIME,
+    expires_at DATETIME,
+    sender VARCHAR(32),
+    queue VARCHAR(200),
+    priority INTEGER,
+    sent_at DATETIME,
+    resends INTEGER DEFAULT '0' NOT NULL,
+    attempt INTEGER NOT NULL,
+    redeliveries INTEGER DEFAULT '0' NOT NULL,
+    claim VARCHAR(32),
+    worker_id VARCHAR(32),
+    worker VARCHAR(200),
+    task_retry_json TEXT,
+    acks_late BOOLEAN DEFAULT '0' NOT NULL,
+    overdue_at DATETIME,
+    cancel_reason TEXT,
+    started_at DATETIME,
+    finished_at DATETIME,
+    dead_at DATETIME,
+    reason TEXT,
+    error TEXT,
+    result_json TEXT,
+    result_is_cut BOOLEAN DEFAULT '0' NOT NULL,
+    PRIMARY KEY (seq)
+);
+
+CREATE INDEX tempus_runs_dead_at ON tempus_runs (dead_at) WHERE dead_at IS NOT NULL;
+
+CREATE INDEX tempus_runs_expires_at ON tempus_runs (expires_at) WHERE expires_at IS NOT NULL;
+
+CREATE UNIQUE INDEX tempus_runs_id ON tempus_runs (id);
+
+CREATE UNIQUE INDEX tempus_runs_job_instant ON tempus_runs (job, instant);
+
+CREATE INDEX tempus_runs_job_seq ON tempus_runs (job, seq);
+
+CREATE UNIQUE INDEX tempus_runs_lock_held ON tempus_runs (lock_held) WHERE lock_held IS NOT NULL;
+
+CREATE INDEX tempus_runs_lock_wanted ON tempus_runs (lock_wanted) WHERE lock_wanted IS NOT NULL;
+
+CREATE INDEX tempus_runs_parent_id ON tempus_runs (parent_id) WHERE parent_id IS NOT NULL;
+
+CREATE INDEX tempus_runs_state_seq ON tempus_runs (state, seq);
+
+CREATE UNIQUE INDEX tempus_runs_task_lock ON tempus_runs (task_lock) WHERE task_lock IS NOT NULL;
+
+CREATE INDEX tempus_runs_wake_at ON tempus_runs (wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS tempus_attempts (
+    run_id VARCHAR(200) NOT NULL,
+    number INTEGER NOT NULL,
+    claim VARCHAR(32),
+    state VARCHAR(16) NOT NULL,
+    worker VARCHAR(200),
+    started_at DATETIME,
+    finished_at DATETIME,
+    error TEXT,
+    traceback TEXT,
+    reason TEXT,
+    PRIMARY KEY (run_id, number)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_submit_keys (
+    name VARCHAR(200) NOT NULL,
+    run_id VARCHAR(200) NOT NULL,
+    PRIMARY KEY (name)
+);
+
+CREATE INDEX tempus_submit_keys_run_id ON tempus_submit_keys (run_id);
+
+CREATE TABLE IF NOT EXISTS tempus_replicas (
+    id VARCHAR(32) NOT NULL,
+    name VARCHAR(200) NOT NULL,
+    app VARCHAR(200) NOT NULL,
+    started_at DATETIME NOT NULL,
+    seen_at DATETIME NOT NULL,
+    serving_since DATETIME,
+    clock_drift DOUBLE DEFAULT '0' NOT NULL,
+    declared_json TEXT NOT NULL,
+    PRIMARY KEY (id)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_workers (
+    id VARCHAR(32) NOT NULL,
+    name VARCHAR(200) NOT NULL,
+    started_at DATETIME NOT NULL,
+    seen_at DATETIME NOT NULL,
+    alive_until DATETIME NOT NULL,
+    stopped BOOLEAN DEFAULT '0' NOT NULL,
+    is_kept BOOLEAN DEFAULT '0' NOT NULL,
+    report_json TEXT NOT NULL,
+    PRIMARY KEY (id)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_queues (
+    name VARCHAR(200) NOT NULL,
+    tempus_seen_at DATETIME,
+    foreign_seen_at DATETIME,
+    unserved_since DATETIME,
+    PRIMARY KEY (name)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_alerts (
+    kind VARCHAR(32) NOT NULL,
+    subject VARCHAR(200) NOT NULL,
+    message TEXT NOT NULL,
+    raised_at DATETIME NOT NULL,
+    raised_by VARCHAR(32) NOT NULL,
+    PRIMARY KEY (kind, subject)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_actions (
+    seq INTEGER NOT NULL,
+    at DATETIME NOT NULL,
+    actor VARCHAR(200) NOT NULL,
+    action VARCHAR(32) NOT NULL,
+    job VARCHAR(200),
+    run_id VARCHAR(200),
+    detail TEXT,
+    PRIMARY KEY (seq)
+);
+
+CREATE INDEX tempus_actions_at ON tempus_actions (at);
+
+CREATE INDEX tempus_actions_job_seq ON tempus_actions (job, seq);
+
+CREATE INDEX tempus_actions_run_id ON tempus_actions (run_id) WHERE run_id IS NOT NULL;
+
+DELETE FROM tempus_state;
+
+INSERT INTO tempus_state (id, store_id, oldest_reader) VALUES (1, lower(hex(randomblob(8))), 1);
+
+DELETE FROM tempus_leader;
+
+INSERT INTO tempus_leader (id) VALUES (1);
+
+INSERT INTO tempus_alembic_version (version_num) VALUES ('0001') RETURNING version_num;
