@@ -1,0 +1,1 @@
+"""Moving in from other schedulers. Their stores are only ever read."""

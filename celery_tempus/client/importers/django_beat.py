@@ -1,0 +1,99 @@
+"""django-celery-beat's periodic tasks as jobs."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from typing import Any
+
+from celery.schedules import crontab
+
+from celery_tempus.client.importers.django_database import Record, read_tasks
+from celery_tempus.client.importers.haul import Haul
+from celery_tempus.model import codec
+from celery_tempus.model.text import storable
+from celery_tempus.schedules import At, Solar
+
+_CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
+
+
+def gather(haul: Haul, source: str, zone: str | None = None) -> None:
+    haul.add_entries({task["name"]: partial(_job, haul, task, zone) for task in read_tasks(source)})
+
+
+def _job(haul: Haul, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
+    schedule, timing = _timing(haul, task, zone)
+    fields = haul.call_and_schedule(
+        task["task"], schedule, _json(task, "args"), _json(task, "kwargs"), _options(task)
+    )
+    fields.update(timing, description=storable(task["description"] or "") or None)
+    if task.get("one_off"):
+        fields["max_runs"] = 1
+
+    note = None
+    if ends_at := _instant(task["expires"]):
+        fields["ends_at"] = ends_at
+        if ends_at <= max(haul.now, fields.get("starts_at") or haul.now):
+            fields["starts_at"], note = None, "(paused: it has expired, or will before it starts)"
+    if _has_had_its_one_run(task):
+        note = "(paused: a one-off that has already run)"
+    if note or not task["enabled"]:
+        fields["paused"] = True
+    return fields, note
+
+
+def _timing(haul: Haul, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:
+    start = _instant(task.get("start_time"))
+    if row := task.get("interval"):
+        interval = timedelta(**{row["period"]: row["every"]})
+        # A task that has never run is first due at its start time, or else an interval after its last edit.
+        last = _instant(task["last_run_at"]) or (None if start else _instant(task["date_changed"]))
+        if last and (not start or start <= last + interval):
+            start = haul.phase(last, interval)
+        return interval, {"starts_at": start}
+    if row := task.get("crontab"):
+        schedule = crontab(**{column: row[column] for column in _CRON_COLUMNS})
+        return schedule, {"starts_at": start, "timezone": zone or row.get("timezone") or None}
+    if row := task.get("solar"):
+        return Solar(row["event"], float(row["latitude"]), float(row["longitude"])), {"starts_at": start}
+    if row := task.get("clocked"):
+        return At(max(filter(None, (_instant(row["clocked_time"]), start)))), {}
+    raise ValueError("it has no schedule")
+
+
+def _has_had_its_one_run(task: Record) -> bool:
+    """django-celery-beat disables such a task only on a later tick, which may never have come."""
+    if task.get("one_off") and task["total_run_count"]:
+        return True
+    last, clocked = _instant(task["last_run_at"]), _instant((task.get("clocked") or {}).get("clocked_time"))
+    return bool(last and clocked and last >= clocked)
+
+
+def _options(task: Record) -> dict[str, Any]:
+    options = {name: task[name] for name in ("queue", "exchange", "routing_key") if task[name]}
+    if task.get("priority") is not None:
+        options["priority"] = task["priority"]
+    if expires := _instant(task["expires"]):
+        options["expires"] = expires.isoformat()
+    elif task.get("expire_seconds"):
+        options["expires"] = task["expire_seconds"]
+    headers = _json(task, "headers") or {}
+    if not isinstance(headers, dict):
+        raise ValueError("headers: must be a JSON object")
+    # django-celery-results files each result under this header.
+    return {**options, "headers": {**headers, "periodic_task_name": task["name"]}}
+
+
+def _json(task: Record, column: str) -> Any:
+    try:
+        return codec.decode(task.get(column) or "null")
+    except ValueError as error:
+        raise ValueError(f"{column}: {error}") from None
+
+
+def _instant(value: datetime | str | None) -> datetime | None:
+    """SQLite gives text, and only PostgreSQL gives a zone."""
+    if value is None:
+        return None
+    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)

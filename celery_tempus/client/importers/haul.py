@@ -1,0 +1,142 @@
+"""The jobs found in another scheduler, and how they reach the store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery_tempus.client.beat_entries import read_entry
+from celery_tempus.client.context import Context
+from celery_tempus.client.signatures import check_arguments
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model import codec
+from celery_tempus.model.job import Job, as_job, refusal
+from celery_tempus.model.report import JobChange, SyncReport
+from celery_tempus.model.text import as_name, describe_error, hide_passwords
+from celery_tempus.store import definitions, jobs
+from celery_tempus.store.tx import Row, Tx, chunks
+
+_CLEANUP = "celery.backend_cleanup"
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    job: Job
+    encoded: definitions.Encoded
+    note: str | None
+
+
+class Haul:
+    def __init__(self, context: Context) -> None:
+        self.app = context.app
+        self.zone = context.zone
+        self.now = context.store.now()
+        self.notices: list[str] = []  # about the source as a whole
+        self._context = context
+        self._found: dict[str, _Found] = {}
+        self._left_out: list[JobChange] = []
+
+    def add(self, fields: Mapping[str, Any], note: str | None = None) -> None:
+        """Call it inside `refusing`."""
+        job = as_job(
+            {**{key: value for key, value in fields.items() if value is not None}, "overlap": "allow"}
+        )
+        if job.name in self._found:
+            raise ValueError("another job has the same name")
+        check_arguments(self.app, job)
+        self._found[job.name] = _Found(job, definitions.encode(job, self.zone), note)
+
+    @contextmanager
+    def refusing(self, name: str, is_declared: bool = False) -> Iterator[None]:
+        """A job that cannot be carried over is listed, and stops no other."""
+        try:
+            yield
+        except Exception as error:  # another program's data can be wrong in any way
+            if is_declared:
+                self._leave_out(name, "beat takes it from beat_schedule")
+                return
+            cause = error if isinstance(error, ValueError) else ValueError(describe_error(error))
+            message = str(error if isinstance(error, InvalidInput) else refusal(name, cause))
+            self._left_out.append(JobChange(name, "refused", error=hide_passwords(message)))
+
+    def add_entries(
+        self,
+        readers: Mapping[str, Callable[[], tuple[dict[str, Any], str | None]]],
+        static: Collection[str] = (),
+    ) -> None:
+        """The entries of a Celery scheduler, among which are its copies of `beat_schedule`.
+
+        A copy is imported under the name that beat will declare, so beat takes it over with its phase.
+        """
+        declared = {*static, *map(str, self.app.conf.beat_schedule)}
+        for key, read in readers.items():
+            name = as_name(key)
+            if key == _CLEANUP:
+                self._leave_out(name, "beat adds its own where the result backend needs it")
+                continue
+            with self.refusing(name, key in declared):
+                fields, note = read()
+                if key in declared and not note:
+                    note = "(a copy from beat_schedule, which takes it over when beat starts)"
+                self.add({**fields, "name": name}, note)
+
+    def call_and_schedule(
+        self, task: Any, schedule: Any, args: Any, kwargs: Any, options: Any
+    ) -> dict[str, Any]:
+        for field, value, kind in (
+            ("args", args, list),
+            ("kwargs", kwargs, dict),
+            ("options", options, dict),
+        ):
+            if value and not isinstance(value, kind):
+                raise ValueError(f"{field}: must be a JSON {'array' if kind is list else 'object'}")
+        entry = {"task": task, "schedule": schedule, "args": args, "kwargs": kwargs, "options": options}
+        fields, in_code = read_entry(self.app, "", entry, max_interval=0)
+        if in_code:
+            raise ValueError("its arguments cannot be stored as JSON of 1 MiB at most")
+        return fields
+
+    def phase(self, last_run_at: datetime, interval: timedelta) -> datetime:
+        """The `starts_at` of an interval. One in the past holds up no schedule that is set later."""
+        return last_run_at if last_run_at <= self.now else last_run_at + interval
+
+    def apply(self, dry_run: bool = False) -> SyncReport:
+        """Create the jobs as the operator's own. A name that is taken keeps its job and its clock."""
+        store = self._context.store if dry_run else self._context.store_for_new_jobs()
+        changes = []
+        for chunk in chunks(list(self._found.values()), 500):
+            taken = (store.read if dry_run else store.write)(_create, chunk, dry_run)
+            changes += [_change(found, taken.get(found.job.name)) for found in chunk]
+        return SyncReport(changes + self._left_out)
+
+    def _leave_out(self, name: str, why: str) -> None:
+        self._left_out.append(JobChange(name, "unchanged", note=f"(not imported: {why})"))
+
+
+def _create(tx: Tx, chunk: Sequence[_Found], dry_run: bool) -> dict[str, Row]:
+    taken = jobs.by_name(tx, [found.job.name for found in chunk])
+    if not dry_run:
+        definitions.save(tx, [found.encoded for found in chunk if found.job.name not in taken])
+    return taken
+
+
+def _change(found: _Found, row: Row | None) -> JobChange:
+    name, data = found.job.name, found.job.to_data()
+    if row is None:
+        return JobChange(
+            name, "created", JobChange.between(name, "created", {}, data).fields, note=found.note
+        )
+    if row.source:
+        but = ", but the source has it disabled" if found.job.paused and not jobs.pause_reason(row) else ""
+        return JobChange(name, "unchanged", note=f"(it stays with {row.origin}, which declares it{but})")
+    stored = jobs.as_stored_job(row).to_data()
+    compared = JobChange.between(
+        name, "updated", *(codec.decode(codec.encode(each)) for each in (stored, data))
+    )
+    # An interval's phase drifts with each run in the old scheduler.
+    differing = ", ".join(field for field in compared.fields if field != "starts_at")
+    note = f"(kept as stored; the source differs in {differing}. To import it anew, delete it first)"
+    return JobChange(name, "unchanged", note=note if differing else None)

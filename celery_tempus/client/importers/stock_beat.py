@@ -1,0 +1,75 @@
+"""The phase of `beat_schedule` intervals, from the file that stock beat keeps."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shelve
+import shutil
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone
+from tempfile import TemporaryDirectory
+
+from celery.schedules import schedule
+
+from celery_tempus.client.context import Context
+from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.schedules import Every
+from celery_tempus.store import phases
+from celery_tempus.store.tx import chunks
+
+logger = logging.getLogger("celery_tempus")
+
+_SUFFIXES = ("", ".db", ".dat", ".dir", ".pag", "-wal")  # each kind of dbm has its own
+
+
+class StockPhases:
+    def __init__(self, context: Context, file: str | None) -> None:
+        self._context = context
+        self._file = file
+        self._intervals: set[str] = set()
+        self._owed: set[str] = set()  # kept, because the store may fail after it has created a job
+
+    def consider(self, name: str, when: object) -> None:
+        if self._file and isinstance(when, (int, float, timedelta, schedule, Every)):
+            self._intervals.add(name)
+
+    def carry_over(self, created: Iterable[str]) -> None:
+        """Only the first reconciling counts, so a job that is deleted and returns starts afresh."""
+        self._owed.update(self._intervals.intersection(created))
+        last = _last_runs(str(self._file)) if self._owed else {}
+        moved = sum(
+            self._context.store.write(phases.count_from, {name: last[name] for name in names})
+            for names in chunks(sorted(self._owed & last.keys()), 500)
+        )
+        if moved:
+            logger.info("Intervals that go on from their last run in %s: %d.", self._file, moved)
+        self._intervals.clear()
+        self._owed.clear()
+
+
+def _last_runs(file: str) -> dict[str, datetime]:
+    """By job name. Empty if the file is missing or damaged."""
+    suffixes = [suffix for suffix in _SUFFIXES if os.path.isfile(file + suffix)]
+    if not suffixes:
+        return {}
+    try:
+        # Some kinds of dbm lock a file, or write beside it, even to read it.
+        with TemporaryDirectory() as folder:
+            copy = os.path.join(folder, "schedule")
+            for suffix in suffixes:
+                shutil.copyfile(file + suffix, copy + suffix)
+            with shelve.open(copy, "r") as shelf:
+                entries = shelf["entries"]
+        return {as_name(str(key)): _utc(entry.last_run_at) for key, entry in entries.items()}
+    except Exception as error:
+        logger.warning(
+            "Stock beat's file %s cannot be read, so intervals count from now: %s",
+            file,
+            describe_error(error),
+        )
+        return {}
+
+
+def _utc(moment: datetime) -> datetime:
+    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
