@@ -6,7 +6,7 @@ BENCH_VENV ?= .venv-bench
 # More workers than cores pays off: most tests wait on other processes.
 WORKERS ?= 3
 
-.PHONY: test lint demo chaos bench
+.PHONY: test lint docs sql demo chaos bench
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -16,6 +16,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/tempus schema > docs/jobs.schema.json
+	$(BIN)/python -m tests.cli.test_reference
+	$(BIN)/mkdocs build --strict
+
+sql: $(VENV)/.installed
+	$(BIN)/python migrations/generate.py
 
 chaos: $(VENV)/.installed-dev
 ifdef ARGS

@@ -31,7 +31,10 @@ _MOST_LISTED = 20
 
 @click.group(cls=Group)
 def dlq() -> None:
-    """Look at, replay, discard and move dead letters: runs that used up their attempts."""
+    """List, replay, discard and move dead letters.
+
+    A dead letter is a run that has used up its attempts. The start of an id is enough.
+    """
 
 
 dlq.add_command(runs.show)
@@ -107,6 +110,8 @@ def replay(
     desk = session.desk if args is None and kwargs is None else session.desk_with_tasks()
     with output.progress(f"Replaying {len(chosen):,}"):
         handled = desk.dlq.replay(chosen, args, kwargs)
+    if handled.done:
+        session.warn_if_no_beat()
     _report(handled, "Replayed", as_json)
 
 
@@ -178,4 +183,4 @@ def import_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
         output.warn(why)
     if imported.refused:
         output.warn(f"{len(imported.refused):,} refused.")
-        raise click.exceptions.Exit(SOME_REFUSED)
+        raise click.exceptions.Exit(SOME_REFUSED if imported.added or imported.known else 1)

@@ -1,4 +1,4 @@
-"""`tempus sync` and `tempus export`."""
+"""`tempus sync`, `tempus export` and `tempus schema`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from celery_tempus.cli.session import SOME_REFUSED, Session, json_option, pass_s
 from celery_tempus.client.files import job_files
 from celery_tempus.desk.views import Change, Synced
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.schema import file_schema
 from celery_tempus.model.secrets import has_mask
 
 _MARKS = {
@@ -37,15 +38,18 @@ _MOST_LISTED = 50
 @json_option
 @pass_session
 def sync(session: Session, file: Path, prune: bool, dry_run: bool, source: str | None, as_json: bool) -> None:
-    """Apply a jobs file (YAML, JSON or TOML; - reads YAML from standard input)."""
+    """Apply a jobs file.
+
+    FILE is YAML, JSON or TOML, by the end of its name; - reads YAML from standard input.
+    """
     is_piped = str(file) == "-"
+    if is_piped and prune and not source:
+        raise click.UsageError("To prune from standard input, name the jobs' owner with --source.")
     with output.progress(f"Applying {file}"):
         if is_piped:
             declared = job_files.parse(sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml", "The input")
         else:
             declared = job_files.read(file)
-        if is_piped and prune and not source:
-            raise click.UsageError("To prune from standard input, name the jobs' owner with --source.")
         source = source or ("stdin" if is_piped else job_files.source_name(file))
         synced = session.desk_with_tasks().jobs.sync(declared, source, prune, dry_run)
     report(synced, as_json)
@@ -125,3 +129,9 @@ def export(
         output.warn(
             "Secrets are masked. This store keeps them when the file is synced; another needs --reveal."
         )
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a jobs file, for editors."""
+    output.print_json(file_schema())

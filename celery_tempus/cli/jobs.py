@@ -168,6 +168,7 @@ def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_j
     (run_id,) = session.desk.jobs.run(name).ids
     if not as_json:
         output.say(f"Run {run_id} of {name!r} is on its way.")
+    session.warn_if_no_beat()
     is_awaited = wait or timeout is not None
     found = _awaited(session.desk, name, run_id, timeout) if is_awaited else session.desk.runs.show(run_id)
     if as_json:
@@ -211,6 +212,7 @@ def _awaited(desk: Desk, name: str, run_id: str, timeout: timedelta | None) -> R
 def backfill(session: Session, name: str, start: str, end: str, as_json: bool) -> None:
     """Run the instants from START to END that have had no run. Times without a zone are in the job's."""
     started = session.desk.jobs.backfill(name, start, end)
+    session.warn_if_no_beat()
     if as_json:
         output.print_json(started)
     else:
@@ -225,5 +227,6 @@ def backfill(session: Session, name: str, start: str, end: str, as_json: bool) -
 @json_option
 @pass_session
 def reload(session: Session, as_json: bool) -> None:
-    """Have every beat read the files and functions of tempus_jobs again."""
+    """Have every beat read tempus_jobs again."""
     output.print_done(session.desk.jobs.reload(), as_json)
+    session.warn_if_no_beat()

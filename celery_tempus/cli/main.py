@@ -17,7 +17,9 @@ _COMMANDS = {
     "dlq": "dlq:dlq",
     "sync": "files:sync",
     "export": "files:export",
+    "import": "importing:importing",
     "preview": "preview:preview",
+    "schema": "files:schema",
     "migrate": "migrate:migrate",
 }
 

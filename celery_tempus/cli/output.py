@@ -107,8 +107,8 @@ def local(moment: datetime | None, zone: str) -> str:
 
 
 def brief(moment: datetime | None, zone: str) -> str:
-    """For a table's cell."""
-    return f"{moment.astimezone(get_zone(zone)):%m-%d %H:%M:%S}\n{relative(moment)}" if moment else ""
+    """For a table's cell. It names the zone, since each row may have another."""
+    return f"{moment.astimezone(get_zone(zone)):%m-%d %H:%M:%S%n%Z}, {relative(moment)}" if moment else ""
 
 
 def duration(seconds: float | None) -> str:

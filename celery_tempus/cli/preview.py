@@ -15,7 +15,7 @@ from celery_tempus.desk.views import Instant
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("expr")
 @click.option("--timezone", metavar="ZONE", help="An IANA name. By default the app's.")
 @click.option(
@@ -27,7 +27,12 @@ from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 def preview(
     session: Session, expr: str, timezone: str | None, count: int, after: datetime | None, as_json: bool
 ) -> None:
-    """Show a cron expression's or an interval's next instants, and what daylight saving does to them."""
+    """Show a schedule's next instants, daylight saving included.
+
+    EXPR is a cron expression in quotes, or an interval such as 90s.
+    """
+    if click.get_current_context().args:
+        raise click.UsageError('Put quotes around the expression: preview "0 3 * * *"')
     schedule: Any = expr
     with suppress(ValueError):
         schedule = {"every": parse_duration(expr)}

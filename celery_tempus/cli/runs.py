@@ -22,7 +22,10 @@ _LONGEST_OUTCOME = 120
 def moment(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.now(timezone.utc) - parse_duration(text)
-    return parse_instant(text)
+    try:
+        return parse_instant(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or give an age such as 2h") from None
 
 
 @click.group(cls=Group)
@@ -57,6 +60,8 @@ def list_runs(
         output.print_json(found)
     elif found:
         print_runs(found)
+        if len(found) == limit:
+            output.warn(f"These are the newest {limit}. Give a higher --limit for more.")
     else:
         output.say("No run matches." if job or state or queue or since else "Nothing has run yet.")
 

@@ -60,10 +60,9 @@ class Session:
         app = self._app or Celery(set_as_current=False)
         try:
             app = find_app(self._options["app"]) if self._options["app"] else app
+            app.conf.get("timezone")  # loads the configuration, which may be broken too
         except Exception as error:
-            raise InvalidInput(
-                f"The app {self._options['app']!r} cannot be loaded: {describe_error(error)}"
-            ) from None
+            raise InvalidInput(f"The app cannot be loaded: {describe_error(error)}") from None
         if self._options["database"]:
             app.conf.tempus_database_url = self._options["database"]
             if app.namespace:
@@ -79,8 +78,16 @@ class Session:
 
     def desk_with_tasks(self) -> Desk:
         """For commands that check arguments against the tasks' signatures."""
-        self.context.app.loader.import_default_modules()
+        loader = self.context.app.loader
+        try:
+            loader.import_default_modules()
+        except Exception as error:
+            raise InvalidInput(f"The app's tasks cannot be loaded: {describe_error(error)}") from None
         return self.desk
+
+    def warn_if_no_beat(self) -> None:
+        if not self.desk.overview.cluster().scheduler_alive:
+            click.echo("No beat is running, so nothing happens until one starts.", err=True)
 
     def _warn_if_no_store(self) -> None:
         """A missing file reads as empty, which must not pass for "nothing ran"."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from kombu.utils.imports import symbol_by_name
+from celery.utils.imports import import_from_cwd, symbol_by_name
 
 from celery_tempus.client.context import Context
 from celery_tempus.client.files import job_files
@@ -21,6 +21,8 @@ from celery_tempus.store import definitions, jobs
 from celery_tempus.store.database import Store
 from celery_tempus.store.tx import chunks
 
+_MASKABLE = ("args", "kwargs", "options", "description")
+
 
 class Source:
     def __init__(self, context: Context, name: str) -> None:
@@ -31,6 +33,19 @@ class Source:
         self._zone = context.zone
         self._accepted: dict[str, tuple[Job, definitions.Encoded]] = {}
         self._refused: list[JobChange] = []
+
+    def with_places(self, places: Iterable[Any], earlier: Source) -> Source:
+        """A copy that also has what the files and functions of `tempus_jobs` now declare."""
+        source = Source(self._context, self.name)
+        source.names, source.in_doubt = dict(self.names), set(self.in_doubt)
+        source._accepted, source._refused = dict(self._accepted), list(self._refused)
+        for place in places:
+            source.add_file_or_function(place)
+        # Or another replica would take them for dropped.
+        for name, origin in earlier.names.items():
+            if as_name(origin) in source.in_doubt:
+                source.names.setdefault(name, origin)
+        return source
 
     def add(self, value: Job | Mapping[str, Any], origin: str, *, in_code: bool = False) -> None:
         name = name_in(value)
@@ -69,7 +84,7 @@ class Source:
             else f"{place.__module__}:{getattr(place, '__name__', '')}"
         )
         try:
-            found = job_files.read(place) if is_file else list(symbol_by_name(place)())
+            found = job_files.read(place) if is_file else list(symbol_by_name(place, imp=import_from_cwd)())
         except Exception as error:
             cause = str(error) if isinstance(error, InvalidInput) else f"{origin}: {describe_error(error)}"
             self.refuse("", origin, InvalidInput(f"Jobs from tempus_jobs stay as they were. {cause}"))
@@ -77,7 +92,12 @@ class Source:
         if not found:
             self.in_doubt.add(as_name(origin))
         for job in found:
-            self.add(job, origin)
+            # Beat reads these before it has reached the store, so no mask can be looked up there.
+            if isinstance(job, Mapping) and (fields := [key for key in _MASKABLE if has_mask(job.get(key))]):
+                name, why = name_in(job), ValueError(f"{fields[0]}: a value is masked; write it out")
+                self.refuse(name or "", origin, refusal(name, why))
+            else:
+                self.add(job, origin)
 
     def digests(self) -> dict[str, str | None]:
         accepted = {name: encoded.columns["declared_digest"] for name, (_, encoded) in self._accepted.items()}
@@ -109,11 +129,7 @@ class Source:
 
 def with_stored_secrets(store: Store, job: Job) -> Job:
     """For a job that has come back from a page or an export."""
-    given = {
-        field: value
-        for field in ("args", "kwargs", "options", "description")
-        if has_mask(value := getattr(job, field))
-    }
+    given = {field: value for field in _MASKABLE if has_mask(value := getattr(job, field))}
     if not given:
         return job
     row = store.read(jobs.find, job.name)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from celery_tempus.model import codec
-from celery_tempus.model.fields import Count, Model, Name, PositiveDuration, explain, listed
+from celery_tempus.model.fields import Count, Model, Name, PositiveDuration, explain, listed, one_or_list
 from celery_tempus.model.link import Link
 from celery_tempus.model.retry import Retry
 from celery_tempus.schedules import parse_duration, parse_instant
@@ -21,6 +21,8 @@ _shared: dict[str, Call] = {}
 
 
 def _links(value: Any) -> Any:
+    if any(isinstance(link, dict) and link.get("on", "") is None for link in listed(value)):
+        raise ValueError("`on` is empty; write success, failure, timeout or always")
     return [{"job": link} if isinstance(link, str) else link for link in listed(value)]
 
 
@@ -42,7 +44,7 @@ class Call(Model):
     retry: Retry | None = None
     timeout: PositiveDuration | None = None
     max_failures: Count | None = None
-    then: Annotated[tuple[Link, ...], BeforeValidator(_links)] = Field(default=(), max_length=1000)
+    then: Annotated[tuple[Link, ...], Field(max_length=1000), one_or_list(_links, Name | Link)] = ()
 
     def deadline(self, due: datetime) -> datetime | None:
         """When a run that is due then may no longer start."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Annotated, Any
@@ -15,16 +15,18 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    WithJsonSchema,
     model_validator,
 )
 
+from celery_tempus.model import forms
 from celery_tempus.model.text import check_name
 from celery_tempus.schedules import Schedule, parse_duration, parse_instant
 
-Name = Annotated[str, AfterValidator(check_name)]
-Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
-PositiveDuration = Annotated[Duration, Field(gt=timedelta(0))]
-Instant = Annotated[datetime, BeforeValidator(parse_instant)]
+Name = Annotated[str, AfterValidator(check_name), WithJsonSchema(forms.NAME)]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema(forms.DURATION)]
+PositiveDuration = Annotated[Duration, Field(gt=timedelta(0)), WithJsonSchema(forms.POSITIVE_DURATION)]
+Instant = Annotated[datetime, BeforeValidator(parse_instant), WithJsonSchema(forms.INSTANT)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
@@ -33,6 +35,11 @@ def listed(value: Any) -> Any:
     if value is None:
         return []
     return value if isinstance(value, (list, tuple)) else [value]
+
+
+def one_or_list(parse: Callable[[Any], Any], item: Any) -> BeforeValidator:
+    """For a parser that starts from `listed`. `item` is the type of what may be written in a file."""
+    return BeforeValidator(parse, json_schema_input_type=item | list[item] | None)
 
 
 def did_you_mean(word: str, choices: Any) -> str:
@@ -63,7 +70,7 @@ class Model(BaseModel):
         """The fields that differ from their defaults, in the form that files and the store use."""
         defaults, given = _defaults(type(self)), self.__pydantic_fields_set__
         return {
-            name: value if type(value) in _PLAIN_TYPES else _plain(value)
+            name: value if type(value) in _PLAIN_TYPES else plain(value)
             for name, value in self.__dict__.items()
             # Lists and dicts can be filled in place, which does not mark them as set.
             if (name in given or (value and type(value) in (list, dict))) and value != defaults[name]
@@ -85,7 +92,7 @@ def _defaults(model: type[Model]) -> dict[str, Any]:
     return {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
         return int(seconds) if seconds.is_integer() else seconds
@@ -94,7 +101,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, (Model, Schedule)):
         return value.to_data()
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return value
 
 

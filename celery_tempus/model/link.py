@@ -22,7 +22,7 @@ class Link(Model):
     delay: Duration = timedelta(0)
     pass_result: bool = False
 
-    def __init__(self, job: str | None = None, on: str | None = None, **fields: Any) -> None:
+    def __init__(self, /, job: str | None = None, on: str | None = None, **fields: Any) -> None:
         named = {"job": job, "on": on}
         super().__init__(**{key: value for key, value in named.items() if value is not None}, **fields)
 

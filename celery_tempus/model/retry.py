@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from celery_tempus.model.fields import Count, Duration, Model, Name, listed
+from celery_tempus.model.fields import Count, Duration, Model, Name, listed, one_or_list
 from celery_tempus.model.text import fraction
 
 
@@ -26,7 +26,8 @@ def error_names(error: BaseException) -> frozenset[str]:
     return frozenset(name for base in bases for name in (base.__name__, _class_name(base)))
 
 
-ErrorNames = Annotated[tuple[Annotated[Name, BeforeValidator(_class_name)], ...], BeforeValidator(listed)]
+ErrorNames = Annotated[tuple[Annotated[Name, BeforeValidator(_class_name)], ...], one_or_list(listed, Name)]
+Delays = Annotated[tuple[Duration, ...], Field(min_length=1, max_length=1000), one_or_list(listed, Duration)]
 
 
 class Retry(Model):
@@ -37,12 +38,12 @@ class Retry(Model):
     factor: float = Field(default=2, ge=1, le=1000)
     max_delay: Duration = timedelta(hours=1)
     jitter: bool = True
-    delays: tuple[Duration, ...] | None = Field(default=None, min_length=1, max_length=1000)
+    delays: Delays | None = None
     on: ErrorNames = ()
     never_on: ErrorNames = ()
     timeouts: bool = False
 
-    def __init__(self, attempts: int | None = None, **fields: Any) -> None:
+    def __init__(self, /, attempts: int | None = None, **fields: Any) -> None:
         if fields.get("delays") is not None:
             fields["delays"] = listed(fields["delays"])
             attempts = len(fields["delays"]) + 1 if attempts is None else attempts

@@ -8,16 +8,26 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from celery_tempus.model import codec
-from celery_tempus.model.fields import Count, Duration, Instant, Model, PositiveDuration, explain, listed
+from celery_tempus.model import codec, forms
+from celery_tempus.model.fields import (
+    Count,
+    Duration,
+    Instant,
+    Model,
+    PositiveDuration,
+    explain,
+    listed,
+    one_or_list,
+)
 from celery_tempus.model.text import fraction, stamp
 from celery_tempus.schedules import InCode, Schedule, Timetable, get_zone, parse_schedule, to_utc
 
 TICK = timedelta(microseconds=1)
 _MOST_PER_PASS = 100
 _MOST_COUNTED = 10_000
+_Written = Annotated[Schedule, WithJsonSchema(forms.SCHEDULE)]
 
 
 def _schedules(value: Any) -> list[Schedule]:
@@ -41,7 +51,7 @@ def _zone_name(name: str) -> str:
 
 
 class Timing(Model):
-    schedule: Annotated[tuple[Schedule, ...], BeforeValidator(_schedules)] = Field(default=(), max_length=100)
+    schedule: Annotated[tuple[Schedule, ...], Field(max_length=100), one_or_list(_schedules, _Written)] = ()
     timezone: Annotated[str, AfterValidator(_zone_name)] | None = None
     starts_at: Instant | None = None
     ends_at: Instant | None = None

@@ -10,6 +10,7 @@ from typing import Any
 from celery_tempus.client.beat_entries import CodeEntry, read_entry
 from celery_tempus.client.context import Context
 from celery_tempus.client.decorator import declared_on_tasks
+from celery_tempus.client.importers.stock_beat import StockPhases
 from celery_tempus.client.sources import Source
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, refusal
 from celery_tempus.model.text import as_name
@@ -20,10 +21,13 @@ logger = logging.getLogger("celery_tempus")
 
 
 class Declarations:
-    def __init__(self, context: Context, entries: Mapping[str, Any], max_interval: float) -> None:
+    def __init__(
+        self, context: Context, entries: Mapping[str, Any], max_interval: float, stock_file: str | None = None
+    ) -> None:
         self._context = context
         self._source = Source(context, CODE)
         self.in_code: dict[str, CodeEntry] = {}
+        self._phases = StockPhases(context, stock_file)
         for fields, module in declared_on_tasks(context.app):
             self._source.add(fields, module)
         for key, entry in entries.items():
@@ -34,14 +38,22 @@ class Declarations:
                 self._source.refuse(name, BEAT_SCHEDULE, refusal(name, ValueError(str(error))))
                 continue
             self._source.add(fields, BEAT_SCHEDULE, in_code=in_code is not None)
+            self._phases.consider(name, fields["schedule"])
             if in_code:
                 self.in_code[name] = in_code
+        self._from_code = self._source
+        self.read_places()
+
+    def read_places(self) -> None:
+        """Read the files and functions of `tempus_jobs`, at the start and on `jobs reload`."""
+        self._source = self._from_code.with_places(self._context.settings.jobs, earlier=self._source)
 
     def digests(self) -> replicas.Declared:
         return self._source.digests()
 
     def reconcile(self, respected: Collection[str] = (), may_retire: bool = True) -> None:
         changes, dropped = self._source.apply(respected=respected)
+        self._phases.carry_over(change.name for change in changes if change.action == "created")
         counts = Counter(change.action for change in changes)
         for change in changes:
             if change.error:

@@ -52,6 +52,7 @@ class Membership:
         self._checked_in_at: datetime | None = None
         self._reload_count: int | None = None
         self._must_declare = True
+        self._must_reload = False
         self._must_review = False
         self._heard_at: datetime | None = None
         self._last_join: datetime | None = None
@@ -91,6 +92,10 @@ class Membership:
 
     def _reconcile(self) -> None:
         is_sure = time.monotonic() >= self._in_doubt_until
+        if self._must_reload:
+            self._declarations.read_places()
+            self._store.write(replicas.redeclare, self.me, self._declarations.digests())
+            self._must_reload, self._must_declare = False, True
         if self._must_declare:
             self._declarations.reconcile(may_retire=is_sure)
             self._must_declare, self._must_review = False, not is_sure
@@ -112,7 +117,7 @@ class Membership:
         others = [row for row in live if row.id != self.me.id]
         self._uptime.adopt(others, clock.now())
         self._note_departures(live)
-        self._must_declare |= self._reload_count not in (None, live[0].reload_count)
+        self._must_reload |= self._reload_count not in (None, live[0].reload_count)
         self._reload_count = live[0].reload_count
         self._report_drift(clock.drift)
         return True

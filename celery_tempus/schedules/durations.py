@@ -22,6 +22,8 @@ _SECONDS_IN = {
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _TERM = re.compile(rf"({_NUMBER}) *([a-z]+) *")
 _MAX_TEXT = 100
+# The same grammar in one expression, for JSON Schema.
+TEXT_PATTERN = rf"^ *(?:{_NUMBER} *|(?:{_NUMBER} *(?:{'|'.join(_SECONDS_IN)}) *)+)$"
 
 
 def parse_duration(value: object) -> timedelta:

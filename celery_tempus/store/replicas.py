@@ -60,6 +60,12 @@ def join(tx: Tx, me: Identity, declared: Declared) -> str | None:
     return None
 
 
+def redeclare(tx: Tx, me: Identity, declared: Declared) -> None:
+    table = tx.tables.replicas
+    state.lock(tx)  # as in `join`
+    tx.execute(table.update().where(table.c.id == me.id).values(declared_json=json.dumps(declared)))
+
+
 @prebuilt
 def _update_if_live(tables: Tables) -> Any:
     c = tables.replicas.c

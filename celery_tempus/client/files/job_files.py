@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -13,7 +14,7 @@ from celery_tempus.client.files import yaml_text
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean
-from celery_tempus.model.job import Refused, refusal
+from celery_tempus.model.job import Refused, as_job, name_in, refusal
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,6 +25,14 @@ Format = Literal["yaml", "json", "toml"]
 
 MAX_BYTES = 16 * 1024 * 1024
 _FORMATS: dict[str, Format] = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"it is nested more than {codec.MAX_DEPTH} levels deep"
+# The time and memory that tomllib takes for a dotted key grow with the square of its parts.
+_DEEP_TOML_KEY = re.compile(
+    r"""(?:^|[\[{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.[ \t]*)"""
+    f"{{{codec.MAX_DEPTH}}}",
+    re.MULTILINE,
+)
 
 
 def format_of(path: str | Path) -> Format | None:
@@ -59,13 +68,23 @@ def parse(content: bytes, format: Format, name: str) -> list[Any]:
         raise InvalidInput(f"{name}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except ValueError as error:
         raise InvalidInput(f"{name}: {error}") from None
-    return [_unambiguous(job) for job in jobs] if format == "yaml" else jobs
+    jobs = [_unambiguous(job) for job in jobs] if format == "yaml" else jobs
+    return [job if name_in(job) else _placed(job, f"{name}, entry {n}") for n, job in enumerate(jobs, 1)]
+
+
+def _placed(nameless: Any, place: str) -> Any:
+    try:
+        return as_job(nameless)
+    except InvalidInput as error:
+        return Refused("", InvalidInput(f"{place}: {error}"))
 
 
 def load(text: str, format: Format) -> Any:
     """Raises ValueError."""
     if format == "yaml":
         return yaml_text.load(text)
+    if format == "toml" and _DEEP_TOML_KEY.search(text):
+        raise ValueError(_TOO_DEEP)
     try:
         data = (
             tomllib.loads(text)
@@ -73,11 +92,13 @@ def load(text: str, format: Format) -> Any:
             else json.loads((text.strip() and text) or "[]", object_pairs_hook=_unique)
         )
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno}: {error.msg}") from None
+        is_lenient = text[error.pos :].startswith(("]", "}", "/", "#"))
+        hint = "; JSON allows no comment, and no comma before ] or }" if is_lenient else ""
+        raise ValueError(f"line {error.lineno}: {error.msg}{hint}") from None
     except RecursionError:
-        raise ValueError(f"it is nested more than {codec.MAX_DEPTH} levels deep") from None
+        raise ValueError(_TOO_DEEP) from None
     if codec.is_too_deep(data):
-        raise ValueError(f"it is nested more than {codec.MAX_DEPTH} levels deep")
+        raise ValueError(_TOO_DEEP)
     return data
 
 
@@ -117,15 +138,22 @@ def _unambiguous(job: Any) -> Any:
     return fields
 
 
+def _escaped(text: str) -> str:
+    """The writers leave these raw, though a terminal obeys some and UTF-8 cannot hold the others."""
+    return re.sub("[\x7f-\x9f\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 def dump(jobs: list[Any], format: Format) -> str:
     if format == "json":
-        return json.dumps(jobs, indent=2, ensure_ascii=False) + "\n"
+        return _escaped(json.dumps(jobs, indent=2, ensure_ascii=False) + "\n")
+    if _SURROGATE.search(json.dumps(jobs, ensure_ascii=False)):
+        raise InvalidInput("A job's arguments hold half of a surrogate pair. Export as JSON.")
     if format == "yaml":
         return yaml_text.dump({"jobs": jobs})
     import tomli_w
 
     try:
-        return tomli_w.dumps({"jobs": jobs})
+        return _escaped(tomli_w.dumps({"jobs": jobs}))
     except TypeError:
         raise InvalidInput(
             "TOML has no null, which a job's arguments hold. Export as YAML or JSON."

@@ -111,6 +111,8 @@ def _check_size(text: str) -> None:
             values, characters = values + more_values, characters + more_characters
         elif isinstance(event, yaml.AliasEvent):
             problem = f"the alias *{event.anchor} names no anchor that ends before it"
+        if getattr(event, "tag", None) not in (None, "!", _TAG + "str"):
+            problem = "tags other than !!str are not read; put quotes around a value that starts with !"
         if opened and height > opened[-1][3]:
             opened[-1][3] = height
         if len(opened) + height > MAX_DEPTH:

@@ -1,0 +1,100 @@
+"""The JSON Schemas of a job and of a jobs file, generated from the model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from celery_tempus.model.fields import plain
+from celery_tempus.model.forms import Schema
+from celery_tempus.model.job import JOB_FIELDS, Job
+
+_DURATION = "Seconds, or text such as 90s or 2h."
+_DESCRIPTIONS = {
+    "Job": {
+        "name": "Unique, and case-sensitive.",
+        "task": "The Celery task's name.",
+        "schedule": "One schedule or a list. Without any, it runs only by a link or by hand.",
+        "timezone": "An IANA name, for schedules and bounds that carry none. By default the app's.",
+        "starts_at": "No instant before this ISO 8601 time runs.",
+        "ends_at": "No instant after this ISO 8601 time runs.",
+        "max_runs": "The schedule ends after this many runs.",
+        "jitter": f"Delays each start by up to this much. {_DURATION}",
+        "catch_up": "Which of the instants that passed during downtime run.",
+        "catch_up_limit": "The most runs that catching up or queueing makes.",
+        "catch_up_window": f"No older instant is caught up. {_DURATION}",
+        "args": "The task's positional arguments.",
+        "kwargs": "The task's keyword arguments.",
+        "queue": "Where its runs are sent. By default, Celery's routing decides.",
+        "priority": "The message's priority.",
+        "expires": f"A run that has not started this long after it fell due is missed. {_DURATION}",
+        "options": "The other options of apply_async.",
+        "overlap": "What happens to an instant that comes while the last run is unfinished.",
+        "retry": "The retry policy. By default the task's.",
+        "timeout": f"How long an attempt may take. {_DURATION}",
+        "max_failures": "Pauses the job after this many failed runs in a row.",
+        "then": "The jobs that follow: a name, a link, or a list of them.",
+        "paused": "Stops new instants.",
+        "description": "What it is for.",
+        "project": "The project that it belongs to.",
+    },
+    "Retry": {
+        "attempts": "How many in all, counting the first.",
+        "delay": f"The wait before the second attempt. {_DURATION}",
+        "factor": "Each wait is this many times the one before.",
+        "max_delay": f"The waits grow no further. {_DURATION}",
+        "jitter": "Shortens each wait by up to a quarter.",
+        "delays": "The waits outright, in place of delay and factor.",
+        "on": "Retry only these exception classes, by name.",
+        "never_on": "Never retry these exception classes.",
+        "timeouts": "Retry timeouts too.",
+    },
+    "Link": {
+        "job": "The name of the job that follows.",
+        "on": "After which ending. A lost run is a failure, and a timeout is not.",
+        "delay": f"The wait before it starts. {_DURATION}",
+        "pass_result": "Passes the result as its first argument.",
+    },
+}
+
+
+class _Generator(GenerateJsonSchema):
+    def encode_default(self, dft: Any) -> Any:
+        return plain(dft)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> Schema:
+        generated = super().model_schema(schema)
+        for field, description in _DESCRIPTIONS.get(schema["cls"].__name__, {}).items():
+            generated["properties"][field].setdefault("description", description)
+        return generated
+
+
+def job_schema(ref_template: str = "#/$defs/{model}") -> Schema:
+    """One job. The models that it refers to are under `$defs`."""
+    schema = Job.model_json_schema(ref_template=ref_template, schema_generator=_Generator)
+    properties = {field: schema["properties"][field] for field in JOB_FIELDS}
+    return {**schema, "description": "What to run, when, and under which name.", "properties": properties}
+
+
+def file_schema() -> Schema:
+    job = job_schema()
+    models = job.pop("$defs")
+    return {
+        "$schema": GenerateJsonSchema.schema_dialect,
+        "title": "A celery_tempus jobs file",
+        "description": "A list of jobs, bare or under `jobs`.",
+        # Each keyword applies to only one of the types. Editors explain a mistake better so than by `anyOf`.
+        "type": ["array", "object", "null"],
+        "items": {"$ref": "#/$defs/Job"},
+        "properties": {
+            "$schema": {"type": "string"},
+            "jobs": {"type": ["array", "null"], "items": {"$ref": "#/$defs/Job"}},
+        },
+        "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
+        "additionalProperties": False,
+        "$defs": {"Job": job, **models},
+    }

@@ -1,0 +1,49 @@
+site_name: celery_tempus
+site_description: Every scheduled run happens once, on time, and leaves a row.
+
+theme:
+  name: mkdocs
+  highlightjs: false  # the theme would fetch it from the internet
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start: index.md
+  - Move in:
+      - beat-schedule.md
+      - from-django-celery-beat.md
+      - from-redbeat.md
+      - from-crontab.md
+      - frameworks.md
+  - Write jobs:
+      - jobs.md
+      - schedules.md
+      - job-files.md
+      - overlap.md
+      - retries.md
+      - chains.md
+      - one-shots.md
+      - signals.md
+      - testing.md
+  - Deploy:
+      - deployment.md
+      - databases.md
+      - replicas.md
+      - alerts.md
+      - metrics.md
+      - guarantees.md
+      - performance.md
+  - Operate:
+      - on-call.md
+      - runs.md
+      - dead-letters.md
+  - Look up:
+      - cli.md
+      - settings.md
+  - Contribute:
+      - architecture.md
+      - development.md

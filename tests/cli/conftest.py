@@ -1,0 +1,25 @@
+import pytest
+
+from celery_tempus.store.clock import Clock
+from tests.cli.terminal import Terminal
+from tests.support.driver import Driver
+
+
+@pytest.fixture
+def url(request, tmp_path, monkeypatch):
+    """SQLite, unless the test uses `database_url` and so runs on all three. It works in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    if "database_url" in request.fixturenames:
+        return request.getfixturevalue("database_url")
+    return f"sqlite:///{tmp_path / 'store.sqlite3'}"
+
+
+@pytest.fixture
+def cli(url):
+    return Terminal(url)
+
+
+@pytest.fixture
+def driver(url, cleanup):
+    """On the database's clock, as the commands are."""
+    return cleanup.enter_context(Driver(url, Clock()))

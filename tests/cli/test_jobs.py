@@ -1,0 +1,118 @@
+import sys
+from datetime import datetime, timedelta, timezone
+from types import SimpleNamespace
+
+import pytest
+
+from celery_tempus import Every
+from tests.cli.terminal import fail
+
+NIGHTLY = 'jobs add nightly --task report --cron "0 3 * * *" --timezone Europe/Paris'
+
+
+@pytest.mark.usefixtures("database_url")
+def test_a_job_from_add_to_delete(cli, driver):
+    assert "At 03:00, every day" in cli(f"{NIGHTLY} --kwargs '{{n: 1}}' --set 'retry={{attempts: 2}}'").stdout
+    first = driver.jobs.get("nightly")
+    assert (first.kwargs, first.retry.attempts, first.zone) == ({"n": 1}, 2, "Europe/Paris")
+    assert "already a job" in cli(NIGHTLY, 1).stderr
+
+    cli("jobs edit nightly --queue reports --unset retry")
+    edited = driver.jobs.get("nightly")
+    assert (edited.queue, edited.retry, edited.next_run_at) == ("reports", None, first.next_run_at)
+
+    cli("jobs pause nightly --reason 'the bank is down'")
+    cli("jobs edit nightly --every 90s")
+    assert "It is paused: the bank is down" in cli("jobs show nightly").stdout
+    cli("jobs resume nightly")
+    assert (driver.jobs.get("nightly").paused, driver.jobs.get("nightly").schedule) == (False, (Every(90),))
+    assert "was not paused" in cli("jobs resume nightly").stdout
+    done = [action["action"] for action in cli.json("jobs show nightly")["actions"]]
+    assert done == ["resumed", "updated", "paused", "updated", "created"]
+
+    for answer in ("n\n", None):
+        assert "--yes" in cli("jobs delete nightly", 1, answer).stderr
+    assert driver.jobs.get("nightly")
+    cli("jobs delete nightly", input="y\n")
+    assert cli.json("jobs list") == []
+
+
+@pytest.mark.usefixtures("database_url")
+def test_listing_filters_and_pages(cli, driver):
+    names = [f"job{number:03}" for number in range(510)]
+    driver.jobs.save_many({"name": name, "task": "work"} for name in [*names, "100%_Sure"])
+    driver.jobs.pause("job001")
+    fail(driver, "job002")
+
+    def listed(options):
+        return [job["name"] for job in cli.json(f"jobs list {options}")]
+
+    assert listed("") == ["100%_Sure", *names]
+    assert listed("--limit 2") == ["100%_Sure", "job000"]
+    assert listed("--search %_sure") == ["100%_Sure"]
+    assert (listed("--state paused"), listed("--state failing")) == (["job001"], ["job002"])
+
+
+def test_show_says_why(cli, driver):
+    driver.save("nightly", every="1h")
+    driver.save("before", then=["nightly"])
+    assert "It has not run yet." in cli("jobs show nightly").stdout
+    fail(driver, "nightly")
+    shown = cli("jobs show nightly").stdout
+    for expected in (
+        "No beat is running",
+        "failed: ConnectionError: the bank is down",
+        "before (on success)",
+    ):
+        assert expected in shown
+
+
+def test_run_and_backfill_say_that_no_beat_will_start_them(cli, driver):
+    cli(NIGHTLY)
+    assert "No beat is running" in cli("jobs run nightly").stderr
+    assert cli.json("jobs run nightly --wait --timeout 50ms", 4)["state"] == "pending"
+    assert "Made 2 runs" in cli("jobs backfill nightly 2020-01-01 2020-01-03").stdout
+    assert cli.json("jobs backfill nightly 2020-01-01 2020-01-03") == {"ids": []}
+    instants = [run.planned_at for run in driver.history() if run.trigger == "backfill"]
+    assert instants == [datetime(2020, 1, day, 2, tzinfo=timezone.utc) for day in (1, 2)]
+
+
+def test_the_editor_gets_masks_and_the_store_keeps_the_secret(cli, driver, tmp_path, monkeypatch):
+    driver.save("pay", kwargs={"password": "hunter2"}, queue="slow")
+    (tmp_path / "editor.py").write_text(
+        "import pathlib, sys\n"
+        "file = pathlib.Path(sys.argv[1])\n"
+        "assert 'hunter2' not in file.read_text()\n"
+        "file.write_text(file.read_text().replace('slow', 'fast'))\n"
+    )
+    monkeypatch.setenv("VISUAL", f"{sys.executable} editor.py")
+    monkeypatch.setattr(
+        "celery_tempus.cli.jobs.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True))
+    )
+    cli("jobs edit pay")
+    assert (driver.jobs.get("pay").queue, driver.jobs.get("pay").kwargs) == ("fast", {"password": "hunter2"})
+
+
+def test_editing_a_declared_field_warns(cli):
+    cli.sync("- {name: a, task: t, queue: slow}")
+    assert "jobs.yaml declares `queue`" in cli("jobs edit a --queue fast").stderr
+    assert cli("jobs edit a --set timeout=5m").stderr == ""
+
+
+def test_preview_marks_daylight_saving(cli, tmp_path):
+    shown = cli("preview '30 2 * * *' --timezone Europe/Paris --after 2027-03-27 -n 2").stdout
+    assert "Sun 2027-03-28 03:00:00 CEST" in shown
+    assert "skip 02:30" in shown
+    assert "02:30 comes twice" in shown.partition("Daylight saving in the coming year")[2]
+    found = cli.json("preview 90s -n 2")
+    first, second = (datetime.fromisoformat(at["local"]) for at in found["instants"])
+    assert (second - first, found["surprises"]) == (timedelta(seconds=90), [])
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.usefixtures("database_url")
+def test_migrate(cli):
+    assert "CREATE TABLE IF NOT EXISTS tempus_jobs" in cli("migrate --sql").stdout
+    assert "up to date" in cli("migrate").stdout
+    status = cli.json("status", 1)
+    assert [problem["kind"] for problem in status["problems"]] == ["no_scheduler"]
