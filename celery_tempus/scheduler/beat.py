@@ -32,6 +32,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._pause = 0.0
         self._stepping = threading.Lock()
         self._is_closed = False
+        self._stock_file = kwargs.get("schedule_filename") or app.conf.beat_schedule_filename
         self._executor = ThreadPoolExecutor(1, "tempus-scheduler", initializer=app.set_current)
         super().__init__(app, *args, **kwargs)
 
@@ -62,7 +63,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             if self._replica is None:
                 context = Context.of(self.app)
                 entries = {**self.app.conf.beat_schedule, **self.data}
-                self._replica = Replica(context, Declarations(context, entries, self.max_interval))
+                declarations = Declarations(context, entries, self.max_interval, self._stock_file)
+                self._replica = Replica(context, declarations)
                 _tune_interpreter()
                 self._replica.start(wake=lambda: self._wakes.put(None))
             return self._replica.step()
