@@ -5,15 +5,25 @@ It takes the place of kombu's `Producer.batch`, which cannot say which of its me
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from kombu import Producer
 
 from celery_tempus.client.broker import redis_client
 
 Command = tuple[Any, ...]
+
+
+_NOTE = "_tempus.sent."
+_NOTE_KEPT_MS = 24 * 3600 * 1000
+
+
+class Note(NamedTuple):
+    sender: str
+    runs: list[int]
 
 
 class Buffer:
@@ -44,8 +54,18 @@ class Buffer:
         commands, self._commands = self._commands, []
         return commands
 
-    def send(self, messages: list[list[Command]]) -> dict[int, Exception]:
-        """Returns what Redis refused, by position. If it raises, any of them may have arrived."""
+    def noted_by(self, senders: Collection[str]) -> set[int]:
+        """The runs that arrived under these leases, whose holders could not record it."""
+        client = redis_client(self._producer.channel)
+        return {
+            number
+            for sender in senders
+            for text in client.smembers(_NOTE + sender)
+            for number in json.loads(text)
+        }
+
+    def send(self, messages: list[list[Command]], note: Note, stale: Collection[str]) -> dict[int, Exception]:
+        """Returns what Redis refused, by position. If it raises, the note tells whether they arrived."""
         pushes: dict[str, tuple[list[str], list[int]]] = {}
         others: list[tuple[Command, list[int]]] = []
         for position, commands in enumerate(messages):
@@ -57,13 +77,20 @@ class Buffer:
                 else:
                     others.append((command, [position]))
         merged = [*((("lpush", key, *bodies), owners) for key, (bodies, owners) in pushes.items()), *others]
-        with redis_client(self._producer.channel).pipeline(transaction=False) as pipeline:
+        with redis_client(self._producer.channel).pipeline(transaction=True) as pipeline:
             for (name, *arguments), _ in merged:
                 getattr(pipeline, name)(*arguments)
+            if note.runs:
+                # A set, because kombu adds its key prefix to SMEMBERS and not to GET.
+                pipeline.sadd(_NOTE + note.sender, json.dumps(note.runs)).pexpire(
+                    _NOTE + note.sender, _NOTE_KEPT_MS
+                )
+            for sender in stale:
+                pipeline.delete(_NOTE + sender)
             answers = pipeline.execute(raise_on_error=False)
         return {
             position: answer
-            for answer, (_, owners) in zip(answers, merged, strict=True)
+            for answer, (_, owners) in zip(answers, merged, strict=False)
             if isinstance(answer, Exception)
             for position in owners
         }

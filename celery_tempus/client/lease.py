@@ -34,6 +34,11 @@ class Lease:
         self._is_over.set()
 
     def _renew(self) -> None:
-        while not self._is_over.wait(_RENEW_EVERY):
+        age = (
+            self._store.clock.now() - self._batch.taken_at
+        ).total_seconds()  # it may have been fetched ahead
+        pause = max(_RENEW_EVERY - max(age, 0), 0)
+        while not self._is_over.wait(pause):
+            pause = _RENEW_EVERY
             with suppress(StoreError):
                 self._until = self._store.step(outbox.renew, self._batch) or self._until

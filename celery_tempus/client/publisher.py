@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 from celery import Task
 from kombu import Producer
 
 from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.broker import is_outage
-from celery_tempus.client.buffer import Buffer, Command
+from celery_tempus.client.buffer import Buffer, Command, Note
 from celery_tempus.client.context import Context
 from celery_tempus.client.lease import Lease
 from celery_tempus.client.signatures import known_task
@@ -25,6 +27,13 @@ from celery_tempus.model.ticket import HEADER
 from celery_tempus.store.outbox import Batch, Destination, Parcel, Receipt
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
+_NOTES_KEPT = 4  # more than can be unsettled at once
+
+
+class _Gathered(NamedTuple):
+    run: Parcel
+    destination: Destination
+    commands: list[Command]
 
 
 class Publisher:
@@ -32,32 +41,71 @@ class Publisher:
         self._app = context.app
         self._store = context.store
         self._in_code = in_code or {}
+        self._notes: deque[str] = deque()
 
-    def publish(
+    def publish(self, batch: Batch, producer: Producer, receipt: Receipt) -> None:
+        self.publish_all([(batch, receipt)], producer)
+
+    def publish_all(
         self,
-        batch: Batch,
+        batches: Sequence[tuple[Batch, Receipt]],
         producer: Producer,
-        receipt: Receipt,
         before_sending: Callable[[], object] = lambda: None,
     ) -> None:
-        """Fills the receipt as it goes, so that it is true even when BrokerUnavailable is raised."""
+        """Fills the receipts as it goes, so that they are true even when BrokerUnavailable is raised."""
+        with ExitStack() as stack:
+            leases = [stack.enter_context(Lease(self._store, batch)) for batch, _ in batches]
+            for (batch, receipt), lease in zip(batches, leases, strict=True):
+                buffer = Buffer(producer)
+                gathered = self._make_messages(batch, producer, buffer, lease, receipt)
+                before_sending()
+                if gathered and lease.holds:
+                    self._send_gathered(batch, gathered, producer, buffer, receipt)
+
+    def _make_messages(
+        self, batch: Batch, producer: Producer, buffer: Buffer, lease: Lease, receipt: Receipt
+    ) -> list[_Gathered]:
+        """Those that the buffer does not gather are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
-        watch, buffer = Watch(self._app, producer, batch, self._store.id), Buffer(producer)
+        watch = Watch(self._app, producer, batch, self._store.id)
         self._stencils: dict[Any, Stencil | None] = {}
-        gathered: list[tuple[Parcel, Destination, list[Command]]] = []
-        with Lease(self._store, batch) as lease:
-            with buffer.gathering():
-                for run in batch.runs:
-                    if not lease.holds or time.monotonic() > deadline:
-                        break
-                    is_made, commands = self._publish_one(run, batch, watch, receipt), buffer.take()
-                    if is_made and commands:
-                        gathered.append((run, watch.destination, commands))
-                    elif is_made:
-                        receipt.published[watch.destination].append(run)
-            before_sending()
-            if gathered and lease.holds:
-                _send_gathered(buffer, gathered, producer, receipt)
+        gathered = []
+        with buffer.gathering():
+            for run in batch.runs:
+                if not lease.holds or time.monotonic() > deadline:
+                    break
+                is_made, commands = self._publish_one(run, batch, watch, receipt), buffer.take()
+                if is_made and commands:
+                    gathered.append(_Gathered(run, watch.destination, commands))
+                elif is_made:
+                    receipt.published[watch.destination].append(run)
+        return gathered
+
+    def _send_gathered(
+        self, batch: Batch, gathered: list[_Gathered], producer: Producer, buffer: Buffer, receipt: Receipt
+    ) -> None:
+        # Where no claim would stop a copy, Redis keeps a note of what it has taken.
+        noted = [item.run.seq for item in gathered if not item.destination.is_tracked]
+        stale = [self._notes.popleft() for _ in range(len(self._notes) - _NOTES_KEPT)]
+        self._notes += [batch.sender] if noted else []
+        try:
+            arrived = buffer.noted_by({item.run.sender for item in gathered if item.run.sender})
+            messages = [[] if item.run.seq in arrived else item.commands for item in gathered]
+            receipt.is_in_doubt = True
+            errors = buffer.send(messages, Note(batch.sender, noted), stale)
+        except Exception as error:
+            raise BrokerUnavailable(describe_error(error)) from error
+        receipt.is_in_doubt = False
+        outage = None
+        for position, (run, destination, _) in enumerate(gathered):
+            if position not in errors:
+                receipt.published[destination].append(run)
+            elif is_outage(errors[position], producer.connection):
+                outage = errors[position]
+            else:
+                receipt.refused[run.id] = _refusal(errors[position])
+        if outage:
+            raise BrokerUnavailable(describe_error(outage))
 
     def _publish_one(self, run: Parcel, batch: Batch, watch: Watch, receipt: Receipt) -> bool:
         watch.expect(run)
@@ -94,37 +142,13 @@ class Publisher:
             Task.apply_async(task, args, kwargs, producer=watch, **options)  # its own has already run
         else:
             task.apply_async(args, kwargs, producer=watch, **options)
-        if is_plain and shape not in self._stencils and len(batch.runs) > 1:
-            is_repeatable = not watch.destination.expires_in and can_repeat(self._app, task)
-            self._stencils[shape] = (
-                Stencil(self._app, task, *watch.message) if watch.message and is_repeatable else None
-            )
+        if is_plain and shape not in self._stencils and len(batch.runs) > 1 and watch.message:
+            is_repeatable = can_repeat(self._app, task, watch.message[1])
+            self._stencils[shape] = Stencil(self._app, task, *watch.message) if is_repeatable else None
 
 
 def _refusal(error: Exception) -> Outcome:
     return failure(error, reason="Its message could not be published.", final=True, is_unseen=True)
-
-
-def _send_gathered(
-    buffer: Buffer,
-    gathered: list[tuple[Parcel, Destination, list[Command]]],
-    producer: Producer,
-    receipt: Receipt,
-) -> None:
-    try:
-        errors = buffer.send([commands for _, _, commands in gathered])
-    except Exception as error:
-        raise BrokerUnavailable(describe_error(error)) from error
-    outage = None
-    for position, (run, destination, _) in enumerate(gathered):
-        if position not in errors:
-            receipt.published[destination].append(run)
-        elif is_outage(errors[position], producer.connection):
-            outage = errors[position]
-        else:
-            receipt.refused[run.id] = _refusal(errors[position])
-    if outage:
-        raise BrokerUnavailable(describe_error(outage))
 
 
 def _options(

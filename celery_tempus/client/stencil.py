@@ -7,6 +7,7 @@ publish signal, router function, patched or overridden method sends every run th
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 from celery import Celery, Task, signals
@@ -17,20 +18,23 @@ _SIGNALS = (signals.before_task_publish, signals.after_task_publish, signals.tas
 
 
 def _is_celerys(method: Any) -> bool:
-    # The code's own file, since `functools.wraps` gives a wrapper every other mark of the original.
-    function = getattr(method, "__func__", method)
-    is_plain = type(function) is type(_is_celerys)
-    return is_plain and function.__globals__.get("__name__", "").startswith("celery.app.")
+    # Judged by exact types and the code's own module, since a wrapper imitates every other mark.
+    function = method.__func__ if type(method) is MethodType else method
+    return type(function) is FunctionType and function.__globals__.get("__name__", "").startswith(
+        "celery.app."
+    )
 
 
-def can_repeat(app: Celery, task: Task | None) -> bool:
+def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bool:
     amqp = app.amqp
     methods = [app.send_task, amqp.create_task_message, amqp.send_task_message, amqp.router.route]
+    methods += [amqp.router.lookup_route, amqp.router.query_router]
     if task is not None:
         methods += [task.apply_async, task.shadow_name, task._get_exec_options]
     return (
         all(map(_is_celerys, methods))
         and all(type(route) is MapRoute for route in amqp.router.routes)
+        and not options.keys() & {"argsrepr", "kwargsrepr", "expiration"}  # a route may set these
         and not any(signal.receivers for signal in _SIGNALS)
         and not (app.conf.task_send_sent_event or app.conf.task_always_eager or app.conf.task_protocol != 2)
         and (task is None or (task._dump_pydantic_arguments is None and task.expires is None))

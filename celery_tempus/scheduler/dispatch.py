@@ -41,13 +41,13 @@ class Dispatcher:
     def dispatch(self, producer: Producer, plan: bool, take: bool) -> Load:
         fetching, self._fetching = self._fetching, None
         load = fetching.result() if fetching else self._supply.fetch(plan, take)
+        self._supply.unsettled.update(batch.sender for batch in load.batches if batch.runs)
         if load.has_more and plan and can_buffer(producer):
             self._fetching = self._helper.submit(self._supply.fetch, True, True)
         owed = [(batch, outbox.Receipt()) for batch in load.batches if batch.runs]
         try:
-            for batch, receipt in owed:
-                # A crash must leave no more than one load published and not recorded.
-                self._publisher.publish(batch, producer, receipt, before_sending=self._await_settling)
+            # A crash must leave no more than one load published and not recorded.
+            self._publisher.publish_all(owed, producer, before_sending=self._await_settling)
             self._await_settling()
         except BaseException:
             with suppress(Exception):
@@ -89,7 +89,7 @@ class Dispatcher:
         """Each is kept until it is written: a batch whose lease simply lapsed would be published again."""
         while self._unsettled:
             self._store.write(outbox.settle, *self._unsettled[0])
-            self._unsettled.popleft()
+            self._supply.unsettled.discard(self._unsettled.popleft()[0].sender)
 
 
 def _log(batch: outbox.Batch, receipt: outbox.Receipt) -> None:

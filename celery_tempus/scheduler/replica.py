@@ -113,6 +113,7 @@ class Replica:
         if not was_member:
             self._upkeep.wake()
         if self._is_in_burst:
+            self._uptime.horizon(self._store.clock.now())
             self._work(plan=True, take=True)
             return 0
         times = self._store.read(due.next_times, self._supply.ask_code)

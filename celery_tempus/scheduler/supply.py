@@ -38,6 +38,7 @@ class Load:
 class Supply:
     def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
         self.ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
+        self.unsettled: set[str] = set()  # the leases that the dispatcher has yet to account for
         self._store = context.store
         self._uptime = uptime
         self._spare_lapsed_until = float("-inf")
@@ -63,4 +64,4 @@ class Supply:
 
     def _take(self, tx: Tx) -> outbox.Batch:
         spare_lapsed = time.monotonic() < self._spare_lapsed_until
-        return outbox.take(tx, self._uptime.horizon(tx.now), self.ask_code, spare_lapsed)
+        return outbox.take(tx, self._uptime.horizon(tx.now), self.ask_code, spare_lapsed, set(self.unsettled))

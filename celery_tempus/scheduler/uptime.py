@@ -23,8 +23,9 @@ class Uptime:
 
     def horizon(self, now: datetime) -> datetime:
         """Note that this replica is serving now. Instants before the result are late by downtime."""
-        self._since = self.serving_since(now) or now
-        self._last_served = now
+        since, last = self.serving_since(now), self._last_served
+        # In a burst two threads tell the time, and not always in order.
+        self._since, self._last_served = since or now, max(now, last) if since and last else now
         return self._since - self._grace
 
     def interrupt(self) -> None:

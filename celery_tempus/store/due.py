@@ -18,6 +18,7 @@ OVERTAKING = 100
 class DueQueries(NamedTuple):
     oldest: Any
     overtaking: Any
+    first_of_instant: Any | None
     when: str
     limit: int
 
@@ -29,7 +30,10 @@ def can_fire(in_code: Column[Any], job: Column[Any], has_jobs_in_code: bool) -> 
 def queries(query: Any, when: Column[Any], limit: int, *ties: Column[Any]) -> DueQueries:
     query = query.where(when <= NOW).with_for_update(skip_locked=True)
     overtaking = query.where(when > moment("since")).order_by(when.desc()).limit(OVERTAKING)
-    return DueQueries(query.order_by(when, *ties).limit(limit), overtaking, when.name, limit)
+    first = query.where(when == moment("instant")).order_by(when, *ties).limit(OVERTAKING)
+    return DueQueries(
+        query.order_by(when, *ties).limit(limit), overtaking, first if ties else None, when.name, limit
+    )
 
 
 def lock_due(tx: Tx, due: DueQueries, jobs_in_code: Collection[str]) -> list[Row]:
@@ -38,7 +42,13 @@ def lock_due(tx: Tx, due: DueQueries, jobs_in_code: Collection[str]) -> list[Row
     oldest = tx.all(due.oldest, given)
     if len(oldest) < due.limit:
         return list(oldest)
-    return [*reversed(tx.all(due.overtaking, {**given, "since": getattr(oldest[-1], due.when)})), *oldest]
+    newer = tx.all(due.overtaking, {**given, "since": getattr(oldest[-1], due.when)})[::-1]
+    if len(newer) == OVERTAKING and due.first_of_instant is not None:
+        # Read backwards, the index gave the least frequent jobs of the instant at which the list was cut.
+        instant = getattr(newer[0], due.when)
+        later = [row for row in newer if getattr(row, due.when) != instant]
+        newer = [*tx.all(due.first_of_instant, {**given, "instant": instant}), *later]
+    return [*newer, *oldest]
 
 
 @prebuilt

@@ -38,6 +38,7 @@ class Parcel(NamedTuple):
     attempt: int
     expires_at: datetime | None
     lock_key: str | None
+    sender: str | None = None  # of an earlier lease, under which it may have been published
 
 
 @dataclass(slots=True)
@@ -65,6 +66,7 @@ class Receipt:
 
     published: dict[Destination, list[Parcel]] = field(default_factory=lambda: defaultdict(list))
     refused: dict[str, Outcome] = field(default_factory=dict)
+    is_in_doubt: bool = False  # or they were, and the broker's answer was lost
 
 
 def _select(tables: Tables) -> Any:
@@ -83,10 +85,16 @@ def _due_runs(tables: Tables, has_jobs_in_code: bool, spare_lapsed: bool) -> due
     return due.queries(query.where(c.sender.is_(None)) if spare_lapsed else query, c.wake_at, BATCH)
 
 
-def take(tx: Tx, horizon: datetime, jobs_in_code: Collection[str], spare_lapsed: bool = False) -> Batch:
-    """With `spare_lapsed`, leave the runs of a lapsed lease to their sender, who may yet account for them."""
+def take(
+    tx: Tx,
+    horizon: datetime,
+    jobs_in_code: Collection[str],
+    spare_lapsed: bool = False,
+    own: Collection[str] = (),
+) -> Batch:
+    """A lapsed lease may yet be settled, so it is left alone with `spare_lapsed` or if it is our `own`."""
     rows = due.lock_due(tx, _due_runs(tx.tables, bool(jobs_in_code), spare_lapsed), jobs_in_code)
-    return _lease(tx, [row for row in rows if _is_still_wanted(tx, row, horizon)])
+    return _lease(tx, [row for row in rows if row.sender not in own and _is_still_wanted(tx, row, horizon)])
 
 
 def take_one(tx: Tx, run_id: str) -> Batch:
@@ -113,7 +121,7 @@ def insert_taken(tx: Tx, new: Sequence[runs.NewRun]) -> Batch:
     numbers = runs.insert_new(tx, [{**run, **lease, "lock_held": run["lock_key"]} for run in new])
     # A unique key refused the others: their instant has had its run, or someone has just taken their lock.
     runs.insert(tx, [run for run in new if run["id"] not in numbers], skip_duplicates=True)
-    rest = itemgetter(*Parcel._fields[1:])
+    rest = itemgetter(*Parcel._fields[1:-1])
     batch.runs = [Parcel(numbers[run["id"]], *rest(run)) for run in new if run["id"] in numbers]
     if batch.runs:
         batch.tracking = queues.tracking(tx)
@@ -193,5 +201,10 @@ def settle(tx: Tx, batch: Batch, receipt: Receipt) -> None:
         if row := tx.first(select(table).where(c.id == run_id, c.sender == batch.sender).with_for_update()):
             finishing.conclude(tx, row, outcome)
     if len(receipt.refused) + sum(map(len, receipt.published.values())) < len(batch.runs):
-        change(batch.runs, leased.values(wake_at=c.due_at), sender=None, sent_at=None)
+        # A run that may have been published keeps the name of that lease, for the next taker to ask about.
+        by_doubt: dict[str | None, list[Parcel]] = defaultdict(list)
+        for parcel in batch.runs:
+            by_doubt[parcel.sender or (batch.sender if receipt.is_in_doubt else None)].append(parcel)
+        for sender, parcels in by_doubt.items():
+            change(parcels, leased.values(wake_at=c.due_at), sender=sender, sent_at=None)
         tx.news.has_work = True

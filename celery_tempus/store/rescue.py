@@ -25,9 +25,7 @@ def _abandoned(tables: Tables) -> ColumnElement[bool]:
 
 def _expired(tables: Tables) -> ColumnElement[bool]:
     c = tables.runs.c
-    return and_(
-        c.expires_at <= NOW, (c.state + "" == "pending") | (c.state + "" == "queued"), c.sender.is_(None)
-    )
+    return and_(c.expires_at <= NOW, c.state.in_(("pending", "queued")), c.sender.is_(None))
 
 
 @prebuilt

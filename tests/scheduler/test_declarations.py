@@ -62,7 +62,7 @@ def test_scheduled_is_found_wherever_it_is_written(cluster):
     expected = {**{name: name for name in own}, "one": "shop.stacked", "two": "shop.stacked"}
     assert {job.name: job.task for job in cluster.tempus.jobs} == expected
     assert "'twice' is refused: it is declared twice" in beat.log
-    assert "'shop.needs_an_argument' is refused: the arguments do not fit" in beat.log
+    assert "'shop.needs_an_argument' is refused: args: the arguments do not fit" in beat.log
 
     move_to(cluster, next_run_at(cluster, "one"))
     assert {run.job for run in cluster.wait_for_runs(state="sent", count=len(expected))} == expected.keys()
