@@ -23,7 +23,7 @@ def start_demo(tmp_path, cleanup, show_logs):
         env = clean_environment({"TMPDIR": str(tmp_path), "MAKEFLAGS": "", **terminal})
         demo = cleanup.enter_context(Process(make, tmp_path / "demo.log", cwd=ROOT, env=env))
         show_logs([demo])
-        demo.wait_for_log("Started beat and a worker")
+        demo.wait_for_log("The console is at")
         return demo
 
     return start

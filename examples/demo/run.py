@@ -1,9 +1,11 @@
-"""Start beat and a worker on shop.py, with no server, and show the runs as they happen."""
+"""Start beat, a worker and Flower on shop.py, with no server, and show the runs as they happen."""
 
 import argparse
 import math
 import os
+import secrets
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,15 +18,24 @@ from rich.live import Live
 from table import runs_table
 
 COMMANDS = {
-    "worker": ["worker", "--concurrency=3", "--without-mingle", "--without-gossip"],
-    "beat": ["beat", "-S", "celery_tempus.Scheduler"],
+    "worker": ["worker", "--loglevel=info", "--concurrency=4", "--without-mingle", "--without-gossip"],
+    "beat": ["beat", "--loglevel=info", "-S", "celery_tempus.Scheduler"],
 }
 
 
-def start(name):
+def console_command():
+    """Flower's command and the tab's address. It has a login, without which the tab is read-only."""
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    login = f"demo:{secrets.token_hex(6)}"
+    command = ["flower", "--address=127.0.0.1", f"--port={port}", f"--basic_auth={login}"]
+    return command, f"http://{login}@127.0.0.1:{port}/tempus"
+
+
+def start(name, command):
     with open(f"{name}.log", "wb") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", "celery", "-A", "shop", *COMMANDS[name], "--loglevel=info"],
+            [sys.executable, "-m", "celery", "-A", "shop", *command],
             env={**os.environ, "PYTHONPATH": str(Path(__file__).parent)},
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -69,10 +80,12 @@ def demo(seconds):
     console = Console()
     with ExitStack() as running:
         processes = {}
-        for name in COMMANDS:
-            processes[name] = start(name)
+        flower, address = console_command()
+        for name, command in {**COMMANDS, "flower": flower}.items():
+            processes[name] = start(name, command)
             running.callback(stop, processes[name])
-        print(f"Started beat and a worker in {Path.cwd()}", flush=True)
+        print(f"Started beat, a worker and Flower in {Path.cwd()}")
+        print(f"The console is at {address}", flush=True)
         deadline = time.monotonic() + seconds
         dead = watch(tempus, processes, lambda: received or time.monotonic() > deadline, console)
         print("Stopping...", flush=True)
@@ -90,7 +103,7 @@ def main():
     seconds = parser.parse_args().seconds
 
     # These would send the demo's jobs to a real broker or store.
-    for name in [name for name in os.environ if name.startswith(("CELERY_", "TEMPUS_"))]:
+    for name in [name for name in os.environ if name.startswith(("CELERY_", "TEMPUS_", "FLOWER_"))]:
         del os.environ[name]
 
     with tempfile.TemporaryDirectory(prefix="tempus-demo-") as folder:

@@ -6,7 +6,7 @@ import time
 from celery import Celery
 from kombu.transport.sqlalchemy import Transport
 
-from celery_tempus import Every, Tempus, current_run, scheduled
+from celery_tempus import Every, Link, Retry, Tempus, current_run, scheduled
 
 # This broker polls once a second, and refuses the interval as a transport option.
 Transport.polling_interval = 0.1
@@ -19,19 +19,51 @@ tempus = Tempus(app)
 @scheduled(Every(seconds=2), name="count-orders")
 @app.task
 def count_orders():
+    time.sleep(random.uniform(0.02, 0.2))
     return f"{random.randint(1, 40)} new orders"
 
 
-@scheduled("*/3 * * * * *", name="charge-cards")
+@scheduled(
+    "*/3 * * * * *",
+    name="charge-cards",
+    description="Fails now and then, so that there is something to replay.",
+    kwargs={"currency": "EUR", "api_token": "only-a-demo"},
+    retry=Retry(attempts=2, delay=0.3),
+    then=[Link("send-receipts", pass_result=True), Link("tell-support", on="failure")],
+)
 @app.task
-def charge_cards():
-    if current_run().planned_at.second % 9 == 0:
+def charge_cards(currency, api_token):
+    time.sleep(random.uniform(0.05, 0.3))
+    run = current_run()
+    if run.trigger == "schedule" and run.planned_at.second % 9 == 0:
         raise ConnectionError("the bank hung up")
-    return f"{random.randint(20, 900)} EUR charged"
+    return f"{random.randint(20, 900)} {currency} charged"
 
 
-@scheduled("*/5 * * * * *", name="build-report")
+@scheduled(name="send-receipts")
+@app.task
+def send_receipts(charged=None):
+    return f"a receipt for {charged}"
+
+
+@scheduled(name="tell-support")
+@app.task
+def tell_support():
+    return "ticket opened"
+
+
+@scheduled("*/5 * * * * *", name="build-report", description="Sometimes outlasts its interval.")
 @app.task
 def build_report():
-    time.sleep(3)
+    time.sleep(random.choice([1, 2, 3, 6]))
     return f"report-{current_run().planned_at:%H%M%S}.pdf"
+
+
+@scheduled("0 * * * *", name="refresh-prices", args=["prices"])
+@scheduled("0 */4 * * *", name="reindex-catalogue", args=["catalogue"])
+@scheduled("0 0 * * *", name="close-the-day", args=["ledger"])
+@scheduled("30 2 * * *", name="back-up", timezone="Europe/Paris", args=["backups"])
+@scheduled("0 9 * * mon-fri", name="morning-digest", timezone="America/New_York", args=["digest"])
+@app.task
+def look_after(what):
+    return f"{what}: done"

@@ -1,0 +1,115 @@
+"""Serves the routes as JSON."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from tornado.web import HTTPError, RequestHandler, stream_request_body
+
+from celery_tempus.client.files import job_files
+from celery_tempus.console import guard, openapi, requests
+from celery_tempus.console.handler import Handler, status_of
+from celery_tempus.console.routes import ROUTES, Route
+from celery_tempus.desk import Desk
+from celery_tempus.desk.views import Synced
+from celery_tempus.errors import InvalidInput, TempusError
+
+MAX_BODY = 4 * 1024 * 1024
+_TOO_LARGE = "The body is larger than the limit of 4 MiB."
+_NO_TOKEN = "A change needs an API key, or the _xsrf cookie repeated in the header X-XSRFToken."
+
+
+@stream_request_body
+class ApiHandler(Handler):
+    def check_xsrf_cookie(self) -> None:
+        """Done in `prepare`, once it is known who asks."""
+
+    def prepare(self) -> None:
+        self._body = bytearray()
+        scheme, _, credentials = self.request.headers.get("Authorization", "").partition(" ")
+        self._key = credentials.strip() if scheme.lower() == "bearer" else None
+        if self._key is None and guard.has_login(self):
+            if guard.person_of(self) is None:
+                raise HTTPError(401)
+            if self.request.method == "POST":
+                self._check_token()
+        length = self.request.headers.get("Content-Length", "")
+        if length.isascii() and length.isdigit() and len(length) < 20 and int(length) > MAX_BODY:
+            raise HTTPError(413, _TOO_LARGE)
+
+    def _check_token(self) -> None:
+        super().check_xsrf_cookie()  # Flower's, which under basic auth judges only the origin
+        try:
+            RequestHandler.check_xsrf_cookie(self)
+        except HTTPError:
+            raise HTTPError(403, _NO_TOKEN) from None
+
+    def data_received(self, chunk: bytes) -> None:
+        if len(self._body) <= MAX_BODY:
+            self._body += chunk
+
+    async def get(self, path: str) -> None:
+        if len(self._body) > MAX_BODY:
+            raise HTTPError(413, _TOO_LARGE)
+        if (self.request.method, path) == ("GET", "/openapi.json"):
+            base = f"{self.reverse_url('tempus')}/api/v1"
+            self._reply(await self.at_desk(lambda desk: openapi.document(base), self._key))
+            return
+        matches = [(route, match) for route in ROUTES if (match := route.pattern.fullmatch(path))]
+        route, match = next((pair for pair in matches if pair[0].method == self.request.method), (None, None))
+        if route is None or match is None:
+            raise HTTPError(405 if matches else 404, "The routes are listed in openapi.json.")
+        answer = await self.at_desk(lambda desk: self._answer(desk, route, match.groupdict()), self._key)
+        if isinstance(answer, Synced) and any(change.error for change in answer.changes):
+            self.set_status(207)
+        self._reply(answer)
+
+    post = get
+
+    def _answer(self, desk: Desk, route: Route, parts: dict[str, Any]) -> Any:
+        if route.method == "POST" and desk.access.why_read_only:
+            desk.access.check_change(None)
+        query = requests.parse_query(route.query or requests.Nothing, self.request.query_arguments)
+        if route.query:
+            parts["query"] = query
+        if route.body == "jobs":
+            kind = self.request.headers.get("Content-Type", "")
+            format: job_files.Format = "yaml" if "yaml" in kind else "toml" if "toml" in kind else "json"
+            parts["body"] = job_files.parse(bytes(self._body), format, "The body")
+        elif route.body:
+            data = self._json()
+            parts["body"] = data if route.body == "job" else requests.parse(route.body, data)
+        return route.answer(desk, **parts)
+
+    def _json(self) -> Any:
+        try:
+            return job_files.load(self._body.decode("utf-8-sig").strip() or "{}", "json")
+        except ValueError as error:
+            raise InvalidInput(f"The body is not JSON: {error}") from None
+
+    def _reply(self, answer: Any) -> None:
+        self.set_header("Content-Type", "application/json")
+        self.finish(json.dumps(to_jsonable_python(answer)))
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        error = details.get("exc_info", (None, None))[1]
+        message = "Something went wrong. Flower's log has the cause."
+        if isinstance(error, TempusError):
+            status_code, message = status_of(error), self.message_of(error)
+        elif isinstance(error, HTTPError):
+            message = error.log_message or (
+                "Sign in, or send an API key." if status_code == 401 else self._reason
+            )
+        self.set_status(status_code)
+        if status_code == 401:
+            uses_password = self.application.options.basic_auth and getattr(self, "_key", None) is None
+            self.set_header("WWW-Authenticate", 'Basic realm="flower"' if uses_password else "Bearer")
+        if status_code == 405:
+            self.set_header("Allow", "GET, POST")
+        self.set_header("Content-Type", "application/json")
+        fields = {
+            field: self.message_of(ValueError(text)) for field, text in getattr(error, "fields", {}).items()
+        }
+        self.finish(json.dumps({"error": message, "fields": fields}))

@@ -1,0 +1,95 @@
+"""Flower's own pages and API show every task, so once administrators are named they are for those alone."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from base64 import b64decode
+from contextlib import suppress
+from typing import Any
+
+from flower.views import BaseHandler, auth, error, monitor
+from tornado.web import HTTPError, url
+
+from celery_tempus.client.context import Context
+from celery_tempus.console.backstage import Backstage
+from celery_tempus.errors import TempusError
+from celery_tempus.model.text import as_name
+from celery_tempus.store import projects
+
+_OPEN = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)
+_PATIENCE = 0.25
+_PATIENCE_AT_FIRST = 2.0
+_UNSURE = (
+    "The Tempus database has not answered since Flower started, so it is not known who may see this page. "
+    "If you name no administrators, set tempus_flower_open_when_unsure."
+)
+
+
+def has_login(handler: Any) -> bool:
+    return bool(handler.application.options.basic_auth or handler.application.options.auth)
+
+
+def person_of(handler: Any) -> str | None:
+    """Whom Flower has authenticated. It raises 401 itself for a wrong password."""
+    user = handler.current_user
+    if user is True and handler.application.options.basic_auth:
+        return b64decode(handler.request.headers["Authorization"].split()[1]).decode().partition(":")[0]
+    return user if isinstance(user, str) else None
+
+
+def guarded(route: Any) -> Any:
+    pattern, handler, *rest = (
+        (route.regex.pattern, route.handler_class, route.kwargs, route.name)
+        if isinstance(route, url)
+        else route
+    )
+    if not issubclass(handler, BaseHandler) or issubclass(handler, _OPEN):
+        return route
+
+    async def prepare(self: Any) -> None:
+        if await _admit(self) and inspect.isawaitable(preparing := handler.prepare(self)):
+            await preparing
+
+    return url(pattern, type(handler.__name__, (handler,), {"prepare": prepare}), *rest)
+
+
+async def _admit(handler: Any) -> bool:
+    backstage = Backstage.of(handler.application)
+    known = backstage.administrators
+    asking = asyncio.wrap_future(known.refresh(lambda: _administrators(backstage.context)))
+    asking.add_done_callback(lambda done: done.exception())  # a failure leaves the last answer standing
+    await asyncio.wait(
+        [asking], timeout=known.time_left(_PATIENCE_AT_FIRST if known.value is None else _PATIENCE)
+    )
+    if known.value is None and not _is_safe_to_open(handler, backstage.context):
+        raise HTTPError(503, _UNSURE)
+    if not known.value:
+        return True
+    person = person_of(handler)
+    if person and as_name(person) in known.value:
+        return True
+    if handler.request.method == "GET" and handler.request.path == handler.reverse_url("main"):
+        handler.redirect(handler.reverse_url("tempus"))
+    elif handler.request.method == "GET" and person is None and has_login(handler):
+        handler.redirect(handler.get_login_url())
+    else:
+        handler.set_status(403)
+        handler.set_header("Content-Type", "text/plain; charset=UTF-8")
+        handler.finish(
+            f"Flower's own pages are for global administrators. See {handler.reverse_url('tempus')}."
+        )
+    return False
+
+
+def _administrators(context: Context) -> set[str]:
+    return context.store.read(projects.administrators) if context.store.exists else set()
+
+
+def _is_safe_to_open(handler: Any, context: Context) -> bool:
+    """Where Flower cannot tell people apart, there is nobody to keep out."""
+    options = handler.application.options
+    with suppress(TempusError):
+        if context.settings.flower_open_when_unsure:
+            return True
+    return not options.auth and len(options.basic_auth or ()) <= 1

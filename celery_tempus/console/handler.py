@@ -1,0 +1,100 @@
+"""What the pages and the API share: who is asking, and how our errors become statuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from flower.views import BaseHandler
+
+from celery_tempus.console import guard
+from celery_tempus.console.backstage import Backstage
+from celery_tempus.desk import Desk, identities
+from celery_tempus.desk.words import ENGLISH, Wording
+from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound, StoreError, TempusError
+from celery_tempus.model.access import Access
+from celery_tempus.store.tx import Tx
+from celery_tempus.sync.outage import Outage
+
+T = TypeVar("T")
+
+_READ_TIMEOUT = 10
+_STATUSES = {InvalidInput: 422, NotFound: 404, Forbidden: 403, Conflict: 409}
+_outage = Outage("The database", "The Tempus tab cannot answer until it is back.")
+
+
+class UnknownKey(TempusError):
+    pass
+
+
+def status_of(error: BaseException) -> int:
+    return (
+        401
+        if isinstance(error, UnknownKey)
+        else 503
+        if isinstance(error, StoreError)
+        else _STATUSES.get(type(error), 500)
+    )
+
+
+class Handler(BaseHandler):  # type: ignore[misc]
+    access: Access | None = None
+
+    def set_default_headers(self) -> None:
+        """Not Flower's, which can allow every origin."""
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Cache-Control", "no-store")
+        self.set_header(
+            "Content-Security-Policy",
+            "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+            "frame-ancestors 'self'",
+        )
+
+    def compute_etag(self) -> None:
+        return None
+
+    @property
+    def backstage(self) -> Backstage:
+        return Backstage.of(self.application)
+
+    async def at_desk(
+        self, work: Callable[[Desk], T], key: str | None = None, wording: Wording = ENGLISH
+    ) -> T:
+        """Without a key, the caller has made sure that Flower's login is satisfied."""
+        person = None if key is not None else guard.person_of(self)
+        context, is_read_only = self.backstage.context, self.application.options.read_only
+
+        def identify(tx: Tx) -> Access | None:
+            if key is not None:
+                return identities.of_key(tx, key)
+            return identities.of_person(tx, person) if person is not None else identities.of_anyone(tx)
+
+        def identify_and_work() -> T:
+            access = context.store.read(identify)
+            if access is None:
+                raise UnknownKey("The API key is not known. It may have been rotated or revoked.")
+            if is_read_only:
+                access = replace(access, why_read_only="Flower was started with --read_only.")
+            self.access = access
+            return work(Desk(context, access, wording))
+
+        try:
+            # A change is awaited to its end: after a timeout nobody would know whether it was made.
+            result = await self.backstage.run(
+                identify_and_work, _READ_TIMEOUT if self.request.method == "GET" else None
+            )
+        except StoreError as error:
+            _outage.report(error)
+            if self.access and self.access.everywhere and self.access.actor:
+                raise
+            raise type(error)("The store is not available. Flower's log has the cause.") from None
+        _outage.end()
+        return result
+
+    def message_of(self, error: BaseException) -> str:
+        return self.access.reworded(str(error)) if self.access else str(error)
+
+    def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
+        if not isinstance(error, TempusError):
+            super().log_exception(kind, error, traceback)

@@ -1,0 +1,97 @@
+"""The words for states and the like. Each state has a sign too, so that none is told by colour alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+SIGNS = {
+    "pending": "\u25cb",
+    "queued": "\u25d4",
+    "sent": "\u2197",
+    "running": "\u25b8",
+    "succeeded": "\u2713",
+    "failed": "\u2715",
+    "timeout": "!",
+    "lost": "?",
+    "skipped": "\u00bb",
+    "missed": "\u2205",
+    "cancelled": "\u2212",
+}
+
+
+@cache
+def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
+    return {
+        "state": {
+            "pending": _("pending"),
+            "queued": _("queued"),
+            "sent": _("sent"),
+            "running": _("running"),
+            "succeeded": _("succeeded"),
+            "failed": _("failed"),
+            "timeout": _("timeout"),
+            "lost": _("lost"),
+            "skipped": _("skipped"),
+            "missed": _("missed"),
+            "cancelled": _("cancelled"),
+        },
+        "trigger": {
+            "schedule": _("by its schedule"),
+            "link": _("by a link"),
+            "manual": _("by hand"),
+            "backfill": _("by a backfill"),
+            "submit": _("by a submit"),
+            "call": _("by a call"),
+            "replay": _("by a replay"),
+        },
+        "standing": {
+            "active": _("active"),
+            "paused": _("paused"),
+            "failing": _("failing"),
+            "broken": _("broken"),
+        },
+        "outcome": {
+            "succeeded": _("succeeded"),
+            "failed": _("failed"),
+            "not_run": _("did not run"),
+            "other": _("open or sent"),
+        },
+        "on": {
+            "success": _("on success"),
+            "failure": _("on failure"),
+            "timeout": _("on timeout"),
+            "always": _("always"),
+        },
+        "role": {"reader": _("reader"), "writer": _("writer"), "admin": _("administrator")},
+        "problem": {
+            "no_scheduler": _("No scheduler"),
+            "runs_late": _("Runs are late"),
+            "runs_unclaimed": _("A queue is backed up"),
+            "no_worker": _("A queue has no worker"),
+            "clock_drift": _("A clock is off"),
+            "job_failing": _("A job keeps failing"),
+            "job_skipped": _("A job keeps being skipped"),
+            "run_overdue": _("A run is past its timeout"),
+        },
+        "action": {
+            "created": _("created"),
+            "updated": _("edited"),
+            "paused": _("paused"),
+            "resumed": _("resumed"),
+            "retired": _("retired"),
+            "deleted": _("deleted"),
+            "ran": _("ran now"),
+            "backfilled": _("backfilled"),
+            "cancelled": _("cancelled"),
+            "replayed": _("replayed"),
+            "discarded": _("discarded"),
+            "imported": _("imported"),
+            "project saved": _("saved the project"),
+            "project deleted": _("deleted the project"),
+            "member set": _("gave a role"),
+            "member removed": _("removed a member"),
+            "key created": _("made a key"),
+            "key revoked": _("ended a key"),
+        },
+    }

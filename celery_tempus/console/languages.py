@@ -1,0 +1,75 @@
+"""The console's languages. Each is one gettext catalogue in `locale`, read as it is."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta, timezone
+from functools import cache
+from gettext import GNUTranslations, NullTranslations
+from io import BytesIO
+from pathlib import Path
+
+from babel import Locale, dates, numbers, units
+from babel.messages import mofile, pofile
+
+from celery_tempus.desk.words import Wording
+from celery_tempus.schedules import get_zone
+
+CATALOGUES = Path(__file__).parent / "locale"
+
+
+class Language:
+    def __init__(self, code: str, locale: Locale, translations: NullTranslations) -> None:
+        self.code = code
+        self.name = (locale.get_language_name() or code).capitalize()
+        self.wording = Wording(str(locale), translations, self.time)
+        self.gettext, self.ngettext = translations.gettext, translations.ngettext
+        self._locale = locale
+
+    def number(self, value: float) -> str:
+        return numbers.format_decimal(value, locale=self._locale)
+
+    def clock(self, moment: datetime, zone: str, seconds: bool = False) -> str:
+        return f"{moment.astimezone(get_zone(zone)):%H:%M:%S}"[: 8 if seconds else 5]
+
+    def time(self, moment: datetime, zone: str) -> str:
+        local = moment.astimezone(get_zone(zone))
+        return f"{dates.format_date(local.date(), 'medium', self._locale)} {local:%H:%M:%S %Z}"
+
+    def relative(self, moment: datetime) -> str:
+        difference = moment - datetime.now(timezone.utc)
+        if abs(difference) < timedelta(seconds=1):
+            return self.gettext("now")
+        return dates.format_timedelta(
+            difference, threshold=1.5, add_direction=True, format="short", locale=self._locale
+        )
+
+    def duration(self, seconds: float) -> str:
+        seconds = max(seconds, 0)
+        sizes = (("hour", 3600, 7200), ("minute", 60, 120), ("second", 1, 1), ("millisecond", 0.001, 0))
+        unit, size = next((unit, size) for unit, size, least in sizes if seconds >= least)
+        amount = round(seconds / size, 0 if size < 1 else 1)
+        return units.format_unit(amount, f"duration-{unit}", "short", locale=self._locale)
+
+
+@cache
+def languages() -> dict[str, Language]:
+    found = {"en": Language("en", Locale("en", "US"), NullTranslations())}
+    for path in sorted(CATALOGUES.glob("*.po")):
+        with path.open("rb") as file:
+            catalogue = pofile.read_po(file)
+        compiled = BytesIO()
+        mofile.write_mo(compiled, catalogue)
+        compiled.seek(0)
+        found[path.stem] = Language(
+            path.stem, catalogue.locale or Locale.parse(path.stem), GNUTranslations(compiled)
+        )
+    return found
+
+
+def choose(chosen: str | None, accepted: str) -> Language:
+    """A choice made in the console wins over the browser's list, which browsers send in order."""
+    codes = [
+        chosen,
+        *(item.partition(";")[0].partition("-")[0].strip().lower() for item in accepted.split(",")),
+    ]
+    return next((languages()[code] for code in codes if code in languages()), languages()["en"])

@@ -1,0 +1,139 @@
+"""The parameters and bodies that the API takes. The pages read their filters with the same models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Annotated, Any, TypeVar, get_origin
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from celery_tempus.client.files import job_files
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.fields import Model, Name, explain, problems
+from celery_tempus.model.run import State
+from celery_tempus.schedules import parse_duration, parse_instant
+from celery_tempus.store.job_search import Standing
+
+M = TypeVar("M", bound=BaseModel)
+
+Text = Annotated[str, Field(max_length=2000)]
+Time = Annotated[datetime, BeforeValidator(parse_instant)]
+
+
+def parse(model: type[M], data: Any) -> M:
+    try:
+        return model.model_validate(data)
+    except ValueError as error:
+        raise InvalidInput(explain(error), dict(problems(error))) from None
+
+
+def parse_query(model: type[M], arguments: Mapping[str, Sequence[bytes]]) -> M:
+    """An empty value counts as none, since a form sends every field."""
+    data: dict[str, Any] = {}
+    for name, given in arguments.items():
+        values = [value.decode(errors="replace") for value in given if value]
+        is_list = name in model.model_fields and get_origin(model.model_fields[name].annotation) is list
+        if values:
+            data[name] = values if is_list else values[-1]
+    return parse(model, data)
+
+
+class Nothing(Model):
+    pass
+
+
+class Paging(Model):
+    after: Text | None = Field(default=None, description="The `next` of the page before.")
+    limit: int = Field(default=50, ge=1, le=500)
+
+
+class JobsQuery(Paging):
+    search: Text | None = Field(default=None, description="Part of a job's name or its task's.")
+    state: Standing | None = None
+
+
+class RunsQuery(Paging):
+    job: Text | None = None
+    state: list[State] = Field(default=[])
+    queue: Text | None = None
+    since: Time | None = Field(
+        default=None, description="Runs made from then on. Without a zone, it is in the app's."
+    )
+    until: Time | None = None
+
+
+class LettersQuery(Paging):
+    job: Text | None = None
+    like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
+
+
+class GroupsQuery(Model):
+    job: Text | None = None
+
+
+def _schedule(text: Any) -> Any:
+    return job_files.load(text, "json") if isinstance(text, str) and text.startswith(("{", "[")) else text
+
+
+class PreviewQuery(Model):
+    schedule: Text = Field(description='A cron expression, or JSON such as {"every": "90s"}.')
+    timezone: Text | None = None
+    count: int = Field(default=5, ge=1, le=100)
+
+    def parsed_schedule(self) -> Any:
+        try:
+            return _schedule(self.schedule)
+        except ValueError as error:
+            raise InvalidInput(f"schedule: {error}", {"schedule": str(error)}) from None
+
+
+class SaveQuery(Model):
+    only_new: bool = Field(default=False, description="Refuse to replace one of that name.")
+
+
+class SyncQuery(Model):
+    prune: bool = Field(default=False, description="Pause the jobs that this source no longer declares.")
+    dry_run: bool = False
+    source: Name = Field(default="api", description="The name under which the request owns its jobs.")
+    project: Name | None = Field(default=None, description="The jobs' project. A project's key needs none.")
+
+
+class Pause(Model):
+    reason: Text | None = None
+
+
+class Backfill(Model):
+    start: Time
+    end: Time
+
+
+class Choice(Model):
+    ids: list[Text] | None = Field(default=None, max_length=10_000)
+    job: Text | None = None
+    like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
+    all: bool = False
+
+
+class Replay(Choice):
+    args: list[Any] | None = Field(default=None, description="In place of their own.")
+    kwargs: dict[str, Any] | None = None
+
+
+class Person(Model):
+    person: Name
+
+
+class KeyRequest(Model):
+    project: Name | None = Field(description="Null makes an operator's key, which reaches every job.")
+
+
+class Rotation(Model):
+    grace: Annotated[timedelta, BeforeValidator(parse_duration, json_schema_input_type=float | str)] = Field(
+        default=timedelta(0), description="For how long the old key goes on working."
+    )
+
+
+class Error(BaseModel):
+    error: str
+    fields: dict[str, str] = Field(description="What is wrong with each field, where that is known.")

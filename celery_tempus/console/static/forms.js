@@ -1,0 +1,134 @@
+// Sends forms marked data-post to the API as JSON, and shows what it answers.
+"use strict";
+
+const tempusForms = (() => {
+  const root = document.getElementById("tempus");
+  const outcome = document.getElementById("outcome");
+
+  // Numbers keep their digits: JavaScript would round a 64-bit id.
+  const parse = (text) =>
+    JSON.parse(text, (_, value, context) =>
+      typeof value === "number" && context ? JSON.rawJSON(context.source) : value,
+    );
+
+  function schedule(text) {
+    const [, kind, rest] = text.match(/^(every|at)\s+(.*)$/i) ?? [];
+    return kind ? { [kind.toLowerCase()]: rest } : /^[[{]/.test(text) ? parse(text) : text;
+  }
+
+  const READERS = { json: parse, spread: parse, schedule, list: (text) => text.split(/\s*,\s*/).filter(Boolean) };
+
+  function read(form) {
+    const body = JSON.parse(form.dataset.body ?? "{}");
+    for (const field of [...form.elements].filter((element) => element.name)) {
+      const text = field.value.trim();
+      if (field.type === "checkbox" && Array.isArray(body[field.name])) {
+        if (field.checked) body[field.name].push(field.value);
+      } else if (field.type === "checkbox") {
+        body[field.name] = field.checked;
+      } else if (text || field.dataset.kind === "list") {
+        try {
+          const value = (READERS[field.dataset.kind] ?? String)(text);
+          Object.assign(body, field.dataset.kind === "spread" ? value : { [field.name]: value });
+        } catch {
+          throw { fields: { [field.name]: root.dataset.notJson } };
+        }
+      }
+    }
+    return body;
+  }
+
+  function tell(text, isBad) {
+    outcome.textContent = text;
+    outcome.className = `notice ${isBad ? "notice-bad" : "notice-good"}`;
+    outcome.hidden = !text;
+  }
+
+  function showErrors(form, { error, fields = {} }) {
+    form.querySelectorAll(".field-error").forEach((note) => note.remove());
+    form.querySelectorAll("[aria-invalid]").forEach((field) => field.removeAttribute("aria-invalid"));
+    let isPlaced = Object.keys(fields).length > 0;
+    for (const [name, message] of Object.entries(fields)) {
+      const own = name && (form.elements[name] ?? form.querySelector(`[data-also="${CSS.escape(name)}"]`));
+      const field = own || (name && form.elements.others);
+      if (!field?.after) {
+        isPlaced = false;
+        continue;
+      }
+      const note = Object.assign(document.createElement("small"), { className: "field-error", role: "alert" });
+      note.textContent = own ? message : `${name}: ${message}`;
+      field.setAttribute("aria-invalid", "true");
+      field.after(note);
+    }
+    form.querySelector("[aria-invalid]")?.focus();
+    const general = form.querySelector(".form-error");
+    if (general) Object.assign(general, { textContent: error ?? "", hidden: isPlaced || !error });
+    else if (error) tell(error, true);
+  }
+
+  function confirmed(question, action, isDangerous) {
+    const dialog = document.getElementById("confirm");
+    const yes = dialog.querySelector("[value=yes]");
+    dialog.querySelector("p").textContent = question;
+    Object.assign(yes, { textContent: action, className: `btn ${isDangerous ? "btn-danger" : "btn-primary"}` });
+    dialog.returnValue = "";
+    dialog.showModal();
+    return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  }
+
+  async function post(path, body) {
+    const token = document.cookie.match(/(?:^|; )_xsrf=([^;]*)/)?.[1] ?? "";
+    const headers = { "Content-Type": "application/json", "X-XSRFToken": token };
+    let response, answer;
+    try {
+      response = await fetch(location.origin + path, { method: "POST", headers, body: JSON.stringify(body) });
+      answer = await response.json();
+    } catch {
+      throw { error: root.dataset.unreachable };
+    }
+    if (!response.ok) throw answer;
+    return answer;
+  }
+
+  async function submit(form, button) {
+    const options = { ...form.dataset, ...button?.dataset };
+    const body = read(form);
+    if (options.confirm && !(await confirmed(options.confirm, button.textContent, "danger" in options))) return;
+    const answer = await post(options.post, body);
+    const made = answer.ids ?? Object.values(answer.done ?? {});
+    const refused = Object.values(answer.refused ?? {});
+    if (options.then && !refused.length) {
+      const name = options.then.endsWith("/") ? encodeURIComponent(answer.name ?? made[0]) : "";
+      location.assign(options.then + name);
+      return;
+    }
+    showErrors(form, {});
+    form.closest("dialog")?.close();
+    const done = (options.done ?? "").replace("{n}", made.length).replace("{key}", answer.key);
+    tell([done, ...refused.slice(0, 3)].join(" ").trim(), refused.length > 0);
+    await tempusLive.refresh(true);
+  }
+
+  root.addEventListener("submit", async (event) => {
+    const form = event.target;
+    if (!form.dataset.post) return;
+    event.preventDefault();
+    if (form.ariaBusy) return;
+    form.ariaBusy = "true";
+    await submit(form, event.submitter).catch((problem) => showErrors(form, problem));
+    form.ariaBusy = null;
+  });
+
+  root.addEventListener("click", ({ target }) => {
+    if (target.dataset.open) document.getElementById(target.dataset.open).showModal();
+    if ("close" in target.dataset) target.closest("dialog").close();
+  });
+
+  root.addEventListener("change", ({ target }) => {
+    const boxes = [...root.querySelectorAll("input[form=selection]")];
+    if ("selectAll" in target.dataset) boxes.forEach((box) => (box.checked = target.checked));
+    for (const button of root.querySelectorAll("#selection button")) button.disabled = !boxes.some((box) => box.checked);
+  });
+
+  return { schedule };
+})();

@@ -1,0 +1,49 @@
+"""Counts for charts, over a bounded number of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Integer, cast, func, select
+
+from celery_tempus.store import run_search
+from celery_tempus.store.scopes import Within, confined
+from celery_tempus.store.tx import Row, Tx
+
+MOST_RUNS = 20_000
+
+
+def earliest(tx: Tx, within: Within, since: datetime) -> Row | None:
+    """The `seq` and `created_at` of the first run that a chart from then on can afford to include."""
+    c = tx.tables.runs.c
+    low, high = run_search.bounds(tx)
+    reach = MOST_RUNS if within is None else run_search.WINDOW
+    first = run_search.first_made_from(tx, since, max(low, high - reach), high)
+    query = select(c.seq, c.created_at).where(c.seq.between(first, high), confined(c.job, within))
+    return tx.first(query.order_by(c.seq).limit(1))
+
+
+def outcomes(tx: Tx, within: Within, first: int, start: datetime, step: int) -> Sequence[Row]:
+    """By `bucket` and `state`: the `number` of runs, and how many seconds `late` the worst started."""
+    c, epoch = tx.tables.runs.c, tx.dialect.epoch
+    position = (epoch(c.created_at) - start.timestamp()) / step
+    bucket = cast(position, Integer) if tx.dialect.truncates_in_casts else func.floor(position)
+    late = epoch(c.started_at) - epoch(c.due_at)
+    rows = (
+        select(bucket.label("bucket"), c.state, late.label("late"))
+        .where(c.seq >= first, confined(c.job, within))
+        .subquery()
+        .c
+    )
+    query = select(rows.bucket, rows.state, func.count().label("number"), func.max(rows.late).label("late"))
+    return tx.all(query.group_by(rows.bucket, rows.state))
+
+
+def coming(tx: Tx, within: Within, until: datetime, limit: int) -> Sequence[Row]:
+    """Jobs that are due by then, in groups that fire together, the largest first."""
+    c = tx.tables.jobs.c
+    key = (c.next_run_at, c.timing_json, c.zone)
+    query = select(*key, func.count().label("number"), func.min(c.name).label("example"))
+    query = query.where(c.next_run_at < until, c.problem.is_(None), confined(c.name, within)).group_by(*key)
+    return tx.all(query.order_by(func.count().desc()).limit(limit))
