@@ -8,6 +8,7 @@ from typing import Any
 from celery import Celery
 from celery.canvas import Signature
 
+from celery_tempus import http
 from celery_tempus.client import one_shots
 from celery_tempus.client.context import Context
 from celery_tempus.client.dlq import DeadLetters
@@ -30,6 +31,7 @@ class Tempus:
         self.dlq = DeadLetters(self._context)
         steps.install(app)
         management.install(app)
+        http.install(app)
 
     def submit(
         self,

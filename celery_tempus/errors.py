@@ -45,6 +45,19 @@ class NoRetry(Exception):
     """Raise it from a task to fail the run at once, whatever its retry policy."""
 
 
+class HttpError(Exception):
+    """An HTTP job's request did not succeed. `result` is what the run keeps of the reply."""
+
+    def __init__(self, message: str, result: Any = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+        self.retry_after = retry_after
+
+
+class HttpTimeout(HttpError):
+    """The client gave up. The target may still be working."""
+
+
 class RunFailed(TempusError):
     """The awaited run ended without succeeding. `run` is its `Run`."""
 

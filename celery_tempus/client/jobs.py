@@ -14,7 +14,7 @@ from celery_tempus.client.handle import Handle
 from celery_tempus.client.signatures import check_arguments
 from celery_tempus.client.sources import Source
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.job import CODE, Job, StoredJob, as_job, refusal
+from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
@@ -100,7 +100,12 @@ class Jobs:
         return [Handle(self._context, run_id) for run_id in store.write(starting.backfill, name, instants)]
 
     def sync(
-        self, jobs: Iterable[JobLike], prune: bool = False, dry_run: bool = False, *, source: str = "sync"
+        self,
+        jobs: Iterable[JobLike | Refused],
+        prune: bool = False,
+        dry_run: bool = False,
+        *,
+        source: str = "sync",
     ) -> SyncReport:
         """Merge what a source declares. A refused job is reported and stops no other.
 

@@ -13,7 +13,7 @@ from celery_tempus.client.files import job_files
 from celery_tempus.client.signatures import check_arguments
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
-from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, as_job, name_in, refusal
+from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, Refused, as_job, name_in, refusal
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name, describe_error
@@ -47,7 +47,7 @@ class Source:
                 source.names.setdefault(name, origin)
         return source
 
-    def add(self, value: Job | Mapping[str, Any], origin: str, *, in_code: bool = False) -> None:
+    def add(self, value: Job | Mapping[str, Any] | Refused, origin: str, *, in_code: bool = False) -> None:
         name = name_in(value)
         try:
             if name is not None and name in self.names:

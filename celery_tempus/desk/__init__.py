@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from celery_tempus.client.context import Context
+from celery_tempus.desk.charts import ChartsDesk
 from celery_tempus.desk.dlq import DlqDesk
 from celery_tempus.desk.jobs import JobsDesk
 from celery_tempus.desk.overview import OverviewDesk
+from celery_tempus.desk.projects import ProjectsDesk
 from celery_tempus.desk.runs import RunsDesk
 from celery_tempus.desk.words import ENGLISH, Wording
 from celery_tempus.model.access import Access
@@ -19,4 +21,6 @@ class Desk:
         self.jobs = JobsDesk(context, access, wording)
         self.runs = RunsDesk(context, access, wording)
         self.dlq = DlqDesk(context, access, wording)
+        self.charts = ChartsDesk(context, access, wording)
+        self.projects = ProjectsDesk(context, access, wording)
         self.overview = OverviewDesk(context, access, wording)

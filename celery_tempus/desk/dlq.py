@@ -11,9 +11,11 @@ from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.model import codec
+from celery_tempus.model.access import project_of
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name
-from celery_tempus.store import actions, letter_search, run_search, runs
+from celery_tempus.store import actions, letter_search, projects, run_search, runs
 
 _MOST_GROUPS = 100
 
@@ -97,6 +99,16 @@ class DlqDesk(Part):
             corrections = unmasked(corrections, stored)
         if has_mask(corrections):
             raise InvalidInput("A masked value stands for no stored one here. Write it out.")
+        for letter in letters:
+            name = project_of(letter.job)
+            project = self._store.read(projects.find, name) if name else None
+            if project and letter.task == HTTP_TASK and "kwargs" in corrections:
+                if {project_of(other.job) for other in letters} != {name}:
+                    raise InvalidInput("Correct the HTTP calls of one project at a time.")
+                try:
+                    return {**corrections, "kwargs": project.admit_call(dict(corrections["kwargs"]))}
+                except ValueError as error:
+                    raise InvalidInput(f"Nothing was replayed: {error}") from None
         return corrections
 
     def _filter(self, job: str | None, like: str | None) -> letter_search.Filter:

@@ -10,6 +10,7 @@ from celery_tempus.desk.overview import OverviewDesk
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief
 from celery_tempus.model import codec
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import hide_passwords, storable
@@ -83,6 +84,11 @@ class JobReading(Part):
             for field, value in data.items()
             if field not in hidden and (value or field not in ("paused", "then"))
         }
+        if self._access.key_of:
+            data.pop("project", None)
+        if job.task == HTTP_TASK and "kwargs" in data:
+            call = {field: value for field, value in data.pop("kwargs").items() if field != "project"}
+            data = {**{field: value for field, value in data.items() if field != "task"}, "http": call}
         return data if reveal else masked(data)
 
     def _about(self, job: StoredJob, recent: Sequence[Row]) -> dict[str, Any]:

@@ -9,19 +9,20 @@ from typing import Any
 from celery_tempus.client.jobs import Jobs
 from celery_tempus.client.sources import with_stored_secrets
 from celery_tempus.desk import preview
+from celery_tempus.desk.admission import Admission
 from celery_tempus.desk.job_reading import JobReading
 from celery_tempus.desk.views import Change, Done, JobDetail, Preview, Started, Synced
-from celery_tempus.errors import Conflict, InvalidInput
+from celery_tempus.errors import Conflict, InvalidInput, NotFound
 from celery_tempus.model import codec
-from celery_tempus.model.job import Job, as_job
 from celery_tempus.model.report import SyncReport
 from celery_tempus.model.secrets import masked
-from celery_tempus.store import jobs
+from celery_tempus.model.text import storable
+from celery_tempus.store import jobs, projects
 
 
 class JobsDesk(JobReading):
     def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
-        job = self._admitted(data)
+        job = Admission(self._store, self._access).admit(data)
         with self._changing(job.name):
             if only_new and self._store.read(jobs.find, job.name):
                 message = f"There is already a job named {self._access.shown(job.name)!r}."
@@ -77,31 +78,46 @@ class JobsDesk(JobReading):
         return Done(message="Every running beat is asked to read its declarations again.")
 
     def sync(
-        self, declared: Iterable[Any], source: str, prune: bool = False, dry_run: bool = False
+        self,
+        declared: Iterable[Any],
+        source: str,
+        prune: bool = False,
+        dry_run: bool = False,
+        project: str | None = None,
     ) -> Synced:
-        with self._changing(None):
-            report = Jobs(self._context).sync(declared, prune, dry_run, source=source)
+        """With `project`, and for a project's key, the names are those within the project."""
+        access = self._access
+        if project and project != access.key_of:
+            access.check_change(f"{project}/")
+            if "/" in project or not self._store.read(projects.find, project):
+                raise NotFound(f"There is no project named {project[:80]!r}.")
+            return JobsDesk(self._context, access.narrowed_to(project), self._wording).sync(
+                declared, source, prune, dry_run
+            )
+        if not access.key_of and not access.everywhere and access.may_change_some:
+            raise InvalidInput("Say which project these jobs are for.", {"project": "is required"})
+        with self._changing(access.key_of and f"{access.key_of}/"):
+            admitted = map(Admission(self._store, access).admit_or_refuse, declared)
+            owner = f"project:{access.key_of}:{source}" if access.key_of else source
+            report = Jobs(self._context).sync(admitted, prune, dry_run, source=owner)
         return self._synced(report, dry_run)
 
     def _synced(self, report: SyncReport, dry_run: bool) -> Synced:
         access = self._access
         changes = [
             Change(
-                name=access.shown(change.name),
+                name=storable(access.shown(change.name)),
                 action=change.action,
                 fields={
                     field: (masked(codec.as_json(old)), masked(codec.as_json(new)))
                     for field, (old, new) in change.fields.items()
                 },
-                error=change.error and access.reworded(change.error),
+                error=change.error and storable(access.reworded(change.error)),
                 note=change.note,
             )
             for change in report.changes
         ]
         return Synced(dry_run=dry_run, changes=changes)
-
-    def _admitted(self, data: Mapping[str, Any]) -> Job:
-        return as_job(data)
 
     def preview(self, schedule: Any, timezone: str | None = None, count: int = 5) -> Preview:
         return preview.of(schedule, timezone or self._context.zone, count, wording=self._wording)

@@ -7,7 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from celery_tempus.model.access import Role
 from celery_tempus.model.alert import Kind
+from celery_tempus.model.fields import Name
+from celery_tempus.model.project import Project
 from celery_tempus.model.report import Action
 from celery_tempus.model.run import State, Trigger
 
@@ -217,3 +220,34 @@ class Status(View):
     jobs: int
     dead_letters: int
     problems: list[Problem]
+
+
+class Member(View):
+    person: Name = Field(
+        description="Their name in Flower's basic auth, or their address at its OAuth provider."
+    )
+    role: Role
+    sees_data: bool = Field(
+        default=False, description="Whether a reader sees arguments and replies. Other roles do."
+    )
+
+
+class KeyView(View):
+    id: str
+    project: str | None
+    created_at: datetime
+    created_by: str
+    expires_at: datetime | None
+
+
+class NewKey(View):
+    id: str
+    key: str = Field(description="Shown only this once.")
+
+
+class ProjectView(View):
+    settings: Project
+    role: Role
+    jobs: int
+    members: list[Member] = Field(description="Empty, as `keys` is, unless you administer it.")
+    keys: list[KeyView]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from celery_tempus.desk.views import RunView, Status
 from celery_tempus.desk.words import Wording
 from celery_tempus.model.job import StoredJob
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
-from celery_tempus.schedules import get_zone
 
 _OVERDUE = timedelta(seconds=10)
 
@@ -18,10 +17,6 @@ def explain_job(
     job: StoredJob, history: Sequence[RunView], cluster: Status, served: set[str] | None, wording: Wording
 ) -> list[str]:
     return [*_about_schedule(job, cluster, wording), *_about_runs(history, served, wording)]
-
-
-def _local(moment: datetime, zone: str) -> str:
-    return f"{moment.astimezone(get_zone(zone)):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterator[str]:
@@ -40,7 +35,7 @@ def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterat
         yield _("Its schedule has no instant left.")
     elif cluster.now - job.next_run_at > _OVERDUE:
         yield _("It has been due since {time}, and no beat has planned it.").format(
-            time=_local(job.next_run_at, job.zone)
+            time=wording.time(job.next_run_at, job.zone)
         )
 
 
@@ -58,7 +53,7 @@ def _about_runs(history: Sequence[RunView], served: set[str] | None, wording: Wo
         yield (
             _about_run(run, served, wording)
             .format(
-                time=_local(run.planned_at, run.zone),
+                time=wording.time(run.planned_at, run.zone),
                 queue=run.queue,
                 worker=run.worker,
                 error=run.error,

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from gettext import NullTranslations
 
 from cron_descriptor import Options, get_description
 
-from celery_tempus.schedules import At, Cron, Every, InCode, Schedule, Solar, format_duration
+from celery_tempus.schedules import At, Cron, Every, InCode, Schedule, Solar, format_duration, get_zone
 from celery_tempus.schedules.cron_pattern import split_fields
+
+
+def _iso_time(moment: datetime, zone: str) -> str:
+    return f"{moment.astimezone(get_zone(zone)):%Y-%m-%d %H:%M:%S %Z}"
 
 
 @dataclass(frozen=True, eq=False)
 class Wording:
     locale: str = "en_US"
     translations: NullTranslations = field(default_factory=NullTranslations)
+    time: Callable[[datetime, str], str] = field(default_factory=lambda: _iso_time)
 
     def schedules(self, schedules: Sequence[Schedule]) -> str:
         _ = self.translations.gettext

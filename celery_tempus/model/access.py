@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from celery_tempus.errors import Forbidden
@@ -48,6 +48,16 @@ class Access:
     @property
     def may_change_some(self) -> bool:
         return self.may_change(None) or any(self.may_change(f"{project}/") for project in self.projects)
+
+    def may_manage(self, project: str | None) -> bool:
+        """Its members and keys. With None: the projects themselves, and the operators' keys."""
+        grant = self.everywhere or self.projects.get(project or "")
+        return grant is not None and grant.role == "admin" and not self.why_read_only
+
+    def narrowed_to(self, project: str) -> Access:
+        """As that project's key would be, with this one's role."""
+        grant = self.grant_for(f"{project}/")
+        return replace(self, everywhere=None, projects={project: grant} if grant else {}, key_of=project)
 
     def check_change(self, job: str | None) -> None:
         if not self.may_change(job):

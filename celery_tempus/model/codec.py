@@ -54,11 +54,15 @@ def as_json(value: Any) -> Any:
     return plain_json.loads(_encoder.encode(value), parse_constant=str)
 
 
+class Bounded(dict[str, Any]):
+    """A result that is stored whole, because its maker has limited its size."""
+
+
 def encode_result(value: Any) -> tuple[str, bool]:
     """The JSON to store, and whether it is the whole value rather than a description of it."""
     try:
         text = encode(value)
-        if len(text) <= MAX_RESULT_BYTES:
+        if len(text) <= MAX_RESULT_BYTES or isinstance(value, Bounded):
             return text, True
     except ValueError:
         pass

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.access import project_of
 from celery_tempus.model.call import Call
 from celery_tempus.model.fields import Name, explain, problems
+from celery_tempus.model.http_call import HTTP_TASK, HttpCall
 from celery_tempus.model.text import check_storable
 from celery_tempus.model.timing import Timing
 
@@ -26,6 +28,36 @@ class Job(Timing, Call):
     paused: bool = False
     description: Annotated[str, Field(max_length=2_000), AfterValidator(check_storable)] | None = None
     project: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthands(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        if data.get("project") and (name := name_in(data)):
+            data = {**data, "name": name}
+        if "http" in data:
+            if data.get("task", HTTP_TASK) != HTTP_TASK or data.get("kwargs") or data.get("args"):
+                raise ValueError("http: it stands for `task`, `args` and `kwargs`, so give it or them")
+            if not isinstance(data["http"], (str, dict)):
+                raise ValueError("http: must be a URL, or a mapping with `url`")
+            call = {"url": data["http"]} if isinstance(data["http"], str) else data["http"]
+            data = {
+                **{field: value for field, value in data.items() if field != "http"},
+                "task": HTTP_TASK,
+                "kwargs": call,
+            }
+        return data
+
+    def check_savable(self) -> None:
+        super().check_savable()
+        if self.task == HTTP_TASK:
+            try:
+                call = HttpCall.model_validate(self.kwargs)
+                if call.url.startswith("/") and project_of(self.name) is None:
+                    raise ValueError("url: only a project's job can give just a path")
+            except ValueError as error:
+                raise ValueError(f"http: {explain(error)}") from None
 
     @property
     def is_defined_as_paused(self) -> bool:
@@ -89,8 +121,12 @@ class Refused:
 
 
 def name_in(value: Any) -> str | None:
-    name = value.get("name") if isinstance(value, Mapping) else getattr(value, "name", None)
-    return name if isinstance(name, str) and name else None
+    """The name under which a job, valid or not, would be stored."""
+    fields = value if isinstance(value, Mapping) else {"name": getattr(value, "name", None)}
+    name, project = fields.get("name"), fields.get("project")
+    if not isinstance(name, str) or not name:
+        return None
+    return f"{project}/{name}" if project and project_of(name) != project else name
 
 
 def as_job(value: Job | Mapping[str, Any] | Refused) -> Job:

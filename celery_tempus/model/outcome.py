@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from types import TracebackType
 from typing import Any
 
 from celery_tempus.model.retry import Retry, error_names
@@ -12,6 +13,7 @@ from celery_tempus.model.run import DEAD, State
 from celery_tempus.model.text import MAX_TRACEBACK, describe_error, storable
 
 MAX_DELIVERIES = 3
+_CALLERS = ("celery_tempus.worker.body", "celery.app.trace", "celery.app.task", "celery.app.autoretry")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class Outcome:
     traceback: str | None = None
     reason: str | None = None
     retry_in: timedelta | None = None  # the task chose its own retry
+    retry_not_within: timedelta = timedelta(0)  # a policy's retry waits at least this long
     retry_call: str | None = None  # and changed its arguments or options for it
     redeliver: bool = False  # Celery would have put the message back
     final: bool = False  # no policy applies
@@ -31,9 +34,15 @@ class Outcome:
     ended_at: datetime | None = None  # set when the outcome is written late
 
 
+def _from_the_task_on(frames: TracebackType | None) -> TracebackType | None:
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in _CALLERS:
+        frames = frames.tb_next
+    return frames
+
+
 def _traceback_of(error: BaseException) -> str:
     try:
-        return "".join(traceback.format_exception(error))
+        return "".join(traceback.format_exception(type(error), error, _from_the_task_on(error.__traceback__)))
     except Exception:  # formatting reads the error's attributes, which may be anything
         return "".join([*traceback.format_tb(error.__traceback__), describe_error(error)])
 
@@ -64,6 +73,7 @@ def next_attempt_in(outcome: Outcome, run: Standing, now: datetime) -> timedelta
     if delay is None and outcome.state in DEAD:
         if run.policy and run.policy.covers(outcome.state, outcome.error_names):
             delay = run.policy.delay_after(run.attempt, run.run_id)
+            delay = None if delay is None else max(delay, outcome.retry_not_within)
         if delay is None and outcome.redeliver and run.redeliveries + 1 < MAX_DELIVERIES:
             delay = timedelta(0)
     # A retry that could only expire would hide the failure from the dead-letter queue.

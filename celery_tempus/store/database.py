@@ -40,6 +40,7 @@ class Store:
         self.listeners: list[Callable[[News], None]] = []
         self.id = ""  # known after the first call
         self._is_checked = False
+        self._empty: Store | None = None
         state = self.tables.state.c
         self._clock_query = select(
             self.dialect.clock().label("now"), state.clock_offset, state.store_id, state.oldest_reader
@@ -60,11 +61,8 @@ class Store:
         """Run a function that only reads. It never creates a SQLite file: a missing one reads as empty."""
         if self._is_checked or self.exists:
             return self._run(lambda tx: function(tx, *args, **kwargs), atomic=False)
-        empty = Store(Settings(database_url="sqlite://"))
-        try:
-            return empty.read(function, *args, **kwargs)
-        finally:
-            empty.close()
+        self._empty = self._empty or Store(Settings(database_url="sqlite://"))
+        return self._empty.read(function, *args, **kwargs)
 
     def write(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a function in one transaction. It may be run again, so it must do nothing but SQL."""
@@ -89,6 +87,8 @@ class Store:
 
     def close(self) -> None:
         self.connections.close()
+        if self._empty:
+            self._empty.close()
         self._is_checked = False
 
     def announce(self, news: News) -> None:

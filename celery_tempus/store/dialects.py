@@ -54,6 +54,7 @@ class Dialect:
     epoch_now: str
     shares_one_connection = False
     takes_json_rows = False
+    truncates_in_casts = False  # rather than rounds; such a database may lack `floor`
     chains_updates = False  # one statement can update two tables
 
     def engine_options(self, url: URL) -> dict[str, Any]:
@@ -101,6 +102,7 @@ class SQLite(Dialect):
     begin = "BEGIN IMMEDIATE"
     epoch_now = "tempus_now()"
     shares_one_connection = True
+    truncates_in_casts = True
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         return {

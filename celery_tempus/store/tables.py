@@ -27,6 +27,9 @@ class Tables:
     queues: Table
     alerts: Table
     actions: Table
+    projects: Table
+    members: Table
+    api_keys: Table
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -157,7 +160,8 @@ def tables_for(prefix: str) -> Tables:
     index(runs, "job", "instant", unique=True)
     index(runs, "job", "seq")
     index(runs, "state", "seq")
-    for column in ("wake_at", "lock_wanted", "parent_id", "dead_at", "expires_at"):
+    index(runs, "state", "expires_at", where="expires_at IS NOT NULL")
+    for column in ("wake_at", "lock_wanted", "parent_id", "dead_at"):
         index(runs, column, where=f"{column} IS NOT NULL")
     for column in ("lock_held", "task_lock"):
         index(runs, column, unique=True, where=f"{column} IS NOT NULL")
@@ -231,6 +235,40 @@ def tables_for(prefix: str) -> Tables:
     index(actions, "job", "seq")
     index(actions, "run_id", where="run_id IS NOT NULL")
     index(actions, "at")
+    projects = table(
+        "projects", Column("name", NameType, primary_key=True), _required("settings_json", LongText)
+    )
+    members = table(
+        "members",
+        Column("person", NameType, primary_key=True),
+        Column("project", NameType, primary_key=True),  # "*" for a global administrator
+        _required("role", String(16)),
+        _flag("sees_data"),
+    )
+    index(members, "project")
+    api_keys = table(
+        "api_keys",
+        Column("id", String(32), primary_key=True),
+        Column("project", NameType),  # NULL for an operator's key, which reaches every job
+        _required("digest", String(64)),
+        _required("created_at", Moment),
+        _required("created_by", NameType),
+        Column("expires_at", Moment),
+    )
     return Tables(
-        metadata, state, leader, jobs, runs, attempts, submit_keys, replicas, workers, queues, alerts, actions
+        metadata,
+        state,
+        leader,
+        jobs,
+        runs,
+        attempts,
+        submit_keys,
+        replicas,
+        workers,
+        queues,
+        alerts,
+        actions,
+        projects,
+        members,
+        api_keys,
     )

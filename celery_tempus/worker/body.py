@@ -12,7 +12,7 @@ from celery import Task, exceptions
 from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
-from celery_tempus.errors import NoRetry
+from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model.call import encode_call
 from celery_tempus.model.codec import encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
@@ -80,6 +80,14 @@ def outcome_of(error: BaseException, *, final: bool = False, **fields: Any) -> O
         return failure(error.exc or error, final=True, **fields)
     if isinstance(error, (exceptions.SoftTimeLimitExceeded, exceptions.TimeLimitExceeded)):
         return failure(error, "timeout", reason="It ran past its time limit.", final=final, **fields)
+    if isinstance(error, HttpError):
+        result = None if error.result is None else encode_result(error.result)[0]
+        fields.update(
+            traceback=None, result=result, retry_not_within=timedelta(seconds=error.retry_after or 0)
+        )
+        return failure(
+            error, "timeout" if isinstance(error, HttpTimeout) else "failed", final=final, **fields
+        )
     return failure(error, final=final or isinstance(error, NoRetry), **fields)
 
 

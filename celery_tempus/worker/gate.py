@@ -119,7 +119,7 @@ def _outcome(attempt: Running, traced: Traced) -> Outcome:
         outcome = (
             body.outcome_of(error_in(info), traceback=info.traceback) if failed else Outcome("succeeded")
         )
-    elif failed and outcome.result is not None:
+    elif failed and outcome.state == "succeeded" and outcome.result is not None:
         # The body returned, so running it again could only double its work.
         if info.internal:
             outcome = replace(outcome, reason=f"Celery failed afterwards: {describe_error(error_in(info))}")

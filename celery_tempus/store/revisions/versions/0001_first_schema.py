@@ -136,13 +136,13 @@ def upgrade() -> None:
         sa.Column("result_is_cut", sa.Boolean, nullable=False, server_default="0"),
     )
     index(runs, "dead_at", where="dead_at IS NOT NULL")
-    index(runs, "expires_at", where="expires_at IS NOT NULL")
     index(runs, "id", unique=True)
     index(runs, "job", "instant", unique=True)
     index(runs, "job", "seq")
     index(runs, "lock_held", unique=True, where="lock_held IS NOT NULL")
     index(runs, "lock_wanted", where="lock_wanted IS NOT NULL")
     index(runs, "parent_id", where="parent_id IS NOT NULL")
+    index(runs, "state", "expires_at", where="expires_at IS NOT NULL")
     index(runs, "state", "seq")
     index(runs, "task_lock", unique=True, where="task_lock IS NOT NULL")
     index(runs, "wake_at", where="wake_at IS NOT NULL")
@@ -215,6 +215,28 @@ def upgrade() -> None:
     index(actions, "at")
     index(actions, "job", "seq")
     index(actions, "run_id", where="run_id IS NOT NULL")
+    table(
+        "projects",
+        sa.Column("name", NameType, primary_key=True),
+        sa.Column("settings_json", LongText, nullable=False),
+    )
+    members = table(
+        "members",
+        sa.Column("person", NameType, primary_key=True),
+        sa.Column("project", NameType, primary_key=True),
+        sa.Column("role", sa.String(16), nullable=False),
+        sa.Column("sees_data", sa.Boolean, nullable=False, server_default="0"),
+    )
+    index(members, "project")
+    table(
+        "api_keys",
+        sa.Column("id", sa.String(32), primary_key=True),
+        sa.Column("project", NameType),
+        sa.Column("digest", sa.String(64), nullable=False),
+        sa.Column("created_at", Moment, nullable=False),
+        sa.Column("created_by", NameType, nullable=False),
+        sa.Column("expires_at", Moment),
+    )
 
     store_id = sa.text(_RANDOM_ID.get(dialect, "left(md5(uuid()), 16)"))
     op.execute(state.delete())

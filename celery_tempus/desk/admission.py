@@ -1,0 +1,57 @@
+"""Holds a job to its project's limits, whoever saves it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.access import Access, project_of
+from celery_tempus.model.fields import listed
+from celery_tempus.model.job import Job, Refused, as_job, name_in, refusal
+from celery_tempus.store import projects
+from celery_tempus.store.database import Store
+
+
+class Admission:
+    def __init__(self, store: Store, access: Access) -> None:
+        self._access = access
+        self._project = cache(lambda name: store.read(projects.find, name))
+
+    def admit(self, given: Any) -> Job:
+        job = as_job(self._with_stored_names(given))
+        self._access.check_change(job.name)
+        name = project_of(job.name)
+        project = self._project(name) if name else None
+        try:
+            if project is None and not self._access.everywhere:
+                raise ValueError("name: its project does not exist")
+            if not self._access.everywhere and any(project_of(link.job) != name for link in job.then):
+                raise ValueError("then: a link may lead only to a job of the same project")
+            return project.admit(job) if project else job
+        except ValueError as error:
+            raise refusal(job.name, error) from None
+
+    def admit_or_refuse(self, given: Any) -> Job | Refused:
+        try:
+            return self.admit(given)
+        except InvalidInput as error:
+            name = given.get("name") if self._access.key_of and isinstance(given, Mapping) else name_in(given)
+            return Refused(self._access.stored(name) if name and isinstance(name, str) else "", error)
+
+    def _with_stored_names(self, given: Any) -> Any:
+        project = self._access.key_of
+        if project is None or not isinstance(given, Mapping):
+            return given
+        if given.get("project") not in (None, project):
+            raise refusal(given.get("name"), ValueError(f"project: this request is confined to {project}"))
+
+        def stored(name: Any) -> Any:
+            return self._access.stored(name) if name and isinstance(name, str) else name
+
+        def link(item: Any) -> Any:
+            return {**item, "job": stored(item.get("job"))} if isinstance(item, Mapping) else stored(item)
+
+        links = {"then": [*map(link, listed(given["then"]))]} if "then" in given else {}
+        return {**given, "name": stored(given.get("name")), **links}

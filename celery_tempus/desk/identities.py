@@ -1,0 +1,36 @@
+"""From who is asking to what they may do."""
+
+from __future__ import annotations
+
+from celery_tempus.model.access import Access, Grant
+from celery_tempus.model.text import as_name
+from celery_tempus.store import api_keys, projects
+from celery_tempus.store.tx import Tx
+
+NO_LOGIN = (
+    "Flower has no login, so Tempus is read-only and hides arguments and results. "
+    "Start Flower with --basic_auth or --auth, or send an API key."
+)
+
+
+def of_key(tx: Tx, key: str) -> Access | None:
+    row = api_keys.recognise(tx, key)
+    if row is None:
+        return None
+    if row.project is None:
+        return Access(f"key {row.id}", everywhere=Grant("writer"))
+    return Access(f"key {row.id}", projects={row.project: Grant("writer")}, key_of=row.project)
+
+
+def of_person(tx: Tx, person: str) -> Access:
+    """Until a global administrator is named, everyone who has signed in is one."""
+    person, administrators = as_name(person), projects.administrators(tx)
+    if not administrators or person in administrators:
+        return Access(person, everywhere=Grant("admin"))
+    return Access(person, projects=projects.grants_of(tx, person))
+
+
+def of_anyone(tx: Tx) -> Access:
+    """Where Flower has no login."""
+    is_open = not projects.administrators(tx)
+    return Access(everywhere=Grant("reader", sees_data=False) if is_open else None, why_read_only=NO_LOGIN)

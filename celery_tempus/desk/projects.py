@@ -1,0 +1,114 @@
+"""Projects, their members and keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+from celery_tempus.desk.part import Part
+from celery_tempus.desk.views import Done, KeyView, Member, NewKey, ProjectView
+from celery_tempus.errors import Forbidden, NotFound
+from celery_tempus.model.access import Grant
+from celery_tempus.model.project import Project
+from celery_tempus.model.text import as_name
+from celery_tempus.store import actions, api_keys, job_search, projects
+from celery_tempus.store.tx import Row, Tx
+
+T = TypeVar("T")
+
+
+class ProjectsDesk(Part):
+    def listed(self) -> list[ProjectView]:
+        return [self._view(project) for project in self._store.read(projects.listed, self._access.within)]
+
+    def are_in_use(self) -> bool:
+        return (
+            self._store.read(projects.any_exist) if self._access.everywhere else bool(self._access.projects)
+        )
+
+    def show(self, name: str) -> ProjectView:
+        return self._view(self._find(name))
+
+    def save(self, project: Project, *, only_new: bool = False) -> ProjectView:
+        self._manage(None, lambda tx: projects.save(tx, project, only_new))
+        return self._view(project)
+
+    def delete(self, name: str) -> Done:
+        self._find(name)
+        self._manage(None, lambda tx: projects.delete(tx, name))
+        return Done(message=f"The project {name!r} is deleted, with its members and keys.")
+
+    def set_member(self, name: str, member: Member) -> Done:
+        self._find(name)
+        grant = Grant(member.role, member.sees_data or member.role != "reader")
+        self._manage(name, lambda tx: projects.set_member(tx, name, member.person, grant))
+        return Done(message=f"{member.person} is now {member.role} of {name!r}.")
+
+    def remove_member(self, name: str, person: str) -> Done:
+        self._find(name)
+        if not self._manage(name, lambda tx: projects.set_member(tx, name, as_name(person), None)):
+            raise NotFound(f"{as_name(person)} is no member of {name!r}.")
+        return Done(message=f"{person} is no longer a member of {name!r}.")
+
+    def keys(self, name: str | None) -> list[KeyView]:
+        """A project's or, with None, the operators'."""
+        return (
+            [KeyView.model_validate(row) for row in self._store.read(api_keys.of, name)]
+            if self._access.may_manage(name)
+            else []
+        )
+
+    def add_key(self, name: str | None) -> NewKey:
+        if name is not None:
+            self._find(name)
+        return self._manage(name, lambda tx: self._new_key(tx, name))
+
+    def rotate_key(self, key_id: str, grace: timedelta) -> NewKey:
+        """The old key goes on working for `grace`."""
+        old = self._find_key(key_id)
+
+        def rotate(tx: Tx) -> NewKey:
+            api_keys.end(tx, old, grace)
+            return self._new_key(tx, old.project)
+
+        return self._manage(old.project, rotate)
+
+    def revoke_key(self, key_id: str) -> Done:
+        old = self._find_key(key_id)
+        self._manage(old.project, lambda tx: api_keys.end(tx, old, timedelta(0)))
+        return Done(message=f"The key {key_id} no longer works.")
+
+    def _new_key(self, tx: Tx, name: str | None) -> NewKey:
+        key_id, key = api_keys.create(tx, name, as_name(self._access.actor or "?"))
+        return NewKey(id=key_id, key=key)
+
+    def _manage(self, name: str | None, change: Callable[[Tx], T]) -> T:
+        if not self._access.may_manage(name):
+            who = "a global administrator" if name is None else "the project's administrators"
+            raise Forbidden(self._access.why_read_only or f"Only {who} may do that.")
+        with actions.acting_as(self._access.actor):
+            return self._store.write(change)
+
+    def _find(self, name: str) -> Project:
+        project = self._store.read(projects.find, name) if self._access.grant_for(f"{name}/") else None
+        if project is None:
+            raise NotFound(f"There is no project named {name[:80]!r}.")
+        return project
+
+    def _find_key(self, key_id: str) -> Row:
+        row = self._store.read(api_keys.find, key_id)
+        if row is None or not self._access.grant_for(row.project and f"{row.project}/"):
+            raise NotFound("There is no such key. Give its id, which is the 12 digits after `tempus_`.")
+        return row
+
+    def _view(self, project: Project) -> ProjectView:
+        name, grant = project.name, self._access.grant_for(f"{project.name}/")
+        members = self._store.read(projects.members, name) if self._access.may_manage(name) else ()
+        return ProjectView(
+            settings=project,
+            role=grant.role if grant else "reader",
+            jobs=self._store.read(job_search.count, [name]),
+            members=[Member.model_validate(row) for row in members],
+            keys=self.keys(name),
+        )

@@ -1,0 +1,23 @@
+"""The built-in task `tempus.http`. httpx is imported only when one runs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from celery import Celery, Task
+
+from celery_tempus.errors import NoRetry
+from celery_tempus.model.http_call import HTTP_TASK
+
+
+def install(app: Celery) -> None:
+    # The run's row has the reply. A second copy in the result backend would outlive its access rules.
+    app.task(name=HTTP_TASK, bind=True, shared=False, ignore_result=True)(http)
+
+
+def http(task: Task, /, *passed_result: Any, **call: Any) -> Any:
+    try:
+        from celery_tempus.http.calling import perform
+    except ImportError:
+        raise NoRetry("This worker lacks httpx. Install celery-tempus with its `http` extra.") from None
+    return perform(task, call)

@@ -1,0 +1,136 @@
+"""Makes an HTTP job's request, and turns the reply into the run's outcome."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+from celery import Task
+
+from celery_tempus.client.context import Context
+from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
+from celery_tempus.http.transport import Transport
+from celery_tempus.model import codec
+from celery_tempus.model.access import project_of
+from celery_tempus.model.fields import explain
+from celery_tempus.model.http_call import FromEnvironment, HttpCall, check_absolute, check_header_value
+from celery_tempus.model.project import Project
+from celery_tempus.model.secrets import MASK
+from celery_tempus.store import projects
+from celery_tempus.worker.current import current_run
+
+MAX_BODY = 64 * 1024
+DEFAULT_TIMEOUT = 30
+_LONGEST_RETRY_AFTER = 24 * 3600
+_BEFORE_THE_LIMIT = 0.1  # so that the run keeps what has arrived, rather than being interrupted
+
+
+def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
+    try:
+        call = HttpCall.model_validate(fields)
+        project = _project_of(Context.of(task.app), call)
+        url = project.url_of(call) if project else check_absolute(call.url)
+        secrets = {name: _secret(name) for name in call.variables}
+        request = _request(call, url, secrets, task.request.id)
+    except (ValueError, httpx.InvalidURL) as error:
+        raise NoRetry(f"The request was not made: {explain(error)}") from None
+    hard, soft = task.request.timelimit or (None, None)
+    limit = soft or hard or DEFAULT_TIMEOUT
+    started = time.monotonic()
+    deadline = started + max(limit - _BEFORE_THE_LIMIT, limit / 2)
+    response, body = None, bytearray()
+
+    def result() -> codec.Bounded:
+        text = _without(bytes(body), [*secrets.values()])[:MAX_BODY].decode(errors="replace")
+        seconds = round(time.monotonic() - started, 3)
+        return codec.Bounded(
+            status=response and response.status_code,
+            duration=seconds,
+            body=text,
+            truncated=len(body) > MAX_BODY,
+        )
+
+    # A secret that straddles the limit must be read whole to be recognised.
+    wanted = MAX_BODY + 1 + max(map(len, secrets.values()), default=0)
+    try:
+        # Straight to the transport: it follows no redirect, and a client would log the URL.
+        with Transport(deadline, project.may_connect if project else lambda address: True) as transport:
+            response = transport.handle_request(request)
+            for chunk in response.iter_raw():
+                body += chunk
+                if len(body) >= wanted:
+                    break
+    except httpx.TimeoutException:
+        raise HttpTimeout(f"No whole reply came within {limit:g} s.", result()) from None
+    except httpx.TransportError as error:
+        cause = (
+            error if isinstance(error, httpx.NetworkError) else "the reply was not valid HTTP, or was cut off"
+        )
+        raise HttpError(f"The request failed: {cause}", result()) from None
+    if not response.is_success:
+        status = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
+        raise HttpError(status, result(), _retry_after(response.headers.get("Retry-After", "")))
+    return result()
+
+
+def _project_of(context: Context, call: HttpCall) -> Project | None:
+    run = current_run()
+    for name in (project_of(run.job if run else None), call.project):
+        if name and (project := context.store.read(projects.find, name)):
+            return project
+    if call.project:
+        raise ValueError(f"its project, {call.project}, does not exist")
+    return None
+
+
+def _secret(variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise ValueError(f"the variable {variable} is not set on this worker")
+    return check_header_value(value)
+
+
+def _request(call: HttpCall, url: str, secrets: Mapping[str, str], run_id: str | None) -> httpx.Request:
+    headers = httpx.Headers({"User-Agent": "celery-tempus", "Accept-Encoding": "identity"})
+    content = call.body if isinstance(call.body, str | None) else json.dumps(call.body, default=str)
+    if call.body is not None:
+        headers["Content-Type"] = (
+            "text/plain; charset=utf-8" if isinstance(call.body, str) else "application/json"
+        )
+    for name, value in call.headers.items():
+        headers[name] = (
+            value.prefix + secrets[value.env] if isinstance(value, FromEnvironment) else value
+        ).strip()
+    if run_id:
+        headers["Idempotency-Key"] = run_id
+    return httpx.Request(
+        call.method or ("GET" if call.body is None else "POST"), url, headers=headers, content=content
+    )
+
+
+def _without(body: bytes, secrets: Sequence[str]) -> bytes:
+    """A server may echo the request's headers."""
+    for secret in secrets:
+        for spelling in {secret, json.dumps(secret)[1:-1]}:
+            # As long as the secret at least, so that nothing from past the limit moves inside it.
+            body = body.replace(spelling.encode(), MASK.ljust(len(spelling), "*").encode())
+    return body
+
+
+def _retry_after(header: str) -> float | None:
+    with suppress(ValueError, TypeError, OverflowError):
+        is_seconds = header.strip().isdigit()
+        seconds = (
+            int(header)
+            if is_seconds
+            else (parsedate_to_datetime(header) - datetime.now(timezone.utc)).total_seconds()
+        )
+        return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+    return None

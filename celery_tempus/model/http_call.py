@@ -1,0 +1,94 @@
+"""What an HTTP job sends."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from celery_tempus.model.fields import Model
+from celery_tempus.model.secrets import is_secret_key
+
+HTTP_TASK = "tempus.http"
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[ -~\t]*")
+_OURS = ("host", "content-length", "transfer-encoding", "connection", "upgrade", "idempotency-key")
+
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
+
+
+def check_absolute(url: str) -> str:
+    _check_characters(url)
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must start with http:// or https:// and name a host")
+    if "@" in parts.netloc:
+        raise ValueError("may hold no user or password; send a header whose value is {env: NAME}")
+    return url
+
+
+def _check_characters(url: str) -> None:
+    if not url.isprintable() or " " in url or "\\" in url:
+        raise ValueError("may hold no blank, backslash or control character")
+
+
+def _url_or_path(url: str) -> str:
+    _check_characters(url)
+    if "://" in url.partition("?")[0]:
+        return check_absolute(url)
+    if not url.startswith("/"):
+        raise ValueError("must start with http:// or https://, or with / under a project's base URL")
+    return url
+
+
+def check_header_value(value: str) -> str:
+    if not _HEADER_VALUE.fullmatch(value):
+        raise ValueError("a header's value is one line of ASCII")
+    return value
+
+
+class FromEnvironment(Model):
+    """A header's value that the worker reads from its environment, so that no secret is stored."""
+
+    env: Variable
+    prefix: Annotated[str, AfterValidator(check_header_value)] = ""
+
+
+def _header_values(headers: Any) -> Any:
+    if not isinstance(headers, dict):
+        return headers
+    checked: dict[Any, Any] = {}
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(str(name)) or name.lower() in _OURS:
+            raise ValueError(f"the header {name!r:.80} cannot be set")
+        if isinstance(value, (dict, FromEnvironment)):
+            checked[name] = FromEnvironment.model_validate(value)
+        elif is_secret_key(name):
+            raise ValueError(f"{name} is a secret, so name a variable of the workers instead: {{env: NAME}}")
+        elif type(value) in (str, int):
+            checked[name] = check_header_value(str(value))
+        else:
+            raise ValueError(f"the value of {name} must be text")
+    return checked
+
+
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+
+
+class HttpCall(Model):
+    url: Annotated[str, Field(max_length=8000), AfterValidator(_url_or_path)]
+    method: Annotated[Method, BeforeValidator(lambda given: str(given).upper())] | None = Field(
+        default=None, description="POST if there is a body, and otherwise GET."
+    )
+    headers: Annotated[dict[str, str | FromEnvironment], BeforeValidator(_header_values)] = Field(
+        default={}, max_length=100
+    )
+    body: Any = Field(default=None, description="Text is sent as it is, and anything else as JSON.")
+    # Set when a project's job is saved, so that its rules follow the call wherever it is replayed.
+    project: str | None = None
+
+    @property
+    def variables(self) -> list[str]:
+        return [value.env for value in self.headers.values() if isinstance(value, FromEnvironment)]
