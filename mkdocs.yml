@@ -39,10 +39,15 @@ nav:
       - performance.md
   - Operate:
       - on-call.md
+      - console.md
       - runs.md
       - dead-letters.md
+  - Serve other teams:
+      - http-jobs.md
+      - projects.md
   - Look up:
       - cli.md
+      - api.md
       - settings.md
   - Contribute:
       - architecture.md

@@ -122,8 +122,6 @@ CREATE TABLE IF NOT EXISTS tempus_runs (
 
 CREATE INDEX tempus_runs_dead_at ON tempus_runs (dead_at);
 
-CREATE INDEX tempus_runs_expires_at ON tempus_runs (expires_at);
-
 CREATE UNIQUE INDEX tempus_runs_id ON tempus_runs (id);
 
 CREATE UNIQUE INDEX tempus_runs_job_instant ON tempus_runs (job, instant);
@@ -135,6 +133,8 @@ CREATE UNIQUE INDEX tempus_runs_lock_held ON tempus_runs (lock_held);
 CREATE INDEX tempus_runs_lock_wanted ON tempus_runs (lock_wanted);
 
 CREATE INDEX tempus_runs_parent_id ON tempus_runs (parent_id);
+
+CREATE INDEX tempus_runs_state_expires_at ON tempus_runs (state, expires_at);
 
 CREATE INDEX tempus_runs_state_seq ON tempus_runs (state, seq);
 
@@ -221,6 +221,32 @@ CREATE INDEX tempus_actions_at ON tempus_actions (at);
 CREATE INDEX tempus_actions_job_seq ON tempus_actions (job, seq);
 
 CREATE INDEX tempus_actions_run_id ON tempus_actions (run_id);
+
+CREATE TABLE IF NOT EXISTS tempus_projects (
+    name VARCHAR(200) NOT NULL,
+    settings_json LONGTEXT NOT NULL,
+    PRIMARY KEY (name)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_members (
+    person VARCHAR(200) NOT NULL,
+    project VARCHAR(200) NOT NULL,
+    role VARCHAR(16) NOT NULL,
+    sees_data BOOL NOT NULL DEFAULT '0',
+    PRIMARY KEY (person, project)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_members_project ON tempus_members (project);
+
+CREATE TABLE IF NOT EXISTS tempus_api_keys (
+    id VARCHAR(32) NOT NULL,
+    project VARCHAR(200),
+    digest VARCHAR(64) NOT NULL,
+    created_at DATETIME(6) NOT NULL,
+    created_by VARCHAR(200) NOT NULL,
+    expires_at DATETIME(6),
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
 
 DELETE FROM tempus_state;
 

@@ -153,7 +153,7 @@ def export(
             f"Export {output.counted(len(chosen), 'dead letter')}, and take them off the queue?",
             yes or not (purge and chosen),
         )
-        with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.desk.access.actor):
+        with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.local_desk.access.actor):
             exported = letter_files.write_file(context, chosen, file, reveal)
             purged = f", and purged {letter_files.purge(context, exported.whole):,}" if purge else ""
         written = output.counted(len(exported.whole) + len(exported.masked), "dead letter")
@@ -171,7 +171,7 @@ def export(
 @pass_session
 def import_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
     """Bring back what `dlq export` wrote. Importing twice adds once."""
-    with output.progress("Importing"), acting_as(session.desk.access.actor):
+    with output.progress("Importing"), acting_as(session.local_desk.access.actor):
         imported = letter_files.restore(session.context, file)
     if as_json:
         output.print_json(imported)

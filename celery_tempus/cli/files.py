@@ -35,9 +35,18 @@ _MOST_LISTED = 50
 @click.option(
     "--source", help="The name under which it owns its jobs. By default, its path in the repository."
 )
+@click.option("--project", help="The project that its jobs belong to. A project's key needs none.")
 @json_option
 @pass_session
-def sync(session: Session, file: Path, prune: bool, dry_run: bool, source: str | None, as_json: bool) -> None:
+def sync(
+    session: Session,
+    file: Path,
+    prune: bool,
+    dry_run: bool,
+    source: str | None,
+    project: str | None,
+    as_json: bool,
+) -> None:
     """Apply a jobs file.
 
     FILE is YAML, JSON or TOML, by the end of its name; - reads YAML from standard input.
@@ -46,12 +55,21 @@ def sync(session: Session, file: Path, prune: bool, dry_run: bool, source: str |
     if is_piped and prune and not source:
         raise click.UsageError("To prune from standard input, name the jobs' owner with --source.")
     with output.progress(f"Applying {file}"):
-        if is_piped:
-            declared = job_files.parse(sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml", "The input")
-        else:
-            declared = job_files.read(file)
-        source = source or ("stdin" if is_piped else job_files.source_name(file))
-        synced = session.desk_with_tasks().jobs.sync(declared, source, prune, dry_run)
+        format: job_files.Format
+        content, format = (
+            (sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml")
+            if is_piped
+            else job_files.content_of(file)
+        )
+        synced = session.desk_with_tasks().jobs.sync_file(
+            content,
+            format,
+            "The input" if is_piped else str(file),
+            source=source or ("stdin" if is_piped else job_files.source_name(file)),
+            prune=prune,
+            dry_run=dry_run,
+            project=project,
+        )
     report(synced, as_json)
 
 
@@ -113,7 +131,7 @@ def export(
 ) -> None:
     """Write every job as a jobs file that `sync` reads."""
     with output.progress("Reading the jobs"):
-        found = list(session.desk.jobs.export(reveal))
+        found = list(session.local_desk.jobs.export(reveal))
         jobs = [job for job in found if not isinstance(job, str)]
         text = job_files.dump(
             jobs, "json" if as_json else format or job_files.format_of(file or "") or "yaml"

@@ -94,7 +94,8 @@ def from_crontab(
 
 
 def _import(session: Session, gather: Callable[[Haul], None], dry_run: bool, as_json: bool) -> None:
-    with output.progress("Importing"), acting_as(session.desk_with_tasks().access.actor):
+    with output.progress("Importing"), acting_as(session.local_desk.access.actor):
+        session.desk_with_tasks()
         haul = Haul(session.context)
         gather(haul)
         applied = haul.apply(dry_run)

@@ -30,6 +30,9 @@ def assignment(text: str) -> tuple[str, Any]:
 _OPTIONS = (
     click.option("--task", help="The task's name."),
     click.option(
+        "--http", type=value, metavar="URL", help="In place of a task: a URL, or a mapping with url and more."
+    ),
+    click.option(
         "--schedule", "--cron", multiple=True, metavar="CRON", help="A cron expression; may be repeated."
     ),
     click.option("--every", metavar="DURATION", help="An interval, such as 90s or 2h."),
@@ -58,7 +61,7 @@ def field_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:
     schedules = [*options["schedule"], *({kind: options[kind]} for kind in ("every", "at") if options[kind])]
-    plain = ("task", "timezone", "args", "kwargs", "queue", "description")
+    plain = ("task", "http", "timezone", "args", "kwargs", "queue", "description")
     return {
         **({"schedule": schedules} if schedules else {}),
         **{field: options[field] for field in plain if options[field] is not None},

@@ -21,6 +21,9 @@ _COMMANDS = {
     "preview": "preview:preview",
     "schema": "files:schema",
     "migrate": "migrate:migrate",
+    "projects": "projects:projects",
+    "keys": "keys:keys",
+    "admins": "admins:admins",
 }
 
 
@@ -54,6 +57,8 @@ class _Root(Group):
 @click.group(cls=_Root)
 @click.option("-A", "--app", metavar="APP", help="The Celery app, whose settings and tasks are used.")
 @click.option("--database", metavar="URL", help="The store, in place of the app's tempus_database_url.")
+@click.option("--url", metavar="URL", help="Flower's address, to work through the HTTP API instead.")
+@click.option("--key", metavar="KEY", envvar="TEMPUS_API_KEY", help="The API key. Safer in TEMPUS_API_KEY.")
 @click.pass_context
 def tempus(ctx: click.Context, /, **options: Any) -> None:
     """Look at and operate scheduled jobs, their runs and their dead letters.
@@ -62,4 +67,6 @@ def tempus(ctx: click.Context, /, **options: Any) -> None:
     """
     from celery_tempus.cli.session import Session
 
+    if options["url"] and options["database"]:
+        raise click.UsageError("Give --url or --database, not both.")
     ctx.obj = ctx.with_resource(Session(getattr(ctx.obj, "app", None), options))

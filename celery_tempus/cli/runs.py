@@ -99,7 +99,7 @@ def cancel(session: Session, id: str, as_json: bool) -> None:
 @pass_session
 def tail(session: Session, job: str | None, state: Sequence[str], limit: int, as_json: bool) -> None:
     """Follow runs as they change, until Ctrl-C."""
-    desk = session.desk.runs
+    desk = session.local_desk.runs
     desk.page(state=state, limit=1)  # refuses a misspelt state
     if job:
         desk.check_job(job)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 from celery import Celery
@@ -50,13 +50,17 @@ class Session:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if "desk" in vars(self) and "context" in vars(self):
+        if "local_desk" in vars(self):
             self._warn_if_no_store()
         if "context" in vars(self):
             self.context.close()
 
     @cached_property
     def context(self) -> Context:
+        if self._options["url"]:
+            raise click.UsageError(
+                "This command needs the store itself: give -A or --database, and no --url."
+            )
         app = self._app or Celery(set_as_current=False)
         try:
             app = find_app(self._options["app"]) if self._options["app"] else app
@@ -71,6 +75,16 @@ class Session:
 
     @cached_property
     def desk(self) -> Desk:
+        if not self._options["url"]:
+            return self.local_desk
+        try:
+            from celery_tempus.cli.remote import RemoteDesk
+        except ImportError:
+            raise InvalidInput("--url needs httpx. Install celery-tempus with its `http` extra.") from None
+        return cast(Desk, RemoteDesk(self._options["url"], self._options["key"]))
+
+    @cached_property
+    def local_desk(self) -> Desk:
         user = "someone"
         with suppress(KeyError, OSError):  # a container's user may have no name
             user = getpass.getuser()
@@ -78,6 +92,8 @@ class Session:
 
     def desk_with_tasks(self) -> Desk:
         """For commands that check arguments against the tasks' signatures."""
+        if self._options["url"]:
+            return self.desk
         loader = self.context.app.loader
         try:
             loader.import_default_modules()

@@ -66,6 +66,8 @@ class Buffer:
 
     def send(self, messages: list[list[Command]], note: Note, stale: Collection[str]) -> dict[int, Exception]:
         """Returns what Redis refused, by position. If it raises, the note tells whether they arrived."""
+        from redis import ResponseError  # only here, since other brokers should not pay for the import
+
         pushes: dict[str, tuple[list[str], list[int]]] = {}
         others: list[tuple[Command, list[int]]] = []
         for position, commands in enumerate(messages):
@@ -77,23 +79,27 @@ class Buffer:
                 else:
                     others.append((command, [position]))
         merged = [*((("lpush", key, *bodies), owners) for key, (bodies, owners) in pushes.items()), *others]
-        with redis_client(self._producer.channel).pipeline(transaction=True) as pipeline:
-            for (name, *arguments), _ in merged:
-                getattr(pipeline, name)(*arguments)
-            if note.runs:
-                # A set, because kombu adds its key prefix to SMEMBERS and not to GET.
-                pipeline.sadd(_NOTE + note.sender, json.dumps(note.runs)).pexpire(
-                    _NOTE + note.sender, _NOTE_KEPT_MS
-                )
-            for sender in stale:
-                pipeline.delete(_NOTE + sender)
-            answers = pipeline.execute(raise_on_error=False)
+        if note.runs:
+            # A set, because kombu adds its key prefix to SMEMBERS and not to GET.
+            key = _NOTE + note.sender
+            merged += [(("sadd", key, json.dumps(note.runs)), []), (("pexpire", key, _NOTE_KEPT_MS), [])]
+        merged += [(("delete", _NOTE + sender), []) for sender in stale]
+        try:
+            answers = self._execute([command for command, _ in merged], atomically=True)
+        except ResponseError:  # it has refused a command beforehand, and so run none
+            answers = self._execute([command for command, _ in merged], atomically=False)
         return {
             position: answer
-            for answer, (_, owners) in zip(answers, merged, strict=False)
+            for answer, (_, owners) in zip(answers, merged, strict=True)
             if isinstance(answer, Exception)
             for position in owners
         }
+
+    def _execute(self, commands: list[Command], atomically: bool) -> list[Any]:
+        with redis_client(self._producer.channel).pipeline(transaction=atomically) as pipeline:
+            for name, *arguments in commands:
+                getattr(pipeline, name)(*arguments)
+            return list(pipeline.execute(raise_on_error=False))
 
 
 def can_buffer(producer: Producer) -> bool:

@@ -15,6 +15,7 @@ from celery_tempus.console.routes import ROUTES, Route
 from celery_tempus.desk import Desk
 from celery_tempus.desk.views import Synced
 from celery_tempus.errors import InvalidInput, TempusError
+from celery_tempus.model.fields import validated
 
 MAX_BODY = 4 * 1024 * 1024
 _TOO_LARGE = "The body is larger than the limit of 4 MiB."
@@ -80,7 +81,7 @@ class ApiHandler(Handler):
             parts["body"] = job_files.parse(bytes(self._body), format, "The body")
         elif route.body:
             data = self._json()
-            parts["body"] = data if route.body == "job" else requests.parse(route.body, data)
+            parts["body"] = data if route.body == "job" else validated(route.body, data)
         return route.answer(desk, **parts)
 
     def _json(self) -> Any:

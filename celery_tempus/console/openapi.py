@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from celery_tempus.console.requests import Error
 from celery_tempus.console.routes import ROUTES, Route
-from celery_tempus.model.job import Job
+from celery_tempus.model.schema import job_schema
 
 _REFERENCE = "#/components/schemas/{model}"
 _ERRORS = {
@@ -31,7 +31,8 @@ _ABOUT = (
 
 @cache
 def document(base: str) -> dict[str, Any]:
-    schemas: dict[str, Any] = {}
+    job = job_schema(_REFERENCE)
+    schemas: dict[str, Any] = {**job.pop("$defs"), "Job": job}
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
@@ -78,9 +79,12 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
         "parameters": parameters,
         "responses": responses,
     }
-    if route.body:
-        kind = Job if route.body == "job" else list[Job] if route.body == "jobs" else route.body
-        operation["requestBody"] = {"required": True, **content(kind)}
+    if isinstance(route.body, str):
+        job = {"$ref": _REFERENCE.format(model="Job")}
+        schema = job if route.body == "job" else {"type": "array", "items": job}
+        operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+    elif route.body:
+        operation["requestBody"] = {"required": True, **content(route.body)}
     return operation
 
 

@@ -95,7 +95,7 @@ class PageHandler(Handler):
             "link": self._link,
             "here": self._here,
             "when": self._when,
-            "as_json": lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False),
+            "as_json": _as_json,
         }
 
     def _link(self, place: str = "", name: str | None = None, then: str = "", /, **query: Any) -> str:
@@ -111,3 +111,8 @@ class PageHandler(Handler):
         exact, relative = self._language.time(moment, zone), self._language.relative(moment)
         attributes = f'datetime="{moment.isoformat()}" title="{xhtml_escape(exact)}"'
         return f"<time {attributes}>{xhtml_escape(relative)}</time>"
+
+
+def _as_json(value: Any, indent: int | None = None) -> str:
+    # Half of a surrogate pair has no UTF-8, and its escape means the same in JSON.
+    return json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace").decode()

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from celery_tempus.client.files import job_files
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.fields import Model, Name, explain, problems
+from celery_tempus.model.fields import Model, Name, validated
 from celery_tempus.model.run import State
 from celery_tempus.schedules import parse_duration, parse_instant
 from celery_tempus.store.job_search import Standing
@@ -21,13 +21,6 @@ Text = Annotated[str, Field(max_length=2000)]
 Time = Annotated[datetime, BeforeValidator(parse_instant)]
 
 
-def parse(model: type[M], data: Any) -> M:
-    try:
-        return model.model_validate(data)
-    except ValueError as error:
-        raise InvalidInput(explain(error), dict(problems(error))) from None
-
-
 def parse_query(model: type[M], arguments: Mapping[str, Sequence[bytes]]) -> M:
     """An empty value counts as none, since a form sends every field."""
     data: dict[str, Any] = {}
@@ -36,7 +29,7 @@ def parse_query(model: type[M], arguments: Mapping[str, Sequence[bytes]]) -> M:
         is_list = name in model.model_fields and get_origin(model.model_fields[name].annotation) is list
         if values:
             data[name] = values if is_list else values[-1]
-    return parse(model, data)
+    return validated(model, data)
 
 
 class Nothing(Model):
@@ -130,7 +123,7 @@ class KeyRequest(Model):
 
 class Rotation(Model):
     grace: Annotated[timedelta, BeforeValidator(parse_duration, json_schema_input_type=float | str)] = Field(
-        default=timedelta(0), description="For how long the old key goes on working."
+        default=timedelta(hours=1), description="For how long the old key goes on working."
     )
 
 

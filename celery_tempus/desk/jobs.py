@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from celery_tempus.client.files import job_files
 from celery_tempus.client.jobs import Jobs
 from celery_tempus.client.sources import with_stored_secrets
 from celery_tempus.desk import preview
@@ -76,6 +77,9 @@ class JobsDesk(JobReading):
         with self._changing(None):
             Jobs(self._context).reload()
         return Done(message="Every running beat is asked to read its declarations again.")
+
+    def sync_file(self, content: bytes, format: job_files.Format, name: str, **options: Any) -> Synced:
+        return self.sync(job_files.parse(content, format, name), **options)
 
     def sync(
         self,

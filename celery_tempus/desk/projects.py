@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import Done, KeyView, Member, NewKey, ProjectView
-from celery_tempus.errors import Forbidden, NotFound
+from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
-from celery_tempus.model.text import as_name
+from celery_tempus.model.text import as_name, is_name
 from celery_tempus.store import actions, api_keys, job_search, projects
 from celery_tempus.store.tx import Row, Tx
 
@@ -50,6 +50,20 @@ class ProjectsDesk(Part):
         if not self._manage(name, lambda tx: projects.set_member(tx, name, as_name(person), None)):
             raise NotFound(f"{as_name(person)} is no member of {name!r}.")
         return Done(message=f"{person} is no longer a member of {name!r}.")
+
+    def administrators(self) -> list[str]:
+        return sorted(self._store.read(projects.administrators)) if self._access.may_manage(None) else []
+
+    def set_administrator(self, person: str, is_one: bool) -> Done:
+        if not is_name(person):
+            raise InvalidInput(f"{person!r:.80} is not a name that anyone signs in with.")
+        grant = Grant("admin") if is_one else None
+        if (
+            not self._manage(None, lambda tx: projects.set_member(tx, projects.EVERYWHERE, person, grant))
+            and not is_one
+        ):
+            raise NotFound(f"{person} is no global administrator.")
+        return Done(message=f"{person} is {'now' if is_one else 'no longer'} a global administrator.")
 
     def keys(self, name: str | None) -> list[KeyView]:
         """A project's or, with None, the operators'."""

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -19,9 +19,12 @@ from pydantic import (
     model_validator,
 )
 
+from celery_tempus.errors import InvalidInput
 from celery_tempus.model import forms
 from celery_tempus.model.text import check_name
 from celery_tempus.schedules import Schedule, parse_duration, parse_instant
+
+M = TypeVar("M", bound=BaseModel)
 
 Name = Annotated[str, AfterValidator(check_name), WithJsonSchema(forms.NAME)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema(forms.DURATION)]
@@ -120,3 +123,10 @@ def problems(error: Exception) -> list[tuple[str, str]]:
 
 def explain(error: Exception) -> str:
     return "; ".join(f"{field}: {message}" if field else message for field, message in problems(error))
+
+
+def validated(model: type[M], data: Any) -> M:
+    try:
+        return model.model_validate(data)
+    except ValueError as error:
+        raise InvalidInput(explain(error), dict(problems(error))) from None

@@ -79,13 +79,11 @@ Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 
 class HttpCall(Model):
     url: Annotated[str, Field(max_length=8000), AfterValidator(_url_or_path)]
-    method: Annotated[Method, BeforeValidator(lambda given: str(given).upper())] | None = Field(
-        default=None, description="POST if there is a body, and otherwise GET."
-    )
+    method: Annotated[Method, BeforeValidator(lambda given: str(given).upper())] | None = None
     headers: Annotated[dict[str, str | FromEnvironment], BeforeValidator(_header_values)] = Field(
         default={}, max_length=100
     )
-    body: Any = Field(default=None, description="Text is sent as it is, and anything else as JSON.")
+    body: Any = None
     # Set when a project's job is saved, so that its rules follow the call wherever it is replayed.
     project: str | None = None
 

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from celery_tempus.model.fields import plain
 from celery_tempus.model.forms import Schema
+from celery_tempus.model.http_call import HttpCall
 from celery_tempus.model.job import JOB_FIELDS, Job
 
 _DURATION = "Seconds, or text such as 90s or 2h."
@@ -37,7 +38,7 @@ _DESCRIPTIONS = {
         "then": "The jobs that follow: a name, a link, or a list of them.",
         "paused": "Stops new instants.",
         "description": "What it is for.",
-        "project": "The project that it belongs to.",
+        "project": "The project that it belongs to. It is then stored as project/name.",
     },
     "Retry": {
         "attempts": "How many in all, counting the first.",
@@ -50,6 +51,13 @@ _DESCRIPTIONS = {
         "never_on": "Never retry these exception classes.",
         "timeouts": "Retry timeouts too.",
     },
+    "HttpCall": {
+        "url": "The whole URL or, under a project's base URL, a path.",
+        "method": "POST if there is a body, and otherwise GET.",
+        "headers": "Each value is text, or {env: NAME} for a secret.",
+        "body": "Text is sent as it is, and anything else as JSON.",
+    },
+    "FromEnvironment": {"env": "The name of a variable of the workers.", "prefix": "Goes before its value."},
     "Link": {
         "job": "The name of the job that follows.",
         "on": "After which ending. A lost run is a failure, and a timeout is not.",
@@ -76,8 +84,20 @@ class _Generator(GenerateJsonSchema):
 def job_schema(ref_template: str = "#/$defs/{model}") -> Schema:
     """One job. The models that it refers to are under `$defs`."""
     schema = Job.model_json_schema(ref_template=ref_template, schema_generator=_Generator)
-    properties = {field: schema["properties"][field] for field in JOB_FIELDS}
-    return {**schema, "description": "What to run, when, and under which name.", "properties": properties}
+    call = HttpCall.model_json_schema(ref_template=ref_template, schema_generator=_Generator)
+    del call["properties"]["project"]
+    models = {**schema["$defs"], **call.pop("$defs"), "HttpCall": call}
+    forms = [{"type": "string"}, {"$ref": ref_template.format(model="HttpCall")}]
+    http = {"anyOf": forms, "description": "In place of a task: a request to make, or just its URL."}
+    return {
+        **schema,
+        "description": "What to run, when, and under which name.",
+        "properties": {**{field: schema["properties"][field] for field in JOB_FIELDS}, "http": http},
+        "required": ["name"],
+        "if": {"required": ["http"]},
+        "else": {"required": ["task"]},
+        "$defs": models,
+    }
 
 
 def file_schema() -> Schema:

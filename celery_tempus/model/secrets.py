@@ -25,15 +25,10 @@ def masked(value: Any, key: object = None) -> Any:
     if is_secret_key(key) and value is not None and not isinstance(value, bool) and not names_a_variable:
         return MASK
     if isinstance(value, dict):
-        return {_shown(name): masked(item, name) for name, item in value.items()}
+        return {name: masked(item, name) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [masked(item) for item in value]
-    return _shown(value)
-
-
-def _shown(value: Any) -> Any:
-    # Half of a surrogate pair cannot be written as UTF-8.
-    return hide_passwords(value).encode(errors="replace").decode() if isinstance(value, str) else value
+    return hide_passwords(value) if isinstance(value, str) else value
 
 
 def has_mask(value: Any) -> bool:

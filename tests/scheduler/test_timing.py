@@ -80,6 +80,7 @@ def test_a_burst_that_outlasts_the_grace_is_not_downtime(cluster, start_beat):
     beat.store.clock.expire()
     while beat.replica.step() == 0:
         beat.store.shift_clock(timedelta(seconds=15))
+        beat.store.now()  # or it may see two shifts at once, which would be a gap
     beat.work()
     runs = cluster.tempus.runs.list(limit=None)
     assert max(run.sent_at or instant for run in runs) - instant > timedelta(seconds=60)

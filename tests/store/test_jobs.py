@@ -35,13 +35,13 @@ def test_every_field_comes_back_and_saving_again_replaces_the_job(driver):
         project="shop",
     )
     driver.jobs.save(job)
-    stored = driver.jobs.get("report")
+    stored = driver.jobs.get("shop/report")
     assert {field: getattr(stored, field) for field in Job.model_fields} == dict(job)
     assert stored.next_run_at == at(7200)
 
-    driver.save("report")
+    driver.save("shop/report")
     [replaced] = driver.jobs.list()
-    assert replaced.to_data() == {"name": "report", "task": "work"}
+    assert replaced.to_data() == {"name": "shop/report", "task": "work"}
     assert replaced.next_run_at is None
 
 

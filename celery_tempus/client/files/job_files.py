@@ -48,12 +48,16 @@ def source_name(path: str | Path) -> str:
 
 def read(path: str | Path) -> list[Any]:
     """The jobs as data, not yet validated. Raises InvalidInput if the file as a whole cannot be read."""
+    return parse(*content_of(path), str(path))
+
+
+def content_of(path: str | Path) -> tuple[bytes, Format]:
     format = format_of(path)
     if format is None:
         raise InvalidInput(f"{path}: a jobs file's name ends in {', '.join(_FORMATS)}.")
     try:
         with open(path, "rb") as file:
-            return parse(file.read(MAX_BYTES + 1), format, str(path))
+            return file.read(MAX_BYTES + 1), format
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
 

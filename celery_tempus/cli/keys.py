@@ -1,0 +1,89 @@
+"""`tempus keys ...`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.main import Group
+from celery_tempus.cli.session import Session, confirm, json_option, pass_session, yes_option
+from celery_tempus.desk.views import KeyView, NewKey
+from celery_tempus.schedules import parse_duration
+
+
+@click.group(cls=Group)
+def keys() -> None:
+    """Make, rotate and revoke API keys."""
+
+
+@keys.command("list")
+@json_option
+@pass_session
+def list_keys(session: Session, as_json: bool) -> None:
+    """List the keys that work."""
+    desk = session.local_desk.projects
+    output.present(
+        [*desk.keys(None), *(key for project in desk.listed() for key in project.keys)], as_json, _print_all
+    )
+
+
+@keys.command()
+@click.option("--project", help="The project that it reaches.")
+@click.option("--all-jobs", is_flag=True, help="Make an operator's key, which reaches every job.")
+@json_option
+@pass_session
+def add(session: Session, project: str | None, all_jobs: bool, as_json: bool) -> None:
+    """Make a key and print it, this once."""
+    if bool(project) == all_jobs:
+        raise click.UsageError("Give --project NAME or --all-jobs.")
+    output.present(session.local_desk.projects.add_key(project or None), as_json, _print_new)
+
+
+@keys.command()
+@click.argument("id")
+@click.option(
+    "--grace",
+    type=parse_duration,
+    default="1h",
+    show_default=True,
+    metavar="DURATION",
+    help="How long the old key lasts.",
+)
+@json_option
+@pass_session
+def rotate(session: Session, id: str, grace: timedelta, as_json: bool) -> None:
+    """Replace a key, and print the new one."""
+    output.present(session.local_desk.projects.rotate_key(id, grace), as_json, _print_new)
+    output.warn(f"The old key works for {output.duration(grace.total_seconds())} more.")
+
+
+@keys.command()
+@click.argument("id")
+@yes_option
+@json_option
+@pass_session
+def revoke(session: Session, id: str, yes: bool, as_json: bool) -> None:
+    """End a key at once."""
+    confirm("End this key at once?", yes)
+    output.print_done(session.local_desk.projects.revoke_key(id), as_json)
+
+
+def _print_new(new: NewKey) -> None:
+    click.echo(new.key)
+    output.warn(f"Its id is {new.id}. The key is not stored, and cannot be shown again.")
+
+
+def _print_all(found: Sequence[KeyView]) -> None:
+    rows = (
+        [
+            key.id,
+            key.project or "(all jobs)",
+            key.created_by,
+            *map(output.relative, (key.created_at, key.expires_at)),
+        ]
+        for key in found
+    )
+    output.table(["id", "project", "made by", "made", "ends"], rows, rigid=("id",))

@@ -1,0 +1,168 @@
+"""`tempus projects ...`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+import click
+
+from celery_tempus.cli import output
+from celery_tempus.cli.main import Group
+from celery_tempus.cli.session import Session, confirm, json_option, pass_session, yes_option
+from celery_tempus.desk.views import Member, ProjectView
+from celery_tempus.model.access import Role
+from celery_tempus.model.fields import validated
+from celery_tempus.model.project import Project
+
+_LIMITS = (
+    click.option("--base-url", metavar="URL", help="Its HTTP jobs then give only a path."),
+    click.option(
+        "--task", "tasks", multiple=True, help="A task that it may run. By default only tempus.http."
+    ),
+    click.option(
+        "--queue", "queues", multiple=True, help="A queue that it may use. The first is its default."
+    ),
+    click.option(
+        "--env", multiple=True, metavar="NAME", help="A variable of the workers that its headers may read."
+    ),
+    click.option(
+        "--network", "networks", multiple=True, metavar="CIDR", help="Private addresses that it may call."
+    ),
+)
+
+
+def _limit_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_LIMITS):
+        command = option(command)
+    return command
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """An empty value clears a limit."""
+    return {
+        field: [item for item in value if item] if isinstance(value, tuple) else value or None
+        for field, value in options.items()
+        if value not in (None, ())
+    }
+
+
+@click.group(cls=Group)
+def projects() -> None:
+    """Give teams their own jobs, limits and roles."""
+
+
+@projects.command("list")
+@json_option
+@pass_session
+def list_projects(session: Session, as_json: bool) -> None:
+    """List the projects."""
+    output.present(session.local_desk.projects.listed(), as_json, _print_all)
+
+
+@projects.command()
+@click.argument("name")
+@json_option
+@pass_session
+def show(session: Session, name: str, as_json: bool) -> None:
+    """Show a project's limits, members and keys."""
+    output.present(session.local_desk.projects.show(name), as_json, _print)
+
+
+@projects.command()
+@click.argument("name")
+@_limit_options
+@json_option
+@pass_session
+def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
+    """Add a project. The options for lists may be repeated."""
+    saved = session.local_desk.projects.save(
+        validated(Project, {"name": name, **_given(options)}), only_new=True
+    )
+    output.present(saved, as_json, _print)
+    if saved.jobs:
+        output.warn(f"It now owns the {output.counted(saved.jobs, 'job')} whose names begin with {name}/.")
+
+
+@projects.command()
+@click.argument("name")
+@_limit_options
+@json_option
+@pass_session
+def edit(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
+    """Change a project's limits. An option replaces its whole list, and an empty value clears it."""
+    desk = session.local_desk.projects
+    edited = validated(Project, {**dict(desk.show(name).settings), **_given(options)})
+    output.present(desk.save(edited), as_json, _print)
+
+
+@projects.command()
+@click.argument("name")
+@yes_option
+@json_option
+@pass_session
+def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
+    """Delete a project that has no jobs."""
+    desk = session.local_desk.projects
+    desk.show(name)
+    confirm(f"Delete the project {name!r}, with its members and keys?", yes)
+    output.print_done(desk.delete(name), as_json)
+
+
+@projects.command()
+@click.argument("name")
+@click.argument("person")
+@click.argument("role", type=click.Choice(get_args(Role)))
+@click.option("--sees-data", is_flag=True, help="Let a reader see arguments and response bodies.")
+@json_option
+@pass_session
+def grant(session: Session, /, name: str, as_json: bool, **member: Any) -> None:
+    """Give a role to a PERSON, named as at Flower's login."""
+    output.print_done(session.local_desk.projects.set_member(name, validated(Member, member)), as_json)
+    if not session.local_desk.projects.administrators():
+        output.warn(
+            "Roles count once `admins add` has named a global administrator. Until then everyone is one."
+        )
+
+
+@projects.command()
+@click.argument("name")
+@click.argument("person")
+@json_option
+@pass_session
+def revoke(session: Session, name: str, person: str, as_json: bool) -> None:
+    """Take a person's role away."""
+    output.print_done(session.local_desk.projects.remove_member(name, person), as_json)
+
+
+def _print_all(found: Sequence[ProjectView]) -> None:
+    rows = (
+        [
+            each.settings.name,
+            each.settings.base_url,
+            *(f"{number:,}" for number in (each.jobs, len(each.members), len(each.keys))),
+        ]
+        for each in found
+    )
+    output.table(["project", "base URL", "jobs", "members", "keys"], rows)
+
+
+def _print(project: ProjectView) -> None:
+    settings = project.settings
+    members = (
+        f"{member.person}: {member.role}{'' if member.sees_data else ', sees no data'}"
+        for member in project.members
+    )
+    output.facts(
+        [
+            ("project", settings.name),
+            ("base URL", settings.base_url),
+            *(
+                (field, ", ".join(getattr(settings, field)))
+                for field in ("tasks", "queues", "env", "networks")
+            ),
+            ("jobs", f"{project.jobs:,}"),
+            ("members", "\n".join(members)),
+            ("keys", ", ".join(key.id for key in project.keys)),
+        ]
+    )
