@@ -50,11 +50,12 @@ def requirement(request):
     return f"git+{ROOT.as_uri()}"
 
 
-def test_the_wheel_carries_types_and_revisions(wheel):
+def test_the_wheel_carries_types_revisions_and_the_console(wheel):
     with zipfile.ZipFile(wheel) as archive:
         carried = set(archive.namelist())
     revisions = (ROOT / "celery_tempus/store/revisions").rglob("*.py")
-    expected = {path.relative_to(ROOT).as_posix() for path in revisions}
+    console = (ROOT / "celery_tempus/console").glob("[!_]*/*")
+    expected = {path.relative_to(ROOT).as_posix() for path in [*revisions, *console]}
     assert expected
     assert expected | {"celery_tempus/py.typed"} <= carried
 
