@@ -32,9 +32,7 @@ _MOST_LISTED = 50
     "--prune", is_flag=True, help="Pause the jobs that this file declared before and no longer does."
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
-@click.option(
-    "--source", help="The name under which it owns its jobs. By default, its path in the repository."
-)
+@click.option("--source", help="The name under which it owns its jobs. By default, its repository and path.")
 @click.option("--project", help="The project that its jobs belong to. A project's key needs none.")
 @json_option
 @pass_session
@@ -141,8 +139,8 @@ def export(
             out.write(text)
     except OSError as error:
         raise InvalidInput(f"{file} cannot be written: {error.strerror}.") from None
-    for left_out in (job for job in found if isinstance(job, str)):
-        output.warn(left_out)
+    for remark in (job for job in found if isinstance(job, str)):
+        output.warn(remark)
     if not reveal and has_mask(jobs):
         output.warn(
             "Secrets are masked. This store keeps them when the file is synced; another needs --reveal."

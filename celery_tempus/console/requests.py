@@ -88,7 +88,10 @@ class SaveQuery(Model):
 class SyncQuery(Model):
     prune: bool = Field(default=False, description="Pause the jobs that this source no longer declares.")
     dry_run: bool = False
-    source: Name = Field(default="api", description="The name under which the request owns its jobs.")
+    source: Name | None = Field(
+        default=None,
+        description="The name under which it owns its jobs. Pruning outside a project needs one.",
+    )
     project: Name | None = Field(default=None, description="The jobs' project. A project's key needs none.")
 
 

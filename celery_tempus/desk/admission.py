@@ -8,8 +8,7 @@ from typing import Any
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import Access, project_of
-from celery_tempus.model.fields import listed
-from celery_tempus.model.job import Job, Refused, as_job, name_in, refusal
+from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in, refusal
 from celery_tempus.store import projects
 from celery_tempus.store.database import Store
 
@@ -47,11 +46,10 @@ class Admission:
         if given.get("project") not in (None, project):
             raise refusal(given.get("name"), ValueError(f"project: this request is confined to {project}"))
 
-        def stored(name: Any) -> Any:
-            return self._access.stored(name) if name and isinstance(name, str) else name
-
-        def link(item: Any) -> Any:
-            return {**item, "job": stored(item.get("job"))} if isinstance(item, Mapping) else stored(item)
-
-        links = {"then": [*map(link, listed(given["then"]))]} if "then" in given else {}
-        return {**given, "name": stored(given.get("name")), **links}
+        name = given.get("name")
+        links = {"then": links_renamed(given["then"], self._access.stored)} if "then" in given else {}
+        return {
+            **given,
+            "name": self._access.stored(name) if name and isinstance(name, str) else name,
+            **links,
+        }

@@ -64,7 +64,7 @@ class JobReading(Part):
         )
 
     def export(self, reveal: bool = False) -> Iterator[dict[str, Any] | str]:
-        """Each job as a file would declare it or, where none could, a sentence that says so."""
+        """Each job as a file would declare it, and a sentence about any that needs one."""
         after = None
         while rows := self._store.read(job_search.page, self._access.within, None, None, after, _PAGE):
             for row, job in zip(rows, map(jobs.as_stored_job, rows), strict=True):
@@ -72,6 +72,8 @@ class JobReading(Part):
                     yield f"Job {job.name!r} is left out. {job.problem or 'Part of it lives in code.'}"
                 else:
                     yield self._definition(job, job.paused, reveal)
+                    if job.paused and not row.paused:
+                        yield f"Job {job.name!r} is paused now, so each sync of this file will pause it."
             after = rows[-1].name
 
     def _definition(self, job: StoredJob, paused: bool, reveal: bool = False) -> dict[str, Any]:

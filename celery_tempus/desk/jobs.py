@@ -15,6 +15,7 @@ from celery_tempus.desk.job_reading import JobReading
 from celery_tempus.desk.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.errors import Conflict, InvalidInput, NotFound
 from celery_tempus.model import codec
+from celery_tempus.model.job import Job
 from celery_tempus.model.report import SyncReport
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import storable
@@ -28,8 +29,19 @@ class JobsDesk(JobReading):
             if only_new and self._store.read(jobs.find, job.name):
                 message = f"There is already a job named {self._access.shown(job.name)!r}."
                 raise Conflict(message)
+            job = self._with_unseen_links(job)
             Jobs(self._context).save(with_stored_secrets(self._store, job))
         return self.show(self._access.shown(job.name))
+
+    def _with_unseen_links(self, job: Job) -> Job:
+        """An operator may have linked it to a job that the asker is not shown, and so cannot have kept."""
+        row = None if self._access.everywhere else self._store.read(jobs.find, job.name)
+        unseen = [
+            link
+            for link in (jobs.as_stored_job(row).then if row else ())
+            if not self._access.grant_for(link.job)
+        ]
+        return job.model_copy(update={"then": [*job.then, *unseen]}) if unseen else job
 
     def pause(self, name: str, reason: str | None = None) -> Done:
         row = self._job_row(name)
@@ -40,6 +52,7 @@ class JobsDesk(JobReading):
     def resume(self, name: str) -> Done:
         row = self._job_row(name)
         with self._changing(row.name):
+            self._check_task(row.name, row.task)
             Jobs(self._context).resume(row.name)
         if row.paused and row.source:
             return Done(
@@ -61,11 +74,13 @@ class JobsDesk(JobReading):
     def run(self, name: str) -> Started:
         row = self._job_row(name)
         with self._changing(row.name):
+            self._check_task(row.name, row.task)
             return Started(ids=[Jobs(self._context).run(row.name).id])
 
     def backfill(self, name: str, start: datetime | str, end: datetime | str) -> Started:
         row = self._job_row(name)
         with self._changing(row.name):
+            self._check_task(row.name, row.task)
             try:
                 return Started(
                     ids=[handle.id for handle in Jobs(self._context).backfill(row.name, start, end)]
@@ -84,7 +99,7 @@ class JobsDesk(JobReading):
     def sync(
         self,
         declared: Iterable[Any],
-        source: str,
+        source: str | None,
         prune: bool = False,
         dry_run: bool = False,
         project: str | None = None,
@@ -101,6 +116,11 @@ class JobsDesk(JobReading):
         if not access.key_of and not access.everywhere and access.may_change_some:
             raise InvalidInput("Say which project these jobs are for.", {"project": "is required"})
         with self._changing(access.key_of and f"{access.key_of}/"):
+            if prune and not source and not access.key_of:
+                raise InvalidInput(
+                    "To prune, name the jobs' owner with `source`, so that nobody else's are paused."
+                )
+            source = source or "api"
             admitted = map(Admission(self._store, access).admit_or_refuse, declared)
             owner = f"project:{access.key_of}:{source}" if access.key_of else source
             report = Jobs(self._context).sync(admitted, prune, dry_run, source=owner)

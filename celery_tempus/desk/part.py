@@ -12,14 +12,14 @@ from sqlalchemy import ColumnElement
 from celery_tempus.client.context import Context
 from celery_tempus.desk.views import ActionView, RunView
 from celery_tempus.desk.words import Wording
-from celery_tempus.errors import InvalidInput, NotFound
+from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
-from celery_tempus.model.access import Access
+from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
-from celery_tempus.store import actions, job_search, jobs, run_search, runs
+from celery_tempus.store import actions, job_search, jobs, projects, run_search, runs
 from celery_tempus.store.tx import Row
 
 _MOST_NAMES_COMPARED = 2_000
@@ -37,6 +37,12 @@ class Part:
     def _changing(self, job: str | None) -> AbstractContextManager[None]:
         self._access.check_change(job)
         return actions.acting_as(self._access.actor)
+
+    def _check_task(self, job: str | None, task: str) -> None:
+        """A job may be older than its project's limits."""
+        project = None if self._access.everywhere else self._store.read(projects.find, project_of(job) or "")
+        if project and task not in project.tasks:
+            raise Forbidden(f"The project may not run the task {task}.")
 
     def _job_row(self, name: str) -> Row:
         """A job that is out of sight gets the same answer as one that does not exist."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -71,6 +72,8 @@ class Access:
 
     def reworded(self, text: str) -> str:
         """A sentence that quotes jobs' names."""
+        if not self.everywhere:
+            text = re.sub(r"(form a cycle), .*", r"\1", text)  # it may lead through other projects
         return text.replace(f"'{self.key_of}/", "'").replace(f" {self.key_of}/", " ") if self.key_of else text
 
 

@@ -14,6 +14,7 @@ from celery_tempus.model.secrets import is_secret_key
 HTTP_TASK = "tempus.http"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~\t]*")
+_SECRET_HEADER = re.compile(r"auth(?!or\b)|signature|(^|[-_])key$", re.I)
 _OURS = ("host", "content-length", "transfer-encoding", "connection", "upgrade", "idempotency-key")
 
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
@@ -61,11 +62,11 @@ def _header_values(headers: Any) -> Any:
         return headers
     checked: dict[Any, Any] = {}
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(str(name)) or name.lower() in _OURS:
+        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)) or name.lower() in _OURS:
             raise ValueError(f"the header {name!r:.80} cannot be set")
         if isinstance(value, (dict, FromEnvironment)):
             checked[name] = FromEnvironment.model_validate(value)
-        elif is_secret_key(name):
+        elif is_secret_key(name) or _SECRET_HEADER.search(name):
             raise ValueError(f"{name} is a secret, so name a variable of the workers instead: {{env: NAME}}")
         elif type(value) in (str, int):
             checked[name] = check_header_value(str(value))

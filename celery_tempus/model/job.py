@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
@@ -12,8 +13,9 @@ from pydantic import AfterValidator, Field, model_validator
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import project_of
 from celery_tempus.model.call import Call
-from celery_tempus.model.fields import Name, explain, problems
+from celery_tempus.model.fields import Name, explain, listed, problems
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall
+from celery_tempus.model.link import Link
 from celery_tempus.model.text import check_storable
 from celery_tempus.model.timing import Timing
 
@@ -35,7 +37,13 @@ class Job(Timing, Call):
         if not isinstance(data, dict):
             return data
         if data.get("project") and (name := name_in(data)):
-            data = {**data, "name": name}
+            is_short = name != data["name"]  # then so are the names in its links
+            links = (
+                {"then": links_renamed(data["then"], partial(_within, data["project"]))}
+                if is_short and "then" in data
+                else {}
+            )
+            data = {**data, "name": name, **links}
         if "http" in data:
             if data.get("task", HTTP_TASK) != HTTP_TASK or data.get("kwargs") or data.get("args"):
                 raise ValueError("http: it stands for `task`, `args` and `kwargs`, so give it or them")
@@ -118,6 +126,22 @@ class Refused:
 
     name: str
     error: InvalidInput
+
+
+def _within(project: str, name: str) -> str:
+    return name if "/" in name else f"{project}/{name}"
+
+
+def links_renamed(links: Any, rename: Callable[[str], str]) -> list[Any]:
+    """`links` is a `then` as it was given, in any of its forms."""
+
+    def renamed(link: Any) -> Any:
+        link = link.to_data() if isinstance(link, Link) else link
+        if isinstance(link, Mapping) and "job" in link:
+            return {**link, "job": renamed(link["job"]) if isinstance(link["job"], str) else link["job"]}
+        return rename(link) if link and isinstance(link, str) else link
+
+    return [*map(renamed, listed(links))]
 
 
 def name_in(value: Any) -> str | None:

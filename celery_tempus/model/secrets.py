@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
-from celery_tempus.model.text import hide_passwords
+from celery_tempus.model.text import SECRET_WORDS, hide_passwords
 
 MASK = "********"
-_SECRET_KEY = re.compile(
-    r"passw(or)?d|passphrase|pwd|token(?!s)|secret|authorization|credential|cookie"
-    r"|(api|access|private)[-_ ]?key",
-    re.I,
-)
-_MASKED_URL = re.compile(r":\*\*\*@|=\*\*\*(&|$)")
+_SECRET_KEY = re.compile(SECRET_WORDS, re.I)
+_MASKED_URL = re.compile(r":\*\*\*@|=\*\*\*(?![^\s&;'\"])")
 
 
 def is_secret_key(key: object) -> bool:
@@ -32,28 +29,35 @@ def masked(value: Any, key: object = None) -> Any:
 
 
 def has_mask(value: Any) -> bool:
-    waiting = [(None, value)]
+    waiting = [value]
     while waiting:
-        key, item = waiting.pop()
-        if isinstance(item, dict):
-            waiting += item.items()
-        elif isinstance(item, (list, tuple)):
-            waiting += ((None, inner) for inner in item)
-        elif isinstance(item, str) and ((item == MASK and is_secret_key(key)) or _MASKED_URL.search(item)):
+        item = waiting.pop()
+        if isinstance(item, (dict, list, tuple)):
+            waiting += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, str) and (item == MASK or _MASKED_URL.search(item)):
             return True
     return False
 
 
 def unmasked(given: Any, stored: Any, key: object = None) -> Any:
-    """`given`, with the stored value back wherever it still has that value's mask."""
+    """`given`, with the stored value back wherever it is sure which one a mask stands for."""
     if isinstance(given, dict) and isinstance(stored, dict):
         return {name: unmasked(item, stored.get(name), name) for name, item in given.items()}
     if isinstance(given, list) and isinstance(stored, list):
-        restored = [unmasked(item, old) for item, old in zip(given, stored, strict=False)]
-        # In a list that has grown or shrunk, only an item that is unchanged is sure to be the same one.
-        if len(given) != len(stored):
-            restored = [
-                old if item == masked(old) else item for item, old in zip(given, stored, strict=False)
-            ]
-        return restored + given[len(stored) :]
+        return _unmasked_items(given, stored)
     return stored if isinstance(given, str) and given == masked(stored, key) else given
+
+
+def _unmasked_items(given: list[Any], stored: list[Any]) -> list[Any]:
+    places: dict[str, list[int]] = {}
+    for place, item in enumerate(stored):
+        places.setdefault(_fingerprint(masked(item)), []).append(place)
+    matches = [places.get(_fingerprint(item), []) for item in given]
+    # Position can be trusted while every item but one is unchanged and where it was.
+    if len(given) == len(stored) and sum(place not in found for place, found in enumerate(matches)) <= 1:
+        return [unmasked(item, old) for item, old in zip(given, stored, strict=True)]
+    return [stored[found[0]] if len(found) == 1 else item for item, found in zip(given, matches, strict=True)]
+
+
+def _fingerprint(value: Any) -> str:
+    return json.dumps(value, default=repr)

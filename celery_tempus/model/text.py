@@ -14,8 +14,13 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
+SECRET_WORDS = (
+    r"passw(?:or)?d|passphrase|pwd|token(?!s)|secret|authorization|credential|cookie"
+    r"|(?:api|access|private)[-_ ]?key"
+)
 _QUERY_PASSWORD = re.compile(
-    r"([?&;](?:ssl)?(?:password|passwd|pwd|token|secret|api_?key)=)[^\s&;'\"]+", re.I
+    rf"([?&;](?:[\w-]{{0,40}}(?:{SECRET_WORDS})[\w-]{{0,40}}|key|sig|[\w-]{{0,40}}signature)=)[^\s&;'\"]+",
+    re.I,
 )
 
 

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from datetime import date, datetime, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -63,13 +64,22 @@ def test_a_bad_job_is_named_and_stops_no_other(cli, driver):
 
 
 def test_a_file_owns_its_jobs_by_its_path_in_the_repository(cli, driver, monkeypatch):
-    for folder in ("one/.git", "one/ops", "two/.git", "two/ops"):
-        Path(folder).mkdir(parents=True)
+    origins = {
+        "one": "git@example.com:team/shop.git",
+        "two": "https://me:token@example.com/team/shop",
+        "other": "https://example.com/team/bank.git",
+    }
+    for folder, origin in origins.items():
+        Path(folder, "ops").mkdir(parents=True)
+        for command in (["init", "-q"], ["remote", "add", "origin", origin]):
+            subprocess.run(["git", "-C", folder, *command], check=True)
     cli.sync(BOTH, "one/ops/jobs.yaml")
+    cli.sync("- {name: unrelated, task: t}", "other/ops/jobs.yaml", options="--prune")
+    assert [job.name for job in driver.jobs if job.paused] == []
     monkeypatch.chdir("two/ops")
     cli.sync(BOTH.replace("slow", "fast"))
-    assert "already declared by ops/jobs.yaml" in cli.sync(BOTH, "moved.yaml", code=3).stderr
-    cli("sync - --source ops/jobs.yaml", input=BOTH)
+    assert "already declared by team/shop:ops/jobs.yaml" in cli.sync(BOTH, "moved.yaml", code=3).stderr
+    cli("sync - --source team/shop:ops/jobs.yaml", input=BOTH)
     assert driver.jobs.get("a").queue == "slow"
 
 

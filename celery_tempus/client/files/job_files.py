@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -40,10 +42,17 @@ def format_of(path: str | Path) -> Format | None:
 
 
 def source_name(path: str | Path) -> str:
-    """The same in every checkout of a repository, and different for two files that share a name."""
+    """The same in every clone of a repository, and different for any two files."""
     path = Path(os.path.abspath(path))
-    root = next((folder for folder in path.parents if (folder / ".git").exists()), Path.cwd())
-    return Path(os.path.relpath(path, root)).as_posix()
+    root = next((folder for folder in path.parents if (folder / ".git").exists()), None)
+    if root and shutil.which("git"):
+        command = ["git", "-C", str(root), "config", "--get", "remote.origin.url"]
+        origin = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+        if origin:
+            # Its owner and name, which SSH and HTTPS spell alike, and never a token from before the host.
+            repository = "/".join(re.split("[/:@]", origin.rstrip("/").removesuffix(".git"))[-2:])
+            return f"{repository}:{path.relative_to(root).as_posix()}"
+    return str(path)
 
 
 def read(path: str | Path) -> list[Any]:
@@ -137,7 +146,7 @@ def _unambiguous(job: Any) -> Any:
         try:
             fields.update(yaml_text.plain({field: value}, is_free_form=False))
         except ValueError as error:
-            name = str(job.get("name") or "")
+            name = name_in(job) or ""
             return Refused(name, refusal(name or None, ValueError(f"{field}: {error}")))
     return fields
 

@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from celery_tempus import Job
+from celery_tempus.model.secrets import MASK, has_mask, masked, unmasked
+
+ACCOUNTS = [{"host": "a", "password": "first"}, {"host": "b", "password": "second"}]
+TEXTS = st.sampled_from(["plain", "curl https://h/x?token=abc -o out", "db://me:abc@h/x", "/x?key=abc;b=1"])
+VALUES = st.recursive(
+    TEXTS | st.integers(),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "b", "password"]), inner)
+    ),
+)
+
+
+@given(VALUES)
+def test_what_is_shown_has_no_secret_and_saves_back_unchanged(value):
+    shown = masked(value)
+    assert "abc" not in repr(shown)
+    assert has_mask(shown) == (shown != value)
+    assert unmasked(shown, value) == value
+
+
+@pytest.mark.parametrize("name", ["access_token", "client_secret", "api-key", "sig", "X-Amz-Signature"])
+def test_secrets_in_a_query_are_masked(name):
+    assert masked(f"https://h/x?page=2&{name}=abc") == f"https://h/x?page=2&{name}=***"
+
+
+def test_secrets_follow_their_items_through_a_list():
+    first, second = masked(ACCOUNTS)
+    assert unmasked([second, first], ACCOUNTS) == ACCOUNTS[::-1]
+    assert unmasked([second], ACCOUNTS) == ACCOUNTS[1:]
+    assert unmasked([first, {**second, "host": "c"}], ACCOUNTS)[1] == {"host": "c", "password": "second"}
+    assert has_mask(unmasked([{**second, "host": "c"}, first], ACCOUNTS))
+
+
+def test_a_mask_under_another_key_is_still_a_mask():
+    assert has_mask(unmasked({"pw": MASK}, {"password": "abc"}))
+
+
+@pytest.mark.parametrize("header", ["X-Functions-Key", "X-Auth-Key", "Authentication", "X-Signature"])
+def test_a_secret_header_must_name_a_variable(header):
+    with pytest.raises(ValueError, match="is a secret"):
+        Job(name="ping", http={"url": "https://example.com", "headers": {header: "abc"}}).check_savable()
+
+
+def test_a_project_completes_the_names_in_links_too():
+    job = Job(name="first", project="shop", task="work", then=["second", {"job": "bank/third"}])
+    assert [job.name, *(link.job for link in job.then)] == ["shop/first", "shop/second", "bank/third"]
