@@ -104,6 +104,8 @@ class ApiHandler(Handler):
                 "Sign in, or send an API key." if status_code == 401 else self._reason
             )
         self.set_status(status_code)
+        if isinstance(error, HTTPError):
+            self.set_header("Connection", "close")  # Tornado hangs up if it has not read the whole body
         if status_code == 401:
             uses_password = self.application.options.basic_auth and getattr(self, "_key", None) is None
             self.set_header("WWW-Authenticate", 'Basic realm="flower"' if uses_password else "Bearer")
