@@ -104,14 +104,11 @@ class DlqDesk(Part):
             corrections = unmasked(corrections, stored)
         if has_mask(corrections):
             raise InvalidInput("A masked value stands for no stored one here. Write it out.")
-        found = {project.name: project for project in self._store.read(projects.listed, self._access.within)}
-        owned = [(letter, found.get(project_of(letter.job) or "")) for letter in letters]
-        for letter, project in owned:
-            if not self._access.everywhere and not (project and letter.task in project.tasks):
-                raise Forbidden(f"The project may not run {letter.task}, so its arguments stay as they are.")
-        for letter, project in owned:
+        for letter in letters:
+            name = project_of(letter.job)
+            project = self._store.read(projects.find, name) if name else None
             if project and letter.task == HTTP_TASK and "kwargs" in corrections:
-                if {project_of(other.job) for other in letters} != {project.name}:
+                if {project_of(other.job) for other in letters} != {name}:
                     raise InvalidInput("Correct the HTTP calls of one project at a time.")
                 try:
                     return {**corrections, "kwargs": project.admit_call(dict(corrections["kwargs"]))}

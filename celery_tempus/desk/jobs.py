@@ -133,7 +133,7 @@ class JobsDesk(JobReading):
                 name=storable(access.shown(change.name)),
                 action=change.action,
                 fields={
-                    field: (masked(codec.as_json(old)), masked(codec.as_json(new)))
+                    field: (self._shown_value(field, old), self._shown_value(field, new))
                     for field, (old, new) in change.fields.items()
                 },
                 error=change.error and storable(access.reworded(change.error)),
@@ -142,6 +142,13 @@ class JobsDesk(JobReading):
             for change in report.changes
         ]
         return Synced(dry_run=dry_run, changes=changes)
+
+    def _shown_value(self, field: str, value: Any) -> Any:
+        value, access = codec.as_json(value), self._access
+        if field == "then" and value:
+            visible = (link for link in value if access.grant_for(link["job"]))
+            return [{**link, "job": access.shown(link["job"])} for link in visible]
+        return masked(value)
 
     def preview(self, schedule: Any, timezone: str | None = None, count: int = 5) -> Preview:
         return preview.of(schedule, timezone or self._context.zone, count, wording=self._wording)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
@@ -47,8 +47,8 @@ def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
     deadline = started + max(limit - _BEFORE_THE_LIMIT, limit / 2)
     response, body = None, bytearray()
 
-    def result() -> codec.Bounded:
-        text = _without(bytes(body), [*secrets.values()])[:MAX_BODY].decode(errors="replace")
+    def result(was_cut: bool = False) -> codec.Bounded:
+        text = _without(bytes(body), secrets.values(), was_cut)[:MAX_BODY].decode(errors="replace")
         seconds = round(time.monotonic() - started, 3)
         return codec.Bounded(
             status=response and response.status_code,
@@ -58,7 +58,7 @@ def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
         )
 
     # A secret that straddles the limit must be read whole to be recognised.
-    wanted = MAX_BODY + 1 + max(map(len, secrets.values()), default=0)
+    wanted = MAX_BODY + 1 + max((len(json.dumps(secret)) for secret in secrets.values()), default=0)
     try:
         # Straight to the transport: it follows no redirect, and a client would log the URL.
         with Transport(deadline, project.may_connect if project else lambda address: True) as transport:
@@ -68,12 +68,12 @@ def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
                 if len(body) >= wanted:
                     break
     except httpx.TimeoutException:
-        raise HttpTimeout(f"No whole reply came within {limit:g} s.", result()) from None
+        raise HttpTimeout(f"No whole reply came within {limit:g} s.", result(was_cut=True)) from None
     except httpx.TransportError as error:
         cause = (
             error if isinstance(error, httpx.NetworkError) else "the reply was not valid HTTP, or was cut off"
         )
-        raise HttpError(f"The request failed: {cause}", result()) from None
+        raise HttpError(f"The request failed: {cause}", result(was_cut=True)) from None
     if not response.is_success:
         status = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
         raise HttpError(status, result(), _retry_after(response.headers.get("Retry-After", "")))
@@ -115,22 +115,22 @@ def _request(call: HttpCall, url: str, secrets: Mapping[str, str], run_id: str |
     )
 
 
-def _without(body: bytes, secrets: Sequence[str]) -> bytes:
+def _without(body: bytes, secrets: Iterable[str], was_cut: bool) -> bytes:
     """A server may echo the request's headers."""
-    for secret in secrets:
-        for spelling in {secret, json.dumps(secret)[1:-1]}:
-            # As long as the secret at least, so that nothing from past the limit moves inside it.
-            body = body.replace(spelling.encode(), MASK.ljust(len(spelling), "*").encode())
-    return body
+    spellings = {text.encode() for secret in secrets for text in (secret, json.dumps(secret)[1:-1])}
+    for spelling in sorted(spellings, key=len, reverse=True):  # one may hold another
+        # As long as the secret at least, so that nothing from past the limit moves inside it.
+        body = body.replace(spelling, MASK.encode().ljust(len(spelling), b"*"))
+    starts = (spelling[:size] for spelling in spellings for size in range(1, len(spelling)))
+    cut = max((len(start) for start in starts if body.endswith(start)), default=0) if was_cut else 0
+    return body[: len(body) - cut] + b"*" * cut
 
 
 def _retry_after(header: str) -> float | None:
     with suppress(ValueError, TypeError, OverflowError):
-        is_seconds = header.strip().isdigit()
-        seconds = (
-            int(header)
-            if is_seconds
-            else (parsedate_to_datetime(header) - datetime.now(timezone.utc)).total_seconds()
-        )
-        return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+        if header.strip().isdigit():
+            return min(int(header), _LONGEST_RETRY_AFTER)
+        until = parsedate_to_datetime(header)
+        wait = until.replace(tzinfo=until.tzinfo or timezone.utc) - datetime.now(timezone.utc)
+        return min(max(wait.total_seconds(), 0), _LONGEST_RETRY_AFTER)
     return None
