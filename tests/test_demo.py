@@ -2,13 +2,16 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
 from tests.support.family import is_live
 from tests.support.process import Process, clean_environment
+from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,6 +44,16 @@ def assert_nothing_is_left(folder):
     assert list(folder.glob("tempus-demo-*")) == []
 
 
+def assert_the_console_is_lively(address):
+    def jobs_page():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{address}/jobs", trust_env=False).raise_for_status().text
+
+    page = wait_for(jobs_page, "Flower to listen")
+    for text in ("charge-cards", "state-succeeded", "New job"):
+        assert text in page
+
+
 def test_it_stops_by_itself_and_prints_the_runs(start_demo, tmp_path):
     demo = start_demo("SECONDS=20")
     assert demo.wait(timeout=90) == 0
@@ -53,6 +66,7 @@ def test_it_shows_runs_live_and_stops_on_ctrl_c(start_demo, tmp_path):
     demo = start_demo()
     demo.wait_for_log("succeeded")
     assert celery_processes(tmp_path)
+    assert_the_console_is_lively(re.search(r"The console is at (\S+)", demo.log)[1])
     os.killpg(demo.pid, signal.SIGINT)
     demo.wait(timeout=60)
     assert "succeeded" in demo.log.partition("Stopping...")[2]

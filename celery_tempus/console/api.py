@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from pydantic_core import to_jsonable_python
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
 from celery_tempus.client.files import job_files
@@ -13,11 +12,12 @@ from celery_tempus.console import guard, openapi, requests
 from celery_tempus.console.handler import Handler, status_of
 from celery_tempus.console.routes import ROUTES, Route
 from celery_tempus.desk import Desk
-from celery_tempus.desk.views import Synced
+from celery_tempus.desk.views import Synced, to_json
 from celery_tempus.errors import InvalidInput, TempusError
 from celery_tempus.model.fields import validated
 
 MAX_BODY = 4 * 1024 * 1024
+_MOST_WAITED_FOR = 8 * MAX_BODY
 _TOO_LARGE = "The body is larger than the limit of 4 MiB."
 _NO_TOKEN = "A change needs an API key, or the _xsrf cookie repeated in the header X-XSRFToken."
 
@@ -25,20 +25,24 @@ _NO_TOKEN = "A change needs an API key, or the _xsrf cookie repeated in the head
 @stream_request_body
 class ApiHandler(Handler):
     def check_xsrf_cookie(self) -> None:
-        """Done in `prepare`, once it is known who asks."""
+        """Done later, once it is known who asks."""
 
     def prepare(self) -> None:
         self._body = bytearray()
         scheme, _, credentials = self.request.headers.get("Authorization", "").partition(" ")
         self._key = credentials.strip() if scheme.lower() == "bearer" else None
+        # Tornado hangs up on a request that is refused before its body is read, and a client that is still
+        # sending never sees why. So only a body too large to wait for is refused here.
+        length = self.request.headers.get("Content-Length", "")
+        if length.isascii() and length.isdigit() and len(length) < 20 and int(length) > _MOST_WAITED_FOR:
+            raise HTTPError(413, _TOO_LARGE)
+
+    def _check_login(self) -> None:
         if self._key is None and guard.has_login(self):
             if guard.person_of(self) is None:
                 raise HTTPError(401)
             if self.request.method == "POST":
                 self._check_token()
-        length = self.request.headers.get("Content-Length", "")
-        if length.isascii() and length.isdigit() and len(length) < 20 and int(length) > MAX_BODY:
-            raise HTTPError(413, _TOO_LARGE)
 
     def _check_token(self) -> None:
         super().check_xsrf_cookie()  # Flower's, which under basic auth judges only the origin
@@ -52,6 +56,7 @@ class ApiHandler(Handler):
             self._body += chunk
 
     async def get(self, path: str) -> None:
+        self._check_login()
         if len(self._body) > MAX_BODY:
             raise HTTPError(413, _TOO_LARGE)
         if (self.request.method, path) == ("GET", "/openapi.json"):
@@ -92,7 +97,7 @@ class ApiHandler(Handler):
 
     def _reply(self, answer: Any) -> None:
         self.set_header("Content-Type", "application/json")
-        self.finish(json.dumps(to_jsonable_python(answer)))
+        self.finish(to_json(answer))
 
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details.get("exc_info", (None, None))[1]

@@ -51,6 +51,10 @@ class Handler(BaseHandler):  # type: ignore[misc]
             "frame-ancestors 'self'",
         )
 
+    def decode_argument(self, value: bytes, name: str | None = None) -> str:
+        """A path that is not UTF-8 names nothing, like any other unknown one."""
+        return value.decode(errors="replace")
+
     def compute_etag(self) -> None:
         return None
 

@@ -9,6 +9,7 @@ from io import BytesIO
 from pathlib import Path
 
 from babel import Locale, dates, numbers, units
+from babel.core import get_global, parse_locale
 from babel.messages import mofile, pofile
 
 from celery_tempus.desk.words import Wording
@@ -21,7 +22,7 @@ class Language:
     def __init__(self, code: str, locale: Locale, translations: NullTranslations) -> None:
         self.code = code
         self.name = (locale.get_language_name() or code).capitalize()
-        self.wording = Wording(str(locale), translations, self.time)
+        self.wording = Wording(_with_territory(locale), translations, self.time)
         self.gettext, self.ngettext = translations.gettext, translations.ngettext
         self._locale = locale
 
@@ -34,6 +35,11 @@ class Language:
     def time(self, moment: datetime, zone: str) -> str:
         local = moment.astimezone(get_zone(zone))
         return f"{dates.format_date(local.date(), 'medium', self._locale)} {local:%H:%M:%S %Z}"
+
+    def field_time(self, moment: datetime, zone: str) -> str:
+        """For a datetime-local field, which drops a value that has an offset."""
+        local = moment.astimezone(get_zone(zone)) if moment.tzinfo else moment
+        return local.replace(tzinfo=None).isoformat(timespec="minutes")
 
     def relative(self, moment: datetime) -> str:
         difference = moment - datetime.now(timezone.utc)
@@ -49,6 +55,12 @@ class Language:
         unit, size = next((unit, size) for unit, size, least in sizes if seconds >= least)
         amount = round(seconds / size, 0 if size < 1 else 1)
         return units.format_unit(amount, f"duration-{unit}", "short", locale=self._locale)
+
+
+def _with_territory(locale: Locale) -> str:
+    """Cron's words are found only by a code such as fr_FR."""
+    likely = parse_locale(get_global("likely_subtags").get(locale.language, locale.language))
+    return f"{locale.language}_{locale.territory or likely[1]}"
 
 
 @cache
@@ -68,8 +80,9 @@ def languages() -> dict[str, Language]:
 
 def choose(chosen: str | None, accepted: str) -> Language:
     """A choice made in the console wins over the browser's list, which browsers send in order."""
-    codes = [
-        chosen,
-        *(item.partition(";")[0].partition("-")[0].strip().lower() for item in accepted.split(",")),
-    ]
-    return next((languages()[code] for code in codes if code in languages()), languages()["en"])
+    known = {code.lower(): language for code, language in languages().items()}
+    for item in [chosen or "", *accepted.split(",")]:
+        tag = item.partition(";")[0].strip().lower().replace("-", "_")
+        if language := known.get(tag) or known.get(tag.partition("_")[0]):
+            return language
+    return known["en"]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_jsonable_python
 
 from celery_tempus.model.access import Role
 from celery_tempus.model.alert import Kind
@@ -19,6 +21,15 @@ T = TypeVar("T")
 
 class View(BaseModel):
     model_config = ConfigDict(from_attributes=True, defer_build=True)
+
+
+def to_json(answer: Any, indent: int | None = None) -> str:
+    """Arguments bypass pydantic, which cannot write half of a surrogate pair in a key."""
+    return json.dumps(
+        answer,
+        indent=indent,
+        default=lambda value: vars(value) if isinstance(value, View) else to_jsonable_python(value),
+    )
 
 
 class Page(View, Generic[T]):

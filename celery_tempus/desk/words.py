@@ -77,8 +77,8 @@ def _describe(expression: str, locale: str) -> str:
     options.use_24hour_time_format, options.locale_code = True, locale
     try:
         return str(get_description(expression.upper(), options))
-    except Exception:  # its grammar is narrower than ours
-        return expression
+    except Exception:  # it has fewer languages than a catalogue may bring, and a narrower grammar than ours
+        return expression if locale == ENGLISH.locale else _describe(expression, ENGLISH.locale)
 
 
 ENGLISH = Wording()

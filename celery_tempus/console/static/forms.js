@@ -16,7 +16,12 @@ const tempusForms = (() => {
     return kind ? { [kind.toLowerCase()]: rest } : /^[[{]/.test(text) ? parse(text) : text;
   }
 
-  const READERS = { json: parse, spread: parse, schedule, list: (text) => text.split(/\s*,\s*/).filter(Boolean) };
+  function spread(text) {
+    if (!text.startsWith("{")) throw new SyntaxError("not an object");
+    return parse(text);
+  }
+
+  const READERS = { json: parse, spread, schedule, list: (text) => text.split(/\s*,\s*/).filter(Boolean) };
 
   function read(form) {
     const body = JSON.parse(form.dataset.body ?? "{}");

@@ -9,6 +9,7 @@ const tempusLive = (() => {
   const FOCUSABLE = "a[href], button, input, summary, [tabindex]";
   const served = new Map();
   let isPointerDown = false;
+  let isForceOwed = false; // a timed refresh may overtake the one that follows a change
   let latest = 0;
 
   function isInUse(region) {
@@ -21,24 +22,34 @@ const tempusLive = (() => {
     );
   }
 
-  const identity = (element) => element.getAttribute("href") ?? element.form?.outerHTML ?? element.outerHTML;
+  // Rows hold controls that look alike, so a control is known by its row's links as well.
+  function identity(element) {
+    const links = [...(element.closest("tr, li")?.querySelectorAll(".id[href], .name a") ?? [])];
+    const own = element.getAttribute("href") ?? element.closest("form")?.outerHTML;
+    const label = element.matches("button") ? element.textContent : element.tagName;
+    return [element.closest("[id]")?.id, ...links.map((link) => link.getAttribute("href")), own, label].join(" ");
+  }
 
-  function replace(region, fresh) {
+  function replace(region, fresh, force) {
     for (const details of region.querySelectorAll("details[id]")) {
       fresh.querySelector(`#${details.id}`)?.toggleAttribute("open", details.open);
     }
-    const focused = region.contains(document.activeElement) ? identity(document.activeElement) : null;
-    const heir = [...fresh.querySelectorAll(FOCUSABLE)].find((element) => identity(element) === focused);
-    if (focused && !heir && !fresh.dataset.forced) return;
-    const scrolled = [...region.querySelectorAll("pre")].map((pre) => pre.scrollTop);
+    const [before, after] = [region, fresh].map((part) => [...part.querySelectorAll(FOCUSABLE)]);
+    const focused = before.indexOf(document.activeElement);
+    const wanted = focused < 0 ? null : identity(before[focused]);
+    // After a change, the control that took its place inherits the focus: Resume follows Pause.
+    const heir = wanted && (after.find((element) => identity(element) === wanted) ?? (force ? after[focused] : null));
+    if (wanted && !heir && !force) return false;
+    const scrolled = [...region.querySelectorAll("pre")].map((pre) => [pre.scrollLeft, pre.scrollTop]);
     region.replaceChildren(...fresh.childNodes);
-    region.querySelectorAll("pre").forEach((pre, index) => (pre.scrollTop = scrolled[index] ?? 0));
+    region.querySelectorAll("pre").forEach((pre, index) => pre.scrollTo(...(scrolled[index] ?? [0, 0])));
     heir?.focus({ preventScroll: true });
     return true;
   }
 
   async function refresh(force = false) {
     const turn = ++latest;
+    isForceOwed ||= force;
     try {
       const response = await fetch(location.origin + location.pathname + location.search, {
         signal: AbortSignal.timeout(15000),
@@ -46,12 +57,12 @@ const tempusLive = (() => {
       if (!response.ok) throw new Error(response.statusText);
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       if (turn !== latest) return;
+      [force, isForceOwed] = [isForceOwed, false];
       for (const region of regions()) {
         const fresh = page.getElementById(region.id);
         const html = fresh.innerHTML;
-        if (force) fresh.dataset.forced = "yes";
         const isWanted = force || (html !== served.get(region.id) && !isInUse(region));
-        if (isWanted && replace(region, fresh)) served.set(region.id, html);
+        if (isWanted && replace(region, fresh, force)) served.set(region.id, html);
       }
       lostContact.hidden = true;
     } catch {
