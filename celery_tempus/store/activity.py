@@ -20,7 +20,7 @@ def earliest(tx: Tx, within: Within, since: datetime) -> Row | None:
     low, high = run_search.bounds(tx)
     reach = MOST_RUNS if within is None else run_search.WINDOW
     first = run_search.first_made_from(tx, since, max(low, high - reach), high)
-    query = select(c.seq, c.created_at).where(c.seq.between(first, high), confined(c.job, within))
+    query = select(c.seq, c.created_at).where(c.seq.between(first, high), run_search.in_projects(tx, within))
     return tx.first(query.order_by(c.seq).limit(1))
 
 
@@ -32,7 +32,7 @@ def outcomes(tx: Tx, within: Within, first: int, start: datetime, step: int) -> 
     late = epoch(c.started_at) - epoch(c.due_at)
     rows = (
         select(bucket.label("bucket"), c.state, late.label("late"))
-        .where(c.seq >= first, confined(c.job, within))
+        .where(c.seq >= first, run_search.in_projects(tx, within))
         .subquery()
         .c
     )

@@ -27,10 +27,15 @@ def can_fire(in_code: Column[Any], job: Column[Any], has_jobs_in_code: bool) -> 
     return ~in_code | job.in_(bindparam("jobs_in_code", expanding=True)) if has_jobs_in_code else ~in_code
 
 
+def _unseen(time: Any) -> Any:
+    """Statistics never foresee a burst. Given the time, PostgreSQL would sort all of it for each batch."""
+    return select(time).scalar_subquery()
+
+
 def queries(query: Any, when: Column[Any], limit: int, *ties: Column[Any]) -> DueQueries:
-    query = query.where(when <= NOW).with_for_update(skip_locked=True)
-    overtaking = query.where(when > moment("since")).order_by(when.desc()).limit(OVERTAKING)
-    first = query.where(when == moment("instant")).order_by(when, *ties).limit(OVERTAKING)
+    query = query.where(when <= _unseen(NOW)).with_for_update(skip_locked=True)
+    overtaking = query.where(when > _unseen(moment("since"))).order_by(when.desc()).limit(OVERTAKING)
+    first = query.where(when >= _unseen(moment("instant"))).order_by(when, *ties).limit(OVERTAKING)
     return DueQueries(
         query.order_by(when, *ties).limit(limit), overtaking, first if ties else None, when.name, limit
     )
@@ -47,7 +52,8 @@ def lock_due(tx: Tx, due: DueQueries, jobs_in_code: Collection[str]) -> list[Row
         # Read backwards, the index gave the least frequent jobs of the instant at which the list was cut.
         instant = getattr(newer[0], due.when)
         later = [row for row in newer if getattr(row, due.when) != instant]
-        newer = [*tx.all(due.first_of_instant, {**given, "instant": instant}), *later]
+        first = tx.all(due.first_of_instant, {**given, "instant": instant})
+        newer = [*(row for row in first if getattr(row, due.when) == instant), *later]
     return [*newer, *oldest]
 
 

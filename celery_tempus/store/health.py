@@ -99,13 +99,11 @@ def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
 
 def _of_jobs(tx: Tx, streak: int) -> Iterator[Alert]:
     c = tx.tables.jobs.c
-    query = (
-        select(c.name, c.failures_in_row, c.skips_in_row, c.held_reason).order_by(c.name).limit(MOST_PER_KIND)
-    )
-    query = query.where(c.retired_reason.is_(None), ~c.paused)
-    zero = literal_column(
-        "0", c.skips_in_row.type
-    )  # a partial index serves only its own condition, spelled out
+    query = select(c.name, c.failures_in_row, c.skips_in_row, c.held_reason).limit(MOST_PER_KIND)
+    # Ordered by an expression, so that no planner walks every job by its name.
+    query = query.where(c.retired_reason.is_(None), ~c.paused).order_by(c.name + "")
+    # A partial index serves only its own condition, spelled out.
+    zero = literal_column("0", c.skips_in_row.type)
     paused_itself = c.held_reason.contains(finishing.SELF_PAUSED, autoescape=True)
     is_failing = paused_itself | (c.held_reason.is_(None) & (c.failures_in_row >= streak))
     for job in tx.all(query.where(c.failures_in_row > zero, is_failing)):

@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, union_all
 
+from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.run_search import newest_with
 from celery_tempus.store.scopes import Within, confined
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx, chunks
@@ -68,15 +70,13 @@ def linking_to(tx: Tx, within: Within, name: str, limit: int) -> Sequence[Row]:
 
 
 @prebuilt
-def _recent(tables: Tables) -> Any:
+def _recent(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
     parts = []
     for number in range(_JOBS_PER_QUERY):
         name: Any = bindparam(f"job_{number}", type_=c.job.type)
         query = select(c.seq, c.id, c.job, c.state, c.planned_at, c.started_at, c.finished_at)
-        # As a range, the job keeps PostgreSQL from walking the primary key instead of this index.
-        query = query.where(c.job.between(name, name)).order_by(c.job.desc(), c.seq.desc())
-        parts.append(select(query.limit(RECENT).subquery()))
+        parts.append(select(newest_with(dialect, query, c.job, name).limit(RECENT).subquery()))
     return union_all(*parts)
 
 
@@ -85,7 +85,9 @@ def recent_runs(tx: Tx, jobs: Sequence[str]) -> dict[str, list[Row]]:
     found: dict[str, list[Row]] = defaultdict(list)
     for chunk in chunks(jobs, _JOBS_PER_QUERY):
         padded = [*chunk, *[""] * (_JOBS_PER_QUERY - len(chunk))]
-        rows = tx.all(_recent(tx.tables), {f"job_{number}": name for number, name in enumerate(padded)})
+        rows = tx.all(
+            _recent(tx.tables, tx.dialect), {f"job_{number}": name for number, name in enumerate(padded)}
+        )
         for row in sorted(rows, key=lambda row: -row.seq):
             found[row.job].append(row)
     return found

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from celery_tempus.store import runs
-from celery_tempus.store.scopes import Within, confined
+from celery_tempus.store import run_search, runs
+from celery_tempus.store.scopes import Within
 from celery_tempus.store.tx import Row, Tx
 
 _TELLING_PART = 200  # of an error; MySQL groups by no more than a long text's start anyway
@@ -30,7 +30,7 @@ def _conditions(tx: Tx, wanted: Filter) -> list[Any]:
     c = tx.tables.runs.c
     return [
         c.dead_at.is_not(None) if wanted.job is None else runs.dead_letter_of(tx, wanted.job),
-        confined(c.job, wanted.within),
+        run_search.in_projects(tx, wanted.within),
         *([] if wanted.error is None else [_error(tx) == wanted.error[:_TELLING_PART]]),
     ]
 

@@ -23,11 +23,19 @@ from celery_tempus.store.tx import Row, Tx, chunks
 _LOOK_AGAIN = timedelta(milliseconds=50)
 
 
+def _by_lock(tables: Tables, query: Any) -> Any:
+    """For a long list of keys MariaDB trusts statistics that count the NULLs, and reads the whole table."""
+    for dialect in ("mysql", "mariadb"):
+        query = query.with_hint(tables.runs, f"FORCE INDEX (`{tables.runs.name}_lock_wanted`)", dialect)
+    return query
+
+
 @prebuilt
 def _lines(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
     about = (c.state, c.triggered_by.label("trigger"), c.attempt, c.waited, c.created_at, c.due_at)
-    return select(c.seq, c.id, c.lock_wanted, *about).where(dialect.among(c.lock_wanted, "keys"))
+    query = select(c.seq, c.id, c.lock_wanted, *about).where(dialect.among(c.lock_wanted, "keys"))
+    return _by_lock(tables, query)
 
 
 def lines(tx: Tx, keys: Collection[str]) -> dict[str, list[Row]]:
@@ -48,7 +56,7 @@ def admit(tx: Tx, rows: Sequence[Row]) -> list[Row]:
     c = tx.tables.runs.c
     keys = {row.lock_key for row in asking}
     oldest = select(c.lock_wanted, func.min(c.seq)).where(c.lock_wanted.in_(keys), c.due_at <= tx.now)
-    first: dict[str, int] = dict(tx.all(oldest.group_by(c.lock_wanted)))
+    first: dict[str, int] = dict(tx.all(_by_lock(tx.tables, oldest).group_by(c.lock_wanted)))
     first.update(tx.all(select(c.lock_held, c.seq).where(c.lock_held.in_(keys))))
     runs.update(tx, [row for row in asking if first.get(row.lock_key) == row.seq], lock_held=c.lock_key)
     behind = [row for row in asking if first.get(row.lock_key) != row.seq]
@@ -79,9 +87,8 @@ def _heads(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
     # No index serves this spelling of the state, so the lock's own is used whatever the statistics say.
     is_parked = (c.state + "" == "pending") & c.wake_at.is_(None)
-    return (
-        select(func.min(c.seq)).where(dialect.among(c.lock_wanted, "keys"), is_parked).group_by(c.lock_wanted)
-    )
+    query = select(func.min(c.seq)).where(dialect.among(c.lock_wanted, "keys"), is_parked)
+    return _by_lock(tables, query).group_by(c.lock_wanted)
 
 
 def wake_next(tx: Tx, keys: Collection[str]) -> None:

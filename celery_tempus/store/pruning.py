@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.store import queues
+from celery_tempus.store.dialects import MySQL
 from celery_tempus.store.tx import Tx
 
 BATCH = 1000
@@ -30,12 +31,13 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
     if last is None:
         return Pruned(0, None)
     later = runs.alias("later")
-    # Ordered by both columns of its index, so that no planner walks the primary key for it.
-    followers = (
-        select(later.c.seq)
-        .where(later.c.job == c.job, later.c.seq > c.seq)
-        .order_by(later.c.job, later.c.seq)
-    )
+    followers = select(later.c.seq).where(later.c.job == c.job, later.c.seq > c.seq)
+    if isinstance(tx.dialect, MySQL):
+        # Given an order, it would sort the job's whole history for each run.
+        followers = followers.with_hint(later, f"FORCE INDEX (`{runs.name}_job_seq`)")
+    else:
+        # Ordered by both columns of its index, so that no planner walks the primary key for it.
+        followers = followers.order_by(later.c.job, later.c.seq)
     is_surplus = followers.offset(KEPT_PER_JOB - 1).limit(1).scalar_subquery().is_not(None)
     has_no_job = select(jobs.c.name).where(jobs.c.name == c.job).scalar_subquery().is_(None)
     is_over = (c.state.not_in(UNFINISHED), c.finished_at < cutoff, c.dead_at.is_(None))

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import case, func, literal, select
 
 from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.store.run_search import newest_with
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Tx
 from celery_tempus.store.types import Moment
@@ -53,11 +54,7 @@ def note_consumers(tx: Tx, names: Collection[str], *, foreign: bool = False) -> 
 
 def lately_untracked(tx: Tx) -> set[str]:
     c = tx.tables.runs.c
-    latest = (
-        select(c.queue, c.sent_at)
-        .where(c.state.between("sent", "sent"))
-        .order_by(c.state.desc(), c.seq.desc())
-    )
+    latest = newest_with(tx.dialect, select(c.queue, c.sent_at), c.state, "sent")
     rows = latest.limit(_SENT_RUNS_LOOKED_AT).subquery().c
     return set(
         tx.column(

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Column, ColumnElement, bindparam, func, select
 
+from celery_tempus.store.dialects import Dialect, MySQL, PostgreSQL
+from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.scopes import Within, confined, starts_with
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx, chunks
 
 # No index serves a queue or a project, since each would slow every run. A page looks at this many instead.
 WINDOW = 100_000
+_WINDOW_IN_JOB = 10_000  # of that job's runs, which lie far apart
+_COMMON_STATES = frozenset({"succeeded", "sent", "skipped"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +31,11 @@ class Filter:
     until: datetime | None = None
 
 
+def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
+    """Spelled so that no index serves it: the job's would lead through a project's whole history."""
+    return confined(tx.tables.runs.c.job + "", within)
+
+
 def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequence[Row], int | None]:
     """The rows, and the `before` of the next page if there may be one."""
     runs = tx.tables.runs
@@ -35,24 +46,46 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     ceiling = min(ceiling, before or ceiling)
     is_unindexed = wanted.job is None and (wanted.queue is not None or wanted.within is not None)
     reach = max(floor, ceiling - WINDOW) if is_unindexed else floor
+    if wanted.job is not None and wanted.queue is not None:
+        reach = max(floor, _reach_in_job(tx, wanted.job, ceiling))
     query = (
-        select(runs).where(confined(c.job, wanted.within), c.seq >= reach, c.seq < ceiling).limit(limit + 1)
+        select(runs).where(in_projects(tx, wanted.within), c.seq >= reach, c.seq < ceiling).limit(limit + 1)
     )
     if wanted.queue is not None:
         query = query.where(c.queue == wanted.queue)
-    # As a range, a value keeps PostgreSQL from walking the primary key instead of that column's index.
-    if wanted.job is not None:
-        query = query.where(c.job.between(wanted.job, wanted.job)).order_by(c.job.desc(), c.seq.desc())
-        queries = [query.where(c.state.in_(wanted.states)) if wanted.states else query]
+    # No index serves a column with "" added, which leaves the planner the other one.
+    if wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
+        query = newest_with(tx.dialect, query, c.job, wanted.job)
+        queries = [query.where((c.state + "").in_(wanted.states)) if wanted.states else query]
     else:
-        queries = [
-            query.where(c.state.between(state, state)).order_by(c.state.desc(), c.seq.desc())
-            for state in set(wanted.states)
-        ] or [query.order_by(c.seq.desc())]
+        query = query if wanted.job is None else query.where(c.job + "" == wanted.job)
+        queries = [newest_with(tx.dialect, query, c.state, state) for state in set(wanted.states)]
+        queries = queries or [query.order_by(c.seq.desc())]
     rows = sorted((row for each in queries for row in tx.all(each)), key=lambda row: -row.seq)
     if len(rows) > limit:
         return rows[:limit], rows[limit - 1].seq
     return rows, reach if reach > floor else None
+
+
+def newest_with(dialect: Dialect, query: Any, column: Column[Any], value: Any) -> Any:
+    """Read the index of that column and `seq` backwards. Each planner needs its own spelling for it."""
+    runs = column.table
+    if isinstance(dialect, PostgreSQL):  # given an equality, it may walk the primary key
+        return query.where(column.between(value, value)).order_by(column.desc(), runs.c.seq.desc())
+    if isinstance(dialect, MySQL):
+        query = query.with_hint(runs, f"FORCE INDEX (`{runs.name}_{column.name}_seq`)")
+    return query.where(column == value).order_by(runs.c.seq.desc())
+
+
+def _are_states_rarer(tx: Tx, job: str, states: Collection[str], ceiling: int) -> bool:
+    return bool(states) and _COMMON_STATES.isdisjoint(states) and _reach_in_job(tx, job, ceiling) > 0
+
+
+def _reach_in_job(tx: Tx, job: str, ceiling: int) -> int:
+    """The number of the run that ends the job's window, or 0 if its history is shorter."""
+    c = tx.tables.runs.c
+    query = newest_with(tx.dialect, select(c.seq).where(c.seq < ceiling), c.job, job)
+    return tx.scalar(query.offset(_WINDOW_IN_JOB).limit(1)) or 0
 
 
 def bounds(tx: Tx) -> tuple[int, int]:
@@ -64,12 +97,17 @@ def bounds(tx: Tx) -> tuple[int, int]:
     return row[0] or 0, (row[1] or 0) + 1
 
 
+@prebuilt
+def _made_at(tables: Tables) -> Any:
+    c = tables.runs.c
+    return select(c.created_at).where(c.seq >= bindparam("number")).order_by(c.seq).limit(1)
+
+
 def first_made_from(tx: Tx, moment: datetime, low: int, high: int) -> int:
     """Runs are numbered as they are made, so a time is found by halving."""
-    c = tx.tables.runs.c
     while low < high:
         middle = (low + high) // 2
-        made_at = tx.scalar(select(c.created_at).where(c.seq >= middle).order_by(c.seq).limit(1))
+        made_at = tx.scalar(_made_at(tx.tables), {"number": middle})
         low, high = (middle + 1, high) if made_at and made_at < moment else (low, middle)
     return low
 
@@ -77,26 +115,26 @@ def first_made_from(tx: Tx, moment: datetime, low: int, high: int) -> int:
 def ids_starting_with(tx: Tx, within: Within, prefix: str, limit: int) -> list[str]:
     c = tx.tables.runs.c
     return tx.column(
-        select(c.id).where(starts_with(c.id, prefix), confined(c.job, within)).order_by(c.id).limit(limit)
+        select(c.id).where(starts_with(c.id, prefix), in_projects(tx, within)).order_by(c.id).limit(limit)
     )
 
 
 def children(tx: Tx, within: Within, run_id: str, limit: int) -> list[Row]:
     runs = tx.tables.runs
-    query = select(runs).where(runs.c.parent_id == run_id, confined(runs.c.job, within)).limit(limit)
+    query = select(runs).where(runs.c.parent_id == run_id, in_projects(tx, within)).limit(limit)
     return sorted(tx.all(query), key=lambda row: row.seq)
 
 
 def with_ids(tx: Tx, within: Within, ids: Collection[str]) -> list[Row]:
     runs = tx.tables.runs
-    query = select(runs).where(confined(runs.c.job, within))
+    query = select(runs).where(in_projects(tx, within))
     return [row for chunk in chunks(ids) for row in tx.all(query.where(runs.c.id.in_(chunk)))]
 
 
 def numbered_from(tx: Tx, wanted: Filter, seq: int, limit: int) -> Sequence[Row]:
     """Oldest first."""
     runs = tx.tables.runs
-    query = select(runs).where(runs.c.seq >= seq, confined(runs.c.job, wanted.within))
+    query = select(runs).where(runs.c.seq >= seq, in_projects(tx, wanted.within))
     if wanted.job is not None:
         query = query.where(runs.c.job == wanted.job)
     return tx.all(query.order_by(runs.c.seq).limit(limit))
