@@ -16,6 +16,8 @@ CASES = {
     "burst-100k": "burst:hundred_thousand",
     "single": "single:run",
     "full-store": "full_store:run",
+    "plans": "plans:run",
+    "console": "console:run",
     "declared": "declared:run",
     "save-many": "save_many:run",
     "overhead": "overhead:run",

@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks import chart
 from benchmarks.results import OFFICIAL
-from benchmarks.targets import REPLICAS, SPEED
+from benchmarks.targets import AT_FULL_SIZE, REPLICAS, SPEED
 
 BURSTS = {"burst-1k": 1_000, "burst-10k": 10_000}
 CHART = "img/burst.svg"
@@ -26,7 +26,7 @@ def write(cases, page):
     blocks = {
         "machine": _machine(cases),
         "burst": _burst(bursts),
-        "targets": _targets(cases, SPEED),
+        "targets": _targets(cases, [*SPEED, *AT_FULL_SIZE]),
         "replicas": f"{_targets(cases, REPLICAS)}\n\n{_untargeted(cases)}",
         "figures": _figures(cases),
     }

@@ -125,6 +125,35 @@ SPEED = [
     Target("500 runs a second: connections added", _new_connections, 0, ""),
 ]
 
+PAGES = ("overview", "jobs", "job", "form", "runs", "run", "dead_letters", "projects", "docs")
+
+
+def _slowest_page(subject):
+    return lambda read: max(read("console", f"{page}_ms", subject, max) for page in PAGES)
+
+
+AT_FULL_SIZE = [
+    *(
+        Target(
+            f"{label}: hot statements that scan or sort a big table",
+            _one("plans", "bad_statements", f"tempus-{label.lower()}", sum),
+            0,
+            "",
+        )
+        for label in ("PostgreSQL", "MariaDB", "SQLite")
+    ),
+    *(
+        Target(
+            f"{label}: the console's slowest page",
+            _slowest_page(f"tempus-{label.lower()}"),
+            200,
+            " ms",
+            "under",
+        )
+        for label in ("PostgreSQL", "SQLite")
+    ),
+]
+
 REPLICAS = [
     Target(f"{label}: {what}", _one("replicas", measure, f"tempus-{label.lower()}"), limit, unit)
     for label in ("PostgreSQL", "MariaDB")
