@@ -58,6 +58,4 @@ $(BENCH_VENV)/.installed-bench: pyproject.toml
 	test -x $(BENCH_VENV)/bin/pip || $(PYTHON) -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/python -m pip install --quiet "pip>=25.1"
 	$(BENCH_VENV)/bin/python -m pip install --quiet --editable . --group bench
-	@# It asks for an older cron-descriptor than ours, and works with either.
-	$(BENCH_VENV)/bin/python -m pip install --quiet --no-deps django-celery-beat
 	@touch $@

@@ -14,8 +14,16 @@ from celery_tempus.schedules import At, Cron, Every, InCode, Schedule, Solar, fo
 from celery_tempus.schedules.cron_pattern import split_fields
 
 
+def in_zone(moment: datetime, zone: str) -> datetime:
+    """At the ends of the calendar a zone may have no such time, and then it stays as it is."""
+    try:
+        return moment.astimezone(get_zone(zone))
+    except OverflowError:
+        return moment
+
+
 def _iso_time(moment: datetime, zone: str) -> str:
-    return f"{moment.astimezone(get_zone(zone)):%Y-%m-%d %H:%M:%S %Z}"
+    return f"{in_zone(moment, zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +55,12 @@ class Wording:
         _ = self.translations.gettext
         second, minute, hour, day, month, weekday = split_fields(cron.expr.lower())
         clock = f"{minute} {hour}" if second == "0" else f"{second} {minute} {hour}"
-        if cron.days == "and" and "*" not in (day, weekday):
+        is_twofold = not {day, weekday} & {"*", "?"}
+        # The library's versions disagree about two restricted day fields, so it is given one at a time.
+        if is_twofold and cron.days == "or":
+            parts = (f"{clock} {day} {month} *", f"{clock} * {month} {weekday}")
+            return "; ".join(_describe(part, self.locale) for part in parts)
+        if is_twofold:
             parts = (f"{clock} {day} {month} *", f"* * * * {weekday}")
             first, other = (_describe(part, self.locale) for part in parts)
             return f"{first}, {other.partition(', ')[2]}"

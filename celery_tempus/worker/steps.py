@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from contextlib import suppress
 from typing import Any
 
 from celery import Celery, bootsteps, signals
@@ -17,7 +16,7 @@ from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.ticket import HEADER, read_ticket
 from celery_tempus.store import claims
-from celery_tempus.worker import gate, intake
+from celery_tempus.worker import gate, intake, reconnecting
 from celery_tempus.worker.keeper import Keeper
 from celery_tempus.worker.reporter import Reporter
 
@@ -30,23 +29,6 @@ def _active_queues(state: Any) -> list[dict[str, Any]]:
     """Every worker answers this command. The added key tells the leader which of them have Tempus."""
     store = getattr(state.consumer, "tempus_store", None)
     return [{**queue, **({HEADER: store.id} if store else {})} for queue in control.active_queues(state)]
-
-
-def _survive_reconnecting(consumer: Any) -> None:
-    """Celery closes a lost Redis connection twice, which is fatal with unacknowledged messages."""
-    stock = consumer.on_connection_error_after_connected
-
-    def on_connection_error(error: Exception) -> None:
-        close = consumer.connection.close
-
-        def close_quietly() -> None:
-            with suppress(AttributeError):
-                close()
-
-        consumer.connection.close = close_quietly
-        stock(error)
-
-    consumer.on_connection_error_after_connected = on_connection_error
 
 
 class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -63,7 +45,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         is_embedded = threading.current_thread().name != "MainThread"  # as Celery's test worker is
         if shares_its_process and not is_embedded and hasattr(os, "fork"):
             self._reporter.presence.keeper = Keeper(self._reporter.store, self._reporter.worker_id)
-        _survive_reconnecting(consumer)
+        reconnecting.shield(consumer)
         consumer.tempus_store = self._reporter.store
         control.Panel.data["active_queues"] = _active_queues
         self._update_stock_strategies = consumer.update_strategies
