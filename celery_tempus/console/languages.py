@@ -12,8 +12,7 @@ from babel import Locale, dates, numbers, units
 from babel.core import get_global, parse_locale
 from babel.messages import mofile, pofile
 
-from celery_tempus.desk.words import Wording
-from celery_tempus.schedules import get_zone
+from celery_tempus.desk.words import Wording, in_zone
 
 CATALOGUES = Path(__file__).parent / "locale"
 
@@ -30,15 +29,15 @@ class Language:
         return numbers.format_decimal(value, locale=self._locale)
 
     def clock(self, moment: datetime, zone: str, seconds: bool = False) -> str:
-        return f"{moment.astimezone(get_zone(zone)):%H:%M:%S}"[: 8 if seconds else 5]
+        return f"{in_zone(moment, zone):%H:%M:%S}"[: 8 if seconds else 5]
 
     def time(self, moment: datetime, zone: str) -> str:
-        local = moment.astimezone(get_zone(zone))
+        local = in_zone(moment, zone)
         return f"{dates.format_date(local.date(), 'medium', self._locale)} {local:%H:%M:%S %Z}"
 
     def field_time(self, moment: datetime, zone: str) -> str:
         """For a datetime-local field, which drops a value that has an offset."""
-        local = moment.astimezone(get_zone(zone)) if moment.tzinfo else moment
+        local = in_zone(moment, zone) if moment.tzinfo else moment
         return local.replace(tzinfo=None).isoformat(timespec="minutes")
 
     def relative(self, moment: datetime) -> str:

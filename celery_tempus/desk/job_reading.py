@@ -113,7 +113,7 @@ class JobReading(Part):
     def _upcoming(self, job: StoredJob) -> list[Instant]:
         if job.next_run_at is None or job.anchor is None:
             return []
-        after = max(job.next_run_at - TICK, self._store.clock.now())
+        after = max(job.next_run_at, self._store.clock.now() + TICK) - TICK
         count = min(_UPCOMING, job.max_runs - job.run_count) if job.max_runs else _UPCOMING
         notes = preview.surprises(job.schedule, job.zone, after, self._wording)
         return preview.upcoming(job.timetable(job.zone, job.anchor), job.zone, after, max(count, 0), notes)

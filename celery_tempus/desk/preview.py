@@ -9,7 +9,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from celery_tempus.desk.views import Instant, Preview
-from celery_tempus.desk.words import ENGLISH, Wording
+from celery_tempus.desk.words import ENGLISH, Wording, in_zone
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain, problems
 from celery_tempus.model.timing import Timing
@@ -19,6 +19,7 @@ from celery_tempus.schedules.zones import SECOND, clock_change, wall_time
 
 _YEAR = timedelta(days=366)
 _WEEK = timedelta(days=7)
+_LAST = datetime.max.replace(tzinfo=timezone.utc)
 
 
 def of(
@@ -42,7 +43,7 @@ def upcoming(
     timetable: Timetable, zone: str, after: datetime, count: int, notes: Sequence[Instant]
 ) -> list[Instant]:
     noted = {instant.at: instant.note for instant in notes}
-    instants = islice(timetable.between(after, after + 200 * _YEAR), count)
+    instants = islice(timetable.between(after, after + min(200 * _YEAR, _LAST - after)), count)
     return [_instant(at, get_zone(zone), noted.get(at)) for at in instants]
 
 
@@ -58,11 +59,11 @@ def surprises(schedules: Sequence[Schedule], zone: str, now: datetime, wording: 
 
 
 def _instant(at: datetime, zone: ZoneInfo, note: str | None) -> Instant:
-    return Instant(at=at, local=at.astimezone(zone).isoformat(timespec="seconds"), note=note)
+    return Instant(at=at, local=in_zone(at, zone.key).isoformat(timespec="seconds"), note=note)
 
 
 def _changes(zone: ZoneInfo, now: datetime) -> Iterator[datetime]:
-    for week in range(_YEAR // _WEEK + 1):
+    for week in range(min(_YEAR // _WEEK + 1, (_LAST - now) // _WEEK - 1)):
         start, end = now + week * _WEEK, now + (week + 1) * _WEEK
         if start.astimezone(zone).utcoffset() != end.astimezone(zone).utcoffset():
             yield clock_change(start, end, zone)

@@ -49,6 +49,7 @@ def test_no_request_causes_a_server_error_or_an_answer_outside_the_schema(site, 
 def test_times_at_the_ends_of_the_calendar_cause_no_server_error(site):
     site.driver.save("pay", schedule="0 0 * * *", timezone="Asia/Tokyo")
     for time in ("0001-01-01T00:00", "0001-01-01T00:00+10:00", "9999-12-31T23:59", "9999-12-31T23:59-10:00"):
+        in_tokyo = {"schedule": {"at": f"{time[:16]}Z"}, "timezone": "Asia/Tokyo"}
         replies = [
             site.pages.get("runs", params={"since": time, "until": time}),
             site.pages.get(
@@ -56,6 +57,10 @@ def test_times_at_the_ends_of_the_calendar_cause_no_server_error(site):
             ),
             site.api.post("jobs/pay/backfill", json={"start": time, "end": time}),
             site.api.post("jobs", json={"name": "once", "task": "work", "schedule": {"at": time}}),
-            site.pages.get("jobs"),
+            site.api.post("jobs", json={"name": "east", "task": "work", **in_tokyo}),
+            site.api.post(
+                "jobs", json={"name": "late", "task": "work", "schedule": "@daily", "starts_at": time}
+            ),
+            *map(site.pages.get, ("", "jobs")),
         ]
         assert [reply.url.path for reply in replies if reply.status_code not in (200, 422)] == [], time
