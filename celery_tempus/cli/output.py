@@ -9,13 +9,12 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, TypeVar
 
 import click
-from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from celery_tempus.desk.views import Done
+from celery_tempus.desk.views import Done, to_json
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import printable
 from celery_tempus.schedules import format_duration, get_zone
@@ -49,7 +48,7 @@ def heading(title: str) -> None:
 
 
 def print_json(value: Any, indent: int | None = 2) -> None:
-    click.echo(json.dumps(to_jsonable_python(value), indent=indent))
+    click.echo(to_json(value, indent))
 
 
 def present(answer: T, as_json: bool, for_people: Callable[[T], None]) -> None:
