@@ -16,7 +16,7 @@ from celery.utils.time import maybe_iso8601
 from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
-from celery_tempus.client.publisher import Publisher
+from celery_tempus.client.publishing.publisher import Publisher
 from celery_tempus.client.signatures import known_task, misfit
 from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError
 from celery_tempus.model.call import Call, encode_call

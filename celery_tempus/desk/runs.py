@@ -8,11 +8,12 @@ from datetime import datetime
 from celery_tempus.client.runs import Runs, check_states
 from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import AttemptView, Done, Page, RunDetail, RunView
-from celery_tempus.errors import Conflict, InvalidInput
+from celery_tempus.errors import Conflict, InvalidInput, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import as_name
 from celery_tempus.schedules import get_zone, to_utc
 from celery_tempus.store import run_search, runs
+from celery_tempus.sync.outage import Outage
 
 _MOST_CHILDREN = 50
 _PER_LOOK = 1000
@@ -81,14 +82,21 @@ class RunsDesk(Part):
         latest, _ = self._store.read(run_search.page, wanted, position, max(backlog, 1))
         known.update((row.id, (row.seq, row.state, row.attempt)) for row in [*unfinished, *latest])
         yield self._run_views(latest[:backlog][::-1])
+        outage = Outage("The database", "Waiting for it.")
         while True:
             floor = position - _OUT_OF_ORDER
             known = {key: seen for key, seen in known.items() if seen[0] >= floor or seen[1] in UNFINISHED}
-            behind = self._store.read(
-                run_search.with_ids, wanted.within, [key for key, seen in known.items() if seen[0] < floor]
-            )
-            rows = [*behind, *self._store.read(run_search.numbered_from, wanted, floor, _PER_LOOK)]
-            changed = [row for row in rows if known.get(row.id) != (row.seq, row.state, row.attempt)]
+            older = [key for key, seen in known.items() if seen[0] < floor]
+            try:
+                rows = self._store.read(run_search.with_ids, wanted.within, older)
+                rows += self._store.read(run_search.numbered_from, wanted, floor, _PER_LOOK)
+                changed = [row for row in rows if known.get(row.id) != (row.seq, row.state, row.attempt)]
+                views = self._run_views(changed)
+            except StoreUnavailable as error:
+                outage.report(error)
+                yield []
+                continue
+            outage.end()
             known.update((row.id, (row.seq, row.state, row.attempt)) for row in changed)
             position = max([position, *(row.seq + 1 for row in rows)])
-            yield self._run_views(changed)
+            yield views

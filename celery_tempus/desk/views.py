@@ -25,11 +25,10 @@ class View(BaseModel):
 
 def to_json(answer: Any, indent: int | None = None) -> str:
     """Arguments bypass pydantic, which cannot write half of a surrogate pair in a key."""
-    return json.dumps(
-        answer,
-        indent=indent,
-        default=lambda value: vars(value) if isinstance(value, View) else to_jsonable_python(value),
+    text = json.dumps(
+        answer, default=lambda value: vars(value) if isinstance(value, View) else to_jsonable_python(value)
     )
+    return json.dumps(json.loads(text, parse_constant=str), indent=indent)  # JSON has no NaN
 
 
 class Page(View, Generic[T]):

@@ -51,7 +51,7 @@ def is_too_deep(value: Any) -> bool:
 
 def as_json(value: Any) -> Any:
     """Plain JSON data, with kombu's markers for times, decimals and the like. `encode` keeps those."""
-    return plain_json.loads(_encoder.encode(value), parse_constant=str)
+    return plain_json.loads(_encoder.encode(value))
 
 
 class Bounded(dict[str, Any]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
@@ -37,7 +36,7 @@ def read(tx: Tx, ids: Sequence[str]) -> list[Letter]:
 
 def _call_of(row: Row) -> Any:
     try:
-        return json.loads(codec.encode(codec.decode(row.call_json)))  # `as_json` would make text of a NaN
+        return codec.as_json(codec.decode(row.call_json))
     except ValueError:
         return {"damaged": row.call_json}
 

@@ -11,7 +11,7 @@ from celery import Celery
 from celery.beat import DEFAULT_MAX_INTERVAL
 
 from celery_tempus.client.context import Context
-from celery_tempus.client.publisher import Publisher
+from celery_tempus.client.publishing.publisher import Publisher
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.uptime import Uptime

@@ -129,3 +129,10 @@ def test_ten_thousand_jobs_twice(cli, driver):
     before = driver.jobs.get("job9999")
     assert cli("sync jobs.json --prune").stdout == "10,000 unchanged.\n"
     assert driver.jobs.get("job9999").updated_at == before.updated_at
+
+
+def test_a_number_that_json_lacks_survives_an_export(cli, driver):
+    driver.save(args=[float("inf")])
+    cli("export jobs.toml")
+    assert cli("sync jobs.toml").stdout == "1 unchanged.\n"
+    assert cli.json("jobs list")[0]["args"] == ["Infinity"]

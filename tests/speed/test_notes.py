@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import redis
 
-from celery_tempus.client.buffer import Buffer
+from celery_tempus.client.publishing.buffer import Buffer
 from celery_tempus.errors import StoreUnavailable
 from celery_tempus.store import outbox
 from tests.scheduler.stepping import save

@@ -7,7 +7,8 @@ import pytest
 
 from celery_tempus import At, Job
 from celery_tempus.schedules import InCode
-from celery_tempus.store import dialects, planning
+from celery_tempus.store import planning
+from celery_tempus.store.dialects.base import FROZEN_TIMEOUT
 from tests.support.driver import at, offsets
 
 
@@ -71,7 +72,7 @@ def test_a_slow_is_due_is_not_taken_for_a_frozen_replica(driver):
     driver.save(schedule=InCode("slow"))
 
     def slow_is_due(last_run_at):
-        time.sleep(dialects.FROZEN_TIMEOUT + 0.5)
+        time.sleep(FROZEN_TIMEOUT + 0.5)
         return True, 60
 
     driver.store.write(planning.plan, at(0), {"job": slow_is_due})

@@ -54,6 +54,7 @@ const tempusLive = (() => {
       const response = await fetch(location.origin + location.pathname + location.search, {
         signal: AbortSignal.timeout(15000),
       });
+      if (response.status === 404) return location.reload(); // what the page shows has been deleted
       if (!response.ok) throw new Error(response.statusText);
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       if (turn !== latest) return;

@@ -8,7 +8,7 @@ from celery import Celery
 from kombu import Producer
 
 from celery_tempus.client.broker import TIMEOUT, is_outage
-from celery_tempus.client.routes import is_broadcast, queue_reached
+from celery_tempus.client.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.model.ticket import HEADER, Ticket
 from celery_tempus.store.outbox import Batch, Destination, Parcel
 

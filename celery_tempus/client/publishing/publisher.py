@@ -13,12 +13,12 @@ from kombu import Producer
 
 from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.broker import is_outage
-from celery_tempus.client.buffer import Buffer, Command, Note
 from celery_tempus.client.context import Context
-from celery_tempus.client.lease import Lease
+from celery_tempus.client.publishing.buffer import Buffer, Command, Note
+from celery_tempus.client.publishing.lease import Lease
+from celery_tempus.client.publishing.stencil import Stencil, can_repeat
+from celery_tempus.client.publishing.watch import Watch
 from celery_tempus.client.signatures import known_task
-from celery_tempus.client.stencil import Stencil, can_repeat
-from celery_tempus.client.watch import Watch
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.call import Call, open_call
 from celery_tempus.model.outcome import Outcome, failure

@@ -1,0 +1,1 @@
+"""From a leased batch of runs to messages in the broker."""

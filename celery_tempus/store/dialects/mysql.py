@@ -1,0 +1,88 @@
+"""MariaDB and MySQL."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Insert,
+    Table,
+    func,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import mysql
+from sqlalchemy.exc import DBAPIError
+
+from celery_tempus.errors import StoreError
+from celery_tempus.store.dialects.base import (
+    CALL_TIMEOUT,
+    CONNECT_TIMEOUT,
+    FROZEN_TIMEOUT,
+    LOCK_TIMEOUT,
+    MIGRATION_TIMEOUT,
+    PATIENCE,
+    POOL,
+    Dialect,
+)
+
+
+class MySQL(Dialect):
+    epoch_now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        timeouts = {"read_timeout": CALL_TIMEOUT, "write_timeout": CALL_TIMEOUT}
+        return {
+            **POOL,
+            "connect_args": {"connect_timeout": CONNECT_TIMEOUT, "charset": "utf8mb4", **timeouts},
+        }
+
+    def prepare(self, connection: Any) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            cursor.execute(f"SET SESSION innodb_lock_wait_timeout = {LOCK_TIMEOUT}")
+            cursor.execute(_idle_limit(FROZEN_TIMEOUT))
+
+    @contextmanager
+    def patient(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(_idle_limit(PATIENCE))
+        try:
+            yield
+        finally:
+            if not connection.invalidated:
+                connection.exec_driver_sql(_idle_limit(FROZEN_TIMEOUT))
+
+    def insert_new(self, table: Table) -> Insert:
+        # INSERT IGNORE would also swallow errors that are no duplicates.
+        key = next(iter(table.primary_key))
+        return mysql.insert(table).on_duplicate_key_update({key.name: key})
+
+    def epoch(self, moment: Any) -> Any:
+        return func.timestampdiff(literal_column("MICROSECOND"), "1970-01-01", moment, type_=Double) / 1e6
+
+    def is_conflict(self, error: DBAPIError) -> bool:
+        return getattr(error.orig, "args", ())[:1] in ((1213,), (1020,))
+
+    @contextmanager
+    def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
+        name = func.md5(func.concat(func.database(), prefix))
+        deadline = time.monotonic() + MIGRATION_TIMEOUT
+        while not connection.scalar(select(func.get_lock(name, LOCK_TIMEOUT))):
+            if time.monotonic() > deadline:
+                raise StoreError("Another process has been migrating the store for ten minutes.")
+        try:
+            yield
+        finally:
+            with suppress(DBAPIError):
+                connection.execute(select(func.release_lock(name)))
+
+
+def _idle_limit(seconds: int) -> str:
+    # Only MariaDB runs what is inside this kind of comment. MySQL has no such limit.
+    return f"SET @tempus = 1 /*M! , SESSION idle_transaction_timeout = {seconds} */"

@@ -1,0 +1,122 @@
+"""PostgreSQL, also behind PgBouncer."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import (
+    URL,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Insert,
+    String,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    func,
+    select,
+)
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import DBAPIError
+
+from celery_tempus.model.text import digest
+from celery_tempus.store.dialects.base import (
+    CALL_TIMEOUT,
+    CONNECT_TIMEOUT,
+    FROZEN_TIMEOUT,
+    LOCK_TIMEOUT,
+    MIGRATION_TIMEOUT,
+    PATIENCE,
+    POOL,
+    Dialect,
+    transaction,
+)
+
+
+class PostgreSQL(Dialect):
+    begin = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; "
+        f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_TIMEOUT}s'; "
+        f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s'"
+    )
+    epoch_now = "CAST(extract(epoch FROM clock_timestamp()) AS double precision)"
+    takes_json_rows = True
+    chains_updates = True
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        arguments: dict[str, Any] = {
+            "connect_timeout": CONNECT_TIMEOUT,
+            "keepalives_idle": 30,
+            "keepalives_interval": 5,
+            "tcp_user_timeout": CALL_TIMEOUT * 1000,
+            "client_encoding": "utf8",
+        }
+        if url.get_driver_name() == "psycopg":
+            arguments["prepare_threshold"] = None  # PgBouncer loses prepared statements
+        return {**POOL, "connect_args": arguments}
+
+    def prepare(self, connection: Any) -> None:
+        _bound_psycopg_calls(connection, CALL_TIMEOUT)
+
+    def insert_new(self, table: Table) -> Insert:
+        return postgresql.insert(table).on_conflict_do_nothing()
+
+    def among(self, column: Column[Any], parameter: str) -> ColumnElement[bool]:
+        # One value, however long the list: psycopg adapts a list, or a parameter, item by item in Python.
+        items = func.json_array_elements_text(cast(bindparam(parameter, type_=Text), postgresql.JSON))
+        kind = Text() if isinstance(column.type, String) else column.type
+        return column == any_(func.array(select(cast(items, kind)).scalar_subquery()))
+
+    def listed(self, values: Collection[Any]) -> Any:
+        return json.dumps(list(values))
+
+    def epoch(self, moment: Any) -> Any:
+        return func.date_part("epoch", moment, type_=Double)
+
+    def is_conflict(self, error: DBAPIError) -> bool:
+        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+        return code in ("40001", "40P01")
+
+    @contextmanager
+    def patient(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s'")
+        yield
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_TIMEOUT}s'")
+
+    @contextmanager
+    def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
+        driver = connection.connection.dbapi_connection
+        _bound_psycopg_calls(driver, MIGRATION_TIMEOUT)
+        try:
+            with transaction(connection, "BEGIN ISOLATION LEVEL READ COMMITTED"):
+                connection.execute(select(func.pg_advisory_xact_lock(int(digest(prefix)[:15], 16))))
+                yield
+        finally:
+            _bound_psycopg_calls(driver, CALL_TIMEOUT)
+
+
+def _bound_psycopg_calls(connection: Any, seconds: float) -> None:
+    """libpq has no read timeout, so a frozen server would block a call for ever."""
+    wait = getattr(type(connection), "wait", None)
+    if wait is None:
+        return
+
+    def bounded(generator: Any, **options: Any) -> Any:
+        started = time.monotonic()
+        try:
+            return wait(connection, generator, **{"timeout": seconds, **options})
+        except connection.Error:
+            if time.monotonic() - started < seconds:
+                raise
+            connection.pgconn.finish()
+            raise connection.OperationalError(f"no answer within {seconds} s") from None
+
+    connection.wait = bounded
