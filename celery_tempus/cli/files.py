@@ -68,6 +68,7 @@ def sync(
             dry_run=dry_run,
             project=project,
         )
+    session.warn_of_unknown(change.fields["task"][1] for change in synced.changes if "task" in change.fields)
     report(synced, as_json)
 
 

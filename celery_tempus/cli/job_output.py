@@ -37,7 +37,10 @@ def _next(job: JobView) -> Text | str:
 def _last(job: JobView) -> Text | str:
     if not job.recent:
         return "never"
-    return output.state(job.recent[0].state) + f"\n{output.relative(job.recent[0].planned_at)}"
+    return (
+        output.state(job.recent[0].state)
+        + f"\n{output.relative(job.recent[0].finished_at or job.recent[0].planned_at)}"
+    )
 
 
 def print_saved(job: JobDetail) -> None:

@@ -81,6 +81,7 @@ def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
     """Add a job."""
     saved = session.desk_with_tasks().jobs.save({**fields_from(options), "name": name}, only_new=True)
     output.present(saved, as_json, print_saved)
+    session.warn_of_unknown([saved.task])
 
 
 @jobs.command()
@@ -107,6 +108,7 @@ def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **
         if saved.definition.get(field) != job.definition.get(field):
             output.warn(f"{job.origin} declares `{field}`, and will put it back. Change it there too.")
     output.present(saved, as_json, print_saved)
+    session.warn_of_unknown([saved.task])
 
 
 def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:

@@ -107,7 +107,12 @@ def local(moment: datetime | None, zone: str) -> str:
 
 def brief(moment: datetime | None, zone: str) -> str:
     """For a table's cell. It names the zone, since each row may have another."""
-    return f"{moment.astimezone(get_zone(zone)):%m-%d %H:%M:%S%n%Z}, {relative(moment)}" if moment else ""
+    if moment is None:
+        return ""
+    there = moment.astimezone(get_zone(zone))
+    if abs(moment - datetime.now(timezone.utc)) > timedelta(days=180):
+        return f"{there:%Y-%m-%d%n%H:%M:%S %Z}"
+    return f"{there:%m-%d %H:%M:%S%n%Z}, {relative(moment)}"
 
 
 def duration(seconds: float | None) -> str:

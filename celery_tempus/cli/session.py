@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -19,6 +19,8 @@ from celery_tempus.desk import Desk
 from celery_tempus.desk.views import Page
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import operator
+from celery_tempus.model.fields import did_you_mean
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.text import describe_error
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ T = TypeVar("T")
 SOME_REFUSED = 3
 DID_NOT_SUCCEED = 4
 _PAGE = 500
+_MOST_WARNINGS = 10
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -101,6 +104,13 @@ class Session:
             raise InvalidInput(f"The app's tasks cannot be loaded: {describe_error(error)}") from None
         return self.desk
 
+    def warn_of_unknown(self, tasks: Iterable[str]) -> None:
+        """Another app's worker may have the task, so this is only a warning."""
+        known = [] if self._options["url"] else [*self.context.app.tasks]
+        if any(not name.startswith(("celery.", "tempus.")) for name in known):
+            for task in sorted(set(tasks) - {*known, HTTP_TASK})[:_MOST_WARNINGS]:
+                click.echo(f"The task {task!r} is not known here{did_you_mean(task, known) or '.'}", err=True)
+
     def warn_if_no_beat(self) -> None:
         if not self.desk.overview.cluster().scheduler_alive:
             click.echo("No beat is running, so nothing happens until one starts.", err=True)
@@ -108,7 +118,7 @@ class Session:
     def _warn_if_no_store(self) -> None:
         """A missing file reads as empty, which must not pass for "nothing ran"."""
         if not self.context.store.exists:
-            hint = "Give -A or --database, or run this in beat's folder."
+            hint = "Run this in beat's folder, or name its store with tempus_database_url or --database."
             click.echo(f"There is no store at {self.context.store}. {hint}", err=True)
 
 

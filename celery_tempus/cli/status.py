@@ -31,14 +31,18 @@ def _print(found: Status) -> None:
     if len(found.problems) > _MOST_PROBLEMS:
         output.say(f"  and {len(found.problems) - _MOST_PROBLEMS:,} more")
     output.say()
+    processes = [
+        ("leader", found.leader or "none"),
+        ("replicas", "\n".join(map(_replica, found.replicas)) or "none"),
+        ("workers", "\n".join(map(_worker, found.workers)) or "none with Tempus"),
+        ("lateness", output.duration(found.lateness)),
+    ]
+    letters = f"{found.dead_letters:,}; see `dlq list`" if found.dead_letters else "0"
     output.facts(
         [
-            ("leader", found.leader or "none"),
-            ("replicas", "\n".join(map(_replica, found.replicas)) or "none"),
-            ("workers", "\n".join(map(_worker, found.workers)) or "none with Tempus"),
-            ("lateness", output.duration(found.lateness)),
+            *([] if found.processes_hidden else processes),
             ("jobs", f"{found.jobs:,}"),
-            ("dead letters", f"{found.dead_letters:,}; see `dlq list`" if found.dead_letters else "0"),
+            ("dead letters", letters),
         ]
     )
 

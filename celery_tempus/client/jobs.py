@@ -120,6 +120,8 @@ class Jobs:
             raise InvalidInput(
                 f"{source} declares no job, so pruning would pause all of its jobs. Nothing was changed."
             )
+        if not dry_run:
+            self._context.store_for_new_jobs()
         changes, dropped = declared.apply(dry_run)
         if prune:
             for chunk in [] if dry_run else chunks(dropped):

@@ -66,7 +66,7 @@ class ApiHandler(Handler):
         matches = [(route, match) for route in ROUTES if (match := route.pattern.fullmatch(path))]
         route, match = next((pair for pair in matches if pair[0].method == self.request.method), (None, None))
         if route is None or match is None:
-            raise HTTPError(405 if matches else 404, "The routes are listed in openapi.json.")
+            raise HTTPError(405 if matches else 404, "There is no such route. openapi.json lists them.")
         answer = await self.at_desk(lambda desk: self._answer(desk, route, match.groupdict()), self._key)
         if isinstance(answer, Synced) and any(change.error for change in answer.changes):
             self.set_status(207)

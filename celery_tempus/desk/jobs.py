@@ -13,7 +13,7 @@ from celery_tempus.desk import preview
 from celery_tempus.desk.admission import Admission
 from celery_tempus.desk.job_reading import JobReading
 from celery_tempus.desk.views import Change, Done, JobDetail, Preview, Started, Synced
-from celery_tempus.errors import Conflict, InvalidInput, NotFound
+from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.job import Job
 from celery_tempus.model.report import SyncReport
@@ -89,6 +89,8 @@ class JobsDesk(JobReading):
                 raise InvalidInput(str(error)) from None
 
     def reload(self) -> Done:
+        if not self._access.everywhere and not self._access.why_read_only:
+            raise Forbidden("Only an operator may reload, since it concerns every beat.")
         with self._changing(None):
             Jobs(self._context).reload()
         return Done(message="Every running beat is asked to read its declarations again.")
@@ -137,7 +139,7 @@ class JobsDesk(JobReading):
                     for field, (old, new) in change.fields.items()
                 },
                 error=change.error and storable(access.reworded(change.error)),
-                note=change.note,
+                note=change.note and access.reworded(change.note),
             )
             for change in report.changes
         ]

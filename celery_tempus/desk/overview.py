@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
+
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import ActionView, Problem, ReplicaView, Status, WorkerView
 from celery_tempus.model.alert import Alert
 from celery_tempus.store import health, job_search, leader, letter_search, replicas, workers
 from celery_tempus.store.scopes import confined
 from celery_tempus.store.tx import Tx
+
+_TIME_TO_START = timedelta(seconds=1)
 
 
 class OverviewDesk(Part):
@@ -24,6 +28,7 @@ class OverviewDesk(Part):
             for alert in found
             if self._concerns_the_asker(alert)
         ]
+        status.problems += self._store.read(self._further_problems)
         status.healthy = not status.problems
         status.jobs = self._store.read(job_search.count, within)
         status.dead_letters = self._store.read(letter_search.count, letter_search.Filter(within))
@@ -49,6 +54,7 @@ class OverviewDesk(Part):
             healthy=bool(live),
             now=tx.now,
             scheduler_alive=bool(live),
+            processes_hidden=not sees_all,
             leader=next((beat.name for beat in beats if beat.is_leader), None),
             replicas=beats,
             workers=[
@@ -65,6 +71,20 @@ class OverviewDesk(Part):
             dead_letters=0,
             problems=[],
         )
+
+    def _further_problems(self, tx: Tx) -> list[Problem]:
+        """The watchdog waits before it speaks of the first, and has no word for one project's runs."""
+        found, live = [], replicas.live(tx)
+        if live and all(
+            row.serving_since is None and row.seen_at - row.started_at > _TIME_TO_START for row in live
+        ):
+            message = "Beat is running but sends nothing. Its broker is probably down; its log has the cause."
+            found.append(Problem(kind="runs_late", subject="", message=message))
+        if (within := self._access.within) is not None:
+            for queue in health.queues_keeping(tx, within, self._context.settings.alert_after):
+                message = f"Runs have been waiting for a worker in the queue {queue!r}."
+                found.append(Problem(kind="runs_unclaimed", subject=queue, message=message))
+        return found
 
     def _concerns_the_asker(self, alert: Alert) -> bool:
         if self._access.within is None or alert.kind == "no_scheduler":

@@ -113,7 +113,7 @@ class ProjectsDesk(Part):
     def _find_key(self, key_id: str) -> Row:
         row = self._store.read(api_keys.find, key_id)
         if row is None or not self._access.grant_for(row.project and f"{row.project}/"):
-            raise NotFound("There is no such key. Give its id, which is the 12 digits after `tempus_`.")
+            raise NotFound("There is no such key. Give its whole id, as `keys list` shows it.")
         return row
 
     def _view(self, project: Project) -> ProjectView:

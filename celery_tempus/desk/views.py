@@ -223,6 +223,9 @@ class Status(View):
     healthy: bool
     now: datetime
     scheduler_alive: bool
+    processes_hidden: bool = Field(
+        description="The leader, replicas, workers and lateness are not yours to see."
+    )
     leader: str | None
     replicas: list[ReplicaView]
     workers: list[WorkerView]

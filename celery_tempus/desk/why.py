@@ -8,7 +8,7 @@ from datetime import timedelta
 from celery_tempus.desk.views import RunView, Status
 from celery_tempus.desk.words import Wording
 from celery_tempus.model.job import StoredJob
-from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
+from celery_tempus.model.run import NOT_RUN, UNFINISHED
 
 _OVERDUE = timedelta(seconds=10)
 
@@ -67,8 +67,6 @@ def _about_run(run: RunView, served: set[str] | None, wording: Wording) -> str:
     _ = wording.translations.gettext
     if run.state == "queued" and served is not None and run.queue not in served:
         return _("The run of {time} waits in the queue {queue}, which has no worker.")
-    if run.state in DEAD:
-        return _("The run of {time} failed: {error}")
     return {
         "pending": _("The run of {time} waits for its time or its turn. {reason}"),
         "queued": _("The run of {time} waits in the queue {queue}."),
@@ -76,5 +74,8 @@ def _about_run(run: RunView, served: set[str] | None, wording: Wording) -> str:
         "sent": _(
             "The run of {time} was sent to the queue {queue}, where no worker has reported on it. {reason}"
         ),
+        "failed": _("The run of {time} failed: {error}"),
+        "timeout": _("The run of {time} ran out of time. {reason}"),
+        "lost": _("The run of {time} was lost. {reason}"),
         "succeeded": _("The run of {time} succeeded."),
     }.get(run.state) or _("The run of {time} did not take place. {reason}")

@@ -72,6 +72,7 @@ class Access:
 
     def reworded(self, text: str) -> str:
         """A sentence that quotes jobs' names."""
+        text = text.replace(f"project:{self.key_of}:", "")
         if not self.everywhere:
             text = re.sub(r"(form a cycle), .*", r"\1", text)  # it may lead through other projects
         return text.replace(f"'{self.key_of}/", "'").replace(f" {self.key_of}/", " ") if self.key_of else text

@@ -203,13 +203,19 @@ def _merged(
     owned = ("source", "origin", "in_code", "declared_fields", "declared_digest", "retired_reason")
     encoded = encode(result, default_zone, **{column: encoded.columns[column] for column in owned})
     after = codec.decode(codec.encode(result.to_data()))  # as it will come back: tuples are lists
-    if row.held_reason and after.get("paused"):
-        before["paused"] = True  # an export says so of a job that an operator has paused
-    if row.source not in (None, encoded.columns["source"]) and not row.retired_reason:
+    if (row.held_reason or row.retired_reason) and after.get("paused"):
+        before["paused"] = True  # as an export says of it
+    is_an_export = before == after and after.get("paused") and encoded.columns["source"] != CODE
+    if row.source not in (None, encoded.columns["source"]) and (is_an_export or not row.retired_reason):
         owner = row.source if row.source == row.origin else f"{row.source} ({row.origin})"
         if before != after or encoded.columns["source"] == CODE:
-            raise refusal(job.name, ValueError(f"it is already declared by {owner}"))
-        return None, JobChange(job.name, "unchanged", note=f"It stays with {owner}, which declares it too.")
+            hint = (
+                ""
+                if CODE in (row.source, encoded.columns["source"])
+                else ". If this is it, name it as the source"
+            )
+            raise refusal(job.name, ValueError(f"it is already declared by {owner}{hint}"))
+        return None, JobChange(job.name, "unchanged", note=f"(stays with {owner})")
     if row.retired_reason:
         return encoded, JobChange.between(job.name, "resumed", before, after)
     if row.zone != encoded.columns["zone"]:

@@ -11,6 +11,7 @@ from sqlalchemy import literal_column, select
 from celery_tempus.model.alert import Alert
 from celery_tempus.schedules import format_duration
 from celery_tempus.store import finishing, queues, replicas, resending, workers
+from celery_tempus.store.scopes import Within, confined
 from celery_tempus.store.tx import Row, Tx
 
 MOST_PER_KIND = 1000
@@ -95,6 +96,12 @@ def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
             yield Alert("runs_unclaimed", queue, f"The queue {queue!r} is backed up: {what}.", tx.now)
         else:
             yield Alert("no_worker", queue, f"The queue {queue!r} has no worker, and {what}.", tx.now)
+
+
+def queues_keeping(tx: Tx, within: Within, longer_than: timedelta) -> list[str]:
+    c = tx.tables.runs.c
+    waiting = (c.state == "queued", c.sent_at < tx.now - longer_than, confined(c.job + "", within))
+    return tx.column(select(c.queue).where(*waiting).distinct().order_by(c.queue))
 
 
 def _of_jobs(tx: Tx, streak: int) -> Iterator[Alert]:

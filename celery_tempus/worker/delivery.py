@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 from contextlib import suppress
 from datetime import timedelta
@@ -13,12 +14,15 @@ from celery.worker.request import Request
 
 from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
+from celery_tempus.model.text import describe_error
 from celery_tempus.store import claims, finishing, runs
 from celery_tempus.store.claims import Claimant
 from celery_tempus.worker import gate
 
 if TYPE_CHECKING:
     from celery_tempus.worker.reporter import Reporter
+
+logger = logging.getLogger("celery_tempus")
 
 # The pool announces a hard time limit first, and has killed the process this much later.
 _UNTIL_KILLED = 0.3
@@ -39,6 +43,13 @@ class Delivery:
             self._is_told_to_stop = True
             with suppress(NotImplementedError):
                 self._pool.terminate_job(self._request.worker_pid, signal.SIGTERM)
+
+    def on_accepted(self, pid: int, time_accepted: float) -> None:
+        """An error here would leave the message held for good, neither run nor sent again."""
+        try:
+            self._request.on_accepted(pid, time_accepted)
+        except Exception as error:
+            logger.warning("Run %s goes ahead unacknowledged: %s", self._request.id, describe_error(error))
 
     def on_result(self, value: Any) -> None:
         if not isinstance(value, gate.Passage):

@@ -119,6 +119,7 @@ class _Pool(_StandIn):
         delivery = Delivery(self._reporter, claimant, request, self._real)
         self._reporter.remember(delivery)
         options.update(
+            accept_callback=delivery.on_accepted,
             callback=delivery.on_result,
             error_callback=delivery.on_error,
             timeout_callback=delivery.on_timeout,

@@ -1,8 +1,4 @@
-"""Keeps a worker alive through a restart of Redis while it holds unacknowledged messages.
-
-Celery uses the lost connection again, to close it and for late acknowledgements. kombu has torn it down by
-then and raises AttributeError, which Celery takes for fatal.
-"""
+"""Keeps a worker alive, and its messages moving, when it has lost its broker and found it again."""
 
 from __future__ import annotations
 
@@ -19,8 +15,14 @@ def shield(consumer: Any) -> None:
         consumer.connection.close = partial(_quietly, consumer.connection.close)
         clean_up(error)
 
+    # Celery uses the lost connection again, to close it and for late acknowledgements. On Redis kombu has
+    # torn it down by then and raises AttributeError, which Celery takes for fatal.
     consumer.on_connection_error_after_connected = on_connection_error
     consumer.call_soon_ack = partial(schedule, _quietly)
+    if consumer.pool.is_green:
+        # Celery restores the prefetch count from a task's greenlet, which then reads the consumer's socket.
+        restore = consumer._restore_prefetch_count_after_connection_restart
+        consumer._restore_prefetch_count_after_connection_restart = partial(consumer.call_soon, restore)
 
 
 def _quietly(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:

@@ -62,8 +62,6 @@ def main(arguments=None):
         say("All is healed. Waiting for the runs to finish.")
         weather.calm_down()
         evidence = weather.evidence()
-    for crash in weather.fleet.crashes_in_celery:
-        say(f"Restarted after a crash in Celery's own code: {crash}")
     violations = [*checker.check(evidence), *weather.fleet.crashes]
     report(plan, evidence, violations)
     if violations or options.folder:

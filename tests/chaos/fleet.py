@@ -1,20 +1,15 @@
 """The beats and workers of a storm. Each has a place, which gets a new process when the old one ends."""
 
-import re
 import threading
-import time
 
 import sqlalchemy as sa
 
-from tests.chaos.records import Harm, Violation
+from tests.chaos.records import Violation
 from tests.chaos.workload import SIDE_QUEUE
 
 BEATS = ("beat-a", "beat-b", "beat-c")
 WORKERS = {"prefork": 3, "threads": 4, "gevent": 8, "solo": 1}
 PATIENCE = 90
-_LAST_WORDS = re.compile(
-    r"^\[(.{19}),\d+: CRITICAL\S+ Unrecoverable error: (.*)((?:\n(?!\[).*)*)", re.MULTILINE
-)
 
 
 class Fleet:
@@ -22,7 +17,6 @@ class Fleet:
         self.processes = {}
         self.green_workers = []
         self.crashes = []
-        self.crashes_in_celery = []
         self._harms = harms
         self._cluster = cluster
         self._engine = engine
@@ -48,18 +42,12 @@ class Fleet:
                 self[place].wait_for_log(" ready.", PATIENCE)
 
     def revive(self, place):
-        """Nothing may end unless told to. But Celery's consumer can die of a broker fault, Tempus or not."""
+        """Nothing may end unless told to."""
         process = self[place]
         if process.alive:
             return
         text = f"{process.name} ({place}) exited with {process.returncode}"
-        words = _LAST_WORDS.search(process.log)
-        if place in WORKERS and words and "celery_tempus/" not in words[3]:
-            self.crashes_in_celery.append(f"{text}: {words[2][:100]}")
-            began = time.mktime(time.strptime(words[1], "%Y-%m-%d %H:%M:%S"))
-            self._harms.append(Harm("stop", self.name_of(place), began, time.time()))
-        else:
-            self.crashes.append(Violation("crashes", text))
+        self.crashes.append(Violation("crashes", text))
         process.kill()
         self.start(place)
 

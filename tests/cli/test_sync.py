@@ -136,3 +136,12 @@ def test_a_number_that_json_lacks_survives_an_export(cli, driver):
     cli("export jobs.toml")
     assert cli("sync jobs.toml").stdout == "1 unchanged.\n"
     assert cli.json("jobs list")[0]["args"] == ["Infinity"]
+
+
+def test_syncing_an_export_leaves_pruned_jobs_with_their_file(cli, driver):
+    cli.sync(BOTH)
+    cli.sync("- {name: b, task: t}", options="--prune")
+    cli("export all.yaml")
+    assert "2 unchanged" in cli("sync all.yaml").stdout
+    cli.sync(BOTH)
+    assert paused(driver) == []
