@@ -106,7 +106,8 @@ class Session:
 
     def warn_of_unknown(self, tasks: Iterable[str]) -> None:
         """Another app's worker may have the task, so this is only a warning."""
-        known = [] if self._options["url"] else [*self.context.app.tasks]
+        has_app = (self._app or self._options["app"]) and not self._options["url"]
+        known = [*self.context.app.tasks] if has_app else []
         if any(not name.startswith(("celery.", "tempus.")) for name in known):
             for task in sorted(set(tasks) - {*known, HTTP_TASK})[:_MOST_WARNINGS]:
                 click.echo(f"The task {task!r} is not known here{did_you_mean(task, known) or '.'}", err=True)

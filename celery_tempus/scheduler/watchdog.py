@@ -12,7 +12,6 @@ from celery_tempus.model.alert import Alert
 from celery_tempus.store import alerts, health
 
 _HEARTBEAT_EVERY = 30
-_OF_A_QUEUE = ("runs_unclaimed", "no_worker")  # one turning into the other is no recovery
 
 
 class Watchdog:
@@ -56,8 +55,6 @@ class Watchdog:
             for key, alert in standing.items()
             if key not in found
             and counts[alert.kind] < health.MOST_PER_KIND  # a list that was cut proves nothing
-            and not (
-                alert.kind in _OF_A_QUEUE and any((kind, alert.subject) in found for kind in _OF_A_QUEUE)
-            )
+            and not (alert.kind == "runs_unclaimed" and ("no_worker", alert.subject) in found)  # it got worse
             and not (alert.kind == "job_skipped" and alert.subject in self._last_skipped)
         ]

@@ -13,11 +13,10 @@ PATIENCE = 90
 
 
 class Fleet:
-    def __init__(self, cluster, engine, harms):
+    def __init__(self, cluster, engine):
         self.processes = {}
         self.green_workers = []
         self.crashes = []
-        self._harms = harms
         self._cluster = cluster
         self._engine = engine
         self._naming = threading.Lock()

@@ -43,7 +43,7 @@ class Storm:
         self.servers = servers
         self.engine = sa.create_engine(cluster.database_url, poolclass=sa.NullPool)
         self.harms = []
-        self.fleet = Fleet(cluster, self.engine, self.harms)
+        self.fleet = Fleet(cluster, self.engine)
         self.jobs = cluster.tempus.jobs
         self.edits = []
         self._in_use = defaultdict(threading.Lock)

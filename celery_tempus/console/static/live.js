@@ -48,6 +48,7 @@ const tempusLive = (() => {
   }
 
   async function refresh(force = false) {
+    if (!regions().length) return;
     const turn = ++latest;
     isForceOwed ||= force;
     try {
