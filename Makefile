@@ -35,8 +35,8 @@ else
 	$(BIN)/python -m tests.chaos --database sqlite --broker redis --faults 50
 endif
 
-bench: $(BENCH_VENV)/.installed-bench
-	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
+bench: $(BENCH_VENV)/.installed-bench $(VENV)/.installed-dev
+	FLOWER_PYTHON=$(BIN)/python $(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
 demo: $(VENV)/.installed
 	@exec $(BIN)/python examples/demo/run.py $(if $(SECONDS),--seconds $(SECONDS))

@@ -3,6 +3,8 @@
 A page is asked for once to compile its template, and then timed five times. Its figure is their median.
 """
 
+import os
+import sys
 import time
 from base64 import b64encode
 from contextlib import closing
@@ -35,7 +37,9 @@ def measure(bench, cluster, runs, record):
     port = Port()
     bench.callback(port.release)
     options = (f"--address={HOST}", f"--port={port.number}", f"--basic_auth={ADMIN}:x,{MEMBER}:x")
-    flower = cluster.spawn("flower", "-m", "celery", "-A", "shop", "flower", *options)
+    # Flower is kept out of the schedulers' environment, where every `celery` command would import it.
+    python = os.path.abspath(os.environ.get("FLOWER_PYTHON", sys.executable))
+    flower = cluster.spawn("flower", "-m", "celery", "-A", "shop", "flower", *options, python=python)
     flower.wait_until(port.is_listening, "Flower to listen")
     for page, paths in _pages(cluster.tempus, runs).items():
         times = {

@@ -53,12 +53,21 @@ class CodeEntry:
         return [*map(_evaluated, args)], {key: _evaluated(value) for key, value in kwargs.items()}, options
 
 
+class Defaults:
+    """The settings that entries depend on. Read once, since Celery's configuration is slow to ask."""
+
+    def __init__(self, app: Celery, max_interval: float) -> None:
+        self.max_interval = max_interval
+        self.cron_deadline = app.conf.beat_cron_starting_deadline
+        self.serializer = app.conf.task_serializer
+
+
 def _evaluated(value: Any) -> Any:
     return value() if isinstance(value, BeatLazyFunc) else value
 
 
 def read_entry(
-    app: Celery, name: str, entry: Mapping[str, Any] | ScheduleEntry, max_interval: float
+    app: Celery, name: str, entry: Mapping[str, Any] | ScheduleEntry, defaults: Defaults
 ) -> tuple[dict[str, Any], CodeEntry | None]:
     """The job's fields, and what must stay in code."""
     if isinstance(entry, ScheduleEntry):
@@ -73,7 +82,7 @@ def read_entry(
         schedule = maybe_schedule(schedule, relative=True, app=app)
     schedule_in_code = maybe_schedule(schedule, app=app) if needs_code(schedule) else None
     fields["schedule"] = InCode(type(schedule).__name__) if schedule_in_code is not None else schedule
-    deadline = app.conf.beat_cron_starting_deadline
+    deadline = defaults.cron_deadline
     if isinstance(schedule, crontab) and deadline is not None:
         fields.update({"catch_up_window": deadline} if deadline else {"catch_up": "none"})
 
@@ -83,7 +92,7 @@ def read_entry(
         dict(entry.get("options") or {}),
     )
     call_in_code = None
-    if _fits_json(app, fields["task"], args, kwargs, options):
+    if _fits_json(app, defaults, fields["task"], args, kwargs, options):
         fields.update({field: value for field, value in (("args", args), ("kwargs", kwargs)) if value})
         fields.update(_option_fields(options))
     else:
@@ -91,7 +100,7 @@ def read_entry(
         fields.update(_option_fields({key: options[key] for key in ("expires",) if key in options}))
     if schedule_in_code is None and call_in_code is None:
         return fields, None
-    return fields, CodeEntry(schedule_in_code, call_in_code, app, max_interval)
+    return fields, CodeEntry(schedule_in_code, call_in_code, app, defaults.max_interval)
 
 
 def _option_fields(options: dict[str, Any]) -> dict[str, Any]:
@@ -107,7 +116,12 @@ def _option_fields(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fits_json(
-    app: Celery, task_name: Any, args: list[Any], kwargs: dict[str, Any], options: dict[str, Any]
+    app: Celery,
+    defaults: Defaults,
+    task_name: Any,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    options: dict[str, Any],
 ) -> bool:
     call = {"args": args, "kwargs": kwargs, "options": options}
     try:
@@ -115,6 +129,6 @@ def _fits_json(
     except ValueError:
         return False
     task = known_task(app, str(task_name))
-    serializer = options.get("serializer") or getattr(task, "serializer", None) or app.conf.task_serializer
+    serializer = options.get("serializer") or getattr(task, "serializer", None) or defaults.serializer
     # Another serializer keeps what JSON changes, such as tuples and number keys.
     return serializer == "json" or repr(codec.decode(text)) == repr(call)

@@ -75,15 +75,18 @@ class Job(Timing, Call):
         data = super().to_data()
         if len(self.schedule) == 1:
             data["schedule"] = data["schedule"][0]
-        return {field: data[field] for field in JOB_FIELDS if field in data}
+        return {field: data[field] for field in sorted(data.keys() & _PLACES.keys(), key=_PLACES.__getitem__)}
 
     def __repr_args__(self) -> Any:
         return [(field, getattr(self, field)) for field in self.to_data()]
 
 
-TIMING_FIELDS = tuple(Timing.model_fields)
-CALL_FIELDS = tuple(Call.model_fields)
-JOB_FIELDS = tuple(dict.fromkeys(("name", "task", *TIMING_FIELDS, *CALL_FIELDS, *Job.model_fields)))
+TIMING_FIELDS = frozenset(Timing.model_fields)
+CALL_FIELDS = frozenset(Call.model_fields)
+JOB_FIELDS = tuple(
+    dict.fromkeys(("name", "task", *Timing.model_fields, *Call.model_fields, *Job.model_fields))
+)
+_PLACES = {field: place for place, field in enumerate(JOB_FIELDS)}
 
 
 class StoredJob(Job):

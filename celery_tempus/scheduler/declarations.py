@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from celery_tempus.client.beat_entries import CodeEntry, read_entry
+from celery_tempus.client.beat_entries import CodeEntry, Defaults, read_entry
 from celery_tempus.client.context import Context
 from celery_tempus.client.decorator import declared_on_tasks
 from celery_tempus.client.importers.stock_beat import StockPhases
@@ -30,10 +30,11 @@ class Declarations:
         self._phases = StockPhases(context, stock_file)
         for fields, module in declared_on_tasks(context.app):
             self._source.add(fields, module)
+        defaults = Defaults(context.app, max_interval)
         for key, entry in entries.items():
             name = as_name(str(key))
             try:
-                fields, in_code = read_entry(context.app, name, entry, max_interval)
+                fields, in_code = read_entry(context.app, name, entry, defaults)
             except (ValueError, TypeError, AttributeError) as error:
                 self._source.refuse(name, BEAT_SCHEDULE, refusal(name, ValueError(str(error))))
                 continue

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from celery.schedules import crontab, schedule, solar
@@ -16,6 +17,7 @@ from .solar import Solar
 
 _MAX_KEPT_TEXT = 190  # five such fields still fit in a cron expression
 _FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
+_ORIGINALS = attrgetter(*(f"_orig_{name}" for name in _FIELDS))
 
 
 def needs_code(value: object) -> bool:
@@ -38,15 +40,19 @@ def from_celery(value: Any) -> Schedule | None:
 
 
 def _from_crontab(tab: Any) -> Cron:
-    # A spelling matters only where it is text.
-    originals = (getattr(tab, f"_orig_{name}") for name in _FIELDS)
-    spellings = tuple(original if isinstance(original, str) else None for original in originals)
-    return _cron_of(tuple(frozenset(getattr(tab, name)) for name in _FIELDS), spellings)
+    originals = _ORIGINALS(tab)
+    if set(map(type, originals)) <= {str, int}:
+        return _cron_as_written(originals)
+    return _cron_of(tab)
 
 
 @lru_cache(maxsize=2048)
-def _cron_of(values: tuple[frozenset[int], ...], spellings: tuple[str | None, ...]) -> Cron:
-    minutes, hours, days, months, weekdays = zip(values, spellings, strict=True)
+def _cron_as_written(originals: tuple[str | int, ...]) -> Cron:
+    return _cron_of(crontab(**dict(zip(_FIELDS, originals, strict=True))))
+
+
+def _cron_of(tab: Any) -> Cron:
+    minutes, hours, days, months, weekdays = zip(attrgetter(*_FIELDS)(tab), _ORIGINALS(tab), strict=True)
     minute, hour = _clock_field(MINUTE, *minutes), _clock_field(HOUR, *hours)
     day = "*" if len(days[0]) == 31 else _field(DAY_OF_MONTH, *days)
     month = _field(MONTH, *months)
@@ -54,7 +60,7 @@ def _cron_of(values: tuple[frozenset[int], ...], spellings: tuple[str | None, ..
     return Cron(f"{minute} {hour} {day} {month} {weekday}", days="or" if "*" in (day, weekday) else "and")
 
 
-def _clock_field(field: Field, values: frozenset[int], original: object) -> str:
+def _clock_field(field: Field, values: set[int], original: object) -> str:
     """Like `_field`, but keeps a leading `*`, which decides how daylight saving is treated."""
     text = _field(field, values, original)
     if text.startswith("*") or not (isinstance(original, str) and original.startswith("*")):
@@ -66,12 +72,10 @@ def _clock_field(field: Field, values: frozenset[int], original: object) -> str:
     return text
 
 
-def _field(field: Field, values: frozenset[int], original: object) -> str:
+def _field(field: Field, values: set[int], original: object) -> str:
     """The author's own text where it means the same here as in Celery, otherwise the values spelled out."""
     if not values or not all(isinstance(value, int) for value in values):
-        raise ValueError(
-            f"the {field.name} field of a crontab needs whole numbers, got {original or set(values)!r:.80}"
-        )
+        raise ValueError(f"the {field.name} field of a crontab needs whole numbers, got {original!r:.80}")
     if isinstance(original, str) and len(original) <= _MAX_KEPT_TEXT:
         with suppress(ValueError):
             if field.values(original.lower()) == values:
@@ -79,7 +83,7 @@ def _field(field: Field, values: frozenset[int], original: object) -> str:
     return ",".join(_ranges(values))
 
 
-def _ranges(values: frozenset[int]) -> list[str]:
+def _ranges(values: set[int]) -> list[str]:
     items = []
     for _, pairs in groupby(enumerate(sorted(values)), key=lambda pair: pair[1] - pair[0]):
         run = [str(int(value)) for _, value in pairs]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any
 
 from .at import At
@@ -73,4 +74,13 @@ def _from_data(data: Mapping[Any, Any]) -> Schedule:
 
 
 def _every(duration: object) -> Every:
+    is_plain = type(duration) in (int, float, str, timedelta)
+    return (_shared_every if is_plain else _new_every)(duration)
+
+
+def _new_every(duration: Any) -> Every:
     return Every(seconds=parse_duration(duration).total_seconds())
+
+
+# Exact arithmetic is slow, and many jobs share an interval.
+_shared_every = lru_cache(maxsize=1024, typed=True)(_new_every)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from typing import Any
 
 from sqlalchemy import select
@@ -27,6 +26,7 @@ from celery_tempus.model.link import find_cycle
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import digest
+from celery_tempus.schedules import get_zone, to_utc
 from celery_tempus.store import cancelling, jobs, state
 from celery_tempus.store.tx import Row, Tx, chunks
 
@@ -44,15 +44,16 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
     data = job.to_data()
     try:
         job.check_savable()
-        if job.starts_at or job.ends_at:
-            job.timetable(job.timezone or default_zone, datetime.now(timezone.utc))
-        call_json = encode_call({name: data[name] for name in CALL_FIELDS if name in data})
+        for bound in (job.starts_at, job.ends_at):
+            if bound:
+                to_utc(bound, get_zone(job.timezone or default_zone))  # it may fall off the calendar
+        call_json = encode_call({name: value for name, value in data.items() if name in CALL_FIELDS})
     except ValueError as error:
         raise refusal(job.name, error) from None
     columns = {
         "task": job.task,
         "call_json": call_json,
-        "timing_json": codec.encode({name: data[name] for name in TIMING_FIELDS if name in data}),
+        "timing_json": codec.encode({name: value for name, value in data.items() if name in TIMING_FIELDS}),
         "zone": job.timezone or default_zone,
         "description": job.description,
         "project": job.project,
@@ -148,7 +149,7 @@ def encode_declared(declaration: Declaration, source: str, default_zone: str) ->
         source=source,
         origin=declaration.origin,
         in_code=declaration.in_code,
-        declared_fields=" ".join(name for name in JOB_FIELDS if name in job.model_fields_set),
+        declared_fields=" ".join(filter(job.model_fields_set.__contains__, JOB_FIELDS)),
         retired_reason=None,
     )
     encoded.columns["declared_digest"] = digest(repr(encoded.columns))

@@ -89,10 +89,10 @@ class Cluster:
             raise AssertionError(f"{script.name} exited with {process.returncode}:\n{process.tail()}")
         return output.read_text(encoding="utf-8")
 
-    def spawn(self, kind, *args, env=None, stdout_path=None):
+    def spawn(self, kind, *args, env=None, stdout_path=None, python=sys.executable):
         """Start Python with `args` in the folder."""
         process = Process(
-            [sys.executable, *args],
+            [python, *args],
             self.folder / f"{self._next_name(kind)}.log",
             stdout_path,
             cwd=self.folder,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from celery_tempus.client.beat_entries import read_entry
+from celery_tempus.client.beat_entries import Defaults, read_entry
 from celery_tempus.client.context import Context
 from celery_tempus.client.signatures import check_arguments
 from celery_tempus.errors import InvalidInput
@@ -94,7 +94,7 @@ class Haul:
             if value and not isinstance(value, kind):
                 raise ValueError(f"{field}: must be a JSON {'array' if kind is list else 'object'}")
         entry = {"task": task, "schedule": schedule, "args": args, "kwargs": kwargs, "options": options}
-        fields, in_code = read_entry(self.app, "", entry, max_interval=0)
+        fields, in_code = read_entry(self.app, "", entry, Defaults(self.app, max_interval=0))
         if in_code:
             raise ValueError("its arguments cannot be stored as JSON of 1 MiB at most")
         return fields
