@@ -10,9 +10,22 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import BigInteger, Executable, String, Table, Text, bindparam, cast, column, func, select
+from sqlalchemy import (
+    BigInteger,
+    Executable,
+    String,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    column,
+    func,
+    select,
+    true,
+)
 from sqlalchemy.dialects.postgresql import JSON
 
 from celery_tempus.store.dialects import Dialect
@@ -20,7 +33,7 @@ from celery_tempus.store.dialects import Dialect
 # Given each field of a row as an SQL expression: the columns to set.
 Values = Callable[[Table, Mapping[str, Any]], dict[str, Any]]
 
-GIVEN = "given_"  # an UPDATE keeps the columns' own names for itself
+_GIVEN = "given_"  # an UPDATE keeps the columns' own names for itself
 
 
 @lru_cache(maxsize=256)
@@ -33,13 +46,15 @@ def insertion(
 ) -> Executable:
     statement = dialect.insert_new(table) if skip_duplicates else table.insert()
     if dialect.takes_json_rows:
-        statement = statement.from_select(fields, select(_records(table, fields)))
+        own, common = _records(table, fields), _records(table, fields, "common")
+        merged = select(*(func.coalesce(own.c[name], common.c[name]) for name in fields))
+        statement = statement.from_select(fields, merged.select_from(own.join(common, true())))
     return statement.returning(*(table.c[name] for name in returning)) if returning else statement
 
 
 @lru_cache(maxsize=256)
 def update(dialect: Dialect, table: Table, fields: tuple[str, ...], values: Values | None) -> Executable:
-    given: dict[str, Any] = {name: bindparam(GIVEN + name, type_=_type(table, name)) for name in fields}
+    given: dict[str, Any] = {name: bindparam(_GIVEN + name, type_=_type(table, name)) for name in fields}
     if dialect.takes_json_rows:
         given = dict(_records(table, fields).c.items())
     (key,) = table.primary_key
@@ -47,22 +62,35 @@ def update(dialect: Dialect, table: Table, fields: tuple[str, ...], values: Valu
     return table.update().where(is_that_row).values(values(table, given) if values else given)
 
 
-def parameters(dialect: Dialect, rows: Sequence[dict[str, Any]], prefix: str = "") -> Any:
+def insertion_parameters(dialect: Dialect, rows: Sequence[dict[str, Any]]) -> Any:
+    if not dialect.takes_json_rows:
+        return rows
+    # Most fields are the same in every row, so they are sent once.
+    columns = {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    varying = {name: values for name, values in columns.items() if values.count(values[0]) < len(rows)}
+    common = {name: value for name, value in rows[0].items() if name not in varying}
+    records = [dict(zip(varying, values, strict=True)) for values in zip(*varying.values(), strict=True)]
+    return {"records": _as_json(records or [{}] * len(rows)), "common": _as_json([common])}
+
+
+def update_parameters(dialect: Dialect, rows: Sequence[dict[str, Any]]) -> Any:
     if dialect.takes_json_rows:
-        # A missing field reads as NULL, and most fields are.
-        records = [{name: value for name, value in row.items() if value is not None} for row in rows]
-        return {"records": json.dumps(records, default=_as_text, check_circular=False, separators=(",", ":"))}
-    return [{prefix + name: value for name, value in row.items()} for row in rows] if prefix else rows
+        return {"records": _as_json(rows)}
+    return [{_GIVEN + name: value for name, value in row.items()} for row in rows]
 
 
-def _records(table: Table, fields: tuple[str, ...]) -> Any:
+def _as_json(rows: Sequence[dict[str, Any]]) -> str:
+    return json.dumps(rows, default=_as_text, check_circular=False, separators=(",", ":"))
+
+
+def _records(table: Table, fields: tuple[str, ...], parameter: str = "records") -> Any:
     types = (_type(table, name) for name in fields)
     columns = (
         column(name, Text if isinstance(kind, String) else kind)
         for name, kind in zip(fields, types, strict=True)
     )
-    records = func.json_to_recordset(cast(bindparam("records", type_=Text), JSON))
-    return records.table_valued(*columns).render_derived("given", with_types=True)
+    records = func.json_to_recordset(cast(bindparam(parameter, type_=Text), JSON))
+    return records.table_valued(*columns).render_derived(parameter, with_types=True)
 
 
 def _type(table: Table, name: str) -> Any:

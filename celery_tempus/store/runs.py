@@ -96,7 +96,7 @@ def insert_new(tx: Tx, new: Sequence[NewRun]) -> dict[str, int]:
         return {}
     if tx.dialect.takes_json_rows:
         statement = bulk.insertion(tx.dialect, table, tuple(new[0]), True, returning=("id", "seq"))
-        return dict(tx.all(statement, bulk.parameters(tx.dialect, new)))
+        return dict(tx.all(statement, bulk.insertion_parameters(tx.dialect, new)))
     tx.insert(table, new, skip_duplicates=True)
     query = select(table.c.id, table.c.seq)
     return {

@@ -67,7 +67,7 @@ class Tx:
         """The rows must all have the same keys."""
         for chunk in chunks(rows):
             statement = bulk.insertion(self.dialect, table, tuple(chunk[0]), skip_duplicates)
-            self.execute(statement, bulk.parameters(self.dialect, chunk))
+            self.execute(statement, bulk.insertion_parameters(self.dialect, chunk))
 
     def update_each(
         self, table: Table, rows: Sequence[dict[str, Any]], values: bulk.Values | None = None
@@ -75,7 +75,7 @@ class Tx:
         """Give each row its own values, found by its primary key. The rows must all have the same keys."""
         for chunk in chunks(rows):
             statement = bulk.update(self.dialect, table, tuple(chunk[0]), values)
-            self.execute(statement, bulk.parameters(self.dialect, chunk, prefix=bulk.GIVEN))
+            self.execute(statement, bulk.update_parameters(self.dialect, chunk))
 
 
 def chunks(items: Iterable[T], size: int = _MOST_PER_STATEMENT) -> Iterator[list[T]]:
