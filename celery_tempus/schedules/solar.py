@@ -1,7 +1,7 @@
 """Sunrise, sunset and the other events of Celery's `solar`."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo

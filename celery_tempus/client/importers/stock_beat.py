@@ -7,7 +7,7 @@ import os
 import shelve
 import shutil
 from collections.abc import Iterable
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from tempfile import TemporaryDirectory
 
 from celery.schedules import schedule
@@ -72,4 +72,4 @@ def _last_runs(file: str) -> dict[str, datetime]:
 
 
 def _utc(moment: datetime) -> datetime:
-    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
