@@ -11,7 +11,6 @@ from celery.schedules import solar
 
 from .base import Schedule
 from .durations import exact_number
-from .zones import UTC
 
 _EPHEM_EPOCH = datetime(1899, 12, 31, 12, tzinfo=UTC)  # ephem counts days from here
 _SEARCH_DAYS = 370  # a polar night or day ends within a year
