@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from celery_tempus.client.importers.django_database import Record, read_tasks
 from celery_tempus.client.importers.haul import Haul
 from celery_tempus.model import codec
 from celery_tempus.model.text import storable
-from celery_tempus.schedules import At, Solar
+from celery_tempus.schedules import At, Solar, get_zone, to_utc
 
 _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 
@@ -96,4 +96,4 @@ def _instant(value: datetime | str | None) -> datetime | None:
     if value is None:
         return None
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return to_utc(moment, get_zone("UTC"))

@@ -7,14 +7,14 @@ import os
 import shelve
 import shutil
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from tempfile import TemporaryDirectory
 
 from celery.schedules import schedule
 
 from celery_tempus.client.context import Context
 from celery_tempus.model.text import as_name, describe_error
-from celery_tempus.schedules import Every
+from celery_tempus.schedules import Every, get_zone, to_utc
 from celery_tempus.store import phases
 from celery_tempus.store.tx import chunks
 
@@ -61,7 +61,8 @@ def _last_runs(file: str) -> dict[str, datetime]:
                 shutil.copyfile(file + suffix, copy + suffix)
             with shelve.open(copy, "r") as shelf:
                 entries = shelf["entries"]
-        return {as_name(str(key)): _utc(entry.last_run_at) for key, entry in entries.items()}
+        utc = get_zone("UTC")
+        return {as_name(str(key)): to_utc(entry.last_run_at, utc) for key, entry in entries.items()}
     except Exception as error:
         logger.warning(
             "Stock beat's file %s cannot be read, so intervals count from now: %s",
@@ -69,7 +70,3 @@ def _last_runs(file: str) -> dict[str, datetime]:
             describe_error(error),
         )
         return {}
-
-
-def _utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
