@@ -69,6 +69,7 @@ def test_a_real_beat_and_worker_started_before_their_servers_begin_by_themselves
     cluster.broker_server.start()
     cluster.wait_for_runs("tick", "succeeded", count=2)
     for subject in ("The database", "The broker", "Redis pub/sub"):
+        beat.wait_for_log(f"{subject} is back")  # each reconnects on a timer of its own
         assert beat.log.count(f"{subject} is back") == 1
     assert beat.log.count("ERROR") == 3
     assert "Traceback" not in beat.log
