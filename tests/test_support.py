@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,9 +11,13 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
+from tests.scheduler.conftest import start_beat
+from tests.scheduler.stepping import save
 from tests.support.family import is_live
 from tests.support.process import Process
 from tests.support.waiting import wait_for
+
+__all__ = ["start_beat"]
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
@@ -83,3 +88,19 @@ def test_a_server_does_not_outlive_a_killed_owner(redis_server, tmp_path):
         owner.signal(signal.SIGKILL)
         wait_for(lambda: not is_live(server) and not os.path.exists(folder), "the server to be cleaned up")
     assert redis_server.alive
+
+
+def test_a_stepped_beat_does_what_is_due_even_if_its_estimate_of_the_time_is_low(cluster, start_beat):
+    beat = start_beat()
+    save(cluster, "job", None)
+    clock, now = beat.store.clock, time.monotonic()
+    clock.sample(now, now, clock.now().timestamp() - 0.3, 0)  # as after a slow answer
+    run = cluster.tempus.jobs.run("job")
+    beat.work()
+    assert cluster.tempus.runs.get(run.id).state == "sent"
+
+
+def test_a_beat_has_no_job_of_its_own_that_the_time_of_day_could_fire(cluster):
+    cluster.write_app()
+    cluster.beat().wait_for_log("Declared jobs")
+    assert cluster.tempus.jobs.list() == []

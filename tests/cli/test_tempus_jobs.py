@@ -14,7 +14,7 @@ def listing(*names, queue="slow"):
 @pytest.fixture
 def start_beat(cluster, cleanup):
     def start(*places, entries=None):
-        beat = SteppedBeat(cluster, entries or {}, {"tempus_jobs": places, "result_expires": None})
+        beat = SteppedBeat(cluster, entries or {}, {"tempus_jobs": places})
         cleanup.callback(beat.stop)
         beat.work()
         return beat

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+from tests.scheduler.stepping import move_to_start_of_hour
 from tests.support.waiting import wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "billing"
@@ -9,6 +10,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "billing"
 def test_the_walkthrough_tells_its_whole_story(cluster):
     shutil.copy(EXAMPLE / "billing.py", cluster.folder)
     env = {"BROKER_URL": cluster.broker_url, "DATABASE_URL": cluster.database_url}
+    move_to_start_of_hour(cluster)
     cluster.beat(app="billing", env=env)
     cluster.worker(app="billing", env=env)
     wait_for(lambda: cluster.tempus.jobs.get("close-day"), "beat to declare the jobs")

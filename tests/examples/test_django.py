@@ -4,6 +4,7 @@ from contextlib import closing
 from zoneinfo import ZoneInfo
 
 from tests.deployment.asking import ROOT
+from tests.scheduler.stepping import move_to_start_of_hour
 from tests.support.cluster import Cluster
 from tests.support.waiting import wait_for
 
@@ -20,6 +21,7 @@ def test_the_site_clears_expired_sessions(tmp_path, redis_server, cleanup, show_
         sessions = [("old", "2001-01-01 00:00:00"), ("new", "2999-01-01 00:00:00")]
         database.executemany("INSERT INTO django_session VALUES (?, '', ?)", sessions)
 
+    move_to_start_of_hour(cluster)
     cluster.beat(app="mysite", scheduler=None, env=env)
     cluster.worker(app="mysite", concurrency=1, env=env)
     (job,) = wait_for(lambda: [job for job in cluster.tempus.jobs.list() if job.name == "clear_sessions"])

@@ -28,4 +28,4 @@ def test_an_order_and_its_run_are_committed_together(cluster, cleanup):
     cluster.beat(app="orders", scheduler=None, env=env)
     cluster.worker(app="orders", concurrency=1, env=env)
     wait_for(lambda: "confirmed" in fetch(port.number, f"/orders/{placed['id']}")[1], "the confirmation")
-    assert [run.id for run in cluster.wait_for_runs(state="succeeded")] == [placed["run"]]
+    assert [run.id for run in cluster.wait_for_runs(state="succeeded") if not run.job] == [placed["run"]]

@@ -1,5 +1,6 @@
 """A replica that the test steps by hand, on a cluster's real broker and database."""
 
+import time
 from datetime import timedelta
 
 from celery import Celery
@@ -7,6 +8,7 @@ from celery import Celery
 from celery_tempus.client.context import Context
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.replica import Replica
+from tests.support.waiting import wait_for
 
 HOUR = timedelta(hours=1)
 
@@ -22,8 +24,12 @@ class SteppedBeat:
 
     def work(self):
         """Step until nothing is due."""
+        began, clock = time.monotonic(), self.store.clock
         for _ in range(500):
-            if self.replica.step() > 0:
+            # Its estimate of the time is low by `drift`, so another client's new run may not be due yet.
+            wait_for(lambda: time.monotonic() >= began + clock.drift, "the replica's clock")
+            waited = time.monotonic() - began
+            if self.replica.step() > 0 and waited >= clock.drift:
                 return
         raise AssertionError("The replica never rests.")
 

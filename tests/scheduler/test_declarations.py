@@ -4,7 +4,7 @@ import pytest
 from celery.schedules import crontab
 
 from celery_tempus import Cron, Every
-from tests.scheduler.stepping import HOUR, history, move_to, next_run_at, save
+from tests.scheduler.stepping import HOUR, history, move_to, move_to_start_of_hour, next_run_at, save
 
 HOURLY = {"task": "shop.work", "schedule": HOUR}
 
@@ -53,9 +53,8 @@ def test_scheduled_is_found_wherever_it_is_written(cluster):
         @scheduled("@daily")
         @app.task
         def needs_an_argument(number): ...
-
-        app.conf.result_expires = None  # leaves out Celery's own clean-up entry
     """)
+    move_to_start_of_hour(cluster)
     beat = cluster.beat()
     beat.wait_for_log("Declared jobs")
     own = ["shop.above", "shop.below", "shop.below_shared", "shop.retrying", "billing.tasks.invoice"]

@@ -160,7 +160,9 @@ def test_a_worker_without_tempus_runs_every_entry_and_the_rows_end_sent(make_clu
 
 
 def test_the_backend_cleanup_entry_is_added_where_the_backend_needs_it(cluster):
-    cluster.write_app(tempus=False, result_backend=f"db+sqlite:///{cluster.folder / 'results.sqlite3'}")
+    backend = f"db+sqlite:///{cluster.folder / 'results.sqlite3'}"
+    cluster.write_app(tempus=False, result_backend=backend, result_expires=HOUR)
+    move_to_start_of_hour(cluster)
     cluster.beat().wait_for_log("Declared jobs")
     instant = next_run_at(cluster, "celery.backend_cleanup")
     assert (instant.hour, instant.minute) == (4, 0)

@@ -17,6 +17,9 @@ from tests.support.app_source import app_source
 from tests.support.process import Process, clean_environment
 from tests.support.waiting import wait_for
 
+# Celery would add a job of 04:00, whose run would turn up in whichever test is running then.
+NO_CLEANUP_JOB = {"result_expires": None}
+
 
 class Cluster:
     def __init__(self, folder, broker_url, database_url, broker_server=None, database_server=None):
@@ -46,7 +49,7 @@ class Cluster:
 
     def write_app(self, source="", name="shop", tempus=True, **conf):
         """Write `<name>.py`: the prelude of `app_source`, then `source`."""
-        conf = {"tempus_database_url": self.database_url, **conf}
+        conf = {**NO_CLEANUP_JOB, "tempus_database_url": self.database_url, **conf}
         if conf["tempus_database_url"] is None:
             del conf["tempus_database_url"]
         text = app_source(
