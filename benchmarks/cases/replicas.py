@@ -7,7 +7,7 @@ sends the signal to itself. A change is timed from the start of the call, so its
 import random
 import signal
 import time
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import sqlalchemy as sa
 
@@ -19,7 +19,7 @@ from celery_tempus.store.tables import tables_for
 from tests.support.waiting import wait_for
 
 EVERY = 0.1
-GRID = datetime(2020, 1, 1, tzinfo=UTC)
+GRID = datetime(2020, 1, 1, tzinfo=timezone.utc)
 TRAPS = """
 import signal
 from celery.signals import before_task_publish
@@ -94,7 +94,7 @@ def time_changes(cluster, backend, count):
     cluster.beat().wait_for_log("Scheduling from")
 
     def save(name):
-        jobs.save(Job(name=name, task="noop", args=[name], schedule=At(datetime.now(UTC))))
+        jobs.save(Job(name=name, task="noop", args=[name], schedule=At(datetime.now(timezone.utc))))
 
     def timed(change, name):
         time.sleep(random.uniform(0.02, 0.5 if backend == "off" else 0.05))  # Any phase of the poll.

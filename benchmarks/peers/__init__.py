@@ -3,7 +3,7 @@
 A module has `configure(app, database_url)`, `prepare(app)`, which makes the tables, and `store(app, jobs)`.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import NamedTuple
 
 DAY = 86_400
@@ -23,4 +23,4 @@ class Jobs(NamedTuple):
 
     @property
     def last_run_at(self):
-        return datetime.fromtimestamp(self.due - self.every, UTC)
+        return datetime.fromtimestamp(self.due - self.every, timezone.utc)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any, TypeVar
 
 import click
@@ -93,7 +93,7 @@ def progress(message: str) -> Iterator[None]:
 def relative(moment: datetime | None) -> str:
     if moment is None:
         return ""
-    seconds = (moment - datetime.now(UTC)).total_seconds()
+    seconds = (moment - datetime.now(timezone.utc)).total_seconds()
     for unit, size in _UNITS:
         if abs(seconds) >= size * (2 if size > 1 else 1):
             amount = f"{round(abs(seconds) / size)}{unit}"
@@ -110,7 +110,7 @@ def brief(moment: datetime | None, zone: str) -> str:
     if moment is None:
         return ""
     there = moment.astimezone(get_zone(zone))
-    if abs(moment - datetime.now(UTC)) > timedelta(days=180):
+    if abs(moment - datetime.now(timezone.utc)) > timedelta(days=180):
         return f"{there:%Y-%m-%d%n%H:%M:%S %Z}"
     return f"{there:%m-%d %H:%M:%S%n%Z}, {relative(moment)}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import click
 
@@ -21,7 +21,7 @@ _LONGEST_OUTCOME = 120
 
 def moment(text: str) -> datetime:
     with suppress(ValueError):
-        return datetime.now(UTC) - parse_duration(text)
+        return datetime.now(timezone.utc) - parse_duration(text)
     try:
         return parse_instant(text)
     except ValueError as error:

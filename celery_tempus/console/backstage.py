@@ -69,7 +69,7 @@ class Backstage:
         self._waiting += 1
         try:
             return await asyncio.wait_for(asyncio.wrap_future(self._requests.submit(work)), timeout)
-        except TimeoutError:
+        except asyncio.TimeoutError:
             raise StoreUnavailable(f"The database did not answer within {timeout} s.") from None
         finally:
             self._waiting -= 1

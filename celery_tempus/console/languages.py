@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import cache
 from gettext import GNUTranslations, NullTranslations
 from io import BytesIO
@@ -41,7 +41,7 @@ class Language:
         return local.replace(tzinfo=None).isoformat(timespec="minutes")
 
     def relative(self, moment: datetime) -> str:
-        difference = moment - datetime.now(UTC)
+        difference = moment - datetime.now(timezone.utc)
         if abs(difference) < timedelta(seconds=1):
             return self.gettext("now")
         return dates.format_timedelta(

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from celery_tempus.desk.part import Part
 from celery_tempus.model.run import DEAD, NOT_RUN
@@ -43,7 +43,7 @@ class Timeline:
 
 
 def _floor(moment: datetime, seconds: float) -> datetime:
-    return datetime.fromtimestamp(moment.timestamp() // seconds * seconds, UTC)
+    return datetime.fromtimestamp(moment.timestamp() // seconds * seconds, timezone.utc)
 
 
 def _kind(state: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -19,7 +19,7 @@ from celery_tempus.schedules.zones import SECOND, clock_change, wall_time
 
 _YEAR = timedelta(days=366)
 _WEEK = timedelta(days=7)
-_LAST = datetime.max.replace(tzinfo=UTC)
+_LAST = datetime.max.replace(tzinfo=timezone.utc)
 
 
 def of(
@@ -27,7 +27,7 @@ def of(
 ) -> Preview:
     try:
         timing = Timing(schedule=schedule, timezone=zone)
-        now = to_utc(after, get_zone(zone)) if after else datetime.now(UTC)
+        now = to_utc(after, get_zone(zone)) if after else datetime.now(timezone.utc)
         if not 1900 < now.year < 9000:
             raise ValueError("a preview starts between the years 1900 and 9000")
     except ValueError as error:

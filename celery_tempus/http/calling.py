@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -131,6 +131,6 @@ def _retry_after(header: str) -> float | None:
         if header.strip().isdigit():
             return min(int(header), _LONGEST_RETRY_AFTER)
         until = parsedate_to_datetime(header)
-        wait = until.replace(tzinfo=until.tzinfo or UTC) - datetime.now(UTC)
+        wait = until.replace(tzinfo=until.tzinfo or timezone.utc) - datetime.now(timezone.utc)
         return min(max(wait.total_seconds(), 0), _LONGEST_RETRY_AFTER)
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -56,7 +56,7 @@ class Call(Model):
         if isinstance(expires, timedelta):
             return due + expires
         moment = parse_instant(expires)
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
     def check_savable(self) -> None:
         """Refuse the options that planning reads, where it could not use them."""

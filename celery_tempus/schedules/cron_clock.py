@@ -1,11 +1,11 @@
 """The daylight-saving rule: from a pattern's wall times to instants in a zone."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from .cron_pattern import Pattern
-from .zones import SECOND, clock_change, readings, wall_time
+from .zones import SECOND, UTC, clock_change, readings, wall_time
 
 _EARLIEST = datetime(1, 1, 3, tzinfo=UTC)  # before this, some zones have no wall time
 _MAX_GAPS = 100  # a pattern can match nothing but the hour that is skipped every spring

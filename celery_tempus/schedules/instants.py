@@ -1,10 +1,10 @@
 """Reading moments in time and bringing them to UTC."""
 
 import re
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
-from .zones import clock_change, readings
+from .zones import UTC, clock_change, readings
 
 # What fromisoformat accepts depends on the Python version, so text is first brought to the form that all
 # versions read. Replicas on different versions then agree about a stored value.

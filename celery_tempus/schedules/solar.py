@@ -1,7 +1,7 @@
 """Sunrise, sunset and the other events of Celery's `solar`."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -11,6 +11,7 @@ from celery.schedules import solar
 
 from .base import Schedule
 from .durations import exact_number
+from .zones import UTC
 
 _EPHEM_EPOCH = datetime(1899, 12, 31, 12, tzinfo=UTC)  # ephem counts days from here
 _SEARCH_DAYS = 370  # a polar night or day ends within a year

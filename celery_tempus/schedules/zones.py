@@ -1,10 +1,11 @@
 """Time zones, and how their wall times map to instants."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from difflib import get_close_matches
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
+UTC = timezone.utc
 SECOND = timedelta(seconds=1)
 
 

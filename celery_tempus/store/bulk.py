@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -99,4 +99,4 @@ def _type(table: Table, name: str) -> Any:
 
 @lru_cache(maxsize=64)
 def _as_text(moment: datetime) -> str:
-    return moment.astimezone(UTC).replace(tzinfo=None).isoformat()
+    return moment.astimezone(timezone.utc).replace(tzinfo=None).isoformat()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 _SAMPLE_EVERY = 1.0
 
@@ -32,4 +32,4 @@ class Clock:
 
     def now(self) -> datetime:
         seconds = time.time() if self._offset is None else time.monotonic() + self._offset
-        return datetime.fromtimestamp(seconds, UTC)
+        return datetime.fromtimestamp(seconds, timezone.utc)

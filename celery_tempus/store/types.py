@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import lru_cache
 from typing import Any
 
@@ -22,7 +22,7 @@ LongText = Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 # Stands for a stored time that is no time. It is long past, so a row that it schedules gets looked at.
-UNREADABLE = datetime(1000, 1, 1, tzinfo=UTC)
+UNREADABLE = datetime(1000, 1, 1, tzinfo=timezone.utc)
 
 
 class Moment(TypeDecorator[datetime]):
@@ -32,10 +32,10 @@ class Moment(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else value.astimezone(UTC).replace(tzinfo=None)
+        return None if value is None else value.astimezone(timezone.utc).replace(tzinfo=None)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else value.replace(tzinfo=UTC)
+        return None if value is None else value.replace(tzinfo=timezone.utc)
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], datetime | None]:
         """SQLite takes any text for a time, and MySQL a zero date. One such row must not fail a query."""

@@ -1,7 +1,7 @@
 """What an operator does while the storm goes on."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from celery_tempus.errors import StoreError
 from tests.chaos.fleet import PATIENCE
@@ -48,7 +48,7 @@ def run_now(storm, hold, job):
 
 def backfill(storm, hold, job):
     """Most of the range has run already, and the second time all of it has."""
-    end = datetime.now(UTC) - timedelta(seconds=hold / 4)
+    end = datetime.now(timezone.utc) - timedelta(seconds=hold / 4)
     for _ in range(2):
         insist(storm.jobs.backfill, job, end - timedelta(seconds=8), end)
         time.sleep(hold / 4)

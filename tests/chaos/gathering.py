@@ -1,6 +1,6 @@
 """Reads the ledger and the tables into the checker's records, with plain SQL."""
 
-from datetime import UTC
+from datetime import timezone
 
 import sqlalchemy as sa
 
@@ -61,4 +61,4 @@ def _attempt(number, row):
 
 
 def _seconds(moment):
-    return moment and moment.replace(tzinfo=UTC).timestamp()
+    return moment and moment.replace(tzinfo=timezone.utc).timestamp()

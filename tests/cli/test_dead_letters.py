@@ -2,7 +2,7 @@ import errno
 import math
 import os
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,7 @@ from celery_tempus.store.clock import Clock
 from tests.cli.terminal import Terminal, fail
 from tests.support.driver import Driver
 
-WHEN = datetime(2027, 3, 1, 9, tzinfo=UTC)
+WHEN = datetime(2027, 3, 1, 9, tzinfo=timezone.utc)
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -98,7 +98,7 @@ def test_a_fields_type_decides_what_yaml_leaves_open(cli, driver):
     )
     job = driver.jobs.get("no")
     assert (job.task, job.paused, job.priority) == ("007", True, 10)
-    assert job.starts_at == datetime(2027, 3, 1, 9, tzinfo=UTC)
+    assert job.starts_at == datetime(2027, 3, 1, 9, tzinfo=timezone.utc)
     assert job.args == ["08:30", "1:30", "2027-03-01", "no", "5", 1.5, True, None]
     assert job.kwargs == {"on": 1, "2": 3}
 

@@ -1,5 +1,5 @@
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from types import SimpleNamespace
 
 import pytest
@@ -74,7 +74,7 @@ def test_run_and_backfill_say_that_no_beat_will_start_them(cli, driver):
     assert "Made 2 runs" in cli("jobs backfill nightly 2020-01-01 2020-01-03").stdout
     assert cli.json("jobs backfill nightly 2020-01-01 2020-01-03") == {"ids": []}
     instants = [run.planned_at for run in driver.history() if run.trigger == "backfill"]
-    assert instants == [datetime(2020, 1, day, 2, tzinfo=UTC) for day in (1, 2)]
+    assert instants == [datetime(2020, 1, day, 2, tzinfo=timezone.utc) for day in (1, 2)]
 
 
 def test_the_editor_gets_masks_and_the_store_keeps_the_secret(cli, driver, tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 import json
 import subprocess
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -85,7 +85,7 @@ def test_a_file_owns_its_jobs_by_its_path_in_the_repository(cli, driver, monkeyp
 
 @pytest.mark.parametrize("format", ["yaml", "json", "toml"])
 def test_export_round_trips(format, cli, driver):
-    when = datetime(2027, 3, 1, 9, tzinfo=UTC)
+    when = datetime(2027, 3, 1, 9, tzinfo=timezone.utc)
     texts = ["no", "08:30", "007", "1e3", "*/5", "null", "2027-03-01", "<<", "é\n\x85\u2028 ", ""]
     driver.save(
         "everything",

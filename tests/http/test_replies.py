@@ -1,6 +1,6 @@
 """How a reply, or the lack of one, ends the run."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime
 
 import pytest
@@ -105,7 +105,7 @@ def test_the_run_keeps_the_first_64_kib(call, target, answer, state, body, trunc
 
 
 def _in_an_hour():
-    return datetime.now(UTC) + timedelta(hours=1)
+    return datetime.now(timezone.utc) + timedelta(hours=1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from celery import Celery
 from celery.beat import PersistentScheduler
@@ -60,7 +60,7 @@ def test_a_damaged_file_is_logged_and_left(driver, tmp_path, caplog):
 
 
 def test_beat_finds_the_file_by_its_option_or_setting(make_cluster):
-    last = datetime.now(UTC) - timedelta(minutes=20)
+    last = datetime.now(timezone.utc) - timedelta(minutes=20)
     started = []
     for setting, options in (("stock", ()), ("other", ("-s", "stock"))):
         cluster = make_cluster()

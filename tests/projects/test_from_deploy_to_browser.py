@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -119,7 +119,7 @@ def check_the_secret_is_nowhere(cluster, billing, web):
 def check_the_schedule(cluster, billing, calls):
     billing.will(reply(200, b"42 invoices"))
     seen, due = len(billing.requests), cluster.tempus.jobs.get("billing/invoices").next_run_at
-    shift = due - timedelta(seconds=2) - datetime.now(UTC)
+    shift = due - timedelta(seconds=2) - datetime.now(timezone.utc)
     cluster.move_clock(shift.total_seconds())
     wait_for(lambda: len(billing.requests) >= seen + 2, "the scheduled call and its link")
     assert [(request.method, request.path) for request in billing.requests[seen:]] == calls

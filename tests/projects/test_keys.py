@@ -1,6 +1,6 @@
 """Keys are stored hashed, shown once, and can be rotated."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -46,9 +46,9 @@ def test_rotation_keeps_the_old_key_for_its_grace_and_never_longer(site, cli, wo
     third = cli.json(f"keys rotate {old.id} --grace 5h")
     assert all(map(works, (old.key, second, third["key"])))
     ends = {key["id"]: key["expires_at"] for key in cli.json("keys list")}
-    assert datetime.fromisoformat(ends[old.id].replace("Z", "+00:00")) <= datetime.now(UTC) + timedelta(
-        minutes=11
-    )
+    assert datetime.fromisoformat(ends[old.id].replace("Z", "+00:00")) <= datetime.now(
+        timezone.utc
+    ) + timedelta(minutes=11)
     cli(f"keys rotate {old.id} --grace 0.2s")
     wait_for(lambda: not works(old.key), "the old key to end")
     fourth = site.post("project admin", f"{API}/keys/{third['id']}/rotate", {"grace": 0}).json()["key"]

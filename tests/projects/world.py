@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from celery import Celery
 
@@ -23,7 +23,7 @@ ROLES = {"rita": "reader", "dana": "reader", "wanda": "writer", "adam": "admin"}
 
 class World:
     def __init__(self, database_url):
-        self.started = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=5, minutes=10)
+        self.started = datetime.now(timezone.utc).replace(microsecond=0) - timedelta(hours=5, minutes=10)
         with (
             Celery("shop", broker="memory://", set_as_current=False) as app,
             Target() as self._target,

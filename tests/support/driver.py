@@ -1,7 +1,7 @@
 """Plays beat and a worker in the test's own process, on the real store and a clock moved by hand."""
 
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from threading import Barrier
 from uuid import uuid4
 
@@ -14,7 +14,7 @@ from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import claims, finishing, outbox, planning, rescue
 from celery_tempus.store.clock import Clock
 
-START = datetime(2030, 1, 1, tzinfo=UTC)
+START = datetime(2030, 1, 1, tzinfo=timezone.utc)
 QUEUE = "celery"
 
 

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from decimal import Decimal
 from uuid import UUID
 
@@ -37,7 +37,7 @@ def wrapped():
 VALUES = [
     None,
     "żółć 🎉",
-    datetime(2027, 3, 1, 9, tzinfo=UTC),
+    datetime(2027, 3, 1, 9, tzinfo=timezone.utc),
     Decimal("1.10"),
     UUID(int=7),
     b"\xff\x00",

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import subprocess
-import tomllib
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,11 @@ from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Refused, as_job, name_in, refusal
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 Format = Literal["yaml", "json", "toml"]
 

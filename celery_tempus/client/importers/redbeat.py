@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -121,8 +121,8 @@ def _rrule(rule: dict[str, Any], last_run_at: datetime | None) -> tuple[Any, dic
     if parts or (rule["freq"] not in _RRULE_UNITS and rule.get("count") != 1):
         what = f"with {', '.join(parts)}" if parts else "that repeats monthly or yearly"
         raise ValueError(f"schedule: an rrule {what} is not converted; write it as cron")
-    start = datetime.fromtimestamp(rule["dtstart"], UTC)
-    ends = [datetime.fromtimestamp(rule["until"], UTC)] if rule.get("until") else []
+    start = datetime.fromtimestamp(rule["dtstart"], timezone.utc)
+    ends = [datetime.fromtimestamp(rule["until"], timezone.utc)] if rule.get("until") else []
     if rule.get("count") == 1:
         has_run = bool(last_run_at and last_run_at >= start)
         return At(start), {"paused": has_run or None, "ends_at": min(ends, default=None)}
