@@ -12,6 +12,7 @@ MAX_TRACEBACK = 32_000
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_DOT_SEGMENTS = (".", "..")  # a browser resolves them away, however they are escaped
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
 SECRET_WORDS = (
@@ -39,12 +40,15 @@ def storable(text: str, limit: int = MAX_MESSAGE) -> str:
 
 def is_name(text: str) -> bool:
     # MySQL ignores trailing blanks when it compares, so "a" and "a " could not both be names.
-    return 0 < len(text) <= MAX_NAME and text == text.strip() and not _NOT_IN_NAMES.search(text)
+    is_plain = text == text.strip() and not _NOT_IN_NAMES.search(text)
+    return is_plain and 0 < len(text) <= MAX_NAME and text not in _DOT_SEGMENTS
 
 
 def check_name(text: str) -> str:
     if len(text) > MAX_NAME:
         raise ValueError(f"has {len(text)} characters; the limit is {MAX_NAME}")
+    if text in _DOT_SEGMENTS:
+        raise ValueError(f"{text!r} cannot be part of a URL")
     if not is_name(text):
         raise ValueError(f"{text!r} is empty, has a blank at one end or holds a control character")
     return text

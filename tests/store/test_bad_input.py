@@ -41,6 +41,7 @@ def test_a_bad_job_is_refused_with_the_cause_and_changes_nothing(driver):
     loop.append(loop)
     before = driver.save(every=60)
     for fields, cause in [
+        ({"name": ".."}, "cannot be part of a URL"),
         ({"shedule": "* * * * *"}, "unknown field 'shedule'; did you mean 'schedule'"),
         ({"timezone": "Mars/Olympus"}, "timezone: .*Mars/Olympus"),
         ({"args": [{1, 2}]}, "args: .*set"),
