@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from celery_tempus.model.timing import TICK, Due, Timing, decode_timing, due_ins
 from celery_tempus.store import cancelling, due, locks, outbox, runs
 from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.jobs import cadence_of, clock_damage, owed_since
+from celery_tempus.store.keepalive import kept_alive
 from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
@@ -131,10 +133,7 @@ def _shared_instants(
     """Jobs that are due together mostly share their schedule, and so the answer."""
     if damage := clock_damage(job):
         raise ValueError(damage)
-    if timing.is_judged_in_code or job.next_run_at < horizon - _LONG_DOWNTIME:
-        with tx.dialect.patient(tx.connection):
-            return _instants(tx, job, timing, horizon, ask)
-    if job.owed_since or job.next_run_at <= job.anchor:
+    if timing.is_judged_in_code or job.owed_since or job.next_run_at <= job.anchor:
         return _instants(tx, job, timing, horizon, ask)
     # A lone interval's grid follows from its next instant, whatever the anchor.
     key = (job.timing_json, job.zone, job.next_run_at, job.anchor if len(timing.schedule) > 1 else None)
@@ -154,10 +153,12 @@ def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode 
             first = instant_after(timetable, job.anchor, first)
         if first is None:
             return Due([], [], None, None)
-        return due_instants(timing, timetable, job.anchor, first, tx.now, horizon)
+        with kept_alive(tx) if first < horizon - _LONG_DOWNTIME else nullcontext():
+            return due_instants(timing, timetable, job.anchor, first, tx.now, horizon)
     if ask is None:
         raise ValueError("its schedule lives in code that this replica does not have")
-    is_due, seconds = ask(job.last_planned_at or job.anchor)
+    with kept_alive(tx):
+        is_due, seconds = ask(job.last_planned_at or job.anchor)
     return Due([tx.now] if is_due else [], [], None, tx.now + timedelta(seconds=seconds))
 
 

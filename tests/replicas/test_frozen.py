@@ -8,6 +8,7 @@ import pytest
 
 from celery_tempus.errors import StoreUnavailable
 from celery_tempus.store import outbox, planning
+from tests.support.cluster import Cluster
 from tests.support.driver import START, offsets
 from tests.support.waiting import wait_for
 
@@ -74,3 +75,28 @@ def test_a_batch_published_late_by_a_frozen_replica_starts_nothing_twice(pair):
     other.finish(claimant)
     assert other.claim(late) is None
     assert [run.state for run in other.history()] == ["succeeded"]
+
+
+@on_servers
+def test_a_beat_frozen_while_it_asks_a_schedule_in_code_frees_the_job(
+    database_url, redis_server, tmp_path, cleanup, show_logs
+):
+    cluster = cleanup.enter_context(Cluster(tmp_path, redis_server.url, database_url))
+    show_logs(cluster.processes)
+    cluster.write_app("""
+        from celery.schedules import BaseSchedule
+
+        class Slow(BaseSchedule):
+            def is_due(self, last_run_at):
+                if os.environ.get("IS_SLOW"):
+                    note("asked")
+                    wait_until_released("never")
+                return True, 300
+
+        app.conf.beat_schedule = {"job": {"task": "work", "schedule": Slow()}}
+    """)
+    frozen = cluster.beat(env={"IS_SLOW": "1"})
+    wait_for(lambda: cluster.ledger("asked"), "the schedule to be asked")
+    frozen.freeze()
+    cluster.beat()
+    assert len(cluster.wait_for_runs("job", "sent")) == 1

@@ -29,7 +29,6 @@ CALL_TIMEOUT = 15
 MIGRATION_TIMEOUT = 600
 # The server ends a transaction whose client has been silent this long, so a frozen replica frees its rows.
 FROZEN_TIMEOUT = 2
-PATIENCE = 60
 
 # Five connections at most, however many threads or greenlets share them.
 POOL = {"pool_size": 5, "max_overflow": 0, "pool_timeout": 30, "pool_recycle": 300, "pool_use_lifo": True}
@@ -69,11 +68,6 @@ class Dialect:
         """Keep other processes from migrating at the same time."""
         with transaction(connection, self.begin):
             yield
-
-    @contextmanager
-    def patient(self, connection: Connection) -> Iterator[None]:
-        """Let this transaction compute for a while without being taken for frozen."""
-        yield
 
     def epoch(self, moment: Any) -> Any:
         """A stored time as seconds since 1970."""

@@ -27,7 +27,6 @@ from celery_tempus.store.dialects.base import (
     FROZEN_TIMEOUT,
     LOCK_TIMEOUT,
     MIGRATION_TIMEOUT,
-    PATIENCE,
     POOL,
     Dialect,
 )
@@ -47,16 +46,8 @@ class MySQL(Dialect):
         with connection.cursor() as cursor:
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             cursor.execute(f"SET SESSION innodb_lock_wait_timeout = {LOCK_TIMEOUT}")
-            cursor.execute(_idle_limit(FROZEN_TIMEOUT))
-
-    @contextmanager
-    def patient(self, connection: Connection) -> Iterator[None]:
-        connection.exec_driver_sql(_idle_limit(PATIENCE))
-        try:
-            yield
-        finally:
-            if not connection.invalidated:
-                connection.exec_driver_sql(_idle_limit(FROZEN_TIMEOUT))
+            # Only MariaDB runs what is inside this kind of comment. MySQL has no such limit.
+            cursor.execute(f"SET @tempus = 1 /*M! , SESSION idle_transaction_timeout = {FROZEN_TIMEOUT} */")
 
     def insert_new(self, table: Table) -> Insert:
         # INSERT IGNORE would also swallow errors that are no duplicates.
@@ -81,8 +72,3 @@ class MySQL(Dialect):
         finally:
             with suppress(DBAPIError):
                 connection.execute(select(func.release_lock(name)))
-
-
-def _idle_limit(seconds: int) -> str:
-    # Only MariaDB runs what is inside this kind of comment. MySQL has no such limit.
-    return f"SET @tempus = 1 /*M! , SESSION idle_transaction_timeout = {seconds} */"

@@ -34,7 +34,6 @@ from celery_tempus.store.dialects.base import (
     FROZEN_TIMEOUT,
     LOCK_TIMEOUT,
     MIGRATION_TIMEOUT,
-    PATIENCE,
     POOL,
     Dialect,
     transaction,
@@ -84,12 +83,6 @@ class PostgreSQL(Dialect):
     def is_conflict(self, error: DBAPIError) -> bool:
         code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
         return code in ("40001", "40P01")
-
-    @contextmanager
-    def patient(self, connection: Connection) -> Iterator[None]:
-        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s'")
-        yield
-        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_TIMEOUT}s'")
 
     @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
