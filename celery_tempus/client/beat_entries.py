@@ -47,10 +47,10 @@ class CodeEntry:
             seconds = self.max_interval
         return bool(is_due), min(max(seconds, _SHORTEST_WAIT), self.max_interval)
 
-    def evaluate_call(self) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
+    def evaluate_arguments(self) -> tuple[list[Any], dict[str, Any]]:
         assert self.call is not None
-        args, kwargs, options = self.call
-        return [*map(_evaluated, args)], {key: _evaluated(value) for key, value in kwargs.items()}, options
+        args, kwargs, _ = self.call
+        return [*map(_evaluated, args)], {key: _evaluated(value) for key, value in kwargs.items()}
 
 
 class Defaults:
@@ -125,10 +125,10 @@ def _fits_json(
 ) -> bool:
     call = {"args": args, "kwargs": kwargs, "options": options}
     try:
-        text = encode_call(call)
+        encode_call(call)
     except ValueError:
         return False
     task = known_task(app, str(task_name))
     serializer = options.get("serializer") or getattr(task, "serializer", None) or defaults.serializer
-    # Another serializer keeps what JSON changes, such as tuples and number keys.
-    return serializer == "json" or repr(codec.decode(text)) == repr(call)
+    # Another serializer keeps what JSON changes.
+    return serializer == "json" or codec.comes_back_the_same(call)

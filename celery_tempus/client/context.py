@@ -11,6 +11,7 @@ from functools import partial
 from celery import Celery
 
 from celery_tempus.client.events import send_signals
+from celery_tempus.client.publishing.producers import Producers
 from celery_tempus.client.results import tell_backend
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
@@ -31,6 +32,7 @@ class Context:
         self.app = app
         self._store: Store | None = None
         self._link: RedisLink | None = None
+        self._producers: Producers | None = None
         self._is_served = False
         self._has_warned = False
 
@@ -61,12 +63,18 @@ class Context:
     @contextmanager
     def using(self, store: Store) -> Iterator[None]:
         """Put another store in place of the app's own for a while."""
-        before = self._store, self._link, self._is_served
-        self._store, self._link, self._is_served = store, None, False
+        before = self._store, self._link, self._producers, self._is_served
+        self._store, self._link, self._producers, self._is_served = store, None, None, False
         try:
             yield
         finally:
-            self._store, self._link, self._is_served = before
+            self._store, self._link, self._producers, self._is_served = before
+
+    @property
+    def producers(self) -> Producers:
+        with _creating:
+            self._producers = self._producers or Producers(self.app)
+            return self._producers
 
     @property
     def settings(self) -> Settings:
@@ -106,3 +114,5 @@ class Context:
             self._store.close()
         if self._link:
             self._link.drop()
+        if self._producers:
+            self._producers.close()

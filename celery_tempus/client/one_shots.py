@@ -9,13 +9,14 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from celery import Celery, Task
+from celery import Celery, Task, signals
 from celery.canvas import Signature
 from celery.utils.time import maybe_iso8601
 
 from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
+from celery_tempus.client.publishing.draft import Draft
 from celery_tempus.client.publishing.publisher import Publisher
 from celery_tempus.client.signatures import known_task, misfit
 from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError
@@ -50,16 +51,17 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
         )
     if at is not None and after is not None:
         raise InvalidInput("Give `at` or `after`, not both.")
-    if problem := misfit(known_task(context.app, signature.task), signature.args, signature.kwargs):
+    task, args, kwargs = known_task(context.app, signature.task), signature.args, signature.kwargs
+    if problem := misfit(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
+    if task is not None and task._dump_pydantic_arguments is not None:
+        args, kwargs = task._dump_pydantic_arguments(args, kwargs)
     store = context.store_for_new_runs()
     try:
         when = parse_duration(after) if after is not None else None if at is None else _instant(context, at)
     except ValueError as error:
         raise InvalidInput(f"{'at' if after is None else 'after'}: {error}") from None
-    shot = describe(
-        context.app, signature.task, signature.args, signature.kwargs, signature.options, when=when
-    )
+    shot = describe(context.app, signature.task, args, kwargs, signature.options, when=when)
     is_id_given = bool(signature.options.get("task_id"))
     stored_key = None if key is None else as_name(str(key))
     sessions.write(store, session, lambda tx: one_shots.submit(tx, shot, stored_key, is_id_given))
@@ -69,7 +71,7 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
 def _instant(context: Context, at: Any) -> datetime:
     if isinstance(at, (int, float, timedelta)):
         raise ValueError("takes a datetime or a cron expression; for a delay use `after`")
-    is_cron = isinstance(at, str) and (at.lstrip().startswith("@") or len(at.split()) > 2)
+    is_cron = isinstance(at, str) and (at.lstrip().startswith("@") or len(at.split()) > 3)
     if not (is_cron or isinstance(at, Schedule) or hasattr(at, "is_due")):
         return to_utc(parse_instant(at), get_zone(context.zone))
     now = context.store.now()
@@ -135,12 +137,16 @@ def _wait_in(countdown: Any, eta: Any) -> datetime | timedelta:
 def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     """Store the call and, if it is due, publish it. Returns its run's id, or None if the id is taken."""
     store = context.store_for_new_runs()
+    draft = None
+    if signals.before_task_publish.receivers and shot.call.task in context.app.tasks:
+        draft = Draft(context.app, shot, store.clock.now())
+        shot = draft.shot_with_headers()
     run_id, batch = store.write(one_shots.call, shot, is_id_given, joins)
     if batch and batch.runs:
         receipt = outbox.Receipt()
         try:
-            with context.app.producer_or_acquire() as producer:
-                Publisher(context).publish(batch, producer, receipt)
+            with context.producers.borrowing() as producer:
+                Publisher(context, draft=draft).publish(batch, producer, receipt)
         except BrokerUnavailable as error:
             logger.warning(
                 "Run %s is stored, and beat will send it when the broker is back: %s", run_id, error

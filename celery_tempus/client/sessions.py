@@ -19,8 +19,8 @@ _UNANNOUNCED = "celery_tempus.news"
 def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
     if session is None:
         return store.write(function)
-    if callable(session):
-        session = session()  # a scoped_session
+    if hasattr(session, "session_factory"):  # a scoped_session
+        session = session()
     if hasattr(session, "run_sync"):
         raise InvalidInput(
             "session= takes a synchronous session. From an async one, call this inside `run_sync`."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -11,9 +11,12 @@ from celery_tempus.model import codec
 from celery_tempus.model.fields import Count, Model, Name, PositiveDuration, explain, listed, one_or_list
 from celery_tempus.model.link import Link
 from celery_tempus.model.retry import Retry
-from celery_tempus.schedules import parse_duration, parse_instant
+from celery_tempus.schedules import get_zone, parse_duration, parse_instant, to_utc
 
 Overlap = Literal["skip", "queue", "replace", "allow"]
+
+# An option of a run whose job lives in code: its row has the arguments, so they are not evaluated again.
+EVALUATED = "tempus_evaluated"
 
 _LONGEST_SHARED = 1000
 _MOST_SHARED = 2000
@@ -55,22 +58,25 @@ class Call(Model):
             expires = timedelta(seconds=expires)
         if isinstance(expires, timedelta):
             return due + expires
-        moment = parse_instant(expires)
-        return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+        return _in_utc(expires)
 
     def check_savable(self) -> None:
-        """Refuse the options that planning reads, where it could not use them."""
-        for option in ("countdown", "expires"):
+        """Refuse the options that planning or a worker's main process would fail on."""
+        for option in ("countdown", "expires", "time_limit", "soft_time_limit"):
             value = self.options.get(option)
             try:
                 if isinstance(value, (int, float)):
                     parse_duration(abs(value))  # Celery takes a negative one too
                 elif value is not None and option == "expires":
-                    parse_instant(value)
+                    _in_utc(value)
                 elif value is not None:
                     raise ValueError("must be a number of seconds")
             except ValueError as error:
                 raise ValueError(f"options: {option}: {error}") from None
+
+
+def _in_utc(moment: Any) -> datetime:
+    return to_utc(parse_instant(moment), get_zone("UTC"))
 
 
 def encode_call(data: dict[str, Any]) -> str:

@@ -37,6 +37,14 @@ def decode(text: str) -> Any:
         raise ValueError(f"cannot be read as JSON ({describe_error(error)})") from None
 
 
+def comes_back_the_same(value: Any) -> bool:
+    """JSON changes tuples and number keys, for example."""
+    try:
+        return repr(decode(encode(value))) == repr(value)
+    except ValueError:
+        return False
+
+
 def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):

@@ -14,16 +14,16 @@ from celery_tempus.model.text import fraction
 
 def _class_name(value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, BaseException):
-        return (
-            value.__name__ if value.__module__ == "builtins" else f"{value.__module__}.{value.__qualname__}"
-        )
+        return f"{value.__module__}.{value.__qualname__}"
     return value
 
 
 def error_names(error: BaseException) -> frozenset[str]:
     """Every name under which `on` and `never_on` match this error."""
     bases = [base for base in type(error).__mro__ if issubclass(base, BaseException)]
-    return frozenset(name for base in bases for name in (base.__name__, _class_name(base)))
+    # A package's errors are known by the name under which it exports them, as `requests.Timeout`.
+    exported = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in bases)
+    return frozenset((*(base.__name__ for base in bases), *map(_class_name, bases), *exported))
 
 
 ErrorNames = Annotated[tuple[Annotated[Name, BeforeValidator(_class_name)], ...], one_or_list(listed, Name)]

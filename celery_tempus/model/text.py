@@ -14,9 +14,11 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _DOT_SEGMENTS = (".", "..")  # a browser resolves them away, however they are escaped
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}@")
+# SQLAlchemy also reads an @ in the user's name, and a / in the password unless a port stands before it.
+_URL_PASSWORD = re.compile(r"(://[^\s:/\[]{0,200}:)(?:[^\s/]{1,500}|(?!\d+/)[^\s@]{1,500})@")
+_KEYWORD_PASSWORD = re.compile(r"(passw(?:or)?d=['\"]?)[^\s&;'\"]+", re.I)
 SECRET_WORDS = (
-    r"passw(?:or)?d|passphrase|pwd|token(?!s)|secret|authorization|credential|cookie"
+    r"passw(?:or)?d|passphrase|(?<![a-z])pass\b|pwd|token(?!s)|secret|authorization|credential|cookie"
     r"|(?:api|access|private)[-_ ]?key"
 )
 _QUERY_PASSWORD = re.compile(
@@ -26,7 +28,8 @@ _QUERY_PASSWORD = re.compile(
 
 
 def hide_passwords(text: str) -> str:
-    return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+    text = _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+    return _KEYWORD_PASSWORD.sub(r"\1***", text)
 
 
 def storable(text: str, limit: int = MAX_MESSAGE) -> str:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import select
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.call import Call
+from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.store import cancelling, outbox, runs
+from celery_tempus.store.finishing import call_of
 from celery_tempus.store.tx import Tx
+
+_TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,8 @@ def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | N
     c = tx.tables.runs.c
     if is_id_given and (taken := runs.find(tx, shot.run_id)):
         # A task that replaces itself, or leaves a retry to Celery, hands its own id on.
-        is_repeat = taken.state in UNFINISHED and taken.task == shot.call.task and shot.attempt == 1
+        is_same = _TASK_AND_ARGUMENTS(call_of(taken)) == _TASK_AND_ARGUMENTS(decode_call(shot.call_json))
+        is_repeat = is_same and taken.state in UNFINISHED and shot.attempt == 1
         return (taken.id if is_repeat and taken.id != shot.parent_id else None), None
     row = _row(tx, shot, "call")
     if joins:

@@ -17,9 +17,7 @@ from celery.worker.strategy import proto1_to_proto2
 from kombu import Message
 
 from celery_tempus.client.context import Context
-from celery_tempus.model import codec
 from celery_tempus.model.outcome import failure
-from celery_tempus.model.retry import Retry
 from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import claims, finishing
 from celery_tempus.testing.broker import Broker
@@ -68,14 +66,7 @@ class InlineWorker:
         if ticket is None:
             tracer(*call)
             return
-        policy = getattr(request.task, "retry_policy", None)
-        lock_for = getattr(request.task, "lock_for", None)
-        claimant = _claimant(
-            ticket,
-            task_retry_json=codec.encode(policy.to_data()) if isinstance(policy, Retry) else None,
-            acks_late=bool(request.task.acks_late),
-            task_lock=lock_for(request.args, request.kwargs) if lock_for else None,
-        )
+        claimant = _claimant(ticket, **intake.Traits(request.task).for_claim(request))
         passage = gate.pass_through(tracer, claimant, None, *call)
         if passage.must_give_back:
             self._store.write(claims.give_back, claimant)
@@ -89,7 +80,7 @@ def _claimant(ticket: Ticket, **about_task: Any) -> claims.Claimant:
 
 def _act_as_worker(stack: ExitStack, task: Task) -> None:
     """A worker changes its tasks for good. Here that lasts one message, so a test can mock between two."""
-    for name in ("run", "signature_from_request", "__trace__", body._WATCHED):
+    for name in ("run", "before_start", "signature_from_request", "__trace__", body._WATCHED):
         restore_later(stack, task, name)
     restore_later(stack, type(task), "__call__")
     restore_later(stack, Task, "__call__")

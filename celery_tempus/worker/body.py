@@ -13,8 +13,8 @@ from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
-from celery_tempus.model.call import encode_call
-from celery_tempus.model.codec import encode_result
+from celery_tempus.model.call import EVALUATED, encode_call
+from celery_tempus.model.codec import comes_back_the_same, encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.ticket import HEADER
 from celery_tempus.schedules import parse_duration
@@ -37,6 +37,8 @@ def watch(task: Task, hostname: str) -> None:
             type(task).__call__ = _observed(task, type(task).__call__)
         else:
             task.run = _observed(task, task.run)
+        if trace.task_has_custom(task, "before_start"):
+            task.before_start = _observed_start(task, task.before_start)
         task.signature_from_request = _diverted(task, task.signature_from_request)
         task.__trace__ = trace.build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
         setattr(task, _WATCHED, True)
@@ -52,20 +54,39 @@ def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
         try:
             value = body(*args, **kwargs)
         except Exception as error:
-            # A retry that Celery's own max_retries has refused is not granted by a policy either.
-            attempt.outcome = outcome_of(error, final=attempt.has_called_retry)
-            if isinstance(error, exceptions.TaskPredicate):
-                raise
-            delay = next_attempt_in(attempt.outcome, finishing.standing_of(attempt.row), attempt.clock.now())
-            if delay is None:
-                raise
-            # Celery sees a retry too, so errbacks, chords and the AsyncResult wait for the last attempt.
-            raise exceptions.Retry(exc=error, when=round(delay.total_seconds(), 1)) from error
+            _note_failure(task, attempt, error)
+            raise
         result, is_whole = encode_result(value)
         attempt.outcome = Outcome("succeeded", result=result, result_is_cut=not is_whole)
         return value
 
     return observe
+
+
+def _observed_start(task: Task, before_start: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(before_start)
+    def observe(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return before_start(*args, **kwargs)
+        except Exception as error:
+            attempt = running.get()
+            if attempt and not attempt.has_entered_body and task.request.id == attempt.row.id:
+                _note_failure(task, attempt, error)
+            raise
+
+    return observe
+
+
+def _note_failure(task: Task, attempt: Running, error: Exception) -> None:
+    """If another attempt follows, raises Celery's Retry, so errbacks, chords and the AsyncResult wait."""
+    # A retry that Celery's own options have refused is not granted by a policy either.
+    is_refused = attempt.has_called_retry or isinstance(error, tuple(getattr(task, "dont_autoretry_for", ())))
+    attempt.outcome = outcome_of(error, final=is_refused)
+    if isinstance(error, exceptions.TaskPredicate):
+        return
+    delay = next_attempt_in(attempt.outcome, finishing.standing_of(attempt.row), attempt.clock.now())
+    if delay is not None:
+        raise exceptions.Retry(exc=error, when=round(delay.total_seconds(), 1)) from error
 
 
 def outcome_of(error: BaseException, *, final: bool = False, **fields: Any) -> Outcome:
@@ -134,12 +155,16 @@ def _delay(task: Task, options: dict[str, Any]) -> timedelta:
 def _retry_call(attempt: Running, signature: Any, given: dict[str, Any], has_new_arguments: bool) -> str:
     """The row already holds the rest of the message, its canvas included."""
     call = finishing.call_of(attempt.row).to_data()
+    arguments = {"args": list(signature.args), "kwargs": signature.kwargs}
+    options = dict(call.get("options", {}))
     if not attempt.row.in_code:
-        call.update(args=list(signature.args), kwargs=signature.kwargs)
+        call.update(arguments)
+    elif comes_back_the_same(arguments):
+        call.update(arguments)
+        options[EVALUATED] = True
     elif has_new_arguments:
         raise ValueError("its job's arguments live in code")
     changes = {name: value for name, value in given.items() if name not in ("countdown", "eta", "retries")}
-    options = dict(call.get("options", {}))
     if changes.keys() & _ROUTING:
         call.pop("queue", None)
         options = {name: value for name, value in options.items() if name not in _ROUTING}

@@ -115,7 +115,7 @@ def _celery_expects_more(traced: Traced) -> bool:
 def _outcome(attempt: Running, traced: Traced) -> Outcome:
     failed, info, _ = traced
     outcome = attempt.outcome
-    if outcome is None:  # the body never ran: `before_start` raised, say
+    if outcome is None:  # the body never ran
         outcome = (
             body.outcome_of(error_in(info), traceback=info.traceback) if failed else Outcome("succeeded")
         )

@@ -38,6 +38,27 @@ def claimant_for(reporter: Reporter, ticket: Ticket, **about_task: Any) -> Claim
     return Claimant(ticket, uuid.uuid4().hex, reporter.worker_id, reporter.name, **about_task)
 
 
+class Traits:
+    """What a claim needs to know of a task."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        policy = getattr(task, "retry_policy", None)
+        self._retry_json = codec.encode(policy.to_data()) if isinstance(policy, Retry) else None
+
+    def for_claim(self, request: Any) -> dict[str, Any]:
+        lock_for = getattr(self._task, "lock_for", None)
+        try:
+            lock = lock_for(request.args, request.kwargs) if lock_for else None
+        except Exception:
+            lock = as_name(f"task:{self._task.name}")  # wider than need be, rather than no lock
+        return {
+            "task_retry_json": self._retry_json,
+            "acks_late": bool(self._task.acks_late),
+            "task_lock": lock,
+        }
+
+
 def sort_messages(task: Task, stock: Handler, consumer: Any, reporter: Reporter) -> Handler:
     gated = cache(lambda: task.start_strategy(consumer.app, _Consumer(consumer, reporter, task)))
 
@@ -101,8 +122,7 @@ class _Pool(_StandIn):
         self._reporter = reporter
         self._task = task
         self._events = events
-        policy = getattr(task, "retry_policy", None)
-        self._task_retry_json = codec.encode(policy.to_data()) if isinstance(policy, Retry) else None
+        self._traits = Traits(task)
 
     def apply_async(self, tracer: Handler, args: tuple[Any, ...], **options: Any) -> Any:
         request = options["callback"].__self__
@@ -111,10 +131,8 @@ class _Pool(_StandIn):
         claimant = claimant_for(
             self._reporter,
             ticket,
-            task_retry_json=self._task_retry_json,
-            acks_late=bool(self._task.acks_late),
             time_limit=options["timeout"] or options["soft_timeout"],
-            task_lock=self._lock_for(request),
+            **self._traits.for_claim(request),
         )
         delivery = Delivery(self._reporter, claimant, request, self._real)
         self._reporter.remember(delivery)
@@ -126,13 +144,6 @@ class _Pool(_StandIn):
         )
         target = partial(gate.pass_through, tracer, claimant, self._received_event(request))
         return self._real.apply_async(target, args=args, **options)
-
-    def _lock_for(self, request: Any) -> str | None:
-        lock_for = getattr(self._task, "lock_for", None)
-        try:
-            return lock_for(request.args, request.kwargs) if lock_for else None
-        except Exception:
-            return as_name(f"task:{self._task.name}")  # wider than need be, rather than no lock
 
     def _received_event(self, request: Any) -> dict[str, Any] | None:
         events = self._events

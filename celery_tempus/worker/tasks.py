@@ -36,7 +36,14 @@ class TempusTask(Task):  # type: ignore[misc]
             raise TypeError(
                 f"{cls.name}: a task takes its Retry as retry_policy, since retry is Celery's method."
             )
-        if cls.retry_policy is _DEFAULT_POLICY and cls.max_retries not in (None, Task.max_retries):
+        own_bases = cls.__mro__[: cls.__mro__.index(Task)]
+        for base in own_bases[own_bases.index(TempusTask) + 1 :]:
+            if "apply_async" in vars(base):
+                raise TypeError(
+                    f"{cls.name}: list {base.__name__} before TempusTask, or its apply_async is never called."
+                )
+        sets_limit = cls.max_retries is not None and any("max_retries" in vars(base) for base in own_bases)
+        if cls.retry_policy is _DEFAULT_POLICY and sets_limit:
             cls.retry_policy = Retry(attempts=cls.max_retries + 1)
         steps.install(app)
 
@@ -63,6 +70,15 @@ class TempusTask(Task):  # type: ignore[misc]
             parent.add_trail(result)
         return result
 
+    # Under Django every task has these two, which it would lose with its base class.
+    def delay_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        self.apply_async_on_commit(args, kwargs)
+
+    def apply_async_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        from celery.contrib.django.task import DjangoTask
+
+        DjangoTask.apply_async_on_commit(self, *args, **kwargs)
+
     def _store_call(
         self, app: Celery, args: Sequence[Any], kwargs: Mapping[str, Any], options: dict[str, Any]
     ) -> str | None:
@@ -75,7 +91,7 @@ class TempusTask(Task):  # type: ignore[misc]
         if str(app.conf.result_backend).startswith("rpc"):
             # Its result goes to the caller's own queue, whoever publishes the later attempts.
             options.setdefault("reply_to", app.thread_oid)
-            with app.producer_or_acquire() as producer:
+            with app.producer_or_acquire(options.get("producer")) as producer:
                 app.backend.on_task_call(producer, options["task_id"])
         try:
             shot = one_shots.describe(
@@ -86,10 +102,9 @@ class TempusTask(Task):  # type: ignore[misc]
                 return None  # a retry that cannot be a row is better published than dropped
             raise
         run_id = one_shots.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
-        if run_id is None and shot.lock_key and shot.attempt == 1:
-            raise InvalidInput(
-                f"The task id {shot.run_id} has had its run, so {self.name} could not take its lock."
-            )
+        # Only a running task hands its id on, and even that must not get a singleton past its lock.
+        if run_id is None and shot.attempt == 1 and (shot.lock_key or shot.parent_id is None):
+            raise InvalidInput(f"{self.name} was not called: the task id {shot.run_id} has had its run.")
         return run_id
 
     def _joins(self, options: dict[str, Any]) -> bool:

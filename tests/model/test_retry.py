@@ -1,4 +1,5 @@
 import pytest
+import sqlalchemy.exc
 
 from celery_tempus import Retry
 from celery_tempus.model.retry import error_names
@@ -40,3 +41,9 @@ def test_lost_is_always_covered_and_a_timeout_only_on_request():
     assert Retry(on=OSError).covers("lost", ())
     assert not Retry().covers("timeout", ())
     assert Retry(timeouts=True).covers("timeout", ())
+
+
+def test_a_class_matches_no_namesake_and_a_name_may_leave_out_inner_modules():
+    names = error_names(sqlalchemy.exc.TimeoutError())
+    assert Retry(never_on=[TimeoutError]).covers("failed", names)
+    assert Retry(on=["sqlalchemy.TimeoutError"]).covers("failed", names)

@@ -6,7 +6,18 @@ from celery_tempus import Job
 from celery_tempus.model.secrets import MASK, has_mask, masked, unmasked
 
 ACCOUNTS = [{"host": "a", "password": "first"}, {"host": "b", "password": "second"}]
-TEXTS = st.sampled_from(["plain", "curl https://h/x?token=abc -o out", "db://me:abc@h/x", "/x?key=abc;b=1"])
+TEXTS = st.sampled_from(
+    [
+        "plain",
+        "curl https://h/x?token=abc -o out",
+        "db://me:abc@h/x",
+        "/x?key=abc;b=1",
+        "db://me:a/abc@h/x",
+        "db://me@srv:abc@h/x",
+        "host=h password=abc",
+        "password='abc'",
+    ]
+)
 VALUES = st.recursive(
     TEXTS | st.integers(),
     lambda inner: (
@@ -49,3 +60,8 @@ def test_a_secret_header_must_name_a_variable(header):
 def test_a_project_completes_the_names_in_links_too():
     job = Job(name="first", project="shop", task="work", then=["second", {"job": "bank/third"}])
     assert [job.name, *(link.job for link in job.then)] == ["shop/first", "shop/second", "bank/third"]
+
+
+@pytest.mark.parametrize("text", ["https://h:8080/to/me@shop", "http://[::1]:80/a@b", "git@h:org/repo"])
+def test_an_address_without_a_password_is_left_alone(text):
+    assert masked(text) == text

@@ -1,4 +1,7 @@
+from unittest import mock
+
 import pytest
+from celery import Task
 
 from celery_tempus import Retry, SingletonTask, TempusTask
 from tests.support.driver import Driver
@@ -16,8 +19,36 @@ def define(driver, **options):
     return driver.app.task(name="work", shared=False, lazy=False, **options)(work)
 
 
-def test_max_retries_bounds_the_default_policy(driver):
-    assert define(driver, base=TempusTask, max_retries=0).retry_policy.attempts == 1
+@pytest.mark.parametrize(("max_retries", "attempts"), [(0, 1), (3, 4), (None, 5)])
+def test_max_retries_bounds_the_default_policy(driver, max_retries, attempts):
+    assert define(driver, base=TempusTask, max_retries=max_retries).retry_policy.attempts == attempts
+
+
+def test_a_base_whose_apply_async_would_be_passed_over_is_refused(driver):
+    class Tenant(Task):
+        def apply_async(self, *args, **options): ...
+
+    with pytest.raises(TypeError, match="list Tenant before TempusTask"):
+        define(driver, base=type("Base", (TempusTask, Tenant), {}))
+
+
+def test_a_task_id_is_not_given_to_a_second_call(driver):
+    task = define(driver, base=TempusTask)
+    task.apply_async([1], task_id="key")
+    with pytest.raises(ValueError, match="has had its run"):
+        task.apply_async([2], task_id="key")
+    driver.runs.cancel("key")
+    with pytest.raises(ValueError, match="has had its run"):
+        task.apply_async([1], task_id="key")
+
+
+def test_a_call_can_wait_for_djangos_commit(driver):
+    task = define(driver, base=TempusTask)
+    with mock.patch("django.db.transaction.on_commit") as on_commit:
+        task.delay_on_commit(number=7)
+    assert driver.history() == []
+    on_commit.call_args.args[0]()
+    assert [run.kwargs for run in driver.history()] == [{"number": 7}]
 
 
 def test_a_policy_under_the_wrong_name_is_refused(driver):

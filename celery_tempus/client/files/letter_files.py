@@ -102,9 +102,11 @@ def _letters_in(file: BinaryIO, refused: list[str]) -> Iterator[Letter]:
             return
         try:
             if text := line.decode("utf-8-sig").strip():
-                yield Letter.model_validate_json(text)
+                yield Letter.model_validate(json.loads(text))  # pydantic's parser refuses a lone surrogate
         except UnicodeDecodeError:
             refused.append(f"Line {number} is not UTF-8. Save the file as UTF-8. The rest was not read.")
             return
+        except RecursionError:
+            refused.append(f"Line {number} is nested too deeply.")
         except ValueError as error:
             refused.append(f"Line {number} is not a dead letter as `dlq export` writes it: {explain(error)}")

@@ -15,12 +15,14 @@ from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.broker import is_outage
 from celery_tempus.client.context import Context
 from celery_tempus.client.publishing.buffer import Buffer, Command, Note
+from celery_tempus.client.publishing.draft import Draft
 from celery_tempus.client.publishing.lease import Lease
+from celery_tempus.client.publishing.options import options_for
 from celery_tempus.client.publishing.stencil import Stencil, can_repeat
 from celery_tempus.client.publishing.watch import Watch
 from celery_tempus.client.signatures import known_task
 from celery_tempus.errors import BrokerUnavailable
-from celery_tempus.model.call import Call, open_call
+from celery_tempus.model.call import EVALUATED, open_call
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import HEADER
@@ -37,7 +39,11 @@ class _Gathered(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, context: Context, in_code: Mapping[str, CodeEntry] | None = None) -> None:
+    def __init__(
+        self, context: Context, in_code: Mapping[str, CodeEntry] | None = None, draft: Draft | None = None
+    ) -> None:
+        """A `draft` is the message of the one run that there will be."""
+        self._draft = draft
         self._app = context.app
         self._store = context.store
         self._in_code = in_code or {}
@@ -119,6 +125,10 @@ class Publisher:
         return True
 
     def _send(self, run: Parcel, batch: Batch, watch: Watch) -> None:
+        if self._draft:
+            for body, made in self._draft.messages:
+                watch.publish(body, **made)
+            return
         # The arguments are read anew, since a task's `apply_async` or a signal's receiver may change them.
         call, args, kwargs, options = open_call(run.call_json)
         # What a message depends on, apart from its run's id and arguments.
@@ -129,12 +139,17 @@ class Publisher:
             watch.publish(body, **made)
             return
         entry = self._in_code.get(run.job) if run.job and run.in_code else None
+        is_evaluated = options.pop(EVALUATED, False)
         if entry and entry.call:
-            passed_result, stored_options = args[:1] if run.triggered_by == "link" else [], options
-            args, kwargs, options = entry.evaluate_call()
-            args, options = [*passed_result, *args], {**options, **stored_options}
+            options = {**entry.call[2], **options}
+            if not is_evaluated:
+                passed_result = args[:1] if run.triggered_by == "link" else []
+                args, kwargs = entry.evaluate_arguments()
+                args = [*passed_result, *args]
+        if run.triggered_by in ("call", "replay"):
+            watch.callers_headers = options.get("headers") or {}
         task = known_task(self._app, call.task)
-        options = _options(run, call, options, task, batch)
+        options = options_for(run, call, options, task, batch.taken_at)
         options["headers"][HEADER] = watch.ticket.as_header()  # for an `apply_async` that drops our producer
         if task is None:
             self._app.send_task(call.task, args, kwargs, producer=watch, **options)
@@ -149,30 +164,3 @@ class Publisher:
 
 def _refusal(error: Exception) -> Outcome:
     return failure(error, reason="Its message could not be published.", final=True, is_unseen=True)
-
-
-def _options(
-    run: Parcel, call: Call, given: dict[str, Any], task: Task | None, batch: Batch
-) -> dict[str, Any]:
-    options = {"task_id": run.id, "add_to_parent": False, **given}
-    if not (run.from_beat_schedule and run.attempt == 1):
-        options.pop("countdown", None)  # it has been waited for as a row
-    if call.queue:
-        options["queue"] = call.queue
-    if call.priority is not None:
-        options["priority"] = call.priority
-    if run.expires_at:
-        options["expires"] = (run.expires_at - batch.taken_at).total_seconds()
-    if call.timeout:
-        # The soft limit comes first, so that the task can clean up. The hard one is for those that will not.
-        seconds = call.timeout.total_seconds()
-        options.update(soft_time_limit=seconds, time_limit=seconds + min(max(seconds / 10, 1), 30))
-    if run.attempt > 1:
-        options["retries"] = run.attempt - 1
-    # Sending as if the result were ignored keeps us off the result backend. The header tells the worker.
-    ignore_result = options.get("ignore_result", getattr(task, "ignore_result", None))
-    options["ignore_result"] = True
-    options["headers"] = {**(options.get("headers") or {}), "ignore_result": ignore_result}
-    if run.triggered_by == "schedule":
-        options["headers"]["celery_beat_task"] = True
-    return options

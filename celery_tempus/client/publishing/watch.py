@@ -32,6 +32,7 @@ class Watch:
         self._run = run
         self.ticket = Ticket(self._store_id, run.id, run.attempt)
         self.destination = _UNKNOWN
+        self.callers_headers: dict[str, Any] = {}
         self.broker_error: Exception | None = None
         self.message: tuple[Any, dict[str, Any]] | None = None  # as Celery made it
 
@@ -52,6 +53,7 @@ class Watch:
 
     def _stamp(self, options: dict[str, Any]) -> None:
         run, headers = self._run, options["headers"]
+        headers.update(self.callers_headers)  # a signal's receiver may have put beat's context over them
         queue = queue_reached(options)
         if is_broadcast(self._app, options):
             # A broadcast is meant to run on every worker, so none may claim it.
@@ -71,4 +73,9 @@ class Watch:
         elif run.expires_at and "expires" in headers:
             headers["expires"] = run.expires_at.isoformat()  # Celery counted from this machine's clock
         headers[HEADER] = Ticket(self._store_id, run.id, run.attempt, queue or "").as_header()
-        self.destination = Destination(queue, options.get("priority"), is_tracked, expires_in)
+        self.destination = Destination(queue, _storable(options.get("priority")), is_tracked, expires_in)
+
+
+def _storable(priority: Any) -> int | None:
+    """Redis takes any value for a priority."""
+    return priority if type(priority) is int and 0 <= priority <= 255 else None

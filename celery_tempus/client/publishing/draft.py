@@ -1,0 +1,50 @@
+"""A call's message, made in the caller before the call is stored.
+
+Receivers of `before_task_publish` add headers from the caller's context, such as a tenant or a trace.
+Beat has no such context, so the row must hold them for every message that it sends.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from celery import Celery, Task
+from celery.app.task import Context as Request
+
+from celery_tempus.client.publishing.options import options_for
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.call import encode_call, open_call
+from celery_tempus.store.one_shots import OneShot
+from celery_tempus.store.outbox import Parcel
+
+
+class Draft:
+    """Stands in for the producer, and keeps what it is given."""
+
+    def __init__(self, app: Celery, shot: OneShot, now: datetime) -> None:
+        self.messages: list[tuple[Any, dict[str, Any]]] = []  # the task's, and any event about it
+        self._shot = shot
+        call, args, kwargs, given = open_call(shot.call_json)
+        expires_at = call.deadline(now) if shot.expires_in is None else now + shot.expires_in
+        run = Parcel(
+            0, shot.run_id, None, call.task, "", False, False, "call", shot.attempt, expires_at, None
+        )
+        task = app.tasks[call.task]
+        with app.connection_for_write() as self.connection:  # never opened
+            Task.apply_async(task, args, kwargs, producer=self, **options_for(run, call, given, task, now))
+
+    def publish(self, body: Any, **options: Any) -> None:
+        self.messages.append((body, options))
+
+    def shot_with_headers(self) -> OneShot:
+        headers = Request(self.messages[0][1]["headers"]).headers  # those that are not Celery's own
+        if not headers:
+            return self._shot
+        call = self._shot.call.to_data()
+        try:
+            call_json = encode_call({**call, "options": {**call.get("options", {}), "headers": headers}})
+        except ValueError as error:
+            raise InvalidInput(f"The call of {call['task']} is refused: {error}") from None
+        return replace(self._shot, call_json=call_json)

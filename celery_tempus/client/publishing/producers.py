@@ -1,0 +1,56 @@
+"""Broker connections for `.delay()`. Celery's own have no timeouts, and a group holds one of them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import Empty, LifoQueue
+
+from celery import Celery
+from kombu import Producer
+
+from celery_tempus.client.broker import TIMEOUT, Broker
+from celery_tempus.errors import BrokerUnavailable
+
+_MOST = 10
+_LEAVE_ALONE_FOR = 2  # after a failure, so that a silent broker does not slow every call
+
+
+class Producers:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._failed_at = float("-inf")
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._idle: LifoQueue[Broker] = LifoQueue()
+        for _ in range(_MOST):
+            self._idle.put(Broker(self._app))  # it connects when it is first used
+
+    @contextmanager
+    def borrowing(self) -> Iterator[Producer]:
+        if self._pid != os.getpid():
+            self._start_afresh()
+        if time.monotonic() - self._failed_at < _LEAVE_ALONE_FOR:
+            raise BrokerUnavailable("It failed a moment ago.")
+        idle = self._idle
+        try:
+            broker = idle.get(timeout=TIMEOUT)
+        except Empty:
+            raise BrokerUnavailable("No connection to it became free.") from None
+        try:
+            yield broker.producer()
+        except BrokerUnavailable:
+            self._failed_at = time.monotonic()
+            broker.drop()
+            raise
+        finally:
+            idle.put(broker)
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            for broker in list(self._idle.queue):
+                broker.close()

@@ -1,0 +1,100 @@
+"""What a call or a retry must carry over from Celery's own way of making them."""
+
+from itertools import count
+
+import pytest
+from celery import signals
+from celery.beat import BeatLazyFunc
+from pydantic import BaseModel
+from sqlalchemy.orm import sessionmaker
+
+from celery_tempus import TempusTask
+from celery_tempus.testing import Sandbox
+
+
+@pytest.fixture
+def context(cleanup):
+    """Its tenant goes into every message, as with a tracing or tenancy library."""
+    context = {"tenant": "acme", "signals": 0}
+
+    def stamp(headers, **_):
+        headers["tenant"] = context["tenant"]
+        context["signals"] += 1
+
+    signals.before_task_publish.connect(stamp, weak=False)
+    cleanup.callback(signals.before_task_publish.disconnect, stamp)
+    return context
+
+
+@pytest.mark.parametrize("countdown", [None, 60])
+def test_the_callers_headers_reach_every_attempt_and_the_replay(sandbox, tempus, task, context, countdown):
+    seen = []
+
+    @task(base=TempusTask, bind=True, max_retries=1)
+    def work(self):
+        seen.append(self.request.tenant)
+        raise ValueError
+
+    work.apply_async(countdown=countdown)
+    assert context["signals"] == 1
+    context["tenant"] = None
+    sandbox.advance("1h")
+    tempus.dlq.replay(job=work.name)
+    sandbox.advance("1h")
+    assert seen == ["acme"] * 4
+
+
+def test_an_error_in_before_start_is_retried_without_the_errback(sandbox, task):
+    seen = []
+
+    class Connecting(TempusTask):
+        def before_start(self, *_):
+            if not self.request.retries:
+                raise ConnectionError
+
+    work = task(name="work", base=Connecting)(lambda: seen.append("body"))
+    errback = task(name="errback")(lambda *_: seen.append("errback"))
+    result = work.apply_async(link_error=errback.s())
+    sandbox.advance("1h")
+    assert (seen, result.state) == (["body"], "SUCCESS")
+
+
+def test_no_policy_retries_what_dont_autoretry_for_names(sandbox, tempus, task):
+    work = task(name="work", base=TempusTask, autoretry_for=[Exception], dont_autoretry_for=[KeyError])
+    run_id = work(lambda: {}["absent"]).delay().id
+    sandbox.advance("1h")
+    run = tempus.runs.get(run_id)
+    assert (run.state, run.attempt) == ("failed", 1)
+
+
+def test_a_retry_has_the_lazy_arguments_of_its_first_attempt(app, tempus, task):
+    seen = []
+
+    @task(name="work", bind=True)
+    def work(self, batch):
+        seen.append(batch)
+        if not self.request.retries:
+            raise self.retry(countdown=5)
+
+    batches = BeatLazyFunc(count(1).__next__)
+    app.conf.beat_schedule = {"job": {"task": "work", "schedule": 3600, "args": [batches]}}
+    with Sandbox(app) as sandbox:
+        sandbox.advance("121m")
+    assert seen == [1, 1, 2, 2]
+
+
+def test_submit_takes_a_model_and_a_time_with_blanks(sandbox, tempus, task):
+    class Order(BaseModel):
+        number: int
+
+    @task(pydantic=True)
+    def work(order: Order):
+        return order.number
+
+    tempus.submit(work.s(Order(number=7)), at="2030-01-01 09:00:00 +02:00")
+    assert [(run.planned_at.hour, run.result) for run in sandbox.advance("1d")] == [(7, 7)]
+
+
+def test_a_session_factory_is_not_taken_for_a_session(sandbox, app, tempus):
+    with pytest.raises(ValueError, match="not sessionmaker"):
+        tempus.submit(app.signature("work"), session=sessionmaker())
