@@ -16,6 +16,8 @@ from celery_tempus.model.text import describe_error, hide_passwords
 TIMEOUT = 3
 # Redis answers, yet refuses every write, while it is full, read-only, busy or unable to save.
 _REDIS_DOWN = {"OutOfMemoryError", "ReadOnlyError", "MasterDownError", "ClusterDownError", "TryAgainError"}
+# AMQP counts these as errors of the connection, yet the same message would cause them again.
+_BAD_AMQP_MESSAGE = {"FrameError", "FrameSyntaxError", "InvalidCommand", "AMQPNotImplementedError"}
 _REDIS_REFUSALS = re.compile(r"\b(MISCONF|NOREPLICAS|BUSY)\b")
 
 
@@ -40,6 +42,8 @@ def bounded_connection(app: Celery) -> Connection:
 def is_outage(error: Exception, connection: Connection) -> bool:
     """Whether the broker is at fault rather than one message."""
     names = {base.__name__ for base in type(error).__mro__}
+    if names & _BAD_AMQP_MESSAGE:
+        return False
     refuses_all = bool(names & _REDIS_DOWN) or (
         "RedisError" in names and _REDIS_REFUSALS.search(str(error)) is not None
     )

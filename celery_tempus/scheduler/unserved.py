@@ -1,14 +1,20 @@
-"""Finds untracked queues that nobody consumes, such as a misspelt one. Only the broker can tell."""
+"""Queues that nobody consumes, such as a misspelt one."""
 
 from __future__ import annotations
 
+import logging
+
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
+from celery_tempus.model.text import as_name
 from celery_tempus.scheduler.census import look_at, take_census
-from celery_tempus.store import queues
+from celery_tempus.store import moving, queues
+
+logger = logging.getLogger("celery_tempus")
 
 
 def note_unserved_queues(context: Context, broker: Broker) -> None:
+    """Of an untracked queue, only the broker can tell."""
     store = context.store
     known = store.read(queues.unserved)
     suspects = store.read(queues.lately_untracked) | known.keys()
@@ -22,3 +28,13 @@ def note_unserved_queues(context: Context, broker: Broker) -> None:
             unserved = {queue for queue, state in states.items() if census.shows_no_consumer(queue, state)}
     if unserved != known.keys():
         store.write(queues.note_unserved, unserved)
+
+
+def move_stranded_runs(context: Context) -> None:
+    def routed_queue(task: str) -> str:
+        return as_name(context.app.amqp.router.route({}, task)["queue"].name)
+
+    store = context.store
+    ids = store.read(moving.stranded)
+    if ids and (moved := store.write(moving.follow_their_jobs, ids, routed_queue)):
+        logger.warning("Sending %d runs again, to the queues to which their jobs have moved.", moved)

@@ -14,7 +14,7 @@ from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
-from celery_tempus.scheduler.unserved import note_unserved_queues
+from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog
 from celery_tempus.store import rescue
 from celery_tempus.store.tx import Tx
@@ -125,6 +125,7 @@ class Upkeep:
     def _watch_queues(self) -> float:
         if self._election.is_leader:
             note_unserved_queues(self._context, self._broker)
+            move_stranded_runs(self._context)
         else:
             self._broker.close()
         return 2 * self._look_every

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
-from celery_tempus.model.run import UNFINISHED, Answer
+from celery_tempus.model.run import Answer
 from celery_tempus.model.text import is_name, storable
 from celery_tempus.store import endings, runs
 from celery_tempus.store.tx import Deed, Row, Tx, chunks
@@ -43,16 +43,6 @@ def cancel_waiting(tx: Tx, job: str, reason: str) -> None:
     table = tx.tables.runs
     waiting = select(table).where(table.c.job == job, table.c.state.in_(("pending", "queued")))
     endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason, instant=None)
-
-
-def make_way(tx: Tx, lock_key: str, reason: str) -> None:
-    """For overlap="replace". Runs that someone asked for, and that still wait, keep their place."""
-    table = tx.tables.runs
-    query = select(table).where(table.c.lock_wanted == lock_key, table.c.state.in_(UNFINISHED))
-    # Finishing locks the run and then its job, which planning holds: waiting for it would deadlock.
-    for row in tx.all(query.order_by(table.c.seq).with_for_update(skip_locked=True)):
-        if row.state == "running" or row.triggered_by == "schedule":
-            cancel_row(tx, row, reason)
 
 
 def cancel_unstarted(tx: Tx, run_ids: Collection[str], reason: str) -> None:

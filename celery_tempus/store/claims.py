@@ -112,7 +112,7 @@ def _may_start(tx: Tx, row: Row) -> bool:
         return True
     # A run gives its lock up when it is `sent`, and another has taken it since.
     elif row.state == "sent" and row.triggered_by == "schedule" and row.attempt == 1 and _skips(row):
-        endings.end(tx, [row], "skipped", f"Run {holder} was still unfinished.")
+        finishing.end_unstarted(tx, row, "skipped", f"Run {holder} was still unfinished.")
     else:
         send_again(tx, [row], waited=True)
     return False

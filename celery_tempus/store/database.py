@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, select
-from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from celery_tempus.errors import StoreError, StoreUnavailable
@@ -154,6 +154,6 @@ class Store:
         cause = describe_error(error.orig or error).splitlines()[0]
         if self.connections.file and not self.connections.file.parent.is_dir():
             cause = "its folder does not exist"
-        if isinstance(error, (IntegrityError, ProgrammingError)):
+        if isinstance(error, (DataError, IntegrityError, ProgrammingError)):
             return StoreError(f"The database at {self} refused a statement: {cause}")
         return StoreUnavailable(f"The database at {self} is not available: {cause}")

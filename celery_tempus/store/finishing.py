@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from typing import Literal
 
 from sqlalchemy import select
 
@@ -67,18 +68,29 @@ def _nothing_followed(tx: Tx, row: Row, lost_attempt: int, outcome: Outcome) -> 
 def expire(tx: Tx, run_id: str) -> None:
     """End a waiting run, locked by this transaction, whose deadline has passed."""
     row: Row = runs.find(tx, run_id)
+    if not give_up_retrying(tx, row, "It expired before its next attempt could start."):
+        end_unstarted(tx, row, "missed", "It expired before a worker could start it.")
+
+
+def give_up_retrying(tx: Tx, row: Row, reason: str) -> bool:
+    """A waiting run that has run and failed becomes a dead letter. False for any other."""
     attempts = tx.tables.attempts
-    last = tx.first(select(attempts).where(attempts.c.run_id == run_id, attempts.c.number == row.attempt - 1))
+    last = tx.first(select(attempts).where(attempts.c.run_id == row.id, attempts.c.number == row.attempt - 1))
     if last is None or last.state not in DEAD:
-        endings.end(tx, [row], "missed", "It expired before a worker could start it.")
-        return
-    # It has run and failed, so it is a dead letter.
+        return False
     runs.update(tx, [row], attempt=last.number, started_at=last.started_at, worker=last.worker, claim=None)
-    reason = "It expired before its next attempt could start."
     outcome = Outcome(
         last.state, error=last.error, reason=reason, final=True, is_unseen=True, ended_at=last.finished_at
     )
-    conclude(tx, runs.find(tx, run_id), outcome)
+    conclude(tx, runs.find(tx, row.id), outcome)
+    return True
+
+
+def end_unstarted(tx: Tx, row: Row, state: Literal["missed", "skipped"], reason: str) -> None:
+    """Planning has counted it toward `max_runs`."""
+    endings.end(tx, [row], state, reason)
+    if row.triggered_by == "schedule" and row.attempt == 1:
+        jobs.uncount_run(tx, row.job)
 
 
 def call_of(row: Row) -> Call:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from celery_tempus.errors import NotFound
+from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call
 from celery_tempus.model.fields import did_you_mean, explain
@@ -159,13 +159,28 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
     if timing.is_judged_in_code:
         following = now
     elif is_fresh:
-        following = instant_after(timetable, anchor, None)
+        done = _one_shots_done(old, owed, now) if old else set()
+        overdue = (at for at in timetable.one_shots() if at <= anchor and at not in done)
+        following = next(overdue, None) or timetable.next_after(anchor)
     elif owed and owed <= now:
         following = instant_after(timetable, anchor, owed - TICK)
     else:
         following = timetable.next_after(max(now, last or now))
     cadence = cadence_of(following, following and timetable.next_after(following))
-    return {**stopped, "anchor": anchor, "next_run_at": following, "cadence": cadence}
+    # What passed while it was set aside is for `catch_up`, which planning must know.
+    was_set_aside = old and old.owed_since and following and following <= now
+    running = {"next_run_at": following, "owed_since": following if was_set_aside else None}
+    return {**stopped, **running, "anchor": anchor, "cadence": cadence}
+
+
+def _one_shots_done(old: Row, owed: datetime | None, now: datetime) -> set[datetime]:
+    """Those that the old schedule has dealt with. Their runs may have been pruned since."""
+    try:
+        listed = decode_timing(old.timing_json).timetable(old.zone, now).one_shots()
+    except ValueError:
+        return set()
+    last = old.last_planned_at
+    return {at for at in listed if last and at <= last and (owed is None or at < owed)}
 
 
 def cadence_of(instant: datetime | None, following: datetime | None) -> int:
@@ -202,6 +217,22 @@ def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
     tx.news.jobs.append((row.name, what))
 
 
+def uncount_run(tx: Tx, name: str) -> None:
+    row = find(tx, name, lock=True)
+    if row is None or not row.run_count:
+        return
+    if row.next_run_at is None and pause_reason(row) is None and "max_runs" in row.timing_json:
+        change(tx, row, "updated", run_count=row.run_count - 1)  # its clock starts again
+    else:
+        jobs = tx.tables.jobs
+        tx.execute(jobs.update().where(jobs.c.name == name).values(run_count=row.run_count - 1))
+
+
+def require_its_code(row: Row) -> None:
+    if row.in_code and row.retired_reason:
+        raise InvalidInput(f"Job {row.name!r} cannot run: it lives in code that no running beat has.")
+
+
 def pause(tx: Tx, name: str, reason: str) -> None:
     change(tx, require(tx, name, lock=True), "paused", held_reason=reason)
     tx.news.deeds.append(Deed("paused", name, detail=reason))
@@ -211,6 +242,7 @@ def resume(tx: Tx, name: str) -> None:
     row = require(tx, name, lock=True)
     if pause_reason(row) is None:
         return
+    require_its_code(row)
     changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0, "skips_in_row": 0}
     if row.paused:
         changes["declared_digest"] = None  # a declared pause returns with the next reconciling

@@ -150,7 +150,7 @@ def _is_still_wanted(tx: Tx, row: Row, horizon: datetime) -> bool:
         if slept_through and (job := jobs.find(tx, row.job)) and row.planned_at > job.anchor:
             reason = _catch_up_verdict(tx, row, job)
     if reason:
-        endings.end(tx, [row], "missed", reason)
+        finishing.end_unstarted(tx, row, "missed", reason)
     return reason is None
 
 

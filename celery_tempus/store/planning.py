@@ -17,7 +17,7 @@ from celery_tempus.model.call import Call, open_call
 from celery_tempus.model.overlap import in_the_way
 from celery_tempus.model.text import describe_error, stamp, storable
 from celery_tempus.model.timing import TICK, Due, Timing, decode_timing, due_instants, instant_after
-from celery_tempus.store import cancelling, due, locks, outbox, runs
+from celery_tempus.store import due, locks, outbox, replacing, runs
 from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.jobs import cadence_of, clock_damage, owed_since
 from celery_tempus.store.keepalive import kept_alive
@@ -34,6 +34,7 @@ _TIME_BUDGET = 0.3  # a transaction that computes for longer looks frozen to the
 _TRY_DAMAGED_AGAIN = timedelta(seconds=30)  # a newer replica may be able to read it, or someone repairs it
 _LONG_DOWNTIME = timedelta(minutes=10)
 _WORTH_A_STATEMENT = 50
+_MOST_BYTES = 8 * 2**20  # of arguments, of which each run has its own copy
 
 
 class _Advance(NamedTuple):
@@ -93,6 +94,8 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
     others: list[runs.NewRun] = []
     advances: dict[_Advance, list[str]] = defaultdict(list)
     shared: dict[Any, Due] = {}
+    replaced: list[tuple[list[Row], str]] = []
+    size = 0
     deadline = time.monotonic() + _TIME_BUDGET
     for job, key in zip(jobs, keys, strict=True):
         planned.jobs += 1
@@ -100,6 +103,7 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
         try:
             timing, call = decode_timing(job.timing_json), open_call(job.call_json)[0]
             instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
+            instants = _first_part(instants, job)
             made = _runs_for(tx, job, timing, call, instants, line)
         except DBAPIError:
             raise
@@ -107,19 +111,31 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
             _set_aside(tx, job, error, planned)
             continue
         if call.overlap == "replace" and instants.on_time and line:
-            cancelling.make_way(tx, key, f"Replaced by the run of {stamp(instants.on_time[-1])}.")
+            replaced.append((line, f"Replaced by the run of {stamp(instants.on_time[-1])}."))
         is_ready = take and len(made) == 1 and not line and _can_go_out(made[0], tx.now)
         (ready if is_ready else others).extend(made)
         advances[_advance(job, timing, instants, made)].append(job.name)
-        if time.monotonic() > deadline:
+        size += len(job.call_json) * len(made)
+        if time.monotonic() > deadline or size > _MOST_BYTES:
             break
     planned.has_more = len(jobs) >= BATCH or planned.jobs < len(jobs)
     planned.taken = outbox.insert_taken(tx, ready) if ready else None
     runs.insert(tx, others, skip_duplicates=True)
     _move_clocks(tx, advances)
+    # Last, because a run that ends as failed can pause its job.
+    for line, reason in replaced:
+        replacing.make_way(tx, line, reason, horizon)
     # Whoever plans dispatches next, so nobody else needs waking.
     planned.has_left_runs, tx.news.has_work = tx.news.has_work, False
     return planned
+
+
+def _first_part(instants: Due, job: _Job) -> Due:
+    """A long catch-up with large arguments takes several transactions."""
+    most = max(_MOST_BYTES // len(job.call_json), 1)
+    if len(instants.late) <= most:
+        return instants
+    return Due([], instants.late[:most], instants.missed, instants.late[most])
 
 
 def _can_go_out(run: runs.NewRun, now: datetime) -> bool:
@@ -148,6 +164,7 @@ def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode 
         first = job.next_run_at
         if job.owed_since:  # set while the row could not be read, so it need not be one of its instants
             first = instant_after(timetable, job.anchor, job.owed_since - TICK)
+            horizon = tx.now  # for this job, that was downtime
         # A changed schedule may still list a one-shot that has run.
         while first and first <= job.anchor and runs.has_instant(tx, job.name, first):
             first = instant_after(timetable, job.anchor, first)

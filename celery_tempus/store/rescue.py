@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +12,7 @@ from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import finishing
 from celery_tempus.store.prebuilt import NOW, moment, prebuilt
 from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Tx
+from celery_tempus.store.tx import Row, Tx
 
 BATCH = 100
 
@@ -40,7 +41,7 @@ def is_needed(tx: Tx, lease: timedelta) -> bool:
 def rescue(tx: Tx, lease: timedelta) -> list[str]:
     """End, as `lost`, a batch of attempts whose worker has let its lease lapse."""
     query = select(tx.tables.runs).where(_abandoned(tx.tables)).limit(BATCH).with_for_update(skip_locked=True)
-    rows = tx.all(query, {"now": tx.now, "claimed_before": tx.now - lease})
+    rows = _with_their_jobs(tx, tx.all(query, {"now": tx.now, "claimed_before": tx.now - lease}))
     for row in rows:
         reason = f"Its worker, {row.worker}, stopped answering."
         outcome = Outcome(
@@ -52,7 +53,15 @@ def rescue(tx: Tx, lease: timedelta) -> list[str]:
 
 def expire(tx: Tx) -> int:
     query = select(tx.tables.runs).where(_expired(tx.tables))
-    rows = tx.all(query.limit(BATCH).with_for_update(skip_locked=True), {"now": tx.now})
+    rows = _with_their_jobs(tx, tx.all(query.limit(BATCH).with_for_update(skip_locked=True), {"now": tx.now}))
     for row in rows:
         finishing.expire(tx, row.id)
     return len(rows)
+
+
+def _with_their_jobs(tx: Tx, rows: Sequence[Row]) -> list[Row]:
+    """Leave out those whose job is locked. A user's own transaction can hold one for long."""
+    c = tx.tables.jobs.c
+    query = select(c.name).where(c.name.in_({row.job for row in rows if row.job}))
+    held = set(tx.column(query)) - set(tx.column(query.with_for_update(skip_locked=True)))
+    return [row for row in rows if row.job not in held]

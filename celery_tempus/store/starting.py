@@ -20,6 +20,7 @@ MAX_BACKFILL = 10_000
 
 
 def _call_of(job: Row) -> Call:
+    jobs.require_its_code(job)
     try:
         return decode_call(job.call_json)
     except ValueError as error:

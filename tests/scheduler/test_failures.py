@@ -1,9 +1,11 @@
 import json
+from uuid import UUID
 
 import pytest
 from sqlalchemy import text
 
 from celery_tempus import Every
+from tests.replicas.observing import work_until
 from tests.scheduler.stepping import HOUR, history, next_run_at, runs_of, save
 
 
@@ -26,12 +28,24 @@ def test_a_run_that_cannot_be_published_fails_alone(make_cluster, start_beat, ca
     assert cluster.depth() == 2
 
 
-def test_an_exchange_that_rabbitmq_refuses_fails_only_its_own_run(make_cluster, start_beat):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"exchange": "absent", "routing_key": "key"},
+        {"headers": {"tenant": UUID(int=7)}},
+        {"headers": {"long": "x" * 200_000}},
+        {"priority": "high"},
+        {"immediate": True},
+    ],
+    ids=["exchange", "header type", "header size", "priority", "immediate"],
+)
+def test_a_message_that_rabbitmq_refuses_fails_only_its_own_run(make_cluster, start_beat, options):
     cluster = make_cluster("rabbitmq")
     beat = start_beat(on=cluster)
     save(cluster, "before", Every(hours=1))
-    save(cluster, "astray", Every(hours=1), options={"exchange": "absent", "routing_key": "key"})
+    save(cluster, "astray", Every(hours=1), options=options)
     beat.work_at(save(cluster, "after", Every(hours=1)))
+    work_until(lambda: runs_of(cluster, "after", "sent"), "the last run", beat)
     states = {run.job: run.state for run in cluster.tempus.runs.list()}
     assert states == {"before": "sent", "astray": "failed", "after": "sent"}
     assert cluster.depth() == 2
@@ -99,3 +113,12 @@ def test_beat_does_not_need_the_result_backend(cluster, start_beat, redis_server
     beat.work_at(instant + 2 * HOUR)
     assert history(cluster, "job") == [(instant + n * HOUR, "sent") for n in range(3)]
     assert [bool(message.headers["ignore_result"]) for message in cluster.messages()] == [False] * 3
+
+
+def test_a_priority_that_is_no_number_stops_nothing(make_cluster, start_beat):
+    cluster = make_cluster(database="postgresql")
+    beat = start_beat(on=cluster)
+    instant = save(cluster, "job", Every(hours=1), options={"priority": "high"})
+    beat.work_at(instant)
+    beat.work_at(instant + HOUR)
+    assert history(cluster, "job") == [(instant, "sent"), (instant + HOUR, "sent")]

@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 
 import pytest
+from sqlalchemy import create_engine
 
 from celery_tempus import At, Job
 from celery_tempus.schedules import InCode
@@ -55,6 +56,9 @@ def test_a_countdown_is_waited_for_as_a_row_however_the_run_starts(driver):
     ("fields", "cause"),
     [
         ({"options": {"task_id": "x"}}, "id of its own"),
+        ({"options": {"expires": "9999-12-31T23:59:59-05:00"}}, "expires"),
+        ({"options": {"time_limit": "5m"}}, "time_limit: must be a number"),
+        ({"options": {"soft_time_limit": "30"}}, "soft_time_limit: must be a number"),
         ({"options": {"eta": "2031-01-01"}}, "At"),
         ({"options": {"qeue": "x"}}, "did you mean 'queue'"),
         ({"schedule": "5m"}, "every"),
@@ -77,3 +81,27 @@ def test_a_slow_is_due_is_not_taken_for_a_frozen_replica(driver):
 
     driver.store.write(planning.plan, at(0), {"job": slow_is_due})
     assert [run.state for run in driver.history()] == ["pending"]
+
+
+def test_a_retired_job_whose_code_is_gone_is_neither_run_nor_resumed(driver):
+    driver.save(every=60)
+    driver.sql(driver.store.tables.jobs.update().values(in_code=True, retired_reason="Not declared."))
+    for call in (driver.jobs.run, driver.jobs.resume):
+        with pytest.raises(ValueError, match="no running beat has"):
+            call("job")
+
+
+@pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)
+def test_an_open_transaction_on_one_job_does_not_hold_up_the_rescue_of_another(driver, database_url, cleanup):
+    for name in ("edited", "other"):
+        driver.save(name)
+    edited, other = (driver.jobs.run(name).id for name in ("edited", "other"))
+    for ticket in driver.dispatch():
+        driver.claim(ticket)
+    driver.move_to(100)
+    engine = create_engine(database_url)
+    cleanup.callback(engine.dispose)
+    with engine.begin() as connection:
+        driver.jobs.save({"name": "edited", "task": "work", "args": [1]}, session=connection)
+        assert driver.rescue() == [other]
+    assert driver.rescue() == [edited]

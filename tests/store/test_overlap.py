@@ -85,3 +85,23 @@ def test_a_backfill_is_ordered_bounded_and_repeatable(driver):
         driver.jobs.backfill("job", at(-200_000), at(0))
     with pytest.raises(ValueError, match="before its start"):
         driver.jobs.backfill("job", at(10), at(0))
+
+
+def test_replace_lets_waiting_catch_up_runs_keep_their_place(driver):
+    driver.save(every=60, overlap="replace", catch_up="all")
+    driver.move_to(235)
+    driver.plan()
+    first = driver.start()
+    driver.move_to(240)
+    driver.plan(serving_since=235)
+    driver.finish(first)
+    assert offsets(driver.work(serving_since=235)) == [120, 180, 240]
+
+
+def test_replace_does_not_hide_a_job_that_always_fails(driver):
+    driver.save(every=60, overlap="replace", retry=Retry(3, delay=500), max_failures=2)
+    for second in range(60, 360, 60):
+        driver.tick(second, ValueError())
+    assert offsets(driver.dlq.list())[::-1] == [60, 120]
+    job = driver.jobs.get("job")
+    assert (job.paused, job.next_run_at) == (True, None)

@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 from celery_tempus import At, Every
 from celery_tempus.store import planning
 from tests.support.driver import at, offsets, race
@@ -145,3 +147,50 @@ def test_a_clock_that_is_set_back_fires_no_instant_twice(driver):
     driver.sql(driver.store.tables.jobs.update().values(next_run_at=at(60)))
     assert driver.tick(60) == []
     assert offsets(driver.history()) == [60]
+
+
+@pytest.mark.parametrize(("catch_up", "started"), [("none", []), ("latest", [3600])])
+@pytest.mark.parametrize("repair", ["by a save", "by hand"])
+def test_catch_up_decides_what_a_repaired_job_runs(driver, catch_up, started, repair):
+    driver.save(every=60, catch_up=catch_up)
+    stored = driver.store.tables.jobs
+    driver.sql(stored.update().values(call_json="{"))
+    driver.move_to(60)
+    assert driver.plan(serving_since=0)
+    driver.move_to(3630)
+    if repair == "by a save":
+        driver.save(every=60, catch_up=catch_up)
+    else:
+        driver.sql(stored.update().values(call_json='{"task": "work"}'))
+    driver.plan(serving_since=0)
+    assert offsets(driver.work(serving_since=0)) == started
+    assert offsets(driver.history(state="missed")) == [60]
+
+
+def test_a_one_shot_does_not_fire_again_when_its_row_is_gone_and_the_schedule_changes(driver):
+    driver.save(schedule=[At(at(60)), "0 3 * * *"])
+    assert offsets(driver.tick(60)) == [60]
+    driver.sql(driver.store.tables.runs.delete())
+    driver.move_to(100)
+    driver.save(schedule=[At(at(60)), At(at(90)), "0 4 * * *"])
+    assert offsets(driver.tick(100)) == [90]
+
+
+def test_a_run_that_expires_does_not_count_toward_max_runs(driver):
+    driver.save(every=60, max_runs=1, expires=5)
+    driver.move_to(60)
+    driver.plan()
+    (ticket,) = driver.dispatch()
+    driver.move_to(70)
+    assert driver.claim(ticket) is None
+    assert offsets(driver.tick(120) + driver.tick(180)) == [120]
+
+
+def test_a_catch_up_with_large_arguments_is_planned_in_parts(driver, monkeypatch):
+    monkeypatch.setattr(planning, "_MOST_BYTES", 3500)
+    driver.save(every=60, catch_up="all", catch_up_limit=8, args=["x" * 1000])
+    driver.move_to(630)
+    driver.store.write(planning.plan, at(620), {})
+    assert offsets(driver.history(state="pending")) == [180, 240, 300]
+    assert offsets(driver.tick(630)) == list(range(180, 660, 60))
+    assert offsets(driver.history(state="missed")) == [60]

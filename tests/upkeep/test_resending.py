@@ -173,3 +173,25 @@ def test_a_worker_without_tempus_that_leaves_without_ever_answering_causes_no_re
 
     leader.watch(passes=1)
     assert (leader.resends(), leader.states(taken)) == (0, {"sent"})
+
+
+@pytest.mark.parametrize("new_queue", ["celery", None])
+def test_a_run_follows_its_job_out_of_a_queue_that_has_lost_its_workers(cluster, start_beat, new_queue):
+    cluster.write_app(SOURCE)
+    beat, jobs = start_beat(), cluster.tempus.jobs
+    beat.store.step(queues.note_consumers, ["old"])
+    for name in ("moved", "edited"):
+        jobs.save({"name": name, "task": "work", "queue": "old"})
+    moved, edited = jobs.run("moved"), jobs.run("edited")
+    beat.work()
+    cluster.move_clock(15)
+    jobs.save({"name": "moved", "task": "work", "queue": new_queue})
+    jobs.save({"name": "edited", "task": "work", "queue": "old", "timeout": 60})
+    cluster.worker(pool="solo")
+    cluster.beat()
+    moved.wait(60)
+    assert cluster.tempus.runs.get(edited.id).state == "queued"
+
+    cluster.worker("-Q", "old", pool="solo")
+    edited.wait(60)
+    assert starts(cluster) == Counter([moved.id, edited.id])
