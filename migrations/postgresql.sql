@@ -258,6 +258,6 @@ DELETE FROM tempus_leader;
 
 INSERT INTO tempus_leader (id) VALUES (1);
 
-INSERT INTO tempus_alembic_version (version_num) VALUES ('0001') RETURNING tempus_alembic_version.version_num;
+INSERT INTO tempus_alembic_version (version_num) VALUES ('0001');
 
 COMMIT;
