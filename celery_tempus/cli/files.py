@@ -136,6 +136,9 @@ def export(
             jobs, "json" if as_json else format or job_files.format_of(file or "") or "yaml"
         )
     try:
+        if reveal and file and str(file) != "-":
+            file.touch(0o600)
+            file.chmod(0o600)  # what replaces it gets its mode
         with click.open_file(str(file or "-"), "w", encoding="utf-8", atomic=True) as out:
             out.write(text)
     except OSError as error:

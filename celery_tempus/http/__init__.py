@@ -9,10 +9,14 @@ from celery import Celery, Task
 from celery_tempus.errors import NoRetry
 from celery_tempus.model.http_call import HTTP_TASK
 
+_STATUS_ONLY = len("{'status': 200")
+
 
 def install(app: Celery) -> None:
-    # The run's row has the reply. A second copy in the result backend would outlive its access rules.
-    app.task(name=HTTP_TASK, bind=True, shared=False, ignore_result=True)(http)
+    # The run's row has the reply. A copy in the result backend or the log would escape its access rules.
+    app.task(name=HTTP_TASK, bind=True, shared=False, ignore_result=True, resultrepr_maxsize=_STATUS_ONLY)(
+        http
+    )
 
 
 def http(task: Task, /, *passed_result: Any, **call: Any) -> Any:

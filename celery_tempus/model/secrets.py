@@ -10,7 +10,7 @@ from celery_tempus.model.text import SECRET_WORDS, hide_passwords
 
 MASK = "********"
 _SECRET_KEY = re.compile(SECRET_WORDS, re.I)
-_MASKED_URL = re.compile(r":\*\*\*@|=['\"]?\*\*\*(?![^\s&;'\"])")
+_MASKED_URL = re.compile(r":\*\*\*@|=['\"]?\*\*\*(?![^\s&;'\"])|['\"]: ?['\"]\*\*\*(?!\*)")
 
 
 def is_secret_key(key: object) -> bool:

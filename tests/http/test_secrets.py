@@ -62,3 +62,13 @@ def test_an_unusable_variable_fails_for_good_without_a_request(call, target, mon
     assert (run.state, target.requests) == ("failed", [])
     assert complaint in run.error
     assert "k3y" not in f"{run.error} {run.traceback}"
+
+
+def test_a_token_in_a_reply_reaches_no_log_and_no_page(call, desk, target, caplog):
+    caplog.set_level("INFO")
+    target.will(reply(200, b'{"access_token": "k3y"}'))
+    run = call(target.url)
+    assert "k3y" in run.result["body"]  # for a linked job
+    assert "succeeded" in caplog.text
+    assert "access_token" not in caplog.text
+    assert "k3y" not in desk.runs.show(run.id).model_dump_json()

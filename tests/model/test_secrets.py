@@ -15,6 +15,9 @@ TEXTS = st.sampled_from(
         "db://me:a/abc@h/x",
         "db://me@srv:abc@h/x",
         "host=h password=abc",
+        "client_secret=abc&grant=x",
+        '{"access_token": "x\\"abc", "n": 1}',
+        "KeyError: {'DB_PASS': 'x abc'}",
         "password='abc'",
     ]
 )
