@@ -98,7 +98,9 @@ def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **
     job, changes = desk.jobs.show(name), fields_from(options)
     if not job.definition:
         raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
-    edited = {field: value for field, value in {**job.definition, **changes}.items() if field not in unset}
+    other_form = ("task", "args", "kwargs") if "http" in changes else ("http",) if "task" in changes else ()
+    kept = {field: value for field, value in job.definition.items() if field not in other_form}
+    edited = {field: value for field, value in {**kept, **changes}.items() if field not in unset}
     if not changes and not unset:
         edited = _in_editor(job.definition)
     if edited.get("name") != name:

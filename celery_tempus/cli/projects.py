@@ -93,7 +93,10 @@ def edit(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
     """Change a project's limits. An option replaces its whole list, and an empty value clears it."""
     desk = session.local_desk.projects
     edited = validated(Project, {**dict(desk.show(name).settings), **_given(options)})
-    output.present(desk.save(edited), as_json, _print)
+    saved = desk.save(edited)
+    output.present(saved, as_json, _print)
+    for note in saved.notes:
+        output.warn(note)
 
 
 @projects.command()

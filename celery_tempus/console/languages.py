@@ -35,6 +35,13 @@ class Language:
         local = in_zone(moment, zone)
         return f"{dates.format_date(local.date(), 'medium', self._locale)} {local:%H:%M:%S %Z}"
 
+    def brief_time(self, moment: datetime, zone: str) -> str:
+        """With its day, unless that is today."""
+        day, clock = in_zone(moment, zone).date(), self.clock(moment, zone, seconds=True)
+        if day == in_zone(datetime.now(timezone.utc), zone).date():
+            return clock
+        return f"{dates.format_skeleton('MMMd', day, locale=self._locale)} {clock}"
+
     def field_time(self, moment: datetime, zone: str) -> str:
         """For a datetime-local field, which drops a value that has an offset."""
         local = in_zone(moment, zone) if moment.tzinfo else moment

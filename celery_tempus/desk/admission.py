@@ -8,6 +8,7 @@ from typing import Any
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import Access, project_of
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in, refusal
 from celery_tempus.store import projects
 from celery_tempus.store.database import Store
@@ -26,6 +27,9 @@ class Admission:
         try:
             if project is None and not self._access.everywhere:
                 raise ValueError("name: its project does not exist")
+            has_only_a_path = job.task == HTTP_TASK and str(job.kwargs.get("url")).startswith("/")
+            if name and project is None and has_only_a_path:
+                raise ValueError(f"http: url: a path needs a project's base URL, and {name!r} is no project")
             if not self._access.everywhere and any(project_of(link.job) != name for link in job.then):
                 raise ValueError("then: a link may lead only to a job of the same project")
             return project.admit(job) if project else job

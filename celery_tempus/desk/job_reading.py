@@ -8,14 +8,14 @@ from typing import Any
 from celery_tempus.desk import preview, why
 from celery_tempus.desk.overview import OverviewDesk
 from celery_tempus.desk.part import Part
-from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief
+from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
 from celery_tempus.model import codec
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import hide_passwords, storable
 from celery_tempus.model.timing import TICK
-from celery_tempus.store import job_search, jobs, run_search
+from celery_tempus.store import job_search, jobs, letter_search, queues, run_search
 from celery_tempus.store.tx import Row
 
 _HISTORY = 40
@@ -45,23 +45,28 @@ class JobReading(Part):
         job = jobs.as_stored_job(row)
         rows, _ = self._store.read(run_search.page, run_search.Filter(job=row.name), None, _HISTORY)
         history = self._run_views(rows)
-        cluster = OverviewDesk(self._context, self._access, self._wording).cluster()
-        served = (
-            {queue for worker in cluster.workers for queue in worker.queues}
-            if self._access.everywhere
-            else None
-        )
         return JobDetail(
             **self._about(job, rows[: job_search.RECENT]),
             definition={} if isinstance(job, UnreadableJob) else self._definition(job, row.paused),
             declared_fields=list(job.declared_fields),
             data_hidden=not self._access.sees_data_of(job.name),
-            why=why.explain_job(job, history, cluster, served, self._wording),
+            why=self._why(job, rows, history),
             upcoming=self._upcoming(job),
             links=self._links(job),
             history=history,
             actions=self._action_views(self._store.tables.actions.c.job == row.name),
         )
+
+    def _why(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
+        older = self._store.read(run_search.telling, job.name, rows) if len(rows) == _HISTORY else []
+        letters = self._store.read(letter_search.count, letter_search.Filter(self._access.within, job.name))
+        cluster = OverviewDesk(self._context, self._access, self._wording).cluster()
+        known = None
+        if self._access.everywhere:
+            served = {queue for worker in cluster.workers for queue in worker.queues}
+            known = why.Queues(served, self._store.read(queues.unserved))
+        runs = history + self._run_views(older) if older else history
+        return why.explain_job(job, runs, letters, cluster, known, self._wording)
 
     def export(self, reveal: bool = False) -> Iterator[dict[str, Any] | str]:
         """Each job as a file would declare it, and a sentence about any that needs one."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar
 
 from celery_tempus.desk.part import Part
@@ -16,6 +18,8 @@ from celery_tempus.store import actions, api_keys, job_search, projects
 from celery_tempus.store.tx import Row, Tx
 
 T = TypeVar("T")
+
+_JOBS_AT_ONCE = 200
 
 
 class ProjectsDesk(Part):
@@ -31,8 +35,23 @@ class ProjectsDesk(Part):
         return self._view(self._find(name))
 
     def save(self, project: Project, *, only_new: bool = False) -> ProjectView:
+        is_new = self._store.read(projects.find, project.name) is None
         self._manage(None, lambda tx: projects.save(tx, project, only_new))
-        return self._view(project)
+        notes = [] if is_new else self._confine_jobs(project)
+        return self._view(project).model_copy(update={"notes": notes})
+
+    def _confine_jobs(self, project: Project) -> list[str]:
+        done: Counter[str] = Counter()
+        after = None
+        while rows := self._store.read(job_search.page, [project.name], None, None, after, _JOBS_AT_ONCE):
+            names = [row.name for row in rows]
+            done += self._manage(None, partial(projects.confine_jobs, project=project, names=names))
+            after = names[-1]
+        notes = {
+            "paused": "Jobs paused, because their task is no longer allowed",
+            "moved": f"Jobs moved to the queue {project.default_queue or 'that Celery routes to'}",
+        }
+        return [f"{notes[what]}: {number:,}." for what, number in done.items()]
 
     def delete(self, name: str) -> Done:
         self._find(name)

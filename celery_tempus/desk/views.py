@@ -264,3 +264,4 @@ class ProjectView(View):
     jobs: int
     members: list[Member] = Field(description="Empty, as `keys` is, unless you administer it.")
     keys: list[KeyView]
+    notes: list[str] = Field(default=[], description="What saving it did to its jobs.")

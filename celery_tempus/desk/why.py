@@ -2,27 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
+from operator import attrgetter
+from typing import NamedTuple
 
 from celery_tempus.desk.views import RunView, Status
 from celery_tempus.desk.words import Wording
 from celery_tempus.model.job import StoredJob
 from celery_tempus.model.run import NOT_RUN, UNFINISHED
 
+_INSTANT = attrgetter("planned_at")
 _OVERDUE = timedelta(seconds=10)
 
 
+class Queues(NamedTuple):
+    served: Collection[str]  # by a Tempus worker
+    unserved: Collection[str]  # by any worker, as the broker has told
+
+    def has_no_worker_for(self, run: RunView) -> bool:
+        if run.state == "sent":
+            return run.queue in self.unserved
+        return run.state == "queued" and run.queue not in self.served
+
+
 def explain_job(
-    job: StoredJob, history: Sequence[RunView], cluster: Status, served: set[str] | None, wording: Wording
+    job: StoredJob,
+    runs: Sequence[RunView],
+    dead_letters: int,
+    cluster: Status,
+    queues: Queues | None,
+    wording: Wording,
 ) -> list[str]:
-    return [*_about_schedule(job, cluster, wording), *_about_runs(history, served, wording)]
+    sentences = [*_about_schedule(job, cluster, wording), *_about_runs(runs, queues, wording)]
+    if dead_letters:
+        _ = wording.translations.gettext
+        sentences.append(_("Dead letters that nobody has handled: {n}.").format(n=dead_letters))
+    return sentences
 
 
 def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterator[str]:
     _ = wording.translations.gettext
     if not cluster.scheduler_alive:
         yield _("No beat is running, so nothing starts.")
+    elif cluster.replicas and not any(replica.is_serving for replica in cluster.replicas):
+        yield _("Beat is running but sends nothing. Its broker is probably down; its log has the cause.")
     if job.problem:
         yield _("It cannot be scheduled. {problem}").format(problem=job.problem)
     elif job.paused:
@@ -39,19 +63,20 @@ def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterat
         )
 
 
-def _about_runs(history: Sequence[RunView], served: set[str] | None, wording: Wording) -> Iterator[str]:
+def _about_runs(history: Sequence[RunView], queues: Queues | None, wording: Wording) -> Iterator[str]:
     _ = wording.translations.gettext
     if not history:
         yield _("It has not run yet.")
     unfinished = [run for run in history if run.state in UNFINISHED]
-    ended = [run for run in history if run.state not in UNFINISHED]
+    # By their instants, so that a backfill does not hide how the latest one went.
+    ended = sorted((run for run in history if run.state not in UNFINISHED), key=_INSTANT, reverse=True)
     # After a skip, the last run that really ran is of interest too.
     last_tried = (
         [run for run in ended if run.state not in NOT_RUN][:1] if ended and ended[0].state in NOT_RUN else []
     )
     for run in [*unfinished[-1:], *ended[:1], *last_tried]:
         yield (
-            _about_run(run, served, wording)
+            _about_run(run, queues, wording)
             .format(
                 time=wording.time(run.planned_at, run.zone),
                 queue=run.queue,
@@ -63,9 +88,9 @@ def _about_runs(history: Sequence[RunView], served: set[str] | None, wording: Wo
         )
 
 
-def _about_run(run: RunView, served: set[str] | None, wording: Wording) -> str:
+def _about_run(run: RunView, queues: Queues | None, wording: Wording) -> str:
     _ = wording.translations.gettext
-    if run.state == "queued" and served is not None and run.queue not in served:
+    if queues and queues.has_no_worker_for(run):
         return _("The run of {time} waits in the queue {queue}, which has no worker.")
     return {
         "pending": _("The run of {time} waits for its time or its turn. {reason}"),

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
+from celery_tempus.model import codec
 from celery_tempus.model.call import decode_call, encode_call
 from celery_tempus.model.fields import Count, Name
 from celery_tempus.model.run import State, Trigger
@@ -19,6 +20,11 @@ Moment = Annotated[AwareDatetime, AfterValidator(aware_utc)]
 def _replayable(call: dict[str, Any]) -> dict[str, Any]:
     decode_call(encode_call(call)).check_savable()
     return call
+
+
+def _storable(result: Any) -> Any:
+    codec.encode(result)
+    return result
 
 
 class LetterAttempt(BaseModel):
@@ -54,4 +60,5 @@ class Letter(BaseModel):
     in_code: bool = False
     error: Text | None = None
     reason: Text | None = None
+    result: Annotated[Any, AfterValidator(_storable)] = None  # the reply to an HTTP job
     attempts: list[LetterAttempt] = Field(default=[])

@@ -44,6 +44,10 @@ class Project(Model):
         default=[], description="Private addresses that they may call, such as 10.1.0.0/16."
     )
 
+    @property
+    def default_queue(self) -> str | None:
+        return self.queues[0] if self.queues else None
+
     def admit(self, job: Job) -> Job:
         """The job as it is stored for this project. Raises ValueError, naming the field."""
         if job.task not in self.tasks:
@@ -58,7 +62,7 @@ class Project(Model):
             raise ValueError("schedule: a project's job runs once a second at most")
         changes: dict[str, object] = {"project": self.name}
         if self.queues and job.queue is None:
-            changes["queue"] = self.queues[0]
+            changes["queue"] = self.default_queue
         if job.task == HTTP_TASK:
             changes["kwargs"] = self.admit_call(job.kwargs)
         admitted: Job = job.model_copy(update=changes)

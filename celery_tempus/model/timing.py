@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -41,7 +42,9 @@ def _schedule(value: Any) -> Schedule:
 @lru_cache(maxsize=2048)
 def _cron(text: str) -> Schedule:
     if re.fullmatch(r"\d+ ?[a-z]+", text):
-        raise ValueError(f"{text!r} is no cron expression. For an interval, write {{'every': {text!r}}}")
+        raise ValueError(
+            f"{text!r} is no cron expression. For an interval, write {json.dumps({'every': text})}"
+        )
     return parse_schedule(text)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import Integer, cast, func, select
+from sqlalchemy import Integer, case, cast, func, select
 
 from celery_tempus.store import run_search
 from celery_tempus.store.scopes import Within, confined
@@ -29,7 +29,9 @@ def outcomes(tx: Tx, within: Within, first: int, start: datetime, step: int) -> 
     c, epoch = tx.tables.runs.c, tx.dialect.epoch
     position = (epoch(c.created_at) - start.timestamp()) / step
     bucket = cast(position, Integer) if tx.dialect.truncates_in_casts else func.floor(position)
-    late = epoch(c.started_at) - epoch(c.due_at)
+    # A one-shot may be saved, and a dead letter imported, long after its time.
+    is_backdated = epoch(c.created_at) - epoch(c.due_at) > tx.now.timestamp() - start.timestamp()
+    late = epoch(c.started_at) - epoch(case((is_backdated, c.created_at), else_=c.due_at))
     rows = (
         select(bucket.label("bucket"), c.state, late.label("late"))
         .where(c.seq >= first, run_search.in_projects(tx, within))

@@ -15,7 +15,7 @@ from celery_tempus.store.tx import Deed, Row, Tx
 Verdict = Literal["added", "known", "incomplete"]
 
 PURGED = "Exported and purged."
-_COLUMNS = tuple(Letter.model_fields.keys() - {"call", "trigger", "attempts"})
+_COLUMNS = tuple(Letter.model_fields.keys() - {"call", "trigger", "result", "attempts"})
 
 
 def read(tx: Tx, ids: Sequence[str]) -> list[Letter]:
@@ -27,6 +27,7 @@ def read(tx: Tx, ids: Sequence[str]) -> list[Letter]:
         Letter.model_construct(
             **{name: getattr(row, name) for name in _COLUMNS},
             call=_call_of(row),
+            result=codec.as_json(run.result),
             trigger=row.triggered_by,
             attempts=[LetterAttempt.model_validate(attempt) for attempt in run.attempts],
         )
@@ -66,6 +67,7 @@ def _insert(tx: Tx, letter: Letter) -> None:
     run = {
         **{name: getattr(letter, name) for name in _COLUMNS},
         "call_json": codec.encode(letter.call),
+        "result_json": None if letter.result is None else codec.encode(letter.result),
         "triggered_by": letter.trigger,
         "created_at": tx.now,
         "due_at": letter.planned_at,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from sqlalchemy import select
 
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
+from celery_tempus.model.job import UnreadableJob, as_job
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
-from celery_tempus.store import job_search
+from celery_tempus.store import definitions, job_search, jobs
 from celery_tempus.store.scopes import Within
 from celery_tempus.store.tx import Deed, Row, Tx
 
@@ -48,6 +50,23 @@ def save(tx: Tx, project: Project, only_new: bool) -> None:
     elif only_new:
         raise Conflict(f"There is already a project named {project.name!r}.")
     deed(tx, project.name, "project saved")
+
+
+def confine_jobs(tx: Tx, project: Project, names: Sequence[str]) -> Counter[str]:
+    """Hold stored jobs to changed limits. Their URLs and variables are judged at each run anyway."""
+    done: Counter[str] = Counter()
+    for row in jobs.by_name(tx, names, lock=True).values():
+        job = jobs.as_stored_job(row)
+        queue = job.queue if job.queue in project.queues else project.default_queue
+        if job.task not in project.tasks:
+            if not row.held_reason:
+                jobs.pause(tx, job.name, f"Its project may no longer run {job.task}.")
+                done["paused"] += 1
+        elif queue != job.queue and not isinstance(job, UnreadableJob):
+            moved = as_job({**jobs.definition(row), "queue": queue})
+            definitions.save(tx, [definitions.encode(moved, row.zone)])
+            done["moved"] += 1
+    return done
 
 
 def delete(tx: Tx, name: str) -> None:

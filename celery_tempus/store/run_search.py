@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, bindparam, func, select
 
+from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
 from celery_tempus.store.dialects import Dialect, MySQL, PostgreSQL
 from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.scopes import Within, confined, starts_with
@@ -65,6 +66,20 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     if len(rows) > limit:
         return rows[:limit], rows[limit - 1].seq
     return rows, reach if reach > floor else None
+
+
+def telling(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
+    """What a streak of skips or a backfill has pushed out of a job's latest runs, newest first."""
+    runs, before = tx.tables.runs, latest[-1].seq
+    found: list[Row] = []
+    if any(row.state in NOT_RUN for row in latest):
+        found += page(tx, Filter(job=job, states=UNFINISHED), before, 1)[0]
+    if all(row.state in NOT_RUN for row in latest):
+        found += page(tx, Filter(job=job, states=("succeeded", "sent", *DEAD)), before, 1)[0]
+    if all(row.triggered_by == "backfill" for row in latest):
+        query = select(runs).where(runs.c.job == job, runs.c.instant.is_not(None))
+        found += [row for row in tx.all(query.order_by(runs.c.instant.desc()).limit(1)) if row.seq < before]
+    return sorted(found, key=lambda row: -row.seq)
 
 
 def newest_with(dialect: Dialect, query: Any, column: Column[Any], value: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from celery_tempus.model.outcome import Outcome
 from celery_tempus.store.clock import Clock
 from tests.cli.terminal import Terminal, fail
 from tests.support.driver import Driver
@@ -99,3 +100,14 @@ def test_a_bad_line_is_named_and_stops_no_other(cli, letters):
     assert waiting(other) == [letters[0], letters[2]]
     Path("in.jsonl").write_text(first, encoding="utf-16")
     assert "Save the file as UTF-8" in other("dlq import in.jsonl", 1).stderr
+
+
+def test_a_letter_keeps_its_reply_and_any_text(cli, driver):
+    with Driver("sqlite:///old.sqlite3", Clock()) as old:
+        old.save(args=["caf\udce9"])
+        old.jobs.run("job")
+        (before,) = old.work(Outcome("failed", result='{"status": 503}'))
+    Terminal("sqlite:///old.sqlite3")("dlq export out.jsonl")
+    cli("dlq import out.jsonl")
+    after = driver.runs.get(before.id)
+    assert (after.args, after.result) == (["caf\udce9"], {"status": 503})

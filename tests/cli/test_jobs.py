@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from celery_tempus import Every
+from celery_tempus.store import queues, replicas
 from tests.cli.terminal import fail
+from tests.support.driver import Driver, at
 
 NIGHTLY = 'jobs add nightly --task report --cron "0 3 * * *" --timezone Europe/Paris'
 
@@ -116,3 +118,62 @@ def test_migrate(cli):
     assert "up to date" in cli("migrate").stdout
     status = cli.json("status", 1)
     assert [problem["kind"] for problem in status["problems"]] == ["no_scheduler"]
+
+
+def test_show_looks_past_a_backfill_and_a_streak_of_skips(cli, url, cleanup):
+    driver = cleanup.enter_context(Driver(url))
+    driver.save(every=60)
+    driver.tick(60, ValueError("today"))
+    driver.jobs.backfill("job", at(-3000), at(0))
+    driver.work()
+    assert cli.json("jobs show job")["why"][-2:] == [
+        "The run of 2030-01-01 00:01:00 UTC failed: ValueError: today",
+        "Dead letters that nobody has handled: 1.",
+    ]
+    driver.move_to(120)
+    driver.plan()
+    driver.start()
+    for minute in range(3, 50):
+        driver.tick(60 * minute)
+    assert "The run of 2030-01-01 00:02:00 UTC is running on worker." in cli.json("jobs show job")["why"]
+
+
+def test_show_tells_a_queue_without_a_worker_and_a_beat_without_a_broker(cli, driver):
+    driver.save()
+    driver.jobs.run("job")
+    driver.dispatch(tracked=False)
+    assert "no worker has reported" in cli.json("jobs show job")["why"][-1]
+    driver.store.write(queues.note_unserved, ["celery"])
+    driver.store.write(replicas.join, replicas.Identity("beat", "beat@host", "driven"), {})
+    first, *_, last = cli.json("jobs show job")["why"]
+    assert "broker is probably down" in first
+    assert "which has no worker" in last
+
+
+def test_edit_turns_a_task_into_a_request_and_back(cli, driver):
+    driver.save(args=[1])
+    cli("jobs edit job --http https://example.com/")
+    assert (driver.jobs.get("job").task, driver.jobs.get("job").args) == ("tempus.http", [])
+    cli("jobs edit job --task work")
+    assert (driver.jobs.get("job").task, driver.jobs.get("job").kwargs) == ("work", {})
+    assert "is no project" in cli("jobs add Billing/job --http /ok", 1).stderr
+
+
+def test_only_its_owner_reads_an_export_with_secrets(cli, driver, tmp_path):
+    driver.save(kwargs={"password": "abc"})
+    cli("export jobs.yaml")
+    cli("export jobs.yaml --reveal")
+    assert (tmp_path / "jobs.yaml").stat().st_mode & 0o777 == 0o600
+
+
+def test_changed_limits_hold_for_a_projects_stored_jobs(cli, driver):
+    cli("projects add team --task kept --task withdrawn")
+    for task in ("kept", "withdrawn"):
+        cli(f"jobs add team/{task} --task {task} --every 1h")
+    before = driver.jobs.get("team/kept")
+    said = cli("projects edit team --task kept --queue own").stderr
+    kept, withdrawn = driver.jobs.list()
+    assert (kept.queue, kept.paused, kept.next_run_at) == ("own", False, before.next_run_at)
+    assert withdrawn.pause_reason == "Its project may no longer run withdrawn."
+    assert "no longer allowed: 1." in said
+    assert "moved to the queue own: 1." in said

@@ -96,6 +96,7 @@ def test_dead_letters_are_grouped_by_job_and_error(any_site):
     assert site.get("status")["dead_letters"] == 2
     ok(site.api.post("dlq/discard", json={}), 422)
     assert "loose" in site.page("/dlq")
+    assert "No dead letter matches." in site.page("/dlq", job="loos")
 
 
 def test_the_charts_count_outcomes_and_coming_jobs(any_site):
@@ -106,11 +107,13 @@ def test_the_charts_count_outcomes_and_coming_jobs(any_site):
     driver.save("noon", schedule="0 12 * * *")
     site.run("noon", ValueError("no"))
     site.run("noon")
+    driver.save("backdated", schedule={"at": "2001-01-01T00:00:00Z"})
+    driver.plan()
     driver.jobs.run("noon")
     driver.move_to(NOW - 58)
     driver.work()
 
-    expected = ["</i>succeeded 2<", "</i>failed 1<", 'data-top="42 sec"', "begins at 03:15, with 3 jobs"]
+    expected = ["</i>succeeded 3<", "</i>failed 1<", 'data-top="42 sec"', "begins at 03:15, with 3 jobs"]
     wait_for(lambda: all(map(site.page().__contains__, expected)), f"the overview to show {expected}")
 
 

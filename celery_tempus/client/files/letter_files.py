@@ -39,10 +39,11 @@ def write(context: Context, ids: Iterable[str], out: TextIO, reveal: bool) -> Ex
     exported = Exported()
     for chunk in chunks(ids, _PER_TRANSACTION):
         for letter in context.store.read(letters.read, chunk):
-            data = {**letter.model_dump(mode="json", exclude={"call"}), "call": letter.call}
-            shown = data if reveal else {**data, "call": masked(data["call"])}
-            out.write(json.dumps(shown) + "\n")
-            (exported.whole if shown == data else exported.masked).append(letter.id)
+            given = {"call": letter.call, "result": letter.result}
+            shown = given if reveal else masked(given)
+            data = {**letter.model_dump(mode="json", exclude=set(given)), **shown}
+            out.write(json.dumps(data) + "\n")
+            (exported.whole if shown["call"] == letter.call else exported.masked).append(letter.id)
     return exported
 
 
