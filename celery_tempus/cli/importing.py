@@ -17,8 +17,8 @@ from celery_tempus.client.importers.haul import Haul
 from celery_tempus.desk.views import Change, Synced
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
+from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.secrets import masked
-from celery_tempus.model.text import hide_passwords
 from celery_tempus.schedules import get_zone
 from celery_tempus.store.actions import acting_as
 

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from celery_tempus.desk import views
 from celery_tempus.errors import InvalidInput, StoreUnavailable, TempusError
-from celery_tempus.model.text import hide_passwords
+from celery_tempus.model.passwords import hide_passwords
 
 T = TypeVar("T")
 

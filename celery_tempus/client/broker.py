@@ -8,10 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import Celery
+from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Connection, Producer
 
 from celery_tempus.errors import BrokerUnavailable
-from celery_tempus.model.text import describe_error, hide_passwords
+from celery_tempus.model.passwords import hide_passwords
+from celery_tempus.model.text import describe_error
 
 TIMEOUT = 3
 # Redis answers, yet refuses every write, while it is full, read-only, busy or unable to save.
@@ -65,6 +67,8 @@ class Broker:
         if self._producer is not None:
             try:
                 _ping(self._producer)
+            except SoftTimeLimitExceeded:
+                raise  # of a task that calls another
             except Exception:
                 self.drop()
         if self._producer is None:
@@ -73,6 +77,8 @@ class Broker:
                 connection.ensure_connection(max_retries=0, timeout=TIMEOUT)
                 self._producer = self._app.amqp.Producer(connection.default_channel, auto_declare=False)
                 _ping(self._producer)
+            except SoftTimeLimitExceeded:
+                raise
             except Exception as error:
                 self.drop()
                 connection.maybe_switch_next()  # the next try goes to the next of several brokers

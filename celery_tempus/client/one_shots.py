@@ -6,6 +6,7 @@ import logging
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -135,7 +136,17 @@ def _wait_in(countdown: Any, eta: Any) -> datetime | timedelta:
 
 
 def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
-    """Store the call and, if it is due, publish it. Returns its run's id, or None if the id is taken."""
+    """Store the call and, if it is due, publish it. Returns its run's id, or None if that is handed on."""
+    try:
+        return _call(context, shot, is_id_given, joins)
+    except one_shots.IdTaken:
+        if shot.parent_id is None:
+            raise
+    # A chain that is called twice gives its last step the same id, and a worker has no caller to tell.
+    return _call(context, replace(shot, run_id=str(uuid.uuid4())), False, joins)
+
+
+def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     store = context.store_for_new_runs()
     draft = None
     if signals.before_task_publish.receivers and shot.call.task in context.app.tasks:

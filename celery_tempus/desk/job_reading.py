@@ -12,8 +12,9 @@ from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page
 from celery_tempus.model import codec
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
+from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.secrets import masked
-from celery_tempus.model.text import hide_passwords, storable
+from celery_tempus.model.text import storable
 from celery_tempus.model.timing import TICK
 from celery_tempus.store import job_search, jobs, letter_search, queues, run_search
 from celery_tempus.store.tx import Row

@@ -35,17 +35,18 @@ class ProjectsDesk(Part):
         return self._view(self._find(name))
 
     def save(self, project: Project, *, only_new: bool = False) -> ProjectView:
-        is_new = self._store.read(projects.find, project.name) is None
+        old = self._store.read(projects.find, project.name) or project
         self._manage(None, lambda tx: projects.save(tx, project, only_new))
-        notes = [] if is_new else self._confine_jobs(project)
+        is_same = (old.tasks, old.queues) == (project.tasks, project.queues)
+        notes = [] if is_same else self._confine_jobs(project, old)
         return self._view(project).model_copy(update={"notes": notes})
 
-    def _confine_jobs(self, project: Project) -> list[str]:
+    def _confine_jobs(self, project: Project, old: Project) -> list[str]:
         done: Counter[str] = Counter()
         after = None
         while rows := self._store.read(job_search.page, [project.name], None, None, after, _JOBS_AT_ONCE):
             names = [row.name for row in rows]
-            done += self._manage(None, partial(projects.confine_jobs, project=project, names=names))
+            done += self._manage(None, partial(projects.confine_jobs, project=project, old=old, names=names))
             after = names[-1]
         notes = {
             "paused": "Jobs paused, because their task is no longer allowed",

@@ -6,11 +6,10 @@ import json
 import re
 from typing import Any
 
-from celery_tempus.model.text import SECRET_WORDS, hide_passwords
+from celery_tempus.model.passwords import SECRET_WORDS, has_hidden_password, hide_passwords
 
 MASK = "********"
 _SECRET_KEY = re.compile(SECRET_WORDS, re.I)
-_MASKED_URL = re.compile(r":\*\*\*@|=['\"]?\*\*\*(?![^\s&;'\"])|['\"]: ?['\"]\*\*\*(?!\*)")
 
 
 def is_secret_key(key: object) -> bool:
@@ -34,7 +33,7 @@ def has_mask(value: Any) -> bool:
         item = waiting.pop()
         if isinstance(item, (dict, list, tuple)):
             waiting += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, str) and (item == MASK or _MASKED_URL.search(item)):
+        elif isinstance(item, str) and (item == MASK or has_hidden_password(item)):
             return True
     return False
 

@@ -6,6 +6,8 @@ import hashlib
 import re
 from datetime import datetime
 
+from celery_tempus.model.passwords import hide_passwords
+
 MAX_NAME = 200
 MAX_MESSAGE = 2_000
 MAX_TRACEBACK = 32_000
@@ -14,22 +16,6 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _DOT_SEGMENTS = (".", "..")  # a browser resolves them away, however they are escaped
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-# SQLAlchemy also reads an @ in the user's name, and a / in the password unless a port stands before it.
-_URL_PASSWORD = re.compile(r"(://[^\s:/\[]{0,200}:)(?:[^\s/]{1,500}|(?!\d+/)[^\s@]{1,500})@")
-SECRET_WORDS = (
-    r"passw(?:or)?d|passphrase|(?<![a-z])pass\b|pwd|token(?!s)|secret|authorization|credential|cookie"
-    r"|(?:api|access|private)[-_ ]?key"
-)
-_SECRET_NAME = rf"(?<![\w-])(?=[\w-]{{0,40}}(?:{SECRET_WORDS}))[\w-]{{1,90}}"
-_ASSIGNED = re.compile(
-    rf"((?:{_SECRET_NAME}|[?&;](?:key|sig|[\w-]{{0,40}}signature))=['\"]?)[^\s&;'\"]+", re.I
-)
-_QUOTED_PAIR = re.compile(rf"({_SECRET_NAME}['\"]: ?(['\"]))(?:\\.|(?!\2).)+", re.I)  # in JSON or a repr
-
-
-def hide_passwords(text: str) -> str:
-    text = _URL_PASSWORD.sub(r"\1***@", text)
-    return _QUOTED_PAIR.sub(r"\1***", _ASSIGNED.sub(r"\1***", text))
 
 
 def storable(text: str, limit: int = MAX_MESSAGE) -> str:

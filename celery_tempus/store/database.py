@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from celery.exceptions import SoftTimeLimitExceeded
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -96,6 +97,8 @@ class Store:
             for listener in self.listeners:
                 try:
                     listener(news)
+                except SoftTimeLimitExceeded:
+                    raise
                 except Exception as error:
                     logger.warning("A change is stored but was not announced: %s", describe_error(error))
 
@@ -137,7 +140,7 @@ class Store:
                 return result, tx.news
 
     def tx(self, connection: Connection) -> Tx:
-        return Tx(connection, self.tables, self.dialect, self.clock, self.clock.now())
+        return Tx(connection, self.tables, self.dialect, self.clock, self.clock.now(), self.settings.grace)
 
     def _sample_clock(self, connection: Connection) -> None:
         asked = time.monotonic()

@@ -14,7 +14,8 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from celery_tempus.errors import StoreError
-from celery_tempus.model.text import describe_error, hide_passwords
+from celery_tempus.model.passwords import hide_passwords
+from celery_tempus.model.text import describe_error
 from celery_tempus.store.dialects import dialect_for
 
 # The drivers of our extras, for URLs that name none.

@@ -57,6 +57,13 @@ def by_name(tx: Tx, names: Iterable[str], *, lock: bool = False) -> dict[str, Ro
     return found
 
 
+def lock_or_pass(tx: Tx, names: Iterable[str | None]) -> set[str]:
+    """Lock these jobs, and return those that someone else holds. A user's transaction can do so for long."""
+    c = tx.tables.jobs.c
+    query = select(c.name).where(c.name.in_(set(filter(None, names))))
+    return set(tx.column(query)) - set(tx.column(query.with_for_update(skip_locked=True)))
+
+
 def page(tx: Tx, after: str | None, limit: int) -> list[Row]:
     jobs = tx.tables.jobs
     query = select(jobs).order_by(jobs.c.name).limit(limit)

@@ -18,7 +18,7 @@ def stranded(tx: Tx) -> list[str]:
     runs, jobs = tx.tables.runs, tx.tables.jobs
     deserted = {lane.queue for lane in resending.lanes(tx, tx.now - resending.FIRST_RESEND)} - _served(tx)
     query = select(runs.c.id).join(jobs, jobs.c.name == runs.c.job)
-    query = query.where(runs.c.state == "queued", runs.c.queue.in_(deserted), runs.c.attempt == 1)
+    query = query.where(runs.c.state == "queued", runs.c.queue.in_(deserted))
     is_moved = (jobs.c.updated_at > runs.c.created_at) & (jobs.c.call_json != runs.c.call_json)
     return tx.column(query.where(is_moved).order_by(runs.c.seq.desc()).limit(BATCH)) if deserted else []
 
@@ -27,7 +27,7 @@ def follow_their_jobs(tx: Tx, run_ids: list[str], routed_queue: Callable[[str], 
     """Only to a tracked queue, where the claim stops whichever of the two messages comes second."""
     runs, jobs = tx.tables.runs, tx.tables.jobs
     tracking, served = queues.tracking(tx), _served(tx)
-    query = select(runs).where(runs.c.id.in_(run_ids), runs.c.state == "queued", runs.c.attempt == 1)
+    query = select(runs).where(runs.c.id.in_(run_ids), runs.c.state == "queued")
     moved = 0
     for row in tx.all(query.with_for_update(skip_locked=True)):
         try:
@@ -37,7 +37,8 @@ def follow_their_jobs(tx: Tx, run_ids: list[str], routed_queue: Callable[[str], 
             continue
         target = queue or routed_queue(row.task)
         is_safe = tracking.covers(target) and row.queue not in tracking.foreign
-        if queue != call.queue and target in served and is_safe:
+        is_own_choice = call.options.keys() & {"queue", "exchange", "routing_key"}  # as by `self.retry()`
+        if queue != call.queue and not is_own_choice and target in served and is_safe:
             call_json = encode_call({**call.to_data(), "queue": target})
             claims.send_again(tx, [row], call_json=call_json, resends=row.resends + 1)
             moved += 1

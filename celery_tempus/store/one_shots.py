@@ -14,9 +14,13 @@ from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.store import cancelling, outbox, runs
 from celery_tempus.store.finishing import call_of
-from celery_tempus.store.tx import Tx
+from celery_tempus.store.tx import Row, Tx
 
 _TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs")
+
+
+class IdTaken(InvalidInput):
+    """Another call has the task id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,14 +77,11 @@ def _take_key(tx: Tx, key: str, run_id: str) -> None:
 def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | None, outbox.Batch | None]:
     """Returns the run that stands for the call, and a batch that the caller is to publish.
 
-    With `joins`, an unfinished run under the same lock stands for it. There is no run if the id is taken.
+    With `joins`, an unfinished run under the same lock stands for it. There is no run if the id is handed on.
     """
     c = tx.tables.runs.c
     if is_id_given and (taken := runs.find(tx, shot.run_id)):
-        # A task that replaces itself, or leaves a retry to Celery, hands its own id on.
-        is_same = _TASK_AND_ARGUMENTS(call_of(taken)) == _TASK_AND_ARGUMENTS(decode_call(shot.call_json))
-        is_repeat = is_same and taken.state in UNFINISHED and shot.attempt == 1
-        return (taken.id if is_repeat and taken.id != shot.parent_id else None), None
+        return _repeated(taken, shot), None
     row = _row(tx, shot, "call")
     if joins:
         same = (c.lock_wanted == shot.lock_key) | (c.task_lock == shot.lock_key)
@@ -104,3 +105,14 @@ def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | N
     if batch.runs:
         tx.news.has_work = False
     return shot.run_id, batch
+
+
+def _repeated(taken: Row, shot: OneShot) -> str | None:
+    """The id, if this is its unfinished call once more. None if a task is handing it on."""
+    is_same = _TASK_AND_ARGUMENTS(call_of(taken)) == _TASK_AND_ARGUMENTS(decode_call(shot.call_json))
+    if is_same and taken.state in UNFINISHED and taken.parent_id == shot.parent_id and shot.attempt == 1:
+        return shot.run_id
+    # One does so when it leaves a retry to Celery, or replaces itself.
+    if shot.attempt > 1 or (shot.parent_id and taken.state in ("running", "sent")):
+        return None
+    raise IdTaken(f"{shot.call.task} was not called: the task id {shot.run_id} has had its run.")

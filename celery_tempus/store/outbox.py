@@ -143,13 +143,14 @@ def renew(tx: Tx, batch: Batch) -> datetime | None:
 def _is_still_wanted(tx: Tx, row: Row, horizon: datetime) -> bool:
     reason = None
     if row.expires_at and row.expires_at <= tx.now:
-        finishing.expire(tx, row.id)
+        if not jobs.lock_or_pass(tx, [row.job]):
+            finishing.expire(tx, row.id)
         return False
     if row.triggered_by == "schedule" and row.attempt == 1 and not row.waited and not row.resends:
         slept_through = max(row.created_at, row.due_at) < horizon
         if slept_through and (job := jobs.find(tx, row.job)) and row.planned_at > job.anchor:
             reason = _catch_up_verdict(tx, row, job)
-    if reason:
+    if reason and not jobs.lock_or_pass(tx, [row.job]):
         finishing.end_unstarted(tx, row, "missed", reason)
     return reason is None
 

@@ -124,7 +124,7 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
     _move_clocks(tx, advances)
     # Last, because a run that ends as failed can pause its job.
     for line, reason in replaced:
-        replacing.make_way(tx, line, reason, horizon)
+        replacing.make_way(tx, line, reason, tx.grace)
     # Whoever plans dispatches next, so nobody else needs waking.
     planned.has_left_runs, tx.news.has_work = tx.news.has_work, False
     return planned
@@ -164,7 +164,7 @@ def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode 
         first = job.next_run_at
         if job.owed_since:  # set while the row could not be read, so it need not be one of its instants
             first = instant_after(timetable, job.anchor, job.owed_since - TICK)
-            horizon = tx.now  # for this job, that was downtime
+            horizon = max(horizon, tx.now - tx.grace)  # for this job, that was downtime
         # A changed schedule may still list a one-shot that has run.
         while first and first <= job.anchor and runs.has_instant(tx, job.name, first):
             first = instant_after(timetable, job.anchor, first)

@@ -52,13 +52,14 @@ def save(tx: Tx, project: Project, only_new: bool) -> None:
     deed(tx, project.name, "project saved")
 
 
-def confine_jobs(tx: Tx, project: Project, names: Sequence[str]) -> Counter[str]:
+def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -> Counter[str]:
     """Hold stored jobs to changed limits. Their URLs and variables are judged at each run anyway."""
     done: Counter[str] = Counter()
     for row in jobs.by_name(tx, names, lock=True).values():
         job = jobs.as_stored_job(row)
-        queue = job.queue if job.queue in project.queues else project.default_queue
-        if job.task not in project.tasks:
+        stays = job.queue in project.queues or project.queues == old.queues
+        queue = job.queue if stays else project.default_queue
+        if job.task in old.tasks and job.task not in project.tasks:
             if not row.held_reason:
                 jobs.pause(tx, job.name, f"Its project may no longer run {job.task}.")
                 done["paused"] += 1

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, exists, select
 
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import finishing
+from celery_tempus.store import finishing, jobs
 from celery_tempus.store.prebuilt import NOW, moment, prebuilt
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
@@ -40,8 +40,7 @@ def is_needed(tx: Tx, lease: timedelta) -> bool:
 
 def rescue(tx: Tx, lease: timedelta) -> list[str]:
     """End, as `lost`, a batch of attempts whose worker has let its lease lapse."""
-    query = select(tx.tables.runs).where(_abandoned(tx.tables)).limit(BATCH).with_for_update(skip_locked=True)
-    rows = _with_their_jobs(tx, tx.all(query, {"now": tx.now, "claimed_before": tx.now - lease}))
+    rows = _lock_with_their_jobs(tx, _abandoned(tx.tables), claimed_before=tx.now - lease)
     for row in rows:
         reason = f"Its worker, {row.worker}, stopped answering."
         outcome = Outcome(
@@ -52,16 +51,18 @@ def rescue(tx: Tx, lease: timedelta) -> list[str]:
 
 
 def expire(tx: Tx) -> int:
-    query = select(tx.tables.runs).where(_expired(tx.tables))
-    rows = _with_their_jobs(tx, tx.all(query.limit(BATCH).with_for_update(skip_locked=True), {"now": tx.now}))
+    rows = _lock_with_their_jobs(tx, _expired(tx.tables))
     for row in rows:
         finishing.expire(tx, row.id)
     return len(rows)
 
 
-def _with_their_jobs(tx: Tx, rows: Sequence[Row]) -> list[Row]:
-    """Leave out those whose job is locked. A user's own transaction can hold one for long."""
-    c = tx.tables.jobs.c
-    query = select(c.name).where(c.name.in_({row.job for row in rows if row.job}))
-    held = set(tx.column(query)) - set(tx.column(query.with_for_update(skip_locked=True)))
-    return [row for row in rows if row.job not in held]
+def _lock_with_their_jobs(tx: Tx, condition: ColumnElement[bool], **given: Any) -> Sequence[Row]:
+    """A batch of runs, without those whose job someone holds."""
+    runs = tx.tables.runs
+    query = select(runs).where(condition).limit(BATCH).with_for_update(skip_locked=True)
+    while True:
+        rows = tx.all(query, {"now": tx.now, **given})
+        if not (held := jobs.lock_or_pass(tx, (row.job for row in rows))):
+            return rows
+        query = query.where(runs.c.job.is_(None) | runs.c.job.not_in(held))

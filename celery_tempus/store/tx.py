@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,6 +45,7 @@ class Tx:
     dialect: Dialect
     clock: Clock
     now: datetime  # when it began
+    grace: timedelta
     news: News = field(default_factory=News)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
 

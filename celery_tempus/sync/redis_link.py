@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from celery import Celery
+from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Connection
 
 from celery_tempus.settings import Settings
@@ -75,6 +76,9 @@ class RedisLink:
                 return None
             try:
                 return call(self.client())
+            except SoftTimeLimitExceeded:
+                self.drop()
+                raise
             except Exception:
                 self._failed_at = time.monotonic()
                 self.drop()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
@@ -86,6 +88,10 @@ def _note_failure(task: Task, attempt: Running, error: Exception) -> None:
         return
     delay = next_attempt_in(attempt.outcome, finishing.standing_of(attempt.row), attempt.clock.now())
     if delay is not None:
+        if attempt.row.in_code:
+            with suppress(ValueError):
+                call_json = _retry_call(attempt, task.request, {}, has_new_arguments=False)
+                attempt.outcome = replace(attempt.outcome, retry_call=call_json)
         raise exceptions.Retry(exc=error, when=round(delay.total_seconds(), 1)) from error
 
 

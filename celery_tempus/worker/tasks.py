@@ -102,9 +102,10 @@ class TempusTask(Task):  # type: ignore[misc]
                 return None  # a retry that cannot be a row is better published than dropped
             raise
         run_id = one_shots.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
-        # Only a running task hands its id on, and even that must not get a singleton past its lock.
-        if run_id is None and shot.attempt == 1 and (shot.lock_key or shot.parent_id is None):
-            raise InvalidInput(f"{self.name} was not called: the task id {shot.run_id} has had its run.")
+        if run_id is None and shot.lock_key and shot.attempt == 1:
+            raise InvalidInput(
+                f"The task id {shot.run_id} has had its run, so {self.name} could not take its lock."
+            )
         return run_id
 
     def _joins(self, options: dict[str, Any]) -> bool:

@@ -177,3 +177,9 @@ def test_changed_limits_hold_for_a_projects_stored_jobs(cli, driver):
     assert withdrawn.pause_reason == "Its project may no longer run withdrawn."
     assert "no longer allowed: 1." in said
     assert "moved to the queue own: 1." in said
+    driver.save("team/operators", queue="heavy")
+    cli("projects edit team --env TOKEN")
+    assert (driver.jobs.get("team/operators").queue, driver.jobs.get("team/operators").paused) == (
+        "heavy",
+        False,
+    )

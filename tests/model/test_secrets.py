@@ -18,7 +18,8 @@ TEXTS = st.sampled_from(
         "client_secret=abc&grant=x",
         '{"access_token": "x\\"abc", "n": 1}',
         "KeyError: {'DB_PASS': 'x abc'}",
-        "password='abc'",
+        "password='x abc'",
+        "Authorization=Bearer abc",
     ]
 )
 VALUES = st.recursive(
@@ -65,6 +66,18 @@ def test_a_project_completes_the_names_in_links_too():
     assert [job.name, *(link.job for link in job.then)] == ["shop/first", "shop/second", "bank/third"]
 
 
-@pytest.mark.parametrize("text", ["https://h:8080/to/me@shop", "http://[::1]:80/a@b", "git@h:org/repo"])
-def test_an_address_without_a_password_is_left_alone(text):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://h:8080/to/me@shop",
+        "http://[::1]:80/a@b",
+        "git@h:org/repo",
+        '{"url":"https://shop.example","path":"/orders/7","to":"bob@example.com"}',
+        "if token==expected: token_count=51234",
+        'Traceback (most recent call last):\n    login(user, password=password).json()["id"]',
+        '{"text": "***Alert***", "rating":"***"} stars=\'***\'',
+    ],
+)
+def test_text_without_a_secret_is_left_alone(text):
     assert masked(text) == text
+    assert not has_mask(text)

@@ -8,7 +8,7 @@ from sqlalchemy import create_engine
 
 from celery_tempus import At, Job
 from celery_tempus.schedules import InCode
-from celery_tempus.store import planning
+from celery_tempus.store import planning, rescue
 from celery_tempus.store.dialects.base import FROZEN_TIMEOUT
 from tests.support.driver import at, offsets
 
@@ -92,7 +92,8 @@ def test_a_retired_job_whose_code_is_gone_is_neither_run_nor_resumed(driver):
 
 
 @pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)
-def test_an_open_transaction_on_one_job_does_not_hold_up_the_rescue_of_another(driver, database_url, cleanup):
+def test_an_open_transaction_on_one_job_does_not_hold_up_another(driver, database_url, cleanup, monkeypatch):
+    monkeypatch.setattr(rescue, "BATCH", 1)
     for name in ("edited", "other"):
         driver.save(name)
     edited, other = (driver.jobs.run(name).id for name in ("edited", "other"))
@@ -105,3 +106,12 @@ def test_an_open_transaction_on_one_job_does_not_hold_up_the_rescue_of_another(d
         driver.jobs.save({"name": "edited", "task": "work", "args": [1]}, session=connection)
         assert driver.rescue() == [other]
     assert driver.rescue() == [edited]
+
+    driver.save("edited", expires=5)
+    edited, other = (driver.jobs.run(name).id for name in ("edited", "other"))
+    driver.move_to(200)
+    with engine.begin() as connection:
+        driver.jobs.save({"name": "edited", "task": "work"}, session=connection)
+        assert [ticket.run_id for ticket in driver.dispatch()] == [other]
+    driver.dispatch()
+    assert driver.runs.get(edited).state == "missed"

@@ -105,3 +105,9 @@ def test_replace_does_not_hide_a_job_that_always_fails(driver):
     assert offsets(driver.dlq.list())[::-1] == [60, 120]
     job = driver.jobs.get("job")
     assert (job.paused, job.next_run_at) == (True, None)
+
+
+def test_a_catch_up_run_that_waits_for_a_retry_is_replaced(driver):
+    driver.save(every=60, overlap="replace", retry=Retry(3, delay=3000))
+    driver.tick(100, ValueError())
+    assert offsets(driver.tick(120)) == [120]

@@ -1,14 +1,16 @@
 """What a call or a retry must carry over from Celery's own way of making them."""
 
 from itertools import count
+from unittest import mock
 
 import pytest
 from celery import signals
 from celery.beat import BeatLazyFunc
+from celery.exceptions import SoftTimeLimitExceeded
 from pydantic import BaseModel
 from sqlalchemy.orm import sessionmaker
 
-from celery_tempus import TempusTask
+from celery_tempus import Retry, SingletonTask, TempusTask
 from celery_tempus.testing import Sandbox
 
 
@@ -19,6 +21,7 @@ def context(cleanup):
 
     def stamp(headers, **_):
         headers["tenant"] = context["tenant"]
+        headers["headers"] = {"trace": "1"}
         context["signals"] += 1
 
     signals.before_task_publish.connect(stamp, weak=False)
@@ -67,14 +70,15 @@ def test_no_policy_retries_what_dont_autoretry_for_names(sandbox, tempus, task):
     assert (run.state, run.attempt) == ("failed", 1)
 
 
-def test_a_retry_has_the_lazy_arguments_of_its_first_attempt(app, tempus, task):
+@pytest.mark.parametrize("by_policy", [False, True])
+def test_a_retry_has_the_lazy_arguments_of_its_first_attempt(app, tempus, task, by_policy):
     seen = []
 
-    @task(name="work", bind=True)
+    @task(name="work", bind=True, retry_policy=Retry())
     def work(self, batch):
         seen.append(batch)
         if not self.request.retries:
-            raise self.retry(countdown=5)
+            raise ValueError() if by_policy else self.retry(countdown=5)
 
     batches = BeatLazyFunc(count(1).__next__)
     app.conf.beat_schedule = {"job": {"task": "work", "schedule": 3600, "args": [batches]}}
@@ -98,3 +102,21 @@ def test_submit_takes_a_model_and_a_time_with_blanks(sandbox, tempus, task):
 def test_a_session_factory_is_not_taken_for_a_session(sandbox, app, tempus):
     with pytest.raises(ValueError, match="not sessionmaker"):
         tempus.submit(app.signature("work"), session=sessionmaker())
+
+
+@pytest.mark.parametrize("base", [TempusTask, SingletonTask])
+def test_each_step_of_a_chain_that_is_called_twice_has_two_rows(sandbox, tempus, task, base):
+    step = task(name="step", base=base)(lambda number: number)
+    steps = step.si(1) | step.si(2)
+    for _ in range(2):
+        steps.delay()
+        sandbox.advance()
+    assert [run.result for run in tempus.runs.list(state="succeeded")] == [2, 1, 2, 1]
+
+
+@pytest.mark.parametrize("place", ["celery_tempus.client.broker._ping", "kombu.Producer.publish"])
+def test_a_call_does_not_swallow_its_callers_time_limit(sandbox, task, place):
+    work = task(name="work", base=TempusTask)(lambda: 7)
+    with mock.patch(place, side_effect=SoftTimeLimitExceeded), pytest.raises(SoftTimeLimitExceeded):
+        work.delay()
+    assert [run.result for run in sandbox.advance("1m")] == [7]

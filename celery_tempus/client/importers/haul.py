@@ -14,8 +14,9 @@ from celery_tempus.client.signatures import check_arguments
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.job import Job, as_job, refusal
+from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.report import JobChange, SyncReport
-from celery_tempus.model.text import as_name, describe_error, hide_passwords
+from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.store import definitions, jobs
 from celery_tempus.store.tx import Row, Tx, chunks
 

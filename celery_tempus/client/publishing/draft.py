@@ -39,9 +39,11 @@ class Draft:
         self.messages.append((body, options))
 
     def shot_with_headers(self) -> OneShot:
-        headers = Request(self.messages[0][1]["headers"]).headers  # those that are not Celery's own
-        if not headers:
+        # Those that are not Celery's own. Given a header named "headers", it would return only that.
+        added = Request({**self.messages[0][1]["headers"], "headers": None}).headers
+        if not added:
             return self._shot
+        headers = {**self._shot.call.options.get("headers", {}), **added}
         call = self._shot.call.to_data()
         try:
             call_json = encode_call({**call, "options": {**call.get("options", {}), "headers": headers}})

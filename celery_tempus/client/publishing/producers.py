@@ -43,9 +43,10 @@ class Producers:
             raise BrokerUnavailable("No connection to it became free.") from None
         try:
             yield broker.producer()
-        except BrokerUnavailable:
-            self._failed_at = time.monotonic()
-            broker.drop()
+        except BaseException as error:
+            if isinstance(error, BrokerUnavailable):
+                self._failed_at = time.monotonic()
+            broker.drop()  # it may have been stopped in the middle of a message
             raise
         finally:
             idle.put(broker)

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from celery import Task
+from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Producer
 
 from celery_tempus.client.beat_entries import CodeEntry
@@ -99,6 +100,8 @@ class Publisher:
             messages = [[] if item.run.seq in arrived else item.commands for item in gathered]
             receipt.is_in_doubt = True
             errors = buffer.send(messages, Note(batch.sender, noted), stale)
+        except SoftTimeLimitExceeded:
+            raise
         except Exception as error:
             raise BrokerUnavailable(describe_error(error)) from error
         receipt.is_in_doubt = False
@@ -117,6 +120,8 @@ class Publisher:
         watch.expect(run)
         try:
             self._send(run, batch, watch)
+        except SoftTimeLimitExceeded:
+            raise
         except Exception as error:
             if watch.broker_error:
                 raise BrokerUnavailable(describe_error(watch.broker_error)) from error
