@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from datetime import timedelta
+from datetime import timedelta, timezone
 from typing import Annotated, Any
 
 import tzlocal
@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import Count, Model, PositiveDuration, listed, problems
+from celery_tempus.schedules import get_zone
 
 DEFAULT_DATABASE_URL = "sqlite:///tempus.sqlite3"
 
@@ -39,6 +40,13 @@ def _redis_url_or_off(value: Any) -> str:
     return _check_url(str(value), "redis", "rediss", "redis+socket", "sentinel")
 
 
+def _file_or_function(place: Any) -> Any:
+    if not (isinstance(place, (str, os.PathLike)) or callable(place)):
+        raise ValueError(f"takes files and functions that give jobs, not a {type(place).__name__}")
+    return place
+
+
+Place = Annotated[Any, AfterValidator(_file_or_function)]
 Options = Annotated[dict[str, Any], BeforeValidator(_json_if_text)]
 WebUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "http", "https"))]
 MailUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "smtp", "smtps"))]
@@ -55,7 +63,7 @@ class Settings(Model):
     auto_migrate: bool = True
     grace: PositiveDuration = timedelta(seconds=10)
     worker_lease: PositiveDuration = Field(default=timedelta(seconds=20), ge=timedelta(seconds=2))
-    jobs: Annotated[list[Any], BeforeValidator(lambda value: listed(_split_if_text(value)))] = []  # noqa: RUF012
+    jobs: Annotated[list[Place], BeforeValidator(lambda value: listed(_split_if_text(value)))] = []  # noqa: RUF012
     flower_open_when_unsure: bool = False
     keep_runs: PositiveDuration = timedelta(days=30)
     sync_backend: Annotated[str, BeforeValidator(_redis_url_or_off)] | None = Field(default=None, repr=False)
@@ -93,6 +101,17 @@ def read_settings(app: Celery) -> Settings:
 def app_zone(app: Celery) -> str:
     """The IANA name of the zone in which Celery would read a `crontab`."""
     zone = app.conf.timezone
-    if zone:
-        return str(zone)
-    return "UTC" if app.conf.enable_utc else tzlocal.get_localzone_name() or "UTC"
+    if not zone:
+        return "UTC" if app.conf.enable_utc else tzlocal.get_localzone_name() or "UTC"
+    name = str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[
+        2
+    ]  # dateutil's zones know their file
+    if isinstance(zone, timezone):
+        hours = zone.utcoffset(None) / timedelta(hours=1)
+        name = f"Etc/GMT{-hours:+g}" if hours else "UTC"  # these names have the opposite sign
+    try:
+        return get_zone(name).key
+    except ValueError:
+        raise InvalidInput(
+            f"The setting timezone is {zone!r}. Give an IANA name, as 'Asia/Kolkata'."
+        ) from None

@@ -25,8 +25,8 @@ from celery_tempus.store.actions import acting_as
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 
 
-def _zone_option(help: str) -> Callable[[Any], Any]:
-    return click.option("--timezone", "zone", type=lambda name: get_zone(name).key, metavar="ZONE", help=help)
+def _zone_option(help: str, flag: str = "--timezone", name: str = "zone") -> Callable[[Any], Any]:
+    return click.option(flag, name, type=lambda text: get_zone(text).key, metavar="ZONE", help=help)
 
 
 @click.group("import", cls=Group)
@@ -37,12 +37,15 @@ def importing() -> None:
 @importing.command("django-celery-beat")
 @click.argument("source")
 @_zone_option("For every crontab, in place of its own; as with DJANGO_CELERY_BEAT_TZ_AWARE = False.")
+@_zone_option("Django's TIME_ZONE, if it has USE_TZ = False.", "--naive-timezone", "naive_zone")
 @_dry_run_option
 @json_option
 @pass_session
-def from_django(session: Session, source: str, zone: str | None, dry_run: bool, as_json: bool) -> None:
+def from_django(
+    session: Session, source: str, zone: str | None, naive_zone: str | None, dry_run: bool, as_json: bool
+) -> None:
     """SOURCE is the URL of Django's database, or its SQLite file."""
-    _import(session, lambda haul: django_beat.gather(haul, source, zone), dry_run, as_json)
+    _import(session, lambda haul: django_beat.gather(haul, source, zone, naive_zone), dry_run, as_json)
 
 
 @importing.command("redbeat")

@@ -27,6 +27,9 @@ _ENTRY_KEYS = {
     "name",
     "last_run_at",
     "total_run_count",
+    # django-celery-beat's
+    "description",
+    "enabled",
 }
 _SHORTEST_WAIT = 0.01
 
@@ -77,6 +80,10 @@ def read_entry(
     if entry.get("schedule") is None:
         raise ValueError("it has no schedule")
     fields: dict[str, Any] = {"name": name, "task": entry.get("task"), "overlap": "allow"}
+    if "description" in entry:
+        fields["description"] = entry["description"] or None
+    if "enabled" in entry:
+        fields["paused"] = not entry["enabled"]
     schedule = entry["schedule"]
     if entry.get("relative"):
         schedule = maybe_schedule(schedule, relative=True, app=app)

@@ -123,8 +123,17 @@ class Source:
             changes += (store.read if dry_run else store.write)(
                 definitions.declare, chunk, self._zone, dry_run
             )
-        spared = store.read(definitions.names_from, self.name, self.in_doubt) if self.in_doubt else ()
-        return changes, sorted(stored.keys() - self.names.keys() - {*spared})
+        return changes, sorted(stored.keys() - self.names.keys() - self._spared())
+
+    def _spared(self) -> set[str]:
+        if not self.in_doubt:
+            return set()
+        store, doubted = self._context.store, set(self.in_doubt)
+        if any(map(job_files.format_of, doubted)):
+            # A file's path can change with each release, so any file that was not read may be this one.
+            unread = set(store.read(definitions.origins, self.name)) - {*map(as_name, self.names.values())}
+            doubted.update(filter(job_files.format_of, unread))
+        return set(store.read(definitions.names_from, self.name, doubted))
 
 
 def with_stored_secrets(store: Store, job: Job) -> Job:

@@ -16,6 +16,7 @@ from celery_tempus.client.context import Context
 from celery_tempus.errors import TempusError
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.replica import Replica
+from celery_tempus.settings import app_zone
 
 _STOP_TIMEOUT = 10
 
@@ -43,6 +44,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     @property
     def info(self) -> str:
         try:
+            app_zone(self.app)
             return f"    . db -> {Context.of(self.app).store}"
         except TempusError as error:
             raise SystemExit(f"celery_tempus: {error}") from None

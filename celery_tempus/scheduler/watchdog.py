@@ -46,9 +46,11 @@ class Watchdog:
         now = self._store.clock.now()
         # A slow job ends its streak with every start. It must not raise a new alert for each run.
         self._last_skipped = {
-            **{job: at for job, at in self._last_skipped.items() if now - at < self._settings.alert_after},
+            # A new leader cannot know when that was, so it starts the wait again.
+            **{job: self._last_skipped.get(job, now) for kind, job in standing if kind == "job_skipped"},
             **{subject: now for kind, subject in found if kind == "job_skipped"},
         }
+        slow = {job for job, at in self._last_skipped.items() if now - at < self._settings.alert_after}
         counts = Counter(kind for kind, _ in found)
         return [
             alert
@@ -56,5 +58,5 @@ class Watchdog:
             if key not in found
             and counts[alert.kind] < health.MOST_PER_KIND  # a list that was cut proves nothing
             and not (alert.kind == "runs_unclaimed" and ("no_worker", alert.subject) in found)  # it got worse
-            and not (alert.kind == "job_skipped" and alert.subject in self._last_skipped)
+            and not (alert.kind == "job_skipped" and alert.subject in slow)
         ]

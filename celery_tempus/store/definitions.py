@@ -165,6 +165,11 @@ def digests(tx: Tx, source: str) -> dict[str, str | None]:
     return {row.name: None if row.problem else row.declared_digest for row in tx.all(query)}
 
 
+def origins(tx: Tx, source: str) -> list[str]:
+    c = tx.tables.jobs.c
+    return tx.column(select(c.origin).where(c.source == source, c.origin.is_not(None)).distinct())
+
+
 def names_from(tx: Tx, source: str, origins: Collection[str]) -> list[str]:
     c = tx.tables.jobs.c
     return tx.column(select(c.name).where(c.source == source, c.origin.in_(origins)))

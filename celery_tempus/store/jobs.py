@@ -165,6 +165,8 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
     following: datetime | None
     if timing.is_judged_in_code:
         following = now
+        if old and pause_reason(old):
+            stopped["last_planned_at"] = now  # or `is_due` would make up for the pause
     elif is_fresh:
         done = _one_shots_done(old, owed, now) if old else set()
         overdue = (at for at in timetable.one_shots() if at <= anchor and at not in done)

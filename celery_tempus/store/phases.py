@@ -1,4 +1,4 @@
-"""Letting new interval jobs go on from their last run under another scheduler."""
+"""Letting new jobs go on from their last run under another scheduler."""
 
 from __future__ import annotations
 

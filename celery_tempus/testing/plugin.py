@@ -41,7 +41,9 @@ def tempus_sandbox(request: pytest.FixtureRequest, tempus_app: Celery) -> Iterat
     """Puts `tempus_app` on an in-memory store and a manual clock: `tempus_sandbox.advance("3d")`."""
     from celery_tempus.testing.sandbox import Sandbox
 
-    marks = reversed(list(request.node.iter_markers("tempus")))
+    marks = list(request.node.iter_markers("tempus"))[::-1]
+    if any(mark.args for mark in marks):
+        pytest.fail("The tempus marker takes only keywords, such as start=.", pytrace=False)
     options = {name: value for mark in marks for name, value in mark.kwargs.items()}
     with Sandbox(tempus_app, **options) as sandbox:
         yield sandbox

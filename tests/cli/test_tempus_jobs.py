@@ -76,3 +76,17 @@ def test_a_mask_is_not_stored_as_a_password(cluster, start_beat, tmp_path, caplo
     start_beat(str(file))
     assert active(cluster) == {"a": "slow"}
     assert "Job 'b' is refused: kwargs: a value is masked" in caplog.text
+
+
+def test_a_broken_file_keeps_its_jobs_although_its_folder_is_new(cluster, start_beat, tmp_path):
+    old, new = tmp_path / "v1-jobs.yaml", tmp_path / "v2-jobs.yaml"
+    old.write_text(listing("a"))
+    new.write_text("- {name: a")
+    start_beat(old, entries={"entry": {"task": "t", "schedule": 3600}}).stop()
+    start_beat(new)
+    assert active(cluster) == {"a": "slow"}
+
+
+def test_jobs_in_place_of_their_sources_are_refused(start_beat):
+    with pytest.raises(ValueError, match="takes files and functions"):
+        start_beat({"name": "a", "task": "t"})

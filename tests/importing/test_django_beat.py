@@ -90,3 +90,16 @@ def test_a_bad_source_is_explained_without_its_password(source, message, run_imp
     assert message in result.stderr
     assert "hunter2" not in result.output
     assert sorted(path.name for path in tmp_path.iterdir()) == ["empty.db", "text.db"]
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_without_use_tz_a_wall_time_is_read_as_utc(database_url, peer, driver, run_import):
+    peer("write_django.py", database_url, START.isoformat())
+    driver.store.migrate()
+    run_import("django-celery-beat", database_url, "--naive-timezone", "Asia/Shanghai", code=3)
+    assert driver.jobs.get("clocked").next_run_at == at(2 * HOUR + 8 * HOUR)
+
+
+def test_an_entry_may_have_a_description_and_be_disabled(driver):
+    start_beat(driver, {"job": {"task": "work", "schedule": 60, "description": "Why", "enabled": False}})
+    assert (driver.jobs.get("job").description, driver.jobs.get("job").paused) == ("Why", True)

@@ -1,5 +1,7 @@
+import os
 from datetime import datetime, timedelta, timezone
 
+import pytest
 from celery import Celery
 from celery.beat import PersistentScheduler
 from celery.schedules import crontab
@@ -70,3 +72,13 @@ def test_beat_finds_the_file_by_its_option_or_setting(make_cluster):
     for cluster, beat in started:
         beat.wait_for_log("Declared jobs")
         assert cluster.tempus.jobs.get("hourly").next_run_at == last + timedelta(hours=1)
+
+
+@pytest.mark.parametrize(("written", "made_up"), [(-400, [-300]), (-200, []), (-4000, [])])
+def test_a_crontab_makes_up_for_the_switch_and_for_nothing_older(driver, tmp_path, written, made_up):
+    file = tmp_path / "stock"
+    write_stock_file(file, at(-10_000))
+    for path in contents(file):
+        os.utime(path, (0, at(written).timestamp()))
+    start_beat(driver, {"cron": ENTRIES["cron"]}, str(file))
+    assert offsets(driver.tick(1)) == made_up

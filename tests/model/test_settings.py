@@ -1,11 +1,13 @@
-from datetime import timedelta
+from datetime import timedelta, timezone
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from celery import Celery
+from dateutil import tz
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.settings import read_settings
+from celery_tempus.settings import app_zone, read_settings
 
 
 def app_with(namespace=None, **settings):
@@ -49,3 +51,21 @@ def test_celerys_censored_view_hides_the_password():
     shown = app_with(tempus_database_url="postgresql://me:hunter2@host/db").conf.humanize(censored=True)
     assert "tempus_database_url" in shown
     assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize(
+    ("zone", "name"),
+    [
+        (timezone(timedelta(hours=3)), "Etc/GMT-3"),
+        (timezone.utc, "UTC"),
+        (ZoneInfo("Asia/Tokyo"), "Asia/Tokyo"),
+        (tz.gettz("Asia/Tokyo"), "Asia/Tokyo"),
+    ],
+)
+def test_the_apps_zone_may_be_an_object(zone, name):
+    assert app_zone(Celery(set_as_current=False, timezone=zone)) == name
+
+
+def test_a_zone_without_a_name_is_refused():
+    with pytest.raises(ValueError, match="The setting timezone"):
+        app_zone(Celery(set_as_current=False, timezone=timezone(timedelta(hours=5.5))))

@@ -7,6 +7,7 @@ import pytest
 from celery import signals
 from celery.beat import BeatLazyFunc
 from celery.exceptions import SoftTimeLimitExceeded
+from celery.schedules import crontab
 from pydantic import BaseModel
 from sqlalchemy.orm import sessionmaker
 
@@ -120,3 +121,17 @@ def test_a_call_does_not_swallow_its_callers_time_limit(sandbox, task, place):
     with mock.patch(place, side_effect=SoftTimeLimitExceeded), pytest.raises(SoftTimeLimitExceeded):
         work.delay()
     assert [run.result for run in sandbox.advance("1m")] == [7]
+
+
+def test_resuming_does_not_fire_a_schedule_that_lives_in_code(app, tempus, task):
+    class Nightly(crontab):
+        def is_due(self, last_run_at):
+            return super().is_due(last_run_at)
+
+    task(name="work")(lambda: None)
+    app.conf.beat_schedule = {"job": {"task": "work", "schedule": Nightly(0, 3, app=app)}}
+    with Sandbox(app) as sandbox:
+        tempus.jobs.pause("job")
+        sandbox.advance("60h")
+        tempus.jobs.resume("job")
+        assert [run.planned_at.hour for run in sandbox.advance("1d")] == [3]

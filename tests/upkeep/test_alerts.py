@@ -4,7 +4,7 @@ import pytest
 
 from celery_tempus.client.context import Context
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import alerts, health, replicas, workers
+from celery_tempus.store import alerts, health, replicas, totals, workers
 from celery_tempus.worker.lookout import Lookout
 from tests.support.driver import QUEUE, race
 from tests.support.waiting import wait_for
@@ -77,6 +77,9 @@ def test_a_job_that_paused_itself_is_failing_until_it_is_resumed(driver, look):
     driver.save(every=10, max_failures=1)
     driver.tick(10, KeyError("boom"))
     assert look(10) == ["+job_failing job"]
+    assert [job.failures_in_row for job in driver.store.read(totals.read, 1).named] == [1]
+    driver.jobs.pause("job", "Someone is looking at it.")
+    assert [job.failures_in_row for job in driver.store.read(totals.read, 1).named] == [0]
     driver.jobs.resume("job")
     assert look(11) == ["-job_failing job"]
 
@@ -97,6 +100,20 @@ def test_job_skipped_is_one_alert_however_often_the_slow_job_starts(driver, look
         driver.tick(seconds)
         changes += look(seconds)
     assert changes[1:] == ["-job_skipped job"]
+
+
+def test_a_new_leader_does_not_resolve_job_skipped_between_two_streaks(driver, look, heard):
+    driver.save(every=10)
+    driver.move_to(10)
+    driver.plan()
+    claimant = driver.start()
+    for seconds in (20, 30, 40):
+        driver.tick(seconds)
+    assert look(40) == ["+job_skipped job"]
+    driver.finish(claimant)
+    driver.tick(50)
+    Watchdog(Context.of(driver.app)).look(is_serving=True)
+    assert [alert.resolved for alert in heard if alert.kind == "job_skipped"] == [False]
 
 
 def test_run_overdue(driver, look):

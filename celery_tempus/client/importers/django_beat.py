@@ -17,8 +17,18 @@ from celery_tempus.schedules import At, Solar, get_zone, to_utc
 _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 
 
-def gather(haul: Haul, source: str, zone: str | None = None) -> None:
-    haul.add_entries({task["name"]: partial(_job, haul, task, zone) for task in read_tasks(source)})
+def gather(haul: Haul, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
+    tasks = [_as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source)]
+    haul.add_entries({task["name"]: partial(_job, haul, task, zone) for task in tasks})
+
+
+def _as_it_reads(value: Any, naive_zone: str) -> Any:
+    """Without USE_TZ it takes the wall time in Django's TIME_ZONE for UTC."""
+    if isinstance(value, dict):
+        return {column: _as_it_reads(item, naive_zone) for column, item in value.items()}
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(get_zone(naive_zone)).replace(tzinfo=None)
+    return value
 
 
 def _job(haul: Haul, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:

@@ -1,4 +1,4 @@
-"""The phase of `beat_schedule` intervals, from the file that stock beat keeps."""
+"""Where `beat_schedule` entries left off, from the file that stock beat keeps."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import os
 import shelve
 import shutil
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from tempfile import TemporaryDirectory
 
-from celery.schedules import schedule
+from celery.schedules import crontab, schedule, solar
 
 from celery_tempus.client.context import Context
 from celery_tempus.model.text import as_name, describe_error
@@ -20,6 +20,7 @@ from celery_tempus.store.tx import chunks
 
 logger = logging.getLogger("celery_tempus")
 
+_LONGEST_SWITCH = timedelta(hours=1)
 _SUFFIXES = ("", ".db", ".dat", ".dir", ".pag", "-wal")  # each kind of dbm has its own
 
 
@@ -28,37 +29,56 @@ class StockPhases:
         self._context = context
         self._file = file
         self._intervals: set[str] = set()
+        self._calendars: set[str] = set()
         self._owed: set[str] = set()  # kept, because the store may fail after it has created a job
 
     def consider(self, name: str, when: object) -> None:
         if self._file and isinstance(when, (int, float, timedelta, schedule, Every)):
             self._intervals.add(name)
+        elif self._file and isinstance(when, (crontab, solar)):
+            self._calendars.add(name)
 
     def carry_over(self, created: Iterable[str]) -> None:
         """Only the first reconciling counts, so a job that is deleted and returns starts afresh."""
-        self._owed.update(self._intervals.intersection(created))
-        last = _last_runs(str(self._file)) if self._owed else {}
+        self._owed.update((self._intervals | self._calendars).intersection(created))
+        last = self._counted_from() if self._owed else {}
         moved = sum(
             self._context.store.write(phases.count_from, {name: last[name] for name in names})
             for names in chunks(sorted(self._owed & last.keys()), 500)
         )
         if moved:
-            logger.info("Intervals that go on from their last run in %s: %d.", self._file, moved)
+            logger.info("Entries that go on from their last run in %s: %d.", self._file, moved)
         self._intervals.clear()
+        self._calendars.clear()
         self._owed.clear()
+
+    def _counted_from(self) -> dict[str, datetime]:
+        last = _last_runs(str(self._file))
+        if not last:
+            return {}
+        written = datetime.fromtimestamp(max(map(os.path.getmtime, _parts(str(self._file)))), timezone.utc)
+        # A forgotten file must not make every crontab fire at once.
+        is_switch = self._context.store.now() - written < _LONGEST_SWITCH
+        return {
+            **{name: last[name] for name in self._intervals & last.keys()},
+            **{name: max(last[name], written) for name in self._calendars & last.keys() if is_switch},
+        }
+
+
+def _parts(file: str) -> list[str]:
+    return [file + suffix for suffix in _SUFFIXES if os.path.isfile(file + suffix)]
 
 
 def _last_runs(file: str) -> dict[str, datetime]:
     """By job name. Empty if the file is missing or damaged."""
-    suffixes = [suffix for suffix in _SUFFIXES if os.path.isfile(file + suffix)]
-    if not suffixes:
+    if not (parts := _parts(file)):
         return {}
     try:
         # Some kinds of dbm lock a file, or write beside it, even to read it.
         with TemporaryDirectory() as folder:
             copy = os.path.join(folder, "schedule")
-            for suffix in suffixes:
-                shutil.copyfile(file + suffix, copy + suffix)
+            for part in parts:
+                shutil.copyfile(part, copy + part.removeprefix(file))
             with shelve.open(copy, "r") as shelf:
                 entries = shelf["entries"]
         utc = get_zone("UTC")
