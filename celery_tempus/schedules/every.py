@@ -53,8 +53,8 @@ class Every(Schedule):
             return None
 
 
-def _amount(name: str, value: object) -> Fraction:
-    number = exact_number(value)
+def _amount(name: str, value: object) -> Fraction | int:
+    number = value if type(value) is int else exact_number(value)  # fractions are slow
     if number is None or number < 0:
         raise ValueError(f"an interval's {name} must be a positive, finite number, not {value!r:.80}")
     return number
