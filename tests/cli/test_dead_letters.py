@@ -111,3 +111,9 @@ def test_a_letter_keeps_its_reply_and_any_text(cli, driver):
     cli("dlq import out.jsonl")
     after = driver.runs.get(before.id)
     assert (after.args, after.result) == (["caf\udce9"], {"status": 503})
+
+
+def test_an_indented_file_is_refused_by_line(cli, driver):
+    driver.save()
+    Path("out.jsonl").write_text('[\n  {"id": "1"}\n]\n')
+    assert "Line 1 is not a dead letter: each line must" in cli("dlq import out.jsonl", 1).stderr

@@ -107,6 +107,8 @@ def _letters_in(file: BinaryIO, refused: list[str]) -> Iterator[Letter]:
         except UnicodeDecodeError:
             refused.append(f"Line {number} is not UTF-8. Save the file as UTF-8. The rest was not read.")
             return
+        except json.JSONDecodeError:
+            refused.append(f"Line {number} is not a dead letter: each line must be one whole JSON object.")
         except RecursionError:
             refused.append(f"Line {number} is nested too deeply.")
         except ValueError as error:
