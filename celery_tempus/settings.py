@@ -103,9 +103,8 @@ def app_zone(app: Celery) -> str:
     zone = app.conf.timezone
     if not zone:
         return "UTC" if app.conf.enable_utc else tzlocal.get_localzone_name() or "UTC"
-    name = str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[
-        2
-    ]  # dateutil's zones know their file
+    # dateutil's zones know their file.
+    name = str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[2]
     if isinstance(zone, timezone):
         hours = zone.utcoffset(None) / timedelta(hours=1)
         name = f"Etc/GMT{-hours:+g}" if hours else "UTC"  # these names have the opposite sign

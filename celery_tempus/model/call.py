@@ -17,6 +17,7 @@ Overlap = Literal["skip", "queue", "replace", "allow"]
 
 # An option of a run whose job lives in code: its row has the arguments, so they are not evaluated again.
 EVALUATED = "tempus_evaluated"
+ROUTING = ("queue", "exchange", "routing_key")  # the options that say where a message goes
 
 _LONGEST_SHARED = 1000
 _MOST_SHARED = 2000

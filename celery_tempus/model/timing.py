@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -92,12 +93,14 @@ def decode_timing(text: str) -> Timing:
         raise ValueError(f"its stored schedule cannot be used: {explain(error)}") from None
 
 
-def instant_after(timetable: Timetable, anchor: datetime, after: datetime | None) -> datetime | None:
-    """The next instant of a schedule made at `anchor`. Of its past, only the one-shots count."""
+def instant_after(
+    timetable: Timetable, anchor: datetime, after: datetime | None, done: Container[datetime] = ()
+) -> datetime | None:
+    """The next instant of a schedule made at `anchor`. Of its past, only one-shots not `done` count."""
     if after is not None and after >= anchor:
         return timetable.next_after(after)
     overdue = (at for at in timetable.one_shots() if at <= anchor and (after is None or at > after))
-    return next(overdue, None) or timetable.next_after(anchor)
+    return next((at for at in overdue if at not in done), None) or timetable.next_after(anchor)
 
 
 @dataclass(frozen=True, slots=True)

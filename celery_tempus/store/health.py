@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from sqlalchemy import literal_column, select
+from sqlalchemy import ColumnElement, literal_column, select
 
 from celery_tempus.model.alert import Alert
 from celery_tempus.schedules import format_duration
-from celery_tempus.store import finishing, queues, replicas, resending, workers
-from celery_tempus.store.scopes import Within, confined
+from celery_tempus.store import finishing, queues, replicas, resending, run_search, workers
+from celery_tempus.store.scopes import Within
 from celery_tempus.store.tx import Row, Tx
 
 MOST_PER_KIND = 1000
@@ -100,8 +100,15 @@ def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
 
 def queues_keeping(tx: Tx, within: Within, longer_than: timedelta) -> list[str]:
     c = tx.tables.runs.c
-    waiting = (c.state == "queued", c.sent_at < tx.now - longer_than, confined(c.job + "", within))
+    waiting = (c.state == "queued", c.sent_at < tx.now - longer_than, run_search.in_projects(tx, within))
     return tx.column(select(c.queue).where(*waiting).distinct().order_by(c.queue))
+
+
+def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
+    """Such a job no longer counts as failing. One that `max_failures` paused still does."""
+    c = tx.tables.jobs.c
+    is_held = c.held_reason.is_not(None) & ~c.held_reason.contains(finishing.SELF_PAUSED, autoescape=True)
+    return c.paused | c.retired_reason.is_not(None) | is_held
 
 
 def _of_jobs(tx: Tx, streak: int) -> Iterator[Alert]:
@@ -111,8 +118,7 @@ def _of_jobs(tx: Tx, streak: int) -> Iterator[Alert]:
     query = query.where(c.retired_reason.is_(None), ~c.paused).order_by(c.name + "")
     # A partial index serves only its own condition, spelled out.
     zero = literal_column("0", c.skips_in_row.type)
-    paused_itself = c.held_reason.contains(finishing.SELF_PAUSED, autoescape=True)
-    is_failing = paused_itself | (c.held_reason.is_(None) & (c.failures_in_row >= streak))
+    is_failing = ~is_stopped_on_purpose(tx) & (c.held_reason.is_not(None) | (c.failures_in_row >= streak))
     for job in tx.all(query.where(c.failures_in_row > zero, is_failing)):
         what = (
             f"paused itself: {job.held_reason}"

@@ -169,8 +169,7 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
             stopped["last_planned_at"] = now  # or `is_due` would make up for the pause
     elif is_fresh:
         done = _one_shots_done(old, owed, now) if old else set()
-        overdue = (at for at in timetable.one_shots() if at <= anchor and at not in done)
-        following = next(overdue, None) or timetable.next_after(anchor)
+        following = instant_after(timetable, anchor, None, done)
     elif owed and owed <= now:
         following = instant_after(timetable, anchor, owed - TICK)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sqlalchemy import select
 
-from celery_tempus.model.call import decode_call, encode_call
+from celery_tempus.model.call import ROUTING, decode_call, encode_call
 from celery_tempus.store import claims, queues, resending, workers
 from celery_tempus.store.tx import Tx
 
@@ -16,11 +16,13 @@ BATCH = 500
 def stranded(tx: Tx) -> list[str]:
     """The runs in queues without a worker whose jobs have been changed since."""
     runs, jobs = tx.tables.runs, tx.tables.jobs
-    deserted = {lane.queue for lane in resending.lanes(tx, tx.now - resending.FIRST_RESEND)} - _served(tx)
+    waiting = {lane.queue for lane in resending.lanes(tx, tx.now - resending.FIRST_RESEND)}
+    if not (deserted := waiting and waiting - _served(tx)):
+        return []
     query = select(runs.c.id).join(jobs, jobs.c.name == runs.c.job)
     query = query.where(runs.c.state == "queued", runs.c.queue.in_(deserted))
     is_moved = (jobs.c.updated_at > runs.c.created_at) & (jobs.c.call_json != runs.c.call_json)
-    return tx.column(query.where(is_moved).order_by(runs.c.seq.desc()).limit(BATCH)) if deserted else []
+    return tx.column(query.where(is_moved).order_by(runs.c.seq.desc()).limit(BATCH))
 
 
 def follow_their_jobs(tx: Tx, run_ids: list[str], routed_queue: Callable[[str], str]) -> int:
@@ -37,7 +39,7 @@ def follow_their_jobs(tx: Tx, run_ids: list[str], routed_queue: Callable[[str], 
             continue
         target = queue or routed_queue(row.task)
         is_safe = tracking.covers(target) and row.queue not in tracking.foreign
-        is_own_choice = call.options.keys() & {"queue", "exchange", "routing_key"}  # as by `self.retry()`
+        is_own_choice = call.options.keys() & ROUTING  # as by `self.retry()`
         if queue != call.queue and not is_own_choice and target in served and is_safe:
             call_json = encode_call({**call.to_data(), "queue": target})
             claims.send_again(tx, [row], call_json=call_json, resends=row.resends + 1)

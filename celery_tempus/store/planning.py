@@ -124,7 +124,7 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
     _move_clocks(tx, advances)
     # Last, because a run that ends as failed can pause its job.
     for line, reason in replaced:
-        replacing.make_way(tx, line, reason, tx.grace)
+        replacing.make_way(tx, line, reason)
     # Whoever plans dispatches next, so nobody else needs waking.
     planned.has_left_runs, tx.news.has_work = tx.news.has_work, False
     return planned

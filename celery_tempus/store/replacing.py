@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 from sqlalchemy import select
 
@@ -12,13 +11,13 @@ from celery_tempus.store import cancelling, finishing
 from celery_tempus.store.tx import Row, Tx
 
 
-def make_way(tx: Tx, line: Sequence[Row], reason: str, grace: timedelta) -> None:
+def make_way(tx: Tx, line: Sequence[Row], reason: str) -> None:
     """Runs that someone asked for or that catch up, and that still wait, keep their place."""
     c = tx.tables.runs.c
     query = select(tx.tables.runs).where(c.seq.in_([row.seq for row in line]), c.state.in_(UNFINISHED))
     # Finishing locks the run and then its job, which planning holds: waiting for it would deadlock.
     for row in tx.all(query.order_by(c.seq).with_for_update(skip_locked=True)):
-        is_catch_up = row.attempt == 1 and row.created_at - row.planned_at > grace
+        is_catch_up = row.attempt == 1 and row.created_at - row.planned_at > tx.grace
         if row.state != "running" and (row.triggered_by != "schedule" or is_catch_up):
             continue
         if row.state == "running" or not finishing.give_up_retrying(tx, row, reason):

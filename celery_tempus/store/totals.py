@@ -9,7 +9,7 @@ from datetime import datetime
 from sqlalchemy import case, func, select
 
 from celery_tempus.model.run import UNFINISHED
-from celery_tempus.store import finishing, health, leader, letter_search, replicas, workers
+from celery_tempus.store import health, leader, letter_search, replicas, workers
 from celery_tempus.store.tables import COUNTED_STATES
 from celery_tempus.store.tx import Row, Tx
 
@@ -64,9 +64,7 @@ def _age(tx: Tx, moment: datetime) -> float:
 def _oldest_jobs(tx: Tx, limit: int) -> Sequence[Row]:
     """Every replica makes the same choice, and a new job never displaces one."""
     c = tx.tables.jobs.c
-    # As for the watchdog, a job that someone has stopped is no longer failing.
-    is_held = c.held_reason.is_not(None) & ~c.held_reason.contains(finishing.SELF_PAUSED, autoescape=True)
-    failures = case((c.paused | c.retired_reason.is_not(None) | is_held, 0), else_=c.failures_in_row)
+    failures = case((health.is_stopped_on_purpose(tx), 0), else_=c.failures_in_row)
     about = (c.name, c.created_at, c.last_success_at, failures.label("failures_in_row"))
     query = select(*about, *(c[n] for n in COUNTERS))
     return tx.all(query.where(c.name != OTHER).order_by(c.created_at, c.name).limit(limit))

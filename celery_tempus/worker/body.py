@@ -15,7 +15,7 @@ from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
-from celery_tempus.model.call import EVALUATED, encode_call
+from celery_tempus.model.call import EVALUATED, ROUTING, encode_call
 from celery_tempus.model.codec import comes_back_the_same, encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.ticket import HEADER
@@ -24,7 +24,6 @@ from celery_tempus.store import finishing
 from celery_tempus.worker.current import Running, running
 
 _WATCHED = "_tempus_is_watched"
-_ROUTING = ("queue", "exchange", "routing_key")
 _watching = threading.Lock()
 
 
@@ -171,9 +170,9 @@ def _retry_call(attempt: Running, signature: Any, given: dict[str, Any], has_new
     elif has_new_arguments:
         raise ValueError("its job's arguments live in code")
     changes = {name: value for name, value in given.items() if name not in ("countdown", "eta", "retries")}
-    if changes.keys() & _ROUTING:
+    if changes.keys() & ROUTING:
         call.pop("queue", None)
-        options = {name: value for name, value in options.items() if name not in _ROUTING}
+        options = {name: value for name, value in options.items() if name not in ROUTING}
     if "priority" in changes:
         call.pop("priority", None)
     return encode_call({**call, "options": {**options, **changes}})
