@@ -257,3 +257,23 @@ DELETE FROM tempus_leader;
 INSERT INTO tempus_leader (id) VALUES (1);
 
 INSERT INTO tempus_alembic_version (version_num) VALUES ('0001');
+
+-- Running upgrade 0001 -> 0002
+
+ALTER TABLE tempus_state ADD COLUMN pruned_before DATETIME(6);
+
+ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME(6);
+
+ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
+
+ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER NOT NULL DEFAULT '0';
+
+ALTER TABLE tempus_runs ADD COLUMN message_json LONGTEXT;
+
+ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOL NOT NULL DEFAULT '0';
+
+ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME(6);
+
+ALTER TABLE tempus_queues ADD COLUMN untracked_at DATETIME(6);
+
+UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from alembic.config import Config
 
 # Revisions are numbered, so that a release can tell a newer store from an older one.
-HEAD = 1
+HEAD = 2
 _ALEMBIC_IN_USE = threading.Lock()  # it keeps the running migration in module globals
 
 

@@ -63,6 +63,7 @@ def tables_for(prefix: str) -> Tables:
         _counter("clock_offset", Double),  # seconds; lets tests move every process's time
         Column("beat_seen_at", Moment),
         _counter("reload_count"),
+        Column("pruned_before", Moment),  # a message older than this may have lost its row to pruning
     )
     # Apart from `state`, whose row transactions lock.
     leader = table(
@@ -139,6 +140,10 @@ def tables_for(prefix: str) -> Tables:
         Column("priority", Integer),
         Column("sent_at", Moment),
         _counter("resends"),
+        Column("sealed_at", Moment),  # equals `sent_at` if the latest message was sealed
+        Column("plain_attempt", Integer),  # the attempt whose sealed messages may no longer claim
+        _counter("vanished"),  # how often this attempt's sealed message has left its queue unclaimed
+        Column("message_json", LongText),  # what the task's own `apply_async` made, for sending again
         _required("attempt", Integer),
         _counter("redeliveries"),
         Column("claim", String(32)),  # names the delivery that won the latest claim
@@ -205,13 +210,16 @@ def tables_for(prefix: str) -> Tables:
         _required("alive_until", Moment),  # the lease of every run that it has claimed
         _flag("stopped"),
         _flag("is_kept"),
+        _flag("can_unseal"),  # false for a worker of 0.1.0
         _required("report_json", LongText),
     )
     queues = table(
         "queues",
         Column("name", NameType, primary_key=True),
         Column("tempus_seen_at", Moment),
+        Column("unsealer_seen_at", Moment),  # of a worker that can run sealed messages
         Column("foreign_seen_at", Moment),
+        Column("untracked_at", Moment),  # when its sealed messages last kept vanishing
         Column("unserved_since", Moment),  # while an untracked queue has messages and no consumer
     )
     alerts = table(
