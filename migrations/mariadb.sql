@@ -276,4 +276,30 @@ ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME(6);
 
 ALTER TABLE tempus_queues ADD COLUMN untracked_at DATETIME(6);
 
+ALTER TABLE tempus_state ADD COLUMN app VARCHAR(200);
+
+ALTER TABLE tempus_state ADD COLUMN standing_by LONGTEXT;
+
+ALTER TABLE tempus_state ADD COLUMN standing_by_at DATETIME(6);
+
+ALTER TABLE tempus_replicas ADD COLUMN refused_json LONGTEXT;
+
+ALTER TABLE tempus_replicas ADD COLUMN broker_error LONGTEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_owed (
+    seq BIGINT NOT NULL AUTO_INCREMENT,
+    channel VARCHAR(16) NOT NULL,
+    subject VARCHAR(200) NOT NULL,
+    body_json LONGTEXT,
+    created_at DATETIME(6) NOT NULL,
+    due_at DATETIME(6) NOT NULL,
+    tries INTEGER NOT NULL DEFAULT '0',
+    steps_done INTEGER NOT NULL DEFAULT '0',
+    PRIMARY KEY (seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
+
+CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';

@@ -278,6 +278,32 @@ ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at TIMESTAMP WITHOUT TIME ZON
 
 ALTER TABLE tempus_queues ADD COLUMN untracked_at TIMESTAMP WITHOUT TIME ZONE;
 
+ALTER TABLE tempus_state ADD COLUMN app VARCHAR(200) COLLATE "C";
+
+ALTER TABLE tempus_state ADD COLUMN standing_by TEXT;
+
+ALTER TABLE tempus_state ADD COLUMN standing_by_at TIMESTAMP WITHOUT TIME ZONE;
+
+ALTER TABLE tempus_replicas ADD COLUMN refused_json TEXT;
+
+ALTER TABLE tempus_replicas ADD COLUMN broker_error TEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_owed (
+    seq BIGSERIAL NOT NULL,
+    channel VARCHAR(16) NOT NULL,
+    subject VARCHAR(200) COLLATE "C" NOT NULL,
+    body_json TEXT,
+    created_at TIMESTAMP WITHOUT TIME ZONE NOT NULL,
+    due_at TIMESTAMP WITHOUT TIME ZONE NOT NULL,
+    tries INTEGER DEFAULT '0' NOT NULL,
+    steps_done INTEGER DEFAULT '0' NOT NULL,
+    PRIMARY KEY (seq)
+);
+
+CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
+
+CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';
 
 COMMIT;

@@ -276,4 +276,30 @@ ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME;
 
 ALTER TABLE tempus_queues ADD COLUMN untracked_at DATETIME;
 
+ALTER TABLE tempus_state ADD COLUMN app VARCHAR(200);
+
+ALTER TABLE tempus_state ADD COLUMN standing_by TEXT;
+
+ALTER TABLE tempus_state ADD COLUMN standing_by_at DATETIME;
+
+ALTER TABLE tempus_replicas ADD COLUMN refused_json TEXT;
+
+ALTER TABLE tempus_replicas ADD COLUMN broker_error TEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_owed (
+    seq INTEGER NOT NULL,
+    channel VARCHAR(16) NOT NULL,
+    subject VARCHAR(200) NOT NULL,
+    body_json TEXT,
+    created_at DATETIME NOT NULL,
+    due_at DATETIME NOT NULL,
+    tries INTEGER DEFAULT '0' NOT NULL,
+    steps_done INTEGER DEFAULT '0' NOT NULL,
+    PRIMARY KEY (seq)
+);
+
+CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
+
+CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';

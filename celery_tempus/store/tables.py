@@ -26,6 +26,7 @@ class Tables:
     workers: Table
     queues: Table
     alerts: Table
+    owed: Table
     actions: Table
     projects: Table
     members: Table
@@ -63,6 +64,9 @@ def tables_for(prefix: str) -> Tables:
         _counter("clock_offset", Double),  # seconds; lets tests move every process's time
         Column("beat_seen_at", Moment),
         _counter("reload_count"),
+        Column("app", NameType),  # the one whose beats may schedule from this store
+        Column("standing_by", LongText),  # why a beat was last turned away
+        Column("standing_by_at", Moment),
         Column("pruned_before", Moment),  # a message older than this may have lost its row to pruning
     )
     # Apart from `state`, whose row transactions lock.
@@ -200,6 +204,8 @@ def tables_for(prefix: str) -> Tables:
         Column("serving_since", Moment),
         _counter("clock_drift", Double),
         _required("declared_json", LongText),
+        Column("refused_json", LongText),  # the error of each declaration that it refused
+        Column("broker_error", LongText),  # while it cannot reach its broker
     )
     workers = table(
         "workers",
@@ -230,6 +236,20 @@ def tables_for(prefix: str) -> Tables:
         _required("raised_at", Moment),
         _required("raised_by", String(32)),  # tells the process whose insert won
     )
+    # What a commit has yet to tell the outside. Any beat or worker delivers a row, and then deletes it.
+    owed = table(
+        "owed",
+        Column("seq", Serial, primary_key=True),
+        _required("channel", String(16)),
+        _required("subject", NameType),  # the id of a run, or of a batch of alerts
+        Column("body_json", LongText),
+        _required("created_at", Moment),
+        _required("due_at", Moment),  # of the next try, or the end of the current one's lease
+        _counter("tries"),
+        _counter("steps_done"),
+    )
+    index(owed, "channel", "seq")
+    index(owed, "subject")
     actions = table(
         "actions",
         Column("seq", Serial, primary_key=True),
@@ -275,6 +295,7 @@ def tables_for(prefix: str) -> Tables:
         workers,
         queues,
         alerts,
+        owed,
         actions,
         projects,
         members,

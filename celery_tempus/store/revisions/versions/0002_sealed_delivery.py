@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import context, op
 
-from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, only_where
+from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where
 
 revision = "0002"
 down_revision = "0001"
@@ -22,6 +22,26 @@ def upgrade() -> None:
     )
     _add_columns("workers", _counter("can_unseal", sa.Boolean))
     _add_columns("queues", sa.Column("unsealer_seen_at", Moment), sa.Column("untracked_at", Moment))
+    _add_columns(
+        "state",
+        sa.Column("app", NameType),
+        sa.Column("standing_by", LongText),
+        sa.Column("standing_by_at", Moment),
+    )
+    _add_columns("replicas", sa.Column("refused_json", LongText), sa.Column("broker_error", LongText))
+    _add_table(
+        "owed",
+        sa.Column("seq", Serial, primary_key=True),
+        sa.Column("channel", sa.String(16), nullable=False),
+        sa.Column("subject", NameType, nullable=False),
+        sa.Column("body_json", LongText),
+        sa.Column("created_at", Moment, nullable=False),
+        sa.Column("due_at", Moment, nullable=False),
+        _counter("tries", sa.Integer),
+        _counter("steps_done", sa.Integer),
+    )
+    _add_index("owed", "channel", "seq")
+    _add_index("owed", "subject")
 
 
 def _counter(name: str, kind: Any) -> sa.Column[Any]:
