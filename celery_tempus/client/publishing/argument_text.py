@@ -1,0 +1,48 @@
+"""Masks the text of a message's arguments, which Flower's task page and a worker's log show."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery, current_app
+from celery.utils.saferepr import saferepr
+
+from celery_tempus.model.passwords import hide_passwords, may_hold_secret
+from celery_tempus.model.secrets import masked
+
+
+def hide_secrets(headers: dict[str, Any], body: Any, app: Celery = current_app) -> None:
+    """Masks `argsrepr` and `kwargsrepr` in place. The arguments themselves are left as they are.
+
+    `body` is what Celery gives the producer: a task's message of either protocol, or the `task-sent` event
+    that follows it, whose own copy of the text is masked in place.
+    """
+    if not isinstance(body, dict):
+        for name, value in (("argsrepr", body[0]), ("kwargsrepr", body[1])):
+            if value and isinstance(text := headers.get(name), str) and may_hold_secret(text):
+                headers[name] = _masked_text(text, value, getattr(app.amqp, f"{name}_maxsize"), app)
+    elif body.get("type") == "task-sent":
+        for name in ("args", "kwargs"):
+            if isinstance(body.get(name), str):
+                body[name] = hide_passwords(body[name])
+    else:
+        # Protocol 1 has no such text, and without one the worker logs the arguments themselves.
+        for name in ("args", "kwargs"):
+            size = getattr(app.amqp, f"{name}repr_maxsize")
+            text = _text_of(body.get(name), size, app)
+            if may_hold_secret(text) and (shown := _masked_text(text, body[name], size, app)) != text:
+                headers.setdefault(f"{name}repr", shown)
+
+
+def _masked_text(text: str, value: Any, size: int, app: Celery) -> str:
+    # A text that the caller chose may leave out more than a mask would, so it is never made anew.
+    if text == _text_of(value, size, app):
+        with suppress(RecursionError):  # pickle takes a value that holds itself
+            shown = masked(value)
+            text = _text_of(tuple(shown) if isinstance(value, tuple) else shown, size, app)
+    return hide_passwords(text)  # also for objects, which only their repr shows
+
+
+def _text_of(value: Any, size: int, app: Celery) -> str:
+    return str(saferepr(value, size, maxlevels=app.conf.task_repr_maxlevels))
