@@ -262,6 +262,14 @@ INSERT INTO tempus_alembic_version (version_num) VALUES ('0001');
 
 ALTER TABLE tempus_state ADD COLUMN pruned_before DATETIME(6);
 
+ALTER TABLE tempus_jobs ADD COLUMN held_by VARCHAR(16);
+
+ALTER TABLE tempus_jobs ADD COLUMN held_for LONGTEXT;
+
+ALTER TABLE tempus_jobs ADD COLUMN has_runs_until DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN one_shots_done LONGTEXT;
+
 ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME(6);
 
 ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;

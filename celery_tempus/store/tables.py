@@ -93,12 +93,16 @@ def tables_for(prefix: str) -> Tables:
         Column("declared_digest", String(32)),
         _flag("paused"),  # by its definition
         Column("held_reason", LongText),  # paused by an operator or by its failures, until `resume`
+        Column("held_by", String(16)),  # "operator" or "failures"
+        Column("held_for", LongText),  # the `held_reason` that `held_by` is about; 0.1.0 changes only that
         Column("retired_reason", LongText),  # paused because its source dropped it
         Column("problem", LongText),
         _required("anchor", Moment),  # when its schedule was made
         Column("next_run_at", Moment),
         Column("owed_since", Moment),  # keeps the next instant of a job that is set aside
         Column("last_planned_at", Moment),
+        Column("has_runs_until", Moment),  # instants up to here may have a run before they are planned
+        Column("one_shots_done", LongText),  # by its earlier schedules; their runs may have been pruned
         _counter("cadence"),  # seconds between two of its instants; frequent jobs lead a burst
         _counter("run_count", BigInteger),
         _counter("failures_in_row"),

@@ -14,6 +14,13 @@ down_revision = "0001"
 def upgrade() -> None:
     _add_columns("state", sa.Column("pruned_before", Moment))
     _add_columns(
+        "jobs",
+        sa.Column("held_by", sa.String(16)),
+        sa.Column("held_for", LongText),
+        sa.Column("has_runs_until", Moment),
+        sa.Column("one_shots_done", LongText),
+    )
+    _add_columns(
         "runs",
         sa.Column("sealed_at", Moment),
         sa.Column("plain_attempt", sa.Integer),
