@@ -17,8 +17,6 @@ from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import endings, jobs, linking, runs
 from celery_tempus.store.tx import Row, Tx
 
-SELF_PAUSED = "(max_failures)"  # marks the reason of a pause that no person asked for
-
 
 def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
     """Record the outcome of the delivery that won the claim. Safe to repeat. False if it never won."""
@@ -38,7 +36,7 @@ def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
         if row.job and row.state == "lost":
             endings.count(tx, row.job, "lost", -1)
             job = jobs.find(tx, row.job, lock=True)
-            if job and (job.held_reason or "").endswith(_last_failure(row)):
+            if job and jobs.is_held_by_failures(job) and job.held_reason.endswith(_last_failure(row)):
                 jobs.change(tx, job, "resumed", held_reason=None)
         runs.update(
             tx, [row], attempt=recorded.number, started_at=recorded.started_at, worker=recorded.worker
@@ -183,8 +181,8 @@ def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime) -> None:
 def _pause_if_failing(tx: Tx, row: Row, max_failures: int) -> None:
     job = jobs.find(tx, row.job, lock=True)
     if job and job.failures_in_row >= max_failures and not job.held_reason:
-        reason = f"{job.failures_in_row} runs in a row failed {SELF_PAUSED}; {_last_failure(row)}"
-        jobs.change(tx, job, "paused", held_reason=reason)
+        reason = f"{job.failures_in_row} runs in a row failed (max_failures); {_last_failure(row)}"
+        jobs.hold(tx, job, "failures", reason)
 
 
 def _last_failure(row: Row) -> str:

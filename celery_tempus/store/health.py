@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, literal_column, select
 
 from celery_tempus.model.alert import Alert
 from celery_tempus.schedules import format_duration
-from celery_tempus.store import finishing, queues, replicas, resending, run_search, workers
+from celery_tempus.store import jobs, queues, replicas, resending, run_search, workers
 from celery_tempus.store.scopes import Within
 from celery_tempus.store.tx import Row, Tx
 
@@ -107,7 +107,7 @@ def queues_keeping(tx: Tx, within: Within, longer_than: timedelta) -> list[str]:
 def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
     """Such a job no longer counts as failing. One that `max_failures` paused still does."""
     c = tx.tables.jobs.c
-    is_held = c.held_reason.is_not(None) & ~c.held_reason.contains(finishing.SELF_PAUSED, autoescape=True)
+    is_held = c.held_reason.is_not(None) & ~jobs.has_paused_itself(tx.tables)
     return c.paused | c.retired_reason.is_not(None) | is_held
 
 

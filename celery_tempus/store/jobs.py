@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, func, select
 
 from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model import codec
@@ -27,6 +27,7 @@ from celery_tempus.store.types import UNREADABLE
 _MOST_NAMES_COMPARED = 5_000
 _LONGEST_CADENCE = 10**9
 _CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
+_OWN_PAUSE_OF_FIRST_RELEASE = "% runs in a row failed (max_failures); the last was %."
 
 
 def find(tx: Tx, name: str, *, lock: bool = False) -> Row | None:
@@ -241,8 +242,25 @@ def require_its_code(row: Row) -> None:
         raise InvalidInput(f"Job {row.name!r} cannot run: it lives in code that no running beat has.")
 
 
+def hold(tx: Tx, row: Row, by: Literal["operator", "failures"], reason: str) -> None:
+    change(tx, row, "paused", held_reason=reason, held_by=by, held_for=reason)
+
+
+def is_held_by_failures(row: Row) -> bool:
+    """Whether it is certain that `max_failures` paused the job, and that nobody has paused it since."""
+    return bool(row.held_by == "failures" and row.held_reason == row.held_for)
+
+
+def has_paused_itself(tables: Tables) -> ColumnElement[bool]:
+    """The condition for reporting a pause as `max_failures`'s. Of one that 0.1.0 made, only words tell."""
+    c = tables.jobs.c
+    is_recorded = func.coalesce(c.held_for, "") == c.held_reason
+    by_words = ~is_recorded & c.held_reason.like(_OWN_PAUSE_OF_FIRST_RELEASE)
+    return c.held_reason.is_not(None) & ((is_recorded & (c.held_by == "failures")) | by_words)
+
+
 def pause(tx: Tx, name: str, reason: str) -> None:
-    change(tx, require(tx, name, lock=True), "paused", held_reason=reason)
+    hold(tx, require(tx, name, lock=True), "operator", reason)
     tx.news.deeds.append(Deed("paused", name, detail=reason))
 
 

@@ -60,7 +60,7 @@ def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -
         stays = job.queue in project.queues or project.queues == old.queues
         queue = job.queue if stays else project.default_queue
         if job.task in old.tasks and job.task not in project.tasks:
-            if not row.held_reason:
+            if not row.held_reason or jobs.is_held_by_failures(row):
                 jobs.pause(tx, job.name, f"Its project may no longer run {job.task}.")
                 done["paused"] += 1
         elif queue != job.queue and not isinstance(job, UnreadableJob):
