@@ -37,6 +37,19 @@ def test_a_database_cuts_connections_and_keeps_its_data_through_faults(private_s
         assert connection.exec_driver_sql("SELECT n FROM kept").scalar() == 7
 
 
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_session_from_a_failover_stays_read_only_while_new_ones_write(private_server, kind):
+    server = private_server(kind)
+    url = server.new_database()
+    engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    with server.read_only(url):
+        old = engine.connect()
+    with old, engine.connect() as new:
+        new.exec_driver_sql("CREATE TABLE kept (n integer)")
+        with pytest.raises(sa.exc.DBAPIError, match=r"(?i)read.only"):
+            old.exec_driver_sql("INSERT INTO kept VALUES (7)")
+
+
 @pytest.mark.parametrize("broker", ["redis", "rabbitmq"])
 def test_a_broker_keeps_its_messages_until_flushed(make_cluster, broker):
     cluster = make_cluster(broker, private=True)

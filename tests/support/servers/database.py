@@ -22,6 +22,23 @@ class DatabaseServer(Server):
         return self.url_of(name)
 
     @contextmanager
+    def read_only(self, url):
+        """A failover: connections are cut, and those made meanwhile stay read-only even afterwards."""
+        database = sa.make_url(url).database
+        with self._admin() as connection:
+            connection.exec_driver_sql(self._read_only_by_default(database, "ON"))
+        try:
+            self.cut_connections()
+            yield
+        finally:
+            with self._admin() as connection:
+                connection.exec_driver_sql(self._read_only_by_default(database, "OFF"))
+
+    def _read_only_by_default(self, database, switch):
+        """The statement that decides whether new sessions can write."""
+        raise NotImplementedError
+
+    @contextmanager
     def _admin(self):
         engine = sa.create_engine(
             self.url_of(self.admin_database),

@@ -34,6 +34,9 @@ class MariaDB(DatabaseServer):
                     with suppress(sa.exc.DBAPIError):  # It may have left by itself.
                         connection.exec_driver_sql(f"KILL CONNECTION {client}")
 
+    def _read_only_by_default(self, database, switch):
+        return f"SET GLOBAL tx_read_only = {switch}"
+
     def _options(self):
         return [
             "--no-defaults",

@@ -48,6 +48,9 @@ class Postgres(DatabaseServer):
             self.process.stop(sig=signal.SIGQUIT)  # Unlike SIGKILL, this frees its shared memory.
         super().close()
 
+    def _read_only_by_default(self, database, switch):
+        return f"ALTER DATABASE {database} SET default_transaction_read_only = {switch}"
+
     def _popen_options(self):
         account = _account()
         return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if account else {}

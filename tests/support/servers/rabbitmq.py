@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import contextmanager
 
 import amqp
 
@@ -35,6 +36,15 @@ class RabbitMQ(Server):
 
     def cut_connections(self):
         self.control("close_all_connections", "--global", "cut by a test")
+
+    @contextmanager
+    def memory_alarm(self):
+        """It stops reading from whoever publishes, and delivers what they wrote once the alarm is over."""
+        self.control("set_vm_memory_high_watermark", "0")
+        try:
+            yield
+        finally:
+            self.control("set_vm_memory_high_watermark", "0.4")
 
     def control(self, *args):
         self._run("rabbitmqctl", [find_binary("rabbitmqctl", before=UNWRAPPED), *args])
