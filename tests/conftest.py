@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Cluster
+from tests.support.history import NO_HISTORY
 from tests.support.process import SETTING_PREFIXES
 from tests.support.servers import MariaDB, MissingBinary, Postgres, RabbitMQ, Redis
 
@@ -28,7 +29,8 @@ def pytest_configure():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
     report = yield
-    _refuse_skip_under_ci(report)
+    if not (report.skipped and NO_HISTORY in str(report.longrepr)):  # CI may check out a single commit
+        _refuse_skip_under_ci(report)
     if report.failed:
         for processes in item.stash.get(PROCESS_LISTS, []):
             report.sections += [(f"log of {process.name}", process.tail()) for process in processes]

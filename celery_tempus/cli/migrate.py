@@ -13,14 +13,21 @@ from celery_tempus.store import migrate as migrations
 @click.option(
     "--sql", is_flag=True, help="Print the statements for this kind of database, and connect to none."
 )
+@click.option(
+    "--from",
+    "since",
+    type=click.Choice(migrations.OLDER_REVISIONS),
+    help="With --sql, upgrade a store that has this revision. 0.1.0 made 0001.",
+)
 @pass_session
-def migrate(session: Session, sql: bool) -> None:
+def migrate(session: Session, sql: bool, since: str | None) -> None:
     """Create or upgrade the store's tables."""
+    if since and not sql:
+        raise click.UsageError("--from needs --sql. Without both, the store's own revision is used.")
     store = session.context.store
     if sql:
-        click.echo(
-            migrations.as_sql(store.connections.url.get_backend_name(), store.settings.table_prefix), nl=False
-        )
+        backend = store.connections.url.get_backend_name()
+        click.echo(migrations.as_sql(backend, store.settings.table_prefix, since), nl=False)
     else:
         with output.progress("Migrating"):
             store.migrate()

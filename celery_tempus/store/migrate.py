@@ -5,20 +5,24 @@ from __future__ import annotations
 import io
 import logging
 import threading
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, column, inspect, select, table
+from sqlalchemy.exc import DBAPIError
 
-from celery_tempus.errors import StoreError
+from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.settings import Settings
 from celery_tempus.store.dialects import Dialect
+from celery_tempus.store.dialects.base import LOCK_TIMEOUT, TABLE_LOCK_TIMEOUT
 
 if TYPE_CHECKING:
     from alembic.config import Config
 
 # Revisions are numbered, so that a release can tell a newer store from an older one.
 HEAD = 2
+OLDER_REVISIONS = [f"{number:04}" for number in range(1, HEAD)]
 _ALEMBIC_IN_USE = threading.Lock()  # it keeps the running migration in module globals
 
 
@@ -40,6 +44,22 @@ def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_mig
             "The store's tables are missing or out of date, and tempus_auto_migrate is off. "
             "Run `celery -A app tempus migrate`."
         )
+    deadline = time.monotonic() + LOCK_TIMEOUT
+    while True:
+        try:
+            _upgrade(connection, dialect, prefix)
+            return
+        except DBAPIError as error:
+            if not dialect.is_lock_timeout(error):
+                raise
+        if time.monotonic() > deadline:
+            raise StoreUnavailable(
+                "The store cannot be upgraded yet: a long transaction, such as a backup, holds its tables."
+            )
+        time.sleep(TABLE_LOCK_TIMEOUT)  # for those who have queued up behind us
+
+
+def _upgrade(connection: Connection, dialect: Dialect, prefix: str) -> None:
     logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)  # lists its own parts at import
     from alembic import command
 
@@ -51,15 +71,17 @@ def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_mig
                 command.upgrade(config, "head")
 
 
-def as_sql(backend: str, prefix: str) -> str:
-    """The statements that make the tables in an empty database."""
+def as_sql(backend: str, prefix: str, since: str | None = None) -> str:
+    """The statements that make the tables in an empty database, or upgrade them from the revision `since`."""
     from alembic import command
 
     config = alembic_config(prefix)
     config.set_main_option("sqlalchemy.url", f"{backend}://")
     config.output_buffer = script = io.StringIO()
+    if since and backend == "postgresql":
+        script.write(f"SET lock_timeout = '{TABLE_LOCK_TIMEOUT}s';\n\n")
     with _ALEMBIC_IN_USE:
-        command.upgrade(config, "head", sql=True)
+        command.upgrade(config, f"{since}:head" if since else "head", sql=True)
     return "".join(f"{line.rstrip()}\n" for line in script.getvalue().rstrip().splitlines())
 
 

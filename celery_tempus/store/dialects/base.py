@@ -27,6 +27,8 @@ CONNECT_TIMEOUT = 5
 LOCK_TIMEOUT = 10
 CALL_TIMEOUT = 15
 MIGRATION_TIMEOUT = 600
+# While a migration waits for a table, everyone else waits behind it. So it soon gives way, and tries again.
+TABLE_LOCK_TIMEOUT = 1
 # The server ends a transaction whose client has been silent this long, so a frozen replica frees its rows.
 FROZEN_TIMEOUT = 2
 
@@ -61,6 +63,10 @@ class Dialect:
 
     def is_conflict(self, error: DBAPIError) -> bool:
         """Whether the transaction lost to another and can simply be run again."""
+        return False
+
+    def is_lock_timeout(self, error: DBAPIError) -> bool:
+        """Whether a statement gave up waiting for a table or a row."""
         return False
 
     @contextmanager

@@ -28,6 +28,7 @@ from celery_tempus.store.dialects.base import (
     LOCK_TIMEOUT,
     MIGRATION_TIMEOUT,
     POOL,
+    TABLE_LOCK_TIMEOUT,
     Dialect,
 )
 
@@ -60,6 +61,9 @@ class MySQL(Dialect):
     def is_conflict(self, error: DBAPIError) -> bool:
         return getattr(error.orig, "args", ())[:1] in ((1213,), (1020,))
 
+    def is_lock_timeout(self, error: DBAPIError) -> bool:
+        return getattr(error.orig, "args", ())[:1] == (1205,)
+
     @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
         name = func.md5(func.concat(func.database(), prefix))
@@ -68,7 +72,10 @@ class MySQL(Dialect):
             if time.monotonic() > deadline:
                 raise StoreError("Another process has been migrating the store for ten minutes.")
         try:
+            connection.exec_driver_sql(f"SET SESSION lock_wait_timeout = {TABLE_LOCK_TIMEOUT}")
             yield
         finally:
-            with suppress(DBAPIError):
-                connection.execute(select(func.release_lock(name)))
+            if not connection.invalidated:
+                with suppress(DBAPIError):
+                    connection.execute(select(func.release_lock(name)))
+                    connection.exec_driver_sql("SET SESSION lock_wait_timeout = DEFAULT")

@@ -35,6 +35,7 @@ from celery_tempus.store.dialects.base import (
     LOCK_TIMEOUT,
     MIGRATION_TIMEOUT,
     POOL,
+    TABLE_LOCK_TIMEOUT,
     Dialect,
     transaction,
 )
@@ -81,8 +82,10 @@ class PostgreSQL(Dialect):
         return func.date_part("epoch", moment, type_=Double)
 
     def is_conflict(self, error: DBAPIError) -> bool:
-        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
-        return code in ("40001", "40P01")
+        return _code(error) in ("40001", "40P01")
+
+    def is_lock_timeout(self, error: DBAPIError) -> bool:
+        return _code(error) == "55P03"
 
     @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
@@ -91,9 +94,14 @@ class PostgreSQL(Dialect):
         try:
             with transaction(connection, "BEGIN ISOLATION LEVEL READ COMMITTED"):
                 connection.execute(select(func.pg_advisory_xact_lock(int(digest(prefix)[:15], 16))))
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{TABLE_LOCK_TIMEOUT}s'")
                 yield
         finally:
             _bound_psycopg_calls(driver, CALL_TIMEOUT)
+
+
+def _code(error: DBAPIError) -> str | None:
+    return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
 
 
 def _bound_psycopg_calls(connection: Any, seconds: float) -> None:
