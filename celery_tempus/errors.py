@@ -37,6 +37,10 @@ class StoreUnavailable(StoreError):
     """The database did not answer. Trying again later may work."""
 
 
+class StoreInDoubt(StoreUnavailable):
+    """The database was lost during a change, which may have been made. Look before trying again."""
+
+
 class BrokerUnavailable(TempusError):
     """The broker did not answer. Trying again later may work."""
 

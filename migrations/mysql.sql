@@ -310,4 +310,13 @@ CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
 
 CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
 
+CREATE TABLE IF NOT EXISTS tempus_commits (
+    id VARCHAR(32) NOT NULL,
+    at DATETIME(6) NOT NULL,
+    was_made BOOL NOT NULL DEFAULT '0',
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_commits_at ON tempus_commits (at);
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';

@@ -312,6 +312,15 @@ CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
 
 CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
 
+CREATE TABLE IF NOT EXISTS tempus_commits (
+    id VARCHAR(32) NOT NULL,
+    at TIMESTAMP WITHOUT TIME ZONE NOT NULL,
+    was_made BOOLEAN DEFAULT '0' NOT NULL,
+    PRIMARY KEY (id)
+);
+
+CREATE INDEX tempus_commits_at ON tempus_commits (at);
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';
 
 COMMIT;

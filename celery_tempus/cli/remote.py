@@ -11,11 +11,12 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from celery_tempus.desk import views
-from celery_tempus.errors import InvalidInput, StoreUnavailable, TempusError
+from celery_tempus.errors import InvalidInput, StoreInDoubt, StoreUnavailable, TempusError
 from celery_tempus.model.passwords import hide_passwords
 
 T = TypeVar("T")
 
+_IN_DOUBT = " The change may have been made."
 _TIMEOUT = httpx.Timeout(120, connect=10)
 _API = "/tempus/api/v1"
 
@@ -63,14 +64,19 @@ class _Api:
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             raise InvalidInput("--url takes Flower's address, such as https://flower.example.com.") from None
         except httpx.HTTPError as error:
-            raise StoreUnavailable(f"{where} did not answer: {error}") from None
+            if method == "GET" or isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout)):
+                raise StoreUnavailable(f"{where} did not answer: {error}") from None
+            raise StoreInDoubt(f"{where} did not answer: {error}.{_IN_DOUBT}") from None
         failure = StoreUnavailable if reply.status_code in (502, 503, 504) else TempusError
         try:
             if reply.is_success:
                 return TypeAdapter(kind).validate_json(reply.content)
             raise failure(reply.json()["error"])
         except (ValidationError, ValueError, KeyError, TypeError):
-            raise failure(f"{where} answered {reply.status_code}, and not as the Tempus API does.") from None
+            problem = f"{where} answered {reply.status_code}, and not as the Tempus API does."
+            if method != "GET" and reply.is_server_error:  # a proxy may have given up waiting
+                raise StoreInDoubt(problem + _IN_DOUBT) from None
+            raise failure(problem) from None
 
 
 def _part(name: str) -> str:

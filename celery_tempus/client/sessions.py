@@ -18,7 +18,7 @@ _UNANNOUNCED = "celery_tempus.news"
 
 def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
     if session is None:
-        return store.write(function)
+        return store.write_confirmed(function)
     if hasattr(session, "session_factory"):  # a scoped_session
         session = session()
     if hasattr(session, "run_sync"):

@@ -12,7 +12,15 @@ from celery_tempus.console import guard
 from celery_tempus.console.backstage import Backstage
 from celery_tempus.desk import Desk, identities
 from celery_tempus.desk.words import ENGLISH, Wording
-from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound, StoreError, TempusError
+from celery_tempus.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    StoreError,
+    StoreInDoubt,
+    TempusError,
+)
 from celery_tempus.model.access import Access
 from celery_tempus.store.tx import Tx
 from celery_tempus.sync.outage import Outage
@@ -92,7 +100,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
             _outage.report(error)
             if self.access and self.access.everywhere and self.access.actor:
                 raise
-            raise type(error)("The store is not available. Flower's log has the cause.") from None
+            doubt = " The change may have been made." if isinstance(error, StoreInDoubt) else ""
+            raise type(error)(f"The store is not available.{doubt} Flower's log has the cause.") from None
         _outage.end()
         return result
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import datetime, timedelta
 
-from celery_tempus.store import pruning
+from celery_tempus.store import commits, pruning
 from celery_tempus.store.database import Store
 
 _TIME_BUDGET = 0.25
@@ -38,5 +38,6 @@ class Pruner:
         if self._store.step(pruning.prune_actions, self._keep) == pruning.BATCH:
             return True
         self._store.step(pruning.forget_the_departed)
+        self._store.step(commits.forget_old)
         self._after, self._started_at = 0, now
         return False

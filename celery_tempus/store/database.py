@@ -6,18 +6,20 @@ import logging
 import random
 import time
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 
 from celery.exceptions import SoftTimeLimitExceeded
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from celery_tempus.errors import StoreError, StoreUnavailable
+from celery_tempus.errors import StoreError, StoreInDoubt, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.settings import DEFAULT_DATABASE_URL, Settings
-from celery_tempus.store import actions, migrate
+from celery_tempus.store import actions, commits, migrate
 from celery_tempus.store.clock import Clock
 from celery_tempus.store.dialects import CONNECT_TIMEOUT, transaction
 from celery_tempus.store.engine import Connections
@@ -29,18 +31,35 @@ T = TypeVar("T")
 logger = logging.getLogger("celery_tempus")
 
 _TRIES = 6
+_WARN_AGAIN_AFTER = 300
+
+_Kind = Literal["read", "step", "write", "confirmed write"]
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far one try got."""
+
+    has_begun: bool = False
+    is_committing: bool = False
+    mark: str | None = None
+    result: Any = None
+    news: News = field(default_factory=News)
 
 
 class Store:
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
-        self.connections = Connections(settings.database_url or DEFAULT_DATABASE_URL, settings.engine_options)
+        self.connections = Connections(
+            settings.database_url or DEFAULT_DATABASE_URL, settings.engine_options, self.is_default_file
+        )
         self.dialect = self.connections.dialect
         self.tables = tables_for(settings.table_prefix)
         self.clock = clock or Clock()
         self.listeners: list[Callable[[News], None]] = []
         self.id = ""  # known after the first call
         self._is_checked = False
+        self._refused_at = float("-inf")
         self._empty: Store | None = None
         state = self.tables.state.c
         self._clock_query = select(
@@ -61,23 +80,36 @@ class Store:
     def read(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a function that only reads. It never creates a SQLite file: a missing one reads as empty."""
         if self._is_checked or self.exists:
-            return self._run(lambda tx: function(tx, *args, **kwargs), atomic=False)
+            return self._run(lambda tx: function(tx, *args, **kwargs), "read")
         self._empty = self._empty or Store(Settings(database_url="sqlite://"))
         return self._empty.read(function, *args, **kwargs)
 
     def write(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a function in one transaction. It may be run again, so it must do nothing but SQL."""
-        return self._run(lambda tx: function(tx, *args, **kwargs), atomic=True)
+        """Run a function in one transaction. It may be run again, so it must do nothing but SQL.
+
+        If the answer to its COMMIT is lost, this raises StoreInDoubt. One that changes a job or records a
+        deed is confirmed, as by `write_confirmed`.
+        """
+        return self._run(lambda tx: function(tx, *args, **kwargs), "write")
+
+    def write_confirmed(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """A `write` that, for one more insert, is in doubt only while the database stays away."""
+        return self._run(lambda tx: function(tx, *args, **kwargs), "confirmed write")
 
     def step(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a function whose statements each stand alone and can be repeated."""
-        return self._run(lambda tx: function(tx, *args, **kwargs), atomic=False)
+        """Run a function whose statements each stand alone and can be repeated.
+
+        A repeat may find its own work done, so the result cannot prove that nothing was changed.
+        """
+        return self._run(lambda tx: function(tx, *args, **kwargs), "step")
 
     def now(self) -> datetime:
         return self.read(lambda tx: tx.now)
 
     def migrate(self) -> None:
-        self._run(lambda tx: None, atomic=False, may_migrate=True)
+        self._run(lambda tx: None, "read", may_migrate=True)
 
     def shift_clock(self, by: timedelta) -> None:
         """Move the time of every process that uses this store. For tests."""
@@ -102,27 +134,39 @@ class Store:
                 except Exception as error:
                     logger.warning("A change is stored but was not announced: %s", describe_error(error))
 
-    def _run(self, function: Callable[[Tx], T], *, atomic: bool, may_migrate: bool = False) -> T:
+    def _run(self, function: Callable[[Tx], T], kind: _Kind, may_migrate: bool = False) -> T:
         started = time.monotonic()
+        has_reconnected = is_in_doubt = False
         for tries_left in reversed(range(_TRIES)):
+            progress = _Progress()
             try:
-                result, news = self._try(function, atomic, may_migrate)
+                self._try(function, kind, may_migrate, progress)
             except DBAPIError as error:
-                lost_a_race = isinstance(error, IntegrityError) or self.dialect.is_conflict(error)
-                # A connection that died overnight fails at once. A COMMIT without an answer may have worked.
-                was_dropped = error.connection_invalidated and error.statement != "COMMIT"
-                is_quick = time.monotonic() - started < CONNECT_TIMEOUT
-                if not tries_left or not (lost_a_race or (was_dropped and is_quick)):
-                    raise self._failure(error) from None
+                is_read_only = self.dialect.is_read_only(error.orig)
+                is_unanswered = error.connection_invalidated and not is_read_only
+                is_in_doubt |= is_unanswered and kind == "step" and progress.has_begun
+                if is_unanswered and progress.is_committing and self._was_committed(progress, error):
+                    break
+                if is_read_only:
+                    # If a new connection cannot write either, more of them would only burden the server.
+                    may_repeat, has_reconnected = not has_reconnected, True
+                elif is_unanswered:
+                    # A connection that died overnight fails at once.
+                    may_repeat = time.monotonic() - started < CONNECT_TIMEOUT
+                else:
+                    may_repeat = isinstance(error, IntegrityError) or self.dialect.is_conflict(error)
+                if not (tries_left and may_repeat):
+                    raise self._failure(error, is_in_doubt) from None
                 time.sleep(random.uniform(0, 0.002 * 2 ** (_TRIES - tries_left)))
             except PoolTimeout:
-                raise StoreUnavailable(f"No connection to {self} became free.") from None
+                failure = StoreInDoubt if is_in_doubt else StoreUnavailable
+                raise failure(f"No connection to {self} became free.") from None
             else:
                 break
-        self.announce(news)
-        return result
+        self.announce(progress.news)
+        return cast(T, progress.result)
 
-    def _try(self, function: Callable[[Tx], T], atomic: bool, may_migrate: bool) -> tuple[T, News]:
+    def _try(self, function: Callable[[Tx], T], kind: _Kind, may_migrate: bool, progress: _Progress) -> None:
         with self.connections.connect() as connection:
             if not self._is_checked:
                 migrate.ensure(connection, self.dialect, self.settings, may_migrate)
@@ -130,14 +174,23 @@ class Store:
                 self._is_checked = True
             elif self.clock.is_stale:
                 self._sample_clock(connection)
-            if not atomic:
+            is_atomic = kind not in ("read", "step")
+            with transaction(connection, self.dialect.begin) if is_atomic else nullcontext():
                 tx = self.tx(connection)
-                return function(tx), tx.news
-            with transaction(connection, self.dialect.begin):
-                tx = self.tx(connection)
-                result = function(tx)
-                actions.record(tx)
-                return result, tx.news
+                progress.has_begun, progress.news = True, tx.news
+                progress.result = function(tx)
+                if is_atomic:
+                    actions.record(tx)
+                    is_asked_for = kind == "confirmed write" or tx.news.jobs or tx.news.deeds
+                    if is_asked_for and not self.dialect.shares_one_connection:  # SQLite always answers
+                        progress.mark = commits.mark(tx)
+                    progress.is_committing = True
+
+    def _was_committed(self, progress: _Progress, error: DBAPIError) -> bool:
+        if progress.mark:
+            with suppress(StoreError):
+                return self.step(commits.was_made, progress.mark)
+        raise self._failure(error, is_in_doubt=True) from None
 
     def tx(self, connection: Connection) -> Tx:
         return Tx(connection, self.tables, self.dialect, self.clock, self.clock.now(), self.settings.grace)
@@ -152,11 +205,27 @@ class Store:
         self.clock.sample(asked, answered, float(row.now), float(row.clock_offset))
         self.id = row.store_id
 
-    def _failure(self, error: DBAPIError) -> StoreError:
+    def _failure(self, error: DBAPIError, is_in_doubt: bool) -> StoreError:
         self._is_checked = False  # it may come back empty, or migrated
         cause = describe_error(error.orig or error).splitlines()[0]
         if self.connections.file and not self.connections.file.parent.is_dir():
             cause = "its folder does not exist"
+        if self.dialect.is_at_connection_limit(error.orig):
+            self._warn_of_connection_limit(cause)
+        if is_in_doubt:
+            return StoreInDoubt(
+                f"The database at {self} was lost during a change, which may have been made: {cause}"
+            )
         if isinstance(error, (DataError, IntegrityError, ProgrammingError)):
             return StoreError(f"The database at {self} refused a statement: {cause}")
         return StoreUnavailable(f"The database at {self} is not available: {cause}")
+
+    def _warn_of_connection_limit(self, cause: str) -> None:
+        """Callers that quietly try again would otherwise hide it."""
+        last, self._refused_at = self._refused_at, time.monotonic()
+        if self._refused_at - last > _WARN_AGAIN_AFTER:
+            logger.warning(
+                "The database at %s is at its connection limit, so runs may be late. "
+                "Raise the limit, or put a pooler in front of it. %s",
+                *(self, cause),
+            )

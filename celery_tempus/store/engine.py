@@ -10,12 +10,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from celery_tempus.errors import StoreError
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
+from celery_tempus.store import sqlite_file
 from celery_tempus.store.dialects import dialect_for
 
 # The drivers of our extras, for URLs that name none.
@@ -29,7 +30,7 @@ _EXTRAS = {"psycopg": "postgres", "pymysql": "mysql"}
 
 
 class Connections:
-    def __init__(self, url: str | URL, options: dict[str, Any]) -> None:
+    def __init__(self, url: str | URL, options: dict[str, Any], is_default: bool = False) -> None:
         try:
             parsed = make_url(url)
         except (ArgumentError, ValueError):
@@ -44,6 +45,7 @@ class Connections:
         if self.file:
             self.url = self.url.set(database=str(self.file))  # a later chdir must not move the store
         self._options = options
+        self._is_default = is_default
         self._engine: Engine | None = None
         self._lock = threading.RLock()
         _all.add(self)
@@ -90,8 +92,16 @@ class Connections:
                         f"tempus_database_url or tempus_engine_options is refused: {describe_error(error)}"
                     ) from None
                 event.listen(engine, "connect", lambda connection, _: self.dialect.prepare(connection))
+                event.listen(engine, "handle_error", self._replace_if_read_only)
+                if file := self.file:
+                    event.listen(engine, "do_connect", lambda *_: sqlite_file.protect(file, self._is_default))
                 self._engine = engine
             return self._engine
+
+    def _replace_if_read_only(self, context: ExceptionContext) -> None:
+        """After a failover the whole pool is on the old primary, and a new connection finds the new one."""
+        if self.dialect.is_read_only(context.original_exception):
+            context.is_disconnect = True
 
 
 def _sqlite_file(url: URL) -> Path | None:

@@ -27,6 +27,7 @@ class Tables:
     queues: Table
     alerts: Table
     owed: Table
+    commits: Table
     actions: Table
     projects: Table
     members: Table
@@ -254,6 +255,10 @@ def tables_for(prefix: str) -> Tables:
     )
     index(owed, "channel", "seq")
     index(owed, "subject")
+    commits = table(
+        "commits", Column("id", String(32), primary_key=True), _required("at", Moment), _flag("was_made")
+    )
+    index(commits, "at")
     actions = table(
         "actions",
         Column("seq", Serial, primary_key=True),
@@ -300,6 +305,7 @@ def tables_for(prefix: str) -> Tables:
         queues,
         alerts,
         owed,
+        commits,
         actions,
         projects,
         members,

@@ -113,3 +113,28 @@ def test_reading_never_creates_the_default_file(tmp_path, monkeypatch):
             driver.store.read(lambda tx: tx.connection.exec_driver_sql("PRAGMA journal_mode").scalar())
             == "wal"
         )
+
+
+def modes_in(folder):
+    return [file.stat().st_mode & 0o777 for file in folder.iterdir()]
+
+
+@pytest.mark.parametrize("url", [None, "sqlite:///named.sqlite3"])
+def test_a_new_file_is_for_its_owner_alone(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    with Driver(url) as driver:
+        driver.save()
+        assert modes_in(tmp_path) == [0o600] * 3
+
+
+@pytest.mark.parametrize(
+    ("url", "before", "after"),
+    [(None, 0o644, 0o600), (None, 0o660, 0o660), ("sqlite:///tempus.sqlite3", 0o644, 0o644)],
+)
+def test_an_existing_file_keeps_a_mode_that_was_chosen(tmp_path, monkeypatch, url, before, after):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tempus.sqlite3").touch()
+    (tmp_path / "tempus.sqlite3").chmod(before)
+    with Driver(url) as driver:
+        driver.save()
+        assert modes_in(tmp_path) == [after] * 3

@@ -69,6 +69,13 @@ class Dialect:
         """Whether a statement gave up waiting for a table or a row."""
         return False
 
+    def is_read_only(self, error: BaseException | None) -> bool:
+        """Whether the driver's error says that this session may not write, as after a failover."""
+        return False
+
+    def is_at_connection_limit(self, error: BaseException | None) -> bool:
+        return False
+
     @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
         """Keep other processes from migrating at the same time."""

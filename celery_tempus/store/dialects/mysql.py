@@ -59,10 +59,16 @@ class MySQL(Dialect):
         return func.timestampdiff(literal_column("MICROSECOND"), "1970-01-01", moment, type_=Double) / 1e6
 
     def is_conflict(self, error: DBAPIError) -> bool:
-        return getattr(error.orig, "args", ())[:1] in ((1213,), (1020,))
+        return _code(error.orig) in (1213, 1020)
+
+    def is_read_only(self, error: BaseException | None) -> bool:
+        return _code(error) in (1290, 1792, 1836)
+
+    def is_at_connection_limit(self, error: BaseException | None) -> bool:
+        return _code(error) in (1040, 1203, 1226)
 
     def is_lock_timeout(self, error: DBAPIError) -> bool:
-        return getattr(error.orig, "args", ())[:1] == (1205,)
+        return _code(error.orig) == 1205
 
     @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
@@ -79,3 +85,7 @@ class MySQL(Dialect):
                 with suppress(DBAPIError):
                     connection.execute(select(func.release_lock(name)))
                     connection.exec_driver_sql("SET SESSION lock_wait_timeout = DEFAULT")
+
+
+def _code(error: BaseException | None) -> object:
+    return error.args[0] if error and error.args else None

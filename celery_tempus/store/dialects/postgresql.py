@@ -40,6 +40,9 @@ from celery_tempus.store.dialects.base import (
     transaction,
 )
 
+# libpq gives no code for a refused connection. The last is PgBouncer's.
+_AT_THE_LIMIT = ("too many clients", "too many connections", "connection slots are", "no more connections")
+
 
 class PostgreSQL(Dialect):
     begin = (
@@ -82,10 +85,16 @@ class PostgreSQL(Dialect):
         return func.date_part("epoch", moment, type_=Double)
 
     def is_conflict(self, error: DBAPIError) -> bool:
-        return _code(error) in ("40001", "40P01")
+        return _code(error.orig) in ("40001", "40P01")
+
+    def is_read_only(self, error: BaseException | None) -> bool:
+        return _code(error) == "25006"
+
+    def is_at_connection_limit(self, error: BaseException | None) -> bool:
+        return any(words in str(error) for words in _AT_THE_LIMIT)
 
     def is_lock_timeout(self, error: DBAPIError) -> bool:
-        return _code(error) == "55P03"
+        return _code(error.orig) == "55P03"
 
     @contextmanager
     def migrating(self, connection: Connection, prefix: str) -> Iterator[None]:
@@ -100,8 +109,8 @@ class PostgreSQL(Dialect):
             _bound_psycopg_calls(driver, CALL_TIMEOUT)
 
 
-def _code(error: DBAPIError) -> str | None:
-    return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+def _code(error: BaseException | None) -> object:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
 
 def _bound_psycopg_calls(connection: Any, seconds: float) -> None:

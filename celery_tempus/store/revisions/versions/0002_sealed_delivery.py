@@ -49,6 +49,13 @@ def upgrade() -> None:
     )
     _add_index("owed", "channel", "seq")
     _add_index("owed", "subject")
+    _add_table(
+        "commits",
+        sa.Column("id", sa.String(32), primary_key=True),
+        sa.Column("at", Moment, nullable=False),
+        _counter("was_made", sa.Boolean),
+    )
+    _add_index("commits", "at")
 
 
 def _counter(name: str, kind: Any) -> sa.Column[Any]:
