@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: Beat has no spare replica.
 
+      - alert: TempusNotSending
+        expr: max by (job) (tempus_problems{kind=~"no_scheduler|not_sending"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Every beat stands by or cannot send. Run `tempus status`.
+
       - alert: TempusRunsLate
         expr: max by (job) (tempus_lateness_seconds) > 60
         for: 2m
@@ -58,8 +65,8 @@ groups:
           summary: Dead letters wait to be replayed or discarded.
 
       - alert: TempusWatchdog
-        expr: max by (job, kind) (tempus_open_alerts{kind!~"runs_late|no_scheduler"}) > 0
+        expr: max by (job, kind) (tempus_problems{kind!~"runs_late|no_scheduler|not_sending"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: An alert of the kind {{ $labels.kind }} is open. Run `tempus status`.
+          summary: There is a problem of the kind {{ $labels.kind }}. Run `tempus status`.

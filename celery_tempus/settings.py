@@ -70,6 +70,7 @@ class Settings(Model):
     sync_secret_options: Options = Field(default={}, repr=False)
     alert_after: PositiveDuration = timedelta(seconds=60)
     alert_streak: Count = 3
+    workers_scale_to_zero: bool = False
     alert_mail_to: Annotated[list[Address], BeforeValidator(_split_if_text)] = []  # noqa: RUF012
     alert_mail_from: Address | None = None
     alert_mail_secret_url: MailUrl = Field(default="smtp://localhost", repr=False)

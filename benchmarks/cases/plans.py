@@ -96,7 +96,7 @@ def _chores(driver, path):
         store.write(rescue.expire)
         driver.rescue()
     with path("watchdog"):
-        store.read(health.problems, MINUTE, store.settings.alert_streak)
+        store.read(health.problems, store.settings)
         store.read(queues.lately_untracked)
     with path("resend_check"):
         [lane] = store.read(resending.lanes, before)

@@ -21,6 +21,7 @@ _COMMANDS = {
     "preview": "preview:preview",
     "schema": "files:schema",
     "migrate": "migrate:migrate",
+    "rename-app": "rename_app:rename_app",
     "projects": "projects:projects",
     "keys": "keys:keys",
     "admins": "admins:admins",

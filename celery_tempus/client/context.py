@@ -12,7 +12,7 @@ from celery import Celery
 
 from celery_tempus.client.events import send_signals
 from celery_tempus.client.publishing.producers import Producers
-from celery_tempus.client.results import tell_backend
+from celery_tempus.client.results import tell_backend_soon
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.settings import Settings, app_zone, read_settings
@@ -55,7 +55,7 @@ class Context:
         self._link = RedisLink(self.app, settings)
         store.listeners += [
             partial(announce, self._link, store),
-            partial(tell_backend, self.app, store),
+            partial(tell_backend_soon, self.app, store),
             partial(send_signals, store),
         ]
         return store

@@ -9,15 +9,15 @@ import smtplib
 import socket
 import ssl
 import threading
-import time
+import uuid
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from email.message import EmailMessage
-from email.utils import formatdate
+from email.utils import format_datetime, parseaddr
 from functools import partial
-from queue import SimpleQueue
+from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
@@ -25,88 +25,79 @@ from celery_tempus import signals
 from celery_tempus.client.context import Context
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import describe_error
+from celery_tempus.store import alerts, owed
+from celery_tempus.store.tx import Row, Tx
 from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")
 
 _TIMEOUT = 10
-_RETRY_AFTER = (1, 5, 30, 60, 120, 300, 600)
 _MOST_SPELLED_OUT = 20
+_BAD_CONTENT = (400, 413, 422)
 
 
-class _Courier:
-    """Delivers in order, on a thread of its own, so that a slow server holds up nothing else."""
+class NotAccepted(Exception):
+    """The server refuses this one message, which would hold up all later ones if it were kept."""
 
-    def __init__(self, setting: str, retry_after: Sequence[float]) -> None:
-        self._setting = setting
-        self._retry_after = retry_after
-        self._parcels: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="tempus-alerts", daemon=True)
-        self._outage = Outage(f"The server at {setting}", "What it was not told is in this log.")
 
-    @property
-    def is_behind(self) -> bool:
-        return not self._parcels.empty()
-
-    def send(self, deliver: Callable[[], None]) -> None:
-        self._parcels.put(deliver)
-        if self._thread.ident is None:
-            self._thread.start()
-
-    def _run(self) -> None:
-        while True:
-            deliver = self._parcels.get()
-            for pause in (0, *self._retry_after):
-                time.sleep(pause)
-                try:
-                    deliver()
-                except Exception as error:
-                    # Only these errors are sure not to quote the URL, which is a secret.
-                    cause = describe_error(error) if isinstance(error, OSError) else type(error).__name__
-                    self._outage.report(f"The server at {self._setting} is not available: {cause}")
-                else:
-                    self._outage.end()
-                    break
+def describe_safely(error: Exception) -> str:
+    """Only an OSError is sure not to quote the URL, which is a secret."""
+    return describe_error(error) if isinstance(error, OSError) else type(error).__name__
 
 
 class Notifier:
     def __init__(self, context: Context) -> None:
+        self._store = context.store
         self._settings = context.settings
         self._app_name = context.name
-        self._mail = _Courier("tempus_alert_mail_secret_url", _RETRY_AFTER)
-        self._webhook = _Courier("tempus_alert_webhook_secret_url", _RETRY_AFTER)
-        self._heartbeat = _Courier("tempus_heartbeat_secret_url", ())
-
-    def tell(self, alerts: Sequence[Alert]) -> None:
-        """One mail and one request, however many alerts there are."""
-        if not alerts:
-            return
-        lines = [str(alert) for alert in alerts[:_MOST_SPELLED_OUT]]
-        if len(alerts) > len(lines):
-            lines.append(f"And {len(alerts) - len(lines):,} more.")
-        for alert, line in zip(alerts, lines, strict=False):
-            logger.log(logging.WARNING if alert.resolved else logging.ERROR, "%s", line)
+        # Those that are set in this process, each with its receiver's name and what delivers a row to it.
+        self.channels: dict[owed.Channel, tuple[str, Callable[[Row], None]]] = {
+            "signal": ("The alert signal", _send_signals)
+        }
         if self._settings.alert_mail_to:
-            self._mail.send(partial(self._send_mail, lines))
+            self.channels["mail"] = "The server at tempus_alert_mail_secret_url", self._send_mail
         if url := self._settings.alert_webhook_secret_url:
-            # Chat services show `text`, and would read a < in it as a link or a mention.
-            text = html.escape("\n".join(f"[{self._app_name}] {line}" for line in lines), quote=False)
-            body = {"app": self._app_name, "text": text, "alerts": [asdict(alert) for alert in alerts]}
-            self._webhook.send(partial(_request, url, json.dumps(body, default=datetime.isoformat).encode()))
-        for alert in alerts:
-            signals.alert.send(sender=alert.kind, alert=alert)
+            self.channels["webhook"] = (
+                "The server at tempus_alert_webhook_secret_url",
+                partial(self._post, url),
+            )
 
-    def all_is_well(self) -> None:
-        if (url := self._settings.heartbeat_secret_url) and not self._heartbeat.is_behind:
-            self._heartbeat.send(partial(_request, url, None))
+    def tell(self, new: Sequence[Alert], over: Sequence[Alert] = ()) -> None:
+        """Raise and resolve alerts. However many change, they owe one mail and one request."""
+        batch = uuid.uuid4().hex
+        self._store.write(self._record, batch, new, over)
+        if debt := self._store.step(owed.take_own, "signal", batch):
+            _send_signals(debt)
+            self._store.step(owed.delete, debt)
 
-    def _send_mail(self, lines: Sequence[str]) -> None:
-        message = EmailMessage()
+    def _record(self, tx: Tx, batch: str, new: Sequence[Alert], over: Sequence[Alert]) -> None:
+        if changed := alerts.raise_new(tx, new) + alerts.resolve(tx, over):
+            body = json.dumps([asdict(alert) for alert in changed], default=datetime.isoformat)
+            for channel in self.channels:
+                owed.add(tx, channel, [batch], body, has_head_start=channel == "signal")
+
+    def _post(self, url: str, debt: Row) -> None:
+        # Chat services show `text`, and would read a < in it as a link or a mention.
+        text = html.escape("\n".join(f"[{self._app_name}] {line}" for line in _lines(debt)), quote=False)
+        body = {"app": self._app_name, "text": text, "alerts": json.loads(debt.body_json)}
+        try:
+            _request(url, json.dumps(body).encode())
+        except HTTPError as error:
+            error.close()
+            if error.code in _BAD_CONTENT:
+                raise NotAccepted(describe_error(error)) from None
+            raise
+
+    def _send_mail(self, debt: Row) -> None:
+        message, lines = EmailMessage(), _lines(debt)
         more = " (and more)" if len(lines) > 1 else ""
+        sender = self._settings.alert_mail_from or f"tempus@{socket.getfqdn()}"
         message["Subject"] = " ".join(f"[{self._app_name}] {lines[0][:150]}{more}".split())
-        message["From"] = self._settings.alert_mail_from or f"tempus@{socket.getfqdn()}"
+        message["From"] = sender
         message["To"] = ", ".join(self._settings.alert_mail_to)
-        message["Date"] = formatdate()
+        message["Date"] = format_datetime(debt.created_at)
+        # The same in every try, so that a mailbox can drop a second copy.
+        message["Message-ID"] = f"<{debt.subject}@{parseaddr(sender)[1].rpartition('@')[2] or 'localhost'}>"
         message.set_content("\n".join(lines))
         url, tls = urlsplit(self._settings.alert_mail_secret_url), ssl.create_default_context()
         connect = partial(smtplib.SMTP_SSL, context=tls) if url.scheme == "smtps" else smtplib.SMTP
@@ -115,7 +106,58 @@ class Notifier:
                 if url.scheme == "smtp":
                     server.starttls(context=tls)  # a password never travels in the clear
                 server.login(unquote(url.username), unquote(url.password or ""))
-            server.send_message(message)
+            try:
+                server.send_message(message)
+            except smtplib.SMTPDataError as error:
+                if error.smtp_code >= 500:
+                    raise NotAccepted(describe_error(error)) from None
+                raise
+
+
+class Heartbeat:
+    """A ping says that all is well now, so one that fails is not tried again."""
+
+    def __init__(self, url: str | None) -> None:
+        self._url = url
+        self._thread: threading.Thread | None = None
+        self._outage = Outage("The server at tempus_heartbeat_secret_url", "Beat keeps trying.")
+
+    def ping(self) -> None:
+        if self._url and not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(
+                target=self._ping, args=[self._url], name="tempus-ping", daemon=True
+            )
+            self._thread.start()
+
+    def _ping(self, url: str) -> None:
+        try:
+            _request(url, None)
+        except Exception as error:
+            cause = describe_safely(error)
+            self._outage.report(f"The server at tempus_heartbeat_secret_url is not available: {cause}")
+        else:
+            self._outage.end()
+
+
+def _alerts_in(debt: Row) -> list[Alert]:
+    return [
+        Alert(**{**fields, "raised_at": datetime.fromisoformat(fields["raised_at"])})
+        for fields in json.loads(debt.body_json)
+    ]
+
+
+def _lines(debt: Row) -> list[str]:
+    told = _alerts_in(debt)
+    lines = [str(alert) for alert in told[:_MOST_SPELLED_OUT]]
+    return [*lines, f"And {len(told) - len(lines):,} more."] if len(told) > len(lines) else lines
+
+
+def _send_signals(debt: Row) -> None:
+    told = _alerts_in(debt)
+    for alert, line in zip(told, _lines(debt), strict=False):
+        logger.log(logging.WARNING if alert.resolved else logging.ERROR, "%s", line)
+    for alert in told:
+        signals.alert.send(sender=alert.kind, alert=alert)
 
 
 class _NoRedirects(HTTPRedirectHandler):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections.abc import Iterable
 
 from celery import Celery, states
 from celery.app.task import Context as Request
@@ -11,52 +12,82 @@ from celery.exceptions import WorkerLostError
 
 from celery_tempus.errors import RunFailed
 from celery_tempus.model.fields import listed
-from celery_tempus.model.run import DEAD
+from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import finishing, runs
+from celery_tempus.store import finishing, owed, runs
 from celery_tempus.store.database import Store
 from celery_tempus.store.tx import News, Row
 
 logger = logging.getLogger("celery_tempus")
 
+# The steps that a later try must know of.
+_FOUND_UNFINISHED = 1
+_BACKEND_TOLD = 2
 
-def tell_backend(app: Celery, store: Store, news: News) -> None:
-    if news.unseen_by_celery:
+
+def tell_backend_soon(app: Celery, store: Store, news: News) -> None:
+    """A process without the app's result backend leaves this to one that may have it."""
+    if news.owed_to_celery and app.conf.result_backend:
         # On a thread, because a result backend that hangs must not hold up beat.
-        threading.Thread(
-            target=_tell_all, args=(app, store, news.unseen_by_celery), name="tempus-results"
-        ).start()
+        arguments = (app, store, news.owed_to_celery)
+        threading.Thread(target=tell_backend_now, args=arguments, name="tempus-results").start()
 
 
-def _tell_all(app: Celery, store: Store, run_ids: list[str]) -> None:
+def tell_backend_now(app: Celery, store: Store, run_ids: Iterable[str]) -> None:
+    """Make the first try, for runs that this process has just ended."""
     app.set_current()
-    for run_id in run_ids:
-        try:
-            if row := store.read(runs.find, run_id):
-                _tell(app, row)
-        except Exception as error:
-            logger.warning(
-                "The result backend was not told how run %s ended: %s", run_id, describe_error(error)
-            )
+    try:
+        for run_id in run_ids:
+            if debt := store.step(owed.take_own, "backend", run_id):
+                try:
+                    deliver(app, store, debt)
+                except Exception:
+                    store.step(owed.postpone, debt)
+                    raise
+                store.step(owed.delete, debt)
+    except Exception as error:
+        logger.warning(
+            "The result backend was not told how a run ended; beat or a worker will tell it later: %s",
+            describe_error(error),
+        )
 
 
-def _tell(app: Celery, row: Row) -> None:
-    backend, options = app.backend, finishing.call_of(row).options
-    has_backend = bool(app.conf.result_backend)
-    if has_backend and backend.persistent and backend.get_state(row.id) in states.READY_STATES:
+def deliver(app: Celery, store: Store, debt: Row) -> None:
+    """Store the run's state, pass it on to its chord and chain, and call its errbacks."""
+    run = store.read(runs.find, debt.subject)
+    if run is None or run.state not in (*DEAD, *NOT_RUN):  # a worker that was taken for dead has reported
         return
-    request = Request(
-        {name: options.get(name) for name in ("chord", "chain", "group_index", "reply_to", "root_id")},
-        id=row.id,
-        task=row.task,
-        correlation_id=row.id,
-        group=options.get("group_id"),
-        errbacks=listed(options.get("link_error")),
-        delivery_info={},
-    )
+    backend, options = app.backend, finishing.call_of(run).options
+    has_backend = bool(app.conf.result_backend)
     store_result = has_backend and not options.get("ignore_result")
-    if row.state in DEAD:
-        error = WorkerLostError(row.reason) if row.state == "lost" else RunFailed(row.error or row.reason)
-        backend.mark_as_failure(row.id, error, request=request, store_result=store_result)
-    elif has_backend:
-        backend.mark_as_revoked(row.id, row.reason, request=request, store_result=store_result)
+    errbacks = listed(options.get("link_error")) if run.state in DEAD else []
+    error = WorkerLostError(run.reason) if run.state == "lost" else RunFailed(run.error or run.reason)
+
+    if debt.steps_done < _FOUND_UNFINISHED:
+        # Asked only once: after a try that failed halfway, the state that it finds is our own.
+        if has_backend and backend.persistent and backend.get_state(run.id) in states.READY_STATES:
+            return
+        store.step(owed.note_progress, debt, _FOUND_UNFINISHED)
+    if debt.steps_done < _BACKEND_TOLD:
+        request = _request(run, chord=options.get("chord"), chain=options.get("chain"))
+        if run.state in DEAD:
+            backend.mark_as_failure(run.id, error, request=request, store_result=store_result)
+        elif has_backend:
+            backend.mark_as_revoked(run.id, run.reason, request=request, store_result=store_result)
+        if errbacks:
+            store.step(owed.note_progress, debt, _BACKEND_TOLD)  # or a chord would count it twice
+    if errbacks:
+        backend.mark_as_failure(run.id, error, request=_request(run, errbacks=errbacks), store_result=False)
+
+
+def _request(run: Row, **followers: object) -> Request:
+    options = finishing.call_of(run).options
+    return Request(
+        {name: options.get(name) for name in ("group_index", "reply_to", "root_id")},
+        id=run.id,
+        task=run.task,
+        correlation_id=run.id,
+        group=options.get("group_id"),
+        delivery_info={},
+        **followers,
+    )

@@ -99,6 +99,14 @@ class Source:
             else:
                 self.add(job, origin)
 
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for job, _ in self._accepted.values()]
+
+    @property
+    def refusals(self) -> list[JobChange]:
+        return list(self._refused)
+
     def digests(self) -> dict[str, str | None]:
         accepted = {name: encoded.columns["declared_digest"] for name, (_, encoded) in self._accepted.items()}
         return {**dict.fromkeys(self.names), **accepted}

@@ -45,7 +45,7 @@ def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterat
     _ = wording.translations.gettext
     if not cluster.scheduler_alive:
         yield _("No beat is running, so nothing starts.")
-    elif cluster.replicas and not any(replica.is_serving for replica in cluster.replicas):
+    elif any(problem.kind == "not_sending" for problem in cluster.problems):
         yield _("Beat is running but sends nothing. Its broker is probably down; its log has the cause.")
     if job.problem:
         yield _("It cannot be scheduled. {problem}").format(problem=job.problem)

@@ -8,10 +8,17 @@ from typing import Literal
 
 Kind = Literal[
     "no_scheduler",
+    "not_sending",
+    "beat_standing_by",
     "runs_late",
     "runs_unclaimed",
     "no_worker",
+    "queue_untracked",
     "clock_drift",
+    "clock_jumped",
+    "job_refused",
+    "job_set_aside",
+    "job_without_code",
     "job_failing",
     "job_skipped",
     "run_overdue",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from celery_tempus.client.beat_entries import CodeEntry, Defaults, read_entry
@@ -12,12 +13,16 @@ from celery_tempus.client.context import Context
 from celery_tempus.client.decorator import declared_on_tasks
 from celery_tempus.client.importers.stock_beat import StockPhases
 from celery_tempus.client.sources import Source
-from celery_tempus.model.job import BEAT_SCHEDULE, CODE, refusal
-from celery_tempus.model.text import as_name
+from celery_tempus.model import codec
+from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Job, refusal
+from celery_tempus.model.report import JobChange
+from celery_tempus.model.text import as_name, digest
 from celery_tempus.store import replicas
 from celery_tempus.store.tx import chunks
 
 logger = logging.getLogger("celery_tempus")
+
+_MOST_FINGERPRINTS = 200
 
 
 class Declarations:
@@ -48,12 +53,41 @@ class Declarations:
     def read_places(self) -> None:
         """Read the files and functions of `tempus_jobs`, at the start and on `jobs reload`."""
         self._source = self._from_code.with_places(self._context.settings.jobs, earlier=self._source)
+        self.refused = _errors(self._source.refusals)
+        self._fingerprints: list[str] | None = None
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """Two beats that share one of these would send the same call to the same queue."""
+        if self._fingerprints is None:
+            # Celery gives every app this entry.
+            jobs = [job for job in self._source.jobs if job.name != "celery.backend_cleanup"]
+            # Chosen by their names alone, so that both beats choose alike.
+            sample = heapq.nsmallest(_MOST_FINGERPRINTS, jobs, key=lambda job: digest(job.name))
+            self._fingerprints = [
+                digest(
+                    codec.encode(
+                        [job.name, job.task, job.args, sorted(job.kwargs.items()), self._queue_of(job)]
+                    )
+                )
+                for job in sample
+            ]
+        return self._fingerprints
+
+    def _queue_of(self, job: Job) -> str:
+        app = self._context.app
+        queue = job.queue or job.options.get("queue") or getattr(app.tasks.get(job.task), "queue", None)
+        try:
+            return str(queue or app.amqp.router.route({}, job.task, job.args, job.kwargs)["queue"].name)
+        except Exception:  # a router is users' code, and publishing reports its error
+            return ""
 
     def digests(self) -> replicas.Declared:
         return self._source.digests()
 
     def reconcile(self, respected: Collection[str] = (), may_retire: bool = True) -> None:
         changes, dropped = self._source.apply(respected=respected)
+        self.refused = _errors(changes)
         self._phases.carry_over(change.name for change in changes if change.action == "created")
         counts = Counter(change.action for change in changes)
         for change in changes:
@@ -65,3 +99,7 @@ class Declarations:
                 counts["retired"] += 1
         summary = ", ".join(f"{count} {action}" for action, count in sorted(counts.items()))
         logger.info("Declared jobs: %s.", summary or "none")
+
+
+def _errors(changes: Iterable[JobChange]) -> dict[str, str]:
+    return {as_name(change.name) if change.name else "": change.error for change in changes if change.error}

@@ -28,12 +28,13 @@ _LONG_SILENCE = replicas.ALIVE_FOR * 0.7  # enough for the others to have lapsed
 # After an outage of the database, the others may be missing only until their calls time out.
 _TIME_TO_RETURN = CALL_TIMEOUT + CONNECT_TIMEOUT
 _OTHER_APP = (
-    "Standing by: the app {other!r} is scheduling from {store}, and a store serves one app. "
-    "Give {app!r} a tempus_table_prefix or a database of its own."
+    "{store} belongs to the app {other!r}, so no job of {app!r} is scheduled. Give {app!r} a "
+    "tempus_table_prefix or a database of its own. If it is the same app under a new name, run "
+    "`tempus rename-app {app}`."
 )
 _TWIN = (
-    "Standing by: the beat {other} schedules {app!r} on this broker from another file than {store}, "
-    "so every job would fire twice. Give both the same tempus_database_url."
+    "the beat {other} schedules the same jobs of {app!r} on this broker from another file than {store}, "
+    "so they would fire twice. Give both the same tempus_database_url."
 )
 
 
@@ -42,6 +43,7 @@ class Membership:
         name = as_name(f"{socket.gethostname()}:{os.getpid()}")
         self.me = replicas.Identity(uuid.uuid4().hex, name, context.name)
         self.is_member = False
+        self.broker_error: str | None = None  # the upkeep finds it, and each check-in records it
         self._store = context.store
         self._declarations = declarations
         self._uptime = uptime
@@ -59,10 +61,6 @@ class Membership:
         self._in_doubt_until = float("-inf")
         self._standing_by: str | None = None
         self._is_drifting = False
-
-    @property
-    def is_serving(self) -> bool:
-        return self._uptime.serving_since(self._store.clock.now()) is not None
 
     @property
     def is_current(self) -> bool:
@@ -98,10 +96,12 @@ class Membership:
             self._must_reload, self._must_declare = False, True
         if self._must_declare:
             self._declarations.reconcile(may_retire=is_sure)
+            self._store.step(replicas.note_refusals, self.me, self._declarations.refused)
             self._must_declare, self._must_review = False, not is_sure
         elif self._must_review and is_sure:
             # What a live replica declares stays, or old and new ones would take turns during a deploy.
             self._declarations.reconcile(respected=self._store.read(replicas.digests_of_others, self.me))
+            self._store.step(replicas.note_refusals, self.me, self._declarations.refused)
             self._must_review = False
 
     def _doubt_absences(self) -> None:
@@ -110,7 +110,9 @@ class Membership:
     def _check_in(self) -> bool:
         clock = self._store.clock
         live = self._store.step(
-            lambda tx: replicas.check_in(tx, self.me, self._uptime.serving_since(tx.now), clock.drift)
+            lambda tx: replicas.check_in(
+                tx, self.me, self._uptime.serving_since(tx.now), clock.drift, self.broker_error
+            )
         )
         if not live:
             return False
@@ -132,7 +134,9 @@ class Membership:
         self._others, self._heard_at, self._last_join = others, now, last_join
 
     def _join(self) -> bool:
-        other_app = self._store.write(replicas.join, self.me, self._declarations.digests())
+        other_app = self._store.write(
+            replicas.join, self.me, self._declarations.digests(), self._declarations.refused
+        )
         if other_app:
             self._stand_by(_OTHER_APP, other_app)
             return False
@@ -145,7 +149,7 @@ class Membership:
         if self._twins is None:
             return False
         self._store.step(lambda tx: None)  # makes the file, which has the store's id
-        elder = self._twins.elder(self._store.id)
+        elder = self._twins.elder(self._store.id, self._declarations.fingerprints)
         if elder:
             self._stand_by(_TWIN, elder)
             if self.is_member:
@@ -155,8 +159,9 @@ class Membership:
     def _stand_by(self, template: str, other: str) -> None:
         message = template.format(other=other, app=self.me.app, store=self._store)
         if message != self._standing_by:
-            logger.error("%s", message)
+            logger.error("Standing by: %s", message)
         self._standing_by = message
+        self._store.step(replicas.note_standing_by, message)
 
     def _report_drift(self, drift: float) -> None:
         was_drifting, self._is_drifting = self._is_drifting, abs(drift) > health.MOST_DRIFT

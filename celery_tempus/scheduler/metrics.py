@@ -70,7 +70,7 @@ class Metrics:
 
     def _read(self) -> None:
         try:
-            found = self._store.read(totals.read, self._store.settings.metrics_jobs)
+            found = self._store.read(totals.read, self._store.settings)
             self._families = [*self._of_cluster(found), *self._of_jobs(found)]
             self._fault.end()
         except Exception as error:
@@ -80,6 +80,9 @@ class Metrics:
         self._fresh_until = time.monotonic() + _FRESH_FOR
 
     def _of_cluster(self, found: Totals) -> Iterator[Metric]:
+        kinds = dict.fromkeys(get_args(Kind), 0)
+        yield _gauge("healthy", "Whether `tempus status` finds no problem.", not found.problems)
+        yield _gauges("problems", "The problems that `tempus status` lists.", "kind", kinds | found.problems)
         yield _gauge("leader", "Whether this replica is the leader.", found.leader == self._replica_id)
         yield _gauge("has_leader", "Whether any replica is the leader.", found.leader is not None)
         yield _gauge("replicas", "Live beat replicas.", found.replicas)
@@ -91,7 +94,7 @@ class Metrics:
         yield _gauges("unfinished_runs", "Runs that have not ended.", "state", unfinished)
         waits = {state: found.longest_wait.get(state, 0) for state in ("pending", "queued")}
         yield _gauges("oldest_waiting_run_seconds", "The longest wait of a run that is due.", "state", waits)
-        yield _gauges("open_alerts", "Open alerts.", "kind", dict.fromkeys(get_args(Kind), 0) | found.alerts)
+        yield _gauges("open_alerts", "Open alerts.", "kind", kinds | found.alerts)
 
     def _of_jobs(self, found: Totals) -> Iterator[Metric]:
         runs = CounterMetricFamily("tempus_runs", "Runs of jobs that have ended.", labels=[_JOB, "state"])

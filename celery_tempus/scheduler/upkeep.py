@@ -1,4 +1,4 @@
-"""The leader's chores, on threads of their own so that they delay no run."""
+"""A replica's chores, on threads of their own so that they delay no run. Most are the leader's alone."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
+from celery_tempus.client.courier import Courier
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.membership import Membership
@@ -16,7 +17,7 @@ from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
 from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import rescue
+from celery_tempus.store import owed, rescue
 from celery_tempus.store.tx import Tx
 from celery_tempus.sync.contact import Contact
 from celery_tempus.sync.election import Election
@@ -39,6 +40,7 @@ class Upkeep:
         self._resender = Resender(context)
         self._broker = Broker(context.app)
         self._watchdog = Watchdog(context)
+        self._courier = Courier(context)
         self._pruner = Pruner(context.store)
         self._contact = Contact(_BREAK_IN_CONTACT)
         self._in_contact_for = timedelta(0)
@@ -51,6 +53,7 @@ class Upkeep:
             "resending": self._resend,
             "the watchdog": self._watch,
             "watching queues": self._watch_queues,
+            "delivering what is owed": self._deliver,
             "pruning": self._prune,
         }
         self._wakes = {name: threading.Event() for name in self._chores}
@@ -119,16 +122,33 @@ class Upkeep:
     def _watch(self) -> float:
         if not self._election.is_leader or self._in_contact_for < _TIME_TO_SETTLE:
             return _PASS_EVERY
-        self._watchdog.look(self._membership.is_serving)
+        self._watchdog.look()
+        self._wakes["delivering what is owed"].set()
         return self._look_every
 
+    def _deliver(self) -> float:
+        if self._membership.is_member:
+            self._courier.look()
+        return _PASS_EVERY
+
     def _watch_queues(self) -> float:
+        if not self._membership.is_member:
+            self._broker.close()
+            return _PASS_EVERY
+        try:
+            self._broker.producer()  # or a beat with nightly jobs would find out only at night
+        except BrokerUnavailable as error:
+            self._membership.broker_error = str(error)
+            return _PASS_EVERY
+        self._membership.broker_error = None
         if self._election.is_leader:
             note_unserved_queues(self._context, self._broker)
             move_stranded_runs(self._context)
-        else:
-            self._broker.close()
         return 2 * self._look_every
 
     def _prune(self) -> float:
-        return _PASS_EVERY if self._election.is_leader and self._pruner.prune() else _LOOK_EVERY
+        if not self._election.is_leader:
+            return _LOOK_EVERY
+        if dropped := self._store.step(owed.give_up, self._context.settings.keep_runs):
+            logger.error("%d alerts or results were not delivered within tempus_keep_runs.", dropped)
+        return _PASS_EVERY if self._pruner.prune() else _LOOK_EVERY

@@ -7,11 +7,13 @@ from collections import Counter
 from datetime import datetime
 
 from celery_tempus.client.context import Context
-from celery_tempus.client.notifier import Notifier
+from celery_tempus.client.notifier import Heartbeat, Notifier
 from celery_tempus.model.alert import Alert
 from celery_tempus.store import alerts, health
 
 _HEARTBEAT_EVERY = 30
+# A deploy or a blip causes these for a moment, so they are raised only once they have lasted.
+_PASSING = ("not_sending", "beat_standing_by", "job_without_code")
 
 
 class Watchdog:
@@ -19,26 +21,29 @@ class Watchdog:
         self._store = context.store
         self._settings = context.settings
         self._notifier = Notifier(context)
+        self._heartbeat = Heartbeat(context.settings.heartbeat_secret_url)
+        self._first_found: dict[tuple[str, str], datetime] = {}
         self._last_skipped: dict[str, datetime] = {}
         self._pinged_at = float("-inf")
 
-    def look(self, is_serving: bool) -> None:
+    def look(self) -> None:
         after = self._settings.alert_after
-        found = {
-            alert.key: alert
-            for alert in self._store.read(health.problems, after, self._settings.alert_streak)
-        }
+        found = {alert.key: alert for alert in self._store.read(health.problems, self._settings)}
         standing = {alert.key: alert for alert in self._store.read(alerts.standing)}
-        new = [alert for key, alert in found.items() if key not in standing]
+        self._first_found = {key: self._first_found.get(key, alert.raised_at) for key, alert in found.items()}
+        new = [
+            alert
+            for key, alert in found.items()
+            if key not in standing
+            and (alert.kind not in _PASSING or abs(alert.raised_at - self._first_found[key]) >= after)
+        ]
         over = self._over(found, standing)
         if new or over:
-            self._notifier.tell(
-                self._store.write(lambda tx: alerts.raise_new(tx, new) + alerts.resolve(tx, over))
-            )
+            self._notifier.tell(new, over)
         is_time = time.monotonic() - self._pinged_at >= min(_HEARTBEAT_EVERY, after.total_seconds() / 2)
-        if is_serving and not found and is_time:
+        if not found and is_time:
             self._pinged_at = time.monotonic()
-            self._notifier.all_is_well()
+            self._heartbeat.ping()
 
     def _over(
         self, found: dict[tuple[str, str], Alert], standing: dict[tuple[str, str], Alert]

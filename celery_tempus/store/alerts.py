@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from sqlalchemy import select
 
-from celery_tempus.model.alert import Alert
+from celery_tempus.model.alert import Alert, Kind
+from celery_tempus.model.text import storable
 from celery_tempus.store.tx import Tx
 
 
@@ -18,6 +19,11 @@ def standing(tx: Tx, raised_by: str | None = None) -> list[Alert]:
     return [Alert(*row) for row in tx.all(query.where(c.raised_by == raised_by) if raised_by else query)]
 
 
+def is_open(tx: Tx, kind: Kind) -> bool:
+    c = tx.tables.alerts.c
+    return tx.first(select(c.kind).where(c.kind == kind).limit(1)) is not None
+
+
 def raise_new(tx: Tx, alerts: Sequence[Alert]) -> list[Alert]:
     """Returns those that were not open already."""
     token = uuid.uuid4().hex
@@ -25,7 +31,7 @@ def raise_new(tx: Tx, alerts: Sequence[Alert]) -> list[Alert]:
         {
             "kind": alert.kind,
             "subject": alert.subject,
-            "message": alert.message,
+            "message": storable(alert.message),
             "raised_at": tx.now,
             "raised_by": token,
         }

@@ -11,7 +11,7 @@ from sqlalchemy import Integer, Table, bindparam
 
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, State
 from celery_tempus.model.text import storable
-from celery_tempus.store import locks, runs
+from celery_tempus.store import locks, owed, runs
 from celery_tempus.store.prebuilt import NOW, prebuilt
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
@@ -43,7 +43,7 @@ def end(
         return
     tx.news.runs.extend((row.id, state) for row in rows)
     if state in NOT_RUN:
-        tx.news.unseen_by_celery.extend(row.id for row in rows if row.triggered_by in CALLS)
+        owed.tell_celery(tx, [row.id for row in rows if row.triggered_by in CALLS])
     started_at = rows[0].started_at if len(rows) == 1 else None
     for job, number in sorted(Counter(row.job for row in rows if row.job).items()):
         count(tx, job, state, number, max((at - started_at).total_seconds(), 0) if started_at else 0)

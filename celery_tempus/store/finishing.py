@@ -14,7 +14,7 @@ from celery_tempus.model.retry import Retry
 from celery_tempus.model.run import CALLS, DEAD, State
 from celery_tempus.model.text import stamp, storable
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import endings, jobs, linking, runs
+from celery_tempus.store import endings, jobs, linking, owed, runs
 from celery_tempus.store.tx import Row, Tx
 
 
@@ -131,7 +131,7 @@ def conclude(tx: Tx, row: Row, outcome: Outcome) -> None:
     result = {"result_json": outcome.result, "result_is_cut": outcome.result_is_cut}
     endings.end(tx, [row], state, reason, at, error=outcome.error, **result)
     if outcome.is_unseen and state in DEAD and row.triggered_by in CALLS:
-        tx.news.unseen_by_celery.append(row.id)
+        owed.tell_celery(tx, [row.id])
     linking.follow(tx, row, call, state, outcome)
     if row.job and call.max_failures and state in DEAD:
         _pause_if_failing(tx, row, call.max_failures)

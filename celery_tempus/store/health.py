@@ -1,32 +1,67 @@
-"""What is wrong right now. The watchdog turns changes in this list into alerts."""
+"""What is wrong right now.
+
+`problems` alone decides. `status`, the overview, the metrics, the heartbeat and the alerts all ask it.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, literal_column, select
+from sqlalchemy import ColumnElement, case, func, literal_column, select
 
+from celery_tempus.model.access import project_of
 from celery_tempus.model.alert import Alert
+from celery_tempus.model.text import stamp
 from celery_tempus.schedules import format_duration
-from celery_tempus.store import jobs, queues, replicas, resending, run_search, workers
-from celery_tempus.store.scopes import Within
+from celery_tempus.settings import Settings
+from celery_tempus.store import jobs, queues, replicas, resending, run_search, state, workers
+from celery_tempus.store.scopes import Within, confined
 from celery_tempus.store.tx import Row, Tx
 
 MOST_PER_KIND = 1000
 MOST_DRIFT = 5.0
+_TIME_TO_START = timedelta(seconds=1)
 _TIME_TO_STOP = timedelta(seconds=5)
+_LONGEST_PUT_OFF = timedelta(minutes=15)  # of a run that the broker refused; bounds the rows that are read
 
 
-def problems(tx: Tx, after: timedelta, streak: int) -> list[Alert]:
+def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
+    """All is well if there are none. Projects hear what concerns their jobs, and no process's name."""
+    after, live = settings.alert_after, replicas.live(tx)
+    found = [
+        *of_scheduling(tx, live, within),
+        *([] if settings.workers_scale_to_zero else _no_worker_left(tx, after)),
+        *_late(tx, after, within),
+        *_refused(tx, within),
+        *_unplannable(tx, live, within),
+        *_of_streaks(tx, settings.alert_streak, within),
+    ]
+    if within is not None:
+        return [*found, *_queues_keeping(tx, after, within)]
     return [
-        *_of_replicas(tx),
-        *_late(tx, after),
+        *found,
+        *_standing_by(tx),
+        *_drifting(tx, live),
         *_of_queues(tx, after),
-        *_of_jobs(tx, streak),
+        *_untracked(tx),
         *_overdue(tx),
     ]
+
+
+def of_scheduling(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
+    """The part of `problems` that says whether any of these replicas sends anything."""
+    if not live:
+        yield no_scheduler(tx)
+    elif all(row.broker_error or _is_held_up(row) for row in live):
+        errors = [row.broker_error for row in live if row.broker_error and within is None]
+        cause = errors[0] if errors else "Its broker is probably down; its log has the cause."
+        yield Alert("not_sending", "", f"Beat is running but sends nothing. {cause}", tx.now)
+
+
+def _is_held_up(replica: Row) -> bool:
+    return replica.serving_since is None and abs(replica.seen_at - replica.started_at) > _TIME_TO_START
 
 
 def no_scheduler(tx: Tx) -> Alert:
@@ -42,41 +77,64 @@ def _rounded(duration: timedelta) -> str:
     return format_duration(timedelta(seconds=round(duration.total_seconds())))
 
 
-def _of_replicas(tx: Tx) -> Iterator[Alert]:
-    live = replicas.live(tx)
-    if not live:
-        yield no_scheduler(tx)
+def _standing_by(tx: Tx) -> Iterator[Alert]:
+    row = state.read(tx)
+    if row.standing_by_at and abs(tx.now - row.standing_by_at) < replicas.ALIVE_FOR:
+        yield Alert("beat_standing_by", "", f"A beat stands by: {row.standing_by}", tx.now)
+
+
+def _drifting(tx: Tx, live: Sequence[Row]) -> Iterator[Alert]:
     for row in live:
         if abs(row.clock_drift) > MOST_DRIFT:
             message = f"The clock of the replica {row.name} is {describe_drift(row.clock_drift)}."
             yield Alert("clock_drift", row.name, message, tx.now)
 
 
-def longest_due(tx: Tx) -> tuple[datetime, str] | None:
-    """Since when something has been waiting for a beat, and its name."""
-    jobs, runs = tx.tables.jobs.c, tx.tables.runs.c
+def longest_due(tx: Tx, within: Within = None) -> tuple[datetime, str] | None:
+    """Since when something has been waiting for a beat to send it, and its name."""
+    c, runs = tx.tables.jobs.c, tx.tables.runs.c
     job = tx.first(
-        select(jobs.next_run_at, jobs.name)
-        .where(jobs.next_run_at <= tx.now)
-        .order_by(jobs.next_run_at)
+        select(c.next_run_at, c.name)
+        .where(c.next_run_at <= tx.now, confined(c.name + "", within))
+        .order_by(c.next_run_at)
         .limit(1)
     )
-    run = tx.first(
-        select(runs.wake_at, runs.job, runs.task)
-        .where(runs.wake_at <= tx.now)
-        .order_by(runs.wake_at)
-        .limit(1)
-    )
-    found = [*([(job[0], job.name)] if job else []), *([(run[0], run.job or run.task)] if run else [])]
+    found = [(job[0], job.name)] if job else []
+    # Each time that the broker refuses a run, its `wake_at` moves on.
+    since = case((runs.due_at > runs.created_at, runs.due_at), else_=runs.created_at)
+    is_first_try = ~runs.waited & (runs.resends == 0) & (runs.vanished == 0)
+    singletons = tx.column(select(runs.task).where(runs.task_lock.is_not(None)).distinct())
+    has_its_turn = ~runs.waited | (runs.lock_held.is_not(None) & runs.task.not_in(singletons))
+    is_put_off = (runs.wake_at > tx.now) & runs.sender.is_(None) & has_its_turn
+    is_unsent = (runs.wake_at <= tx.now + _LONGEST_PUT_OFF) & (since <= tx.now) & (is_first_try | is_put_off)
+    for when, condition in ((runs.wake_at, runs.wake_at <= tx.now), (since, is_unsent)):
+        query = select(when, runs.job, runs.task).where(condition, run_search.in_projects(tx, within))
+        if run := tx.first(query.order_by(when).limit(1)):
+            found.append((run[0], run.job or run.task))
     return min(found, default=None)
 
 
-def _late(tx: Tx, after: timedelta) -> Iterator[Alert]:
-    if (due := longest_due(tx)) and tx.now - due[0] > after:
+def _late(tx: Tx, after: timedelta, within: Within) -> Iterator[Alert]:
+    if (due := longest_due(tx, within)) and tx.now - due[0] > after:
         message = (
             f"Runs are late: {due[1]!r} has been due for {_rounded(tx.now - due[0])} and has not been sent."
         )
         yield Alert("runs_late", "", message, tx.now)
+
+
+def _no_worker_left(tx: Tx, after: timedelta) -> Iterator[Alert]:
+    """Workers are missed even while no run waits for them, if there were any."""
+    c, known = tx.tables.workers.c, tx.tables.queues.c
+    is_real = c.seen_at < tx.now + after  # not written while the clock was ahead
+    if tx.first(select(c.id).where(c.alive_until > tx.now, ~c.stopped, is_real).limit(1)):
+        return
+    times = (known.tempus_seen_at, known.foreign_seen_at)
+    on_a_queue, other_kind = tx.all(select(*map(func.max, times)))[0]
+    # A worker's row is pruned sooner than its queue's.
+    last = tx.scalar(select(func.max(c.seen_at))) or on_a_queue
+    if last and abs(tx.now - last) > after and not (other_kind and other_kind > last):
+        message = f"No worker with Tempus is running. The last was seen at {stamp(last)}."
+        yield Alert("no_worker", "", message, tx.now)
 
 
 def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
@@ -98,10 +156,59 @@ def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
             yield Alert("no_worker", queue, f"The queue {queue!r} has no worker, and {what}.", tx.now)
 
 
-def queues_keeping(tx: Tx, within: Within, longer_than: timedelta) -> list[str]:
+def _untracked(tx: Tx) -> Iterator[Alert]:
+    c = tx.tables.queues.c
+    lately = select(c.name).where(c.untracked_at > tx.now - queues.FOREIGN_REMEMBERED)
+    for queue in tx.column(lately.order_by(c.name).limit(MOST_PER_KIND)):
+        message = (
+            f"Messages kept vanishing unclaimed from the queue {queue!r}, so its runs go out as plain "
+            "messages, and locks and retries do not hold there. "
+            "Look for a worker without Tempus, or one that cannot open this store."
+        )
+        yield Alert("queue_untracked", queue, message, tx.now)
+
+
+def _queues_keeping(tx: Tx, after: timedelta, within: Within) -> Iterator[Alert]:
     c = tx.tables.runs.c
-    waiting = (c.state == "queued", c.sent_at < tx.now - longer_than, run_search.in_projects(tx, within))
-    return tx.column(select(c.queue).where(*waiting).distinct().order_by(c.queue))
+    waiting = (c.state == "queued", c.sent_at < tx.now - after, run_search.in_projects(tx, within))
+    for queue in tx.column(select(c.queue).where(*waiting).distinct().order_by(c.queue)):
+        message = f"Runs have been waiting for a worker in the queue {queue!r}."
+        yield Alert("runs_unclaimed", queue, message, tx.now)
+
+
+def _refused(tx: Tx, within: Within) -> Iterator[Alert]:
+    for name, error in sorted(replicas.refusals(tx).items())[:MOST_PER_KIND]:
+        if within is None:
+            yield Alert("job_refused", name, f"Beat refused a declaration. {error}", tx.now)
+        elif project_of(name) in within:  # the error may quote its arguments
+            yield Alert("job_refused", name, f"Beat refused the declaration of job {name!r}.", tx.now)
+
+
+def _unplannable(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
+    """Jobs that look scheduled and will not fire. They are rare, so one pass first counts them all."""
+    c = tx.tables.jobs.c
+    is_scheduled = c.next_run_at.is_not(None) & confined(c.name, within)
+    is_ahead = c.last_planned_at > tx.now + timedelta(seconds=MOST_DRIFT)
+    counts = (func.count(case((condition, 1))) for condition in (c.problem.is_not(None), c.in_code, is_ahead))
+    set_aside, in_code, ahead = tx.all(select(*counts).where(is_scheduled))[0]
+    query = select(c.name, c.problem, c.last_planned_at).where(is_scheduled).order_by(c.name)
+    if set_aside:
+        for job in tx.all(query.where(c.problem.is_not(None)).limit(MOST_PER_KIND)):
+            yield Alert("job_set_aside", job.name, f"Job {job.name!r} does not fire. {job.problem}", tx.now)
+    if in_code and live:
+        declared = replicas.accepted_jobs(tx)
+        orphans = [job.name for job in tx.all(query.where(c.in_code)) if job.name not in declared]
+        for name in orphans[:MOST_PER_KIND]:
+            message = f"Job {name!r} does not fire. Part of it lives in code that no running beat has."
+            yield Alert("job_without_code", name, message, tx.now)
+    furthest = query.where(is_ahead).order_by(None).order_by(c.last_planned_at.desc()).limit(1)
+    if ahead and (job := tx.first(furthest)):
+        message = (
+            f"The database's clock has gone back. {ahead:,} job{'s have' if ahead > 1 else ' has'} had runs "
+            f"for instants that are yet to come, {job.name!r} up to {stamp(job.last_planned_at)}. "
+            "Those instants do not run again."
+        )
+        yield Alert("clock_jumped", "", message, tx.now)
 
 
 def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
@@ -111,11 +218,13 @@ def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
     return c.paused | c.retired_reason.is_not(None) | is_held
 
 
-def _of_jobs(tx: Tx, streak: int) -> Iterator[Alert]:
+def _of_streaks(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
     c = tx.tables.jobs.c
     query = select(c.name, c.failures_in_row, c.skips_in_row, c.held_reason).limit(MOST_PER_KIND)
     # Ordered by an expression, so that no planner walks every job by its name.
-    query = query.where(c.retired_reason.is_(None), ~c.paused).order_by(c.name + "")
+    query = query.where(c.retired_reason.is_(None), ~c.paused, confined(c.name + "", within)).order_by(
+        c.name + ""
+    )
     # A partial index serves only its own condition, spelled out.
     zero = literal_column("0", c.skips_in_row.type)
     is_failing = ~is_stopped_on_purpose(tx) & (c.held_reason.is_not(None) | (c.failures_in_row >= streak))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +10,7 @@ from datetime import datetime
 from sqlalchemy import case, func, select
 
 from celery_tempus.model.run import UNFINISHED
+from celery_tempus.settings import Settings
 from celery_tempus.store import health, leader, letter_search, replicas, workers
 from celery_tempus.store.tables import COUNTED_STATES
 from celery_tempus.store.tx import Row, Tx
@@ -24,6 +26,7 @@ class Totals:
     workers: int
     lateness: float
     dead_letters: int
+    problems: dict[str, int]  # by kind
     alerts: dict[str, int]  # by kind
     unfinished: dict[str, int]  # by state
     longest_wait: dict[str, float]  # by state
@@ -32,7 +35,7 @@ class Totals:
     rest: dict[str, float]  # `COUNTERS`, summed over the jobs that are not named
 
 
-def read(tx: Tx, most_named: int) -> Totals:
+def read(tx: Tx, settings: Settings) -> Totals:
     runs, alerts = tx.tables.runs.c, tx.tables.alerts.c
     unfinished = tx.all(
         select(runs.state, func.count(), func.min(runs.due_at))
@@ -40,7 +43,7 @@ def read(tx: Tx, most_named: int) -> Totals:
         .group_by(runs.state)
     )
     due = health.longest_due(tx)
-    named = _oldest_jobs(tx, most_named)
+    named = _oldest_jobs(tx, settings.metrics_jobs)
     others, *sums = _sum_of_rest(tx, named)
     return Totals(
         leader=leader.current(tx),
@@ -48,6 +51,7 @@ def read(tx: Tx, most_named: int) -> Totals:
         workers=sum(not worker.is_stopping for worker in workers.live(tx)),
         lateness=_age(tx, due[0]) if due else 0,
         dead_letters=letter_search.count(tx, letter_search.Filter()),
+        problems=Counter(problem.kind for problem in health.problems(tx, settings)),
         alerts=dict(map(tuple, tx.all(select(alerts.kind, func.count()).group_by(alerts.kind)))),
         unfinished={state: number for state, number, _ in unfinished},
         longest_wait={state: _age(tx, since) for state, _, since in unfinished},

@@ -32,7 +32,7 @@ class Deed(NamedTuple):
 class News:
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
-    unseen_by_celery: list[str] = field(default_factory=list)  # calls that ended with no worker's word
+    owed_to_celery: list[str] = field(default_factory=list)  # filled by `owed.tell_celery`
     deeds: list[Deed] = field(default_factory=list)  # recorded if a person or a key asked for them
     has_work: bool = False  # a run is waiting for dispatch
     notices: list[str] = field(default_factory=list)  # "reload" or "resign", for the replicas

@@ -1,4 +1,7 @@
-"""Finds beats of one app that were left on separate default files, where each would fire every job."""
+"""Finds beats of one app that were left on separate default files, where each would fire the same jobs.
+
+A name does not tell an app: many are called "tasks". What a beat would send does.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +23,18 @@ class Twins:
         self._elder: dict[str, Any] | None = None
         self._patient_until = float("-inf")
 
-    def elder(self, store_id: str) -> str | None:
-        """The name of an older beat on another file."""
-        beats = self._link.attempt(lambda client: self._check_in(client, store_id))
+    def elder(self, store_id: str, fingerprints: list[str]) -> str | None:
+        """The name of an older beat on another file that has one of these jobs."""
+        beats = self._link.attempt(lambda client: self._check_in(client, store_id, fingerprints))
         if beats:
-            eldest = min(beats, key=lambda beat: (beat["since"], beat["store"]))
+            mine = set(fingerprints)
+            # A beat of 0.1.0 does not say which jobs it has.
+            alike = [
+                beat
+                for beat in beats
+                if beat["store"] == store_id or mine.intersection(beat.get("jobs", mine))
+            ]
+            eldest = min(alike, key=lambda beat: (beat["since"], beat["store"]))
             if eldest["store"] != store_id:
                 self._elder, self._patient_until = eldest, float("-inf")
             elif time.monotonic() > self._patient_until:
@@ -37,12 +47,12 @@ class Twins:
         """After a flush or an outage of Redis, a missing elder may only be slower to come back."""
         self._patient_until = time.monotonic() + _ALIVE_SECONDS
 
-    def _check_in(self, client: Any, store_id: str) -> list[dict[str, Any]]:
+    def _check_in(self, client: Any, store_id: str, jobs: list[str]) -> list[dict[str, Any]]:
         seconds, microseconds = client.time()  # their own clocks may disagree
         now = seconds + microseconds / 1e6
         self._since = self._since or now
         key = self._key()
-        mine = {"name": self._me.name, "store": store_id, "since": self._since, "seen": now}
+        mine = {"name": self._me.name, "store": store_id, "since": self._since, "seen": now, "jobs": jobs}
         pipeline = client.pipeline().hset(key, self._me.id, json.dumps(mine)).expire(key, _ALIVE_SECONDS)
         was_missing, _, texts = pipeline.hgetall(key).execute()
         if was_missing:

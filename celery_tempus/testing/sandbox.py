@@ -109,9 +109,9 @@ class Sandbox:
 
     def _on_news(self, news: News) -> None:
         self._touched += [run_id for run_id, _ in news.runs]
-        if news.unseen_by_celery:
+        if news.owed_to_celery:
             # Not on a thread, as beat does it: that could outlive the test and reach the real backend.
-            results._tell_all(self.app, self._store, news.unseen_by_celery)
+            results.tell_backend_now(self.app, self._store, news.owed_to_celery)
 
     def _instant(self, given: Instant) -> datetime:
         return to_utc(parse_instant(given), get_zone(self._context.zone))

@@ -1,14 +1,18 @@
-"""Notices that no beat is running, which a dead beat cannot say. The next leader resolves the alert."""
+"""What a worker does in case no beat is running: it says so, and delivers what commits still owe.
+
+The next leader resolves the alert.
+"""
 
 from __future__ import annotations
 
 from datetime import datetime, timedelta
 
 from celery_tempus.client.context import Context
+from celery_tempus.client.courier import Courier
 from celery_tempus.client.notifier import Notifier
 from celery_tempus.store import alerts, health, replicas
 
-_LOOK_EVERY = timedelta(seconds=10)
+_LOOK_EVERY = timedelta(seconds=3)
 
 
 class Lookout:
@@ -16,6 +20,7 @@ class Lookout:
         self._store = context.store
         self._after = context.settings.alert_after
         self._notifier = Notifier(context)
+        self._courier = Courier(context, is_in_worker=True)
         self._looked_at: datetime | None = None
         self._absent_since: datetime | None = None
 
@@ -28,8 +33,9 @@ class Lookout:
             self._absent_since = None
         elif self._absent_since is None:
             self._absent_since = now
-        elif now - self._absent_since >= self._after:
-            self._notifier.tell(self._store.write(lambda tx: alerts.raise_new(tx, [health.no_scheduler(tx)])))
+        elif now - self._absent_since >= self._after and not self._store.read(alerts.is_open, "no_scheduler"):
+            self._notifier.tell([self._store.read(health.no_scheduler)])
+        self._courier.look()
 
     def interrupt(self) -> None:
         """No beat could show itself while the database was away."""

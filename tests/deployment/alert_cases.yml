@@ -12,7 +12,7 @@ tests:
       - {series: 'tempus_oldest_waiting_run_seconds{job="t",instance="a",state="pending"}', values: 900x40}
       - {series: 'tempus_failures_in_row{job="t",instance="a",job_name="report"}', values: 2x40}
       - {series: 'tempus_dead_letters{job="t",instance="a"}', values: 0x30 1x9}
-      - {series: 'tempus_open_alerts{job="t",instance="a",kind="no_worker"}', values: 0x40}
+      - {series: 'tempus_problems{job="t",instance="a",kind="no_worker"}', values: 0x40}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 40m, exp_samples: []}
 
@@ -47,14 +47,16 @@ tests:
       - {series: 'tempus_failures_in_row{job="t",instance="b",job_name="report"}', values: 3x40}
       - {series: 'tempus_dead_letters{job="t",instance="a"}', values: 4x40}
       - {series: 'tempus_dead_letters{job="t",instance="b"}', values: 4x40}
-      - {series: 'tempus_open_alerts{job="t",instance="a",kind="no_worker"}', values: 1x40}
-      - {series: 'tempus_open_alerts{job="t",instance="a",kind="runs_late"}', values: 1x40}
+      - {series: 'tempus_problems{job="t",instance="a",kind="no_worker"}', values: 1x40}
+      - {series: 'tempus_problems{job="t",instance="a",kind="runs_late"}', values: 1x40}
+      - {series: 'tempus_problems{job="t",instance="a",kind="not_sending"}', values: 1x40}
     promql_expr_test:
       - expr: *firing
         eval_time: 40m
         exp_samples:
           - {labels: '{alertname="TempusNoLeader"}', value: 1}
           - {labels: '{alertname="TempusOneReplica"}', value: 1}
+          - {labels: '{alertname="TempusNotSending"}', value: 1}
           - {labels: '{alertname="TempusRunsLate"}', value: 1}
           - {labels: '{alertname="TempusRunsWaiting"}', value: 1}
           - {labels: '{alertname="TempusJobFailing"}', value: 1}

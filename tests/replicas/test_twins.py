@@ -14,10 +14,10 @@ TICKING = {"tick": {"task": "shop.work", "schedule": 1}}
 def start_in(cluster, start_beat, tmp_path, monkeypatch):
     """`start_in(folder)`: a beat on the default file of that folder."""
 
-    def start(folder, broker_url=cluster.broker_url):
+    def start(folder, broker_url=cluster.broker_url, entries=TICKING, **conf):
         (tmp_path / folder).mkdir(exist_ok=True)
         monkeypatch.chdir(tmp_path / folder)
-        return start_beat(TICKING, on=SimpleNamespace(broker_url=broker_url, database_url=None))
+        return start_beat(entries, on=SimpleNamespace(broker_url=broker_url, database_url=None), **conf)
 
     return start
 
@@ -70,6 +70,22 @@ def test_the_younger_waits_for_an_elder_that_is_slower_to_find_redis_again(clust
             elder,
         )
     assert not has_ever_scheduled(younger)
+
+
+@pytest.mark.parametrize(
+    ("own", "are_twins"),
+    [
+        ({"entries": {"tock": {"task": "bank.work", "schedule": 1}}, "task_default_queue": "bank"}, False),
+        ({"task_default_queue": "bank"}, False),
+        ({"task_routes": {"shop.work": {"queue": "bank"}}}, False),
+        ({"entries": {**TICKING, "added": {"task": "shop.work", "schedule": 60}}}, True),
+    ],
+)
+def test_services_of_one_name_both_fire_unless_they_have_the_same_job(cluster, start_in, own, are_twins):
+    beats = [start_in("one"), start_in("two", **own)]
+    assert [is_scheduling(beat) for beat in beats] == [True, not are_twins]
+    if not are_twins:
+        work_until(lambda: cluster.depth() and cluster.depth("bank"), "a message of each", *beats)
 
 
 def test_beats_on_one_file_or_on_other_redis_databases_are_no_twins(cluster, start_in, caplog):

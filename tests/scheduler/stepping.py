@@ -14,9 +14,9 @@ HOUR = timedelta(hours=1)
 
 
 class SteppedBeat:
-    def __init__(self, cluster, entries, conf):
+    def __init__(self, cluster, entries, conf, name="shop"):
         self._cluster = cluster
-        self.app = Celery("shop", broker=cluster.broker_url, set_as_current=False)
+        self.app = Celery(name, broker=cluster.broker_url, set_as_current=False)
         self.app.conf.update(tempus_database_url=cluster.database_url, **conf)
         self._context = Context.of(self.app)
         self.store = self._context.store

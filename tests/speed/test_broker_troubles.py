@@ -25,7 +25,7 @@ def test_a_misspelt_queue_raises_no_worker_until_it_has_one(cluster, start_beat,
     def look():
         beat.work()
         note_unserved_queues(context, broker)
-        watchdog.look(is_serving=True)
+        watchdog.look()
         return [alert.subject for alert in beat.store.read(alerts.standing) if alert.kind == "no_worker"]
 
     save(cluster, "job", None, queue="emial")

@@ -38,7 +38,7 @@ class _WebHandler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         request = SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=body)
         self.server.is_answering.wait()
-        self.send_response(200 if self.server.accept(request) else 503)
+        self.send_response(200 if self.server.accept(request) else self.server.refusal)
         self.end_headers()
 
     def do_POST(self):
@@ -49,6 +49,8 @@ class _WebHandler(BaseHTTPRequestHandler):
 
 
 class WebServer(_Receiver):
+    refusal = 503
+
     def __init__(self):
         self.is_answering = threading.Event()
         self.is_answering.set()

@@ -22,8 +22,8 @@ def look(driver, heard):
         driver.store.write(replicas.join, BEAT, {})
         driver.store.write(replicas.check_in, BEAT, None, drift)
         heard.clear()
-        watchdog.look(is_serving=True)
-        watchdog.look(is_serving=True)
+        watchdog.look()
+        watchdog.look()
         return sorted(
             f"{'-' if alert.resolved else '+'}{alert.kind} {alert.subject}".strip() for alert in heard
         )
@@ -77,9 +77,9 @@ def test_a_job_that_paused_itself_is_failing_until_it_is_resumed(driver, look):
     driver.save(every=10, max_failures=1)
     driver.tick(10, KeyError("boom"))
     assert look(10) == ["+job_failing job"]
-    assert [job.failures_in_row for job in driver.store.read(totals.read, 1).named] == [1]
+    assert [job.failures_in_row for job in driver.store.read(totals.read, driver.store.settings).named] == [1]
     driver.jobs.pause("job", "Someone is looking at it.")
-    assert [job.failures_in_row for job in driver.store.read(totals.read, 1).named] == [0]
+    assert [job.failures_in_row for job in driver.store.read(totals.read, driver.store.settings).named] == [0]
     driver.jobs.resume("job")
     assert look(11) == ["-job_failing job"]
 
@@ -112,7 +112,7 @@ def test_a_new_leader_does_not_resolve_job_skipped_between_two_streaks(driver, l
     assert look(40) == ["+job_skipped job"]
     driver.finish(claimant)
     driver.tick(50)
-    Watchdog(Context.of(driver.app)).look(is_serving=True)
+    Watchdog(Context.of(driver.app)).look()
     assert [alert.resolved for alert in heard if alert.kind == "job_skipped"] == [False]
 
 

@@ -1,17 +1,20 @@
 from base64 import b64decode
 from dataclasses import replace
+from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
 
 from celery_tempus.client.context import Context
-from celery_tempus.client.notifier import Notifier
+from celery_tempus.client.courier import Courier
+from celery_tempus.client.notifier import Heartbeat, Notifier
 from celery_tempus.model.alert import Alert
 from celery_tempus.scheduler.watchdog import Watchdog
 from celery_tempus.store import replicas
 from tests.support.driver import START, Driver
 from tests.support.ports import HOST, Port
 from tests.support.waiting import wait_for
+from tests.upkeep.test_owed_results import let_threads_end, look
 
 SECRET = "hunter2"
 ALERT = Alert("job_failing", "café", "Job <café>\nhas failed.", START)
@@ -23,13 +26,22 @@ def make_context(tmp_path, cleanup):
     return lambda **settings: Context.of(cleanup.enter_context(Driver(url, **settings)).app)
 
 
+def tell(context, new, over=()):
+    Notifier(context).tell(new, over)
+    look(Courier(context))
+
+
+def later(context):
+    context.store.clock.moment += timedelta(minutes=1)
+    return context
+
+
 def test_an_alert_and_its_end_reach_every_channel(make_context, web, mail, heard, caplog):
     hook = f"http://ops:p%40ss@{web.address}/hook?token={SECRET}"
-    notifier = Notifier(make_context(alert_webhook_secret_url=hook, **mail.settings()))
+    context = make_context(alert_webhook_secret_url=hook, **mail.settings())
     told = [ALERT, replace(ALERT, resolved=True)]
-    for alert in told:
-        notifier.tell([alert])
-    wait_for(lambda: len(web.received) == len(mail.received) == 2, "two requests and two mails")
+    tell(context, [ALERT])
+    tell(context, [], [ALERT])
 
     assert heard == told
     assert [(record.levelname, record.message) for record in caplog.records if "café" in record.message] == [
@@ -46,13 +58,15 @@ def test_an_alert_and_its_end_reach_every_channel(make_context, web, mail, heard
     first, second = mail.received
     assert first.recipients == ["ops@shop.test", "dev@shop.test"]
     assert first.message["From"] == "tempus@shop.test"
+    assert first.message["Message-ID"].endswith("@shop.test>")
+    assert first.message["Message-ID"] != second.message["Message-ID"]
     assert first.message["Subject"] == "[driven] Alert: Job <café> has failed."
     assert second.message.get_content().splitlines() == ["Resolved: Job <café>", "has failed."]
 
 
 def test_a_flood_of_alerts_is_one_request_and_one_short_mail(make_context, web, mail, heard):
-    flood = [replace(ALERT, subject=str(number), message=f"Job {number} fails.") for number in range(100)]
-    Notifier(make_context(alert_webhook_secret_url=web.url("/"), **mail.settings())).tell(flood)
+    flood = [replace(ALERT, subject=f"{number:02}", message=f"Job {number} fails.") for number in range(100)]
+    tell(make_context(alert_webhook_secret_url=web.url("/"), **mail.settings()), flood)
     [request], [letter] = wait_for(lambda: web.received), wait_for(lambda: mail.received)
     assert len(request.body["alerts"]) == len(heard) == len(flood)
     assert letter.message.get_content().splitlines()[19:] == ["Alert: Job 19 fails.", "And 80 more."]
@@ -60,10 +74,15 @@ def test_a_flood_of_alerts_is_one_request_and_one_short_mail(make_context, web, 
 
 def test_a_refused_delivery_is_tried_again_and_keeps_its_place(make_context, web, mail, caplog):
     web.refusals = mail.refusals = 1
-    notifier = Notifier(make_context(alert_webhook_secret_url=web.url(f"/{SECRET}"), **mail.settings()))
+    context = make_context(alert_webhook_secret_url=web.url(f"/{SECRET}"), **mail.settings())
+    notifier, courier = Notifier(context), Courier(context)
     notifier.tell([ALERT])
-    notifier.tell([replace(ALERT, resolved=True)])
-    wait_for(lambda: len(web.received) == len(mail.received) == 2, "both to be delivered")
+    look(courier)
+    notifier.tell([], [ALERT])
+    look(courier)
+    assert web.received == mail.received == []
+    later(context)
+    look(courier)
 
     assert [request.body["alerts"][0]["resolved"] for request in web.received] == [False, True]
     assert [letter.message["Subject"].split()[1] for letter in mail.received] == ["Alert:", "Resolved:"]
@@ -71,13 +90,43 @@ def test_a_refused_delivery_is_tried_again_and_keeps_its_place(make_context, web
     assert SECRET not in caplog.text
 
 
+def test_an_alert_outlives_the_process_that_could_not_deliver_it(make_context, web):
+    web.refusals = 1
+    tell(make_context(alert_webhook_secret_url=web.url("/")), [ALERT])
+    look(Courier(later(make_context())))  # it has no webhook
+    assert web.received == []
+    for _ in range(2):
+        look(Courier(later(make_context(alert_webhook_secret_url=web.url("/")))))
+    assert [request.body["alerts"][0]["subject"] for request in web.received] == ["café"]
+
+
+def test_the_signal_is_sent_though_its_process_died_after_the_commit(make_context, heard):
+    with patch("celery_tempus.store.owed.take_own", side_effect=SystemExit), pytest.raises(SystemExit):
+        Notifier(make_context()).tell([ALERT])
+    assert heard == []
+    look(Courier(later(make_context())))
+    assert heard == [ALERT]
+
+
+def test_an_alert_that_is_refused_for_its_content_holds_up_no_other(make_context, web, caplog):
+    web.refusals, web.refusal = 1, 413
+    context = make_context(alert_webhook_secret_url=web.url("/"))
+    tell(context, [ALERT])
+    tell(context, [], [ALERT])
+    assert [request.body["alerts"][0]["resolved"] for request in web.received] == [True]
+    assert "refused an alert for its content" in caplog.text
+
+
 def test_a_silent_webhook_holds_up_neither_the_caller_nor_the_mail(make_context, web, mail):
     web.is_answering.clear()
-    Notifier(make_context(alert_webhook_secret_url=web.url("/"), **mail.settings())).tell([ALERT])
+    context = make_context(alert_webhook_secret_url=web.url("/"), **mail.settings())
+    Notifier(context).tell([ALERT])
+    Courier(context).look()
     wait_for(lambda: mail.received, "the mail", timeout=8)
     assert not web.received
     web.is_answering.set()
-    assert len(wait_for(lambda: web.received)) == 1
+    let_threads_end()
+    assert len(web.received) == 1
 
 
 @pytest.mark.parametrize("address", ["{host}:{port}", "{host}:{secret}", "{host}:{port}/é"])
@@ -90,10 +139,8 @@ def test_no_failure_logs_a_secret_and_no_password_is_sent_in_the_clear(
     context = make_context(
         alert_webhook_secret_url=url, heartbeat_secret_url=url, **mail.settings(f"ops:{SECRET}@")
     )
-    with patch("celery_tempus.client.notifier._RETRY_AFTER", ()):  # no try may outlive the test's servers
-        notifier = Notifier(context)
-    notifier.tell([ALERT])
-    notifier.all_is_well()
+    tell(context, [ALERT])
+    Heartbeat(url).ping()
 
     wait_for(lambda: caplog.text.count("_secret_url is not available") == 3, "three failures")
     assert SECRET not in caplog.text
@@ -113,21 +160,21 @@ def test_celery_masks_the_secret_settings(make_context, web, mail):
 
 
 def test_the_heartbeat_is_pinged_only_while_all_is_well(make_context, web):
-    def look(path, is_serving=True, drift=0):
+    def watch(path, broker_error=None, drift=0):
         context, beat = (
             make_context(heartbeat_secret_url=web.url(path)),
             replicas.Identity("a", "a", "driven"),
         )
         context.store.write(replicas.join, beat, {})
-        context.store.write(replicas.check_in, beat, None, drift)
+        context.store.write(replicas.check_in, beat, None, drift, broker_error)
         watchdog = Watchdog(context)
-        watchdog.look(is_serving)
-        watchdog.look(is_serving)
+        watchdog.look()
+        watchdog.look()
 
-    look("/not-serving", is_serving=False)
-    look("/drifting", drift=60)
-    look("/well")
+    watch("/not-serving", broker_error="It is down.")
+    watch("/drifting", drift=60)
+    watch("/well")
     wait_for(lambda: web.requests("/well"), "a ping")
-    look("/last")
+    watch("/last")
     wait_for(lambda: web.requests("/last"), "a later ping")
     assert [(ping.method, ping.path) for ping in web.received] == [("GET", "/well"), ("GET", "/last")]
