@@ -13,12 +13,14 @@ from pydantic_core import to_jsonable_python
 from celery_tempus.desk import views
 from celery_tempus.errors import InvalidInput, StoreInDoubt, StoreUnavailable, TempusError
 from celery_tempus.model.passwords import hide_passwords
+from celery_tempus.store.tx import chunks
 
 T = TypeVar("T")
 
 _IN_DOUBT = " The change may have been made."
 _TIMEOUT = httpx.Timeout(120, connect=10)
 _API = "/tempus/api/v1"
+_PER_REQUEST = 1_000
 
 
 class _Api:
@@ -150,10 +152,24 @@ class _DeadLetters:
         return list(ids or reversed([run.id for page in pages for run in page.items]))
 
     def replay(self, chosen: Sequence[str], args: Any, kwargs: Any) -> views.Handled:
-        return self._api.post(views.Handled, "/dlq/replay", {"ids": chosen, "args": args, "kwargs": kwargs})
+        return self._handle("/dlq/replay", chosen, args=args, kwargs=kwargs)
 
     def discard(self, chosen: Sequence[str]) -> views.Handled:
-        return self._api.post(views.Handled, "/dlq/discard", {"ids": chosen})
+        return self._handle("/dlq/discard", chosen)
+
+    def _handle(self, path: str, chosen: Sequence[str], **body: Any) -> views.Handled:
+        done: dict[str, str] = {}
+        refused: dict[str, str] = {}
+        for ids in [*chunks(chosen, _PER_REQUEST)] or [[]]:
+            try:
+                handled = self._api.post(views.Handled, path, {"ids": ids, **body})
+            except TempusError as error:
+                if not done:
+                    raise
+                raise type(error)(f"It stopped after {len(done):,} of {len(chosen):,}: {error}") from None
+            done.update(handled.done)
+            refused.update(handled.refused)
+        return views.Handled(done=done, refused=refused)
 
 
 class _Overview:

@@ -13,7 +13,7 @@ from celery_tempus.client.signatures import known_task, misfit
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.run import Run
 from celery_tempus.store import dead_letters, runs
-from celery_tempus.store.tx import chunks
+from celery_tempus.store.steps import in_steps
 
 T = TypeVar("T")
 _OMITTED: Any = object()
@@ -67,12 +67,13 @@ class DeadLetters:
         }
         chosen = self._choose(ids, job, all)
         store = self._context.store_for_new_runs() if chosen else self._context.store
-        for run in store.read(runs.get_many, chosen) if corrections else ():
-            call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
-            if problem := misfit(known_task(self._context.app, run.task), call["args"], call["kwargs"]):
-                raise InvalidInput(f"Nothing was replayed: {problem}")
+        for step in self._steps(chosen) if corrections else ():
+            for run in store.read(runs.get_many, step):
+                call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
+                if problem := misfit(known_task(self._context.app, run.task), call["args"], call["kwargs"]):
+                    raise InvalidInput(f"Nothing was replayed: {problem}")
         return self._handle(
-            chosen,
+            self._steps(chosen, added=len(str(corrections))),
             lambda chunk: store.write(dead_letters.replay, chunk, corrections),
             lambda dead_letter, run_id: Replay(self._context, run_id, dead_letter),
         )
@@ -82,7 +83,7 @@ class DeadLetters:
     ) -> Handled[str]:
         """Take them off the queue. They stay in the history as the failed runs that they are."""
         return self._handle(
-            self._choose(ids, job, all),
+            self._steps(self._choose(ids, job, all)),
             lambda chunk: self._context.store.write(dead_letters.discard, chunk),
             lambda dead_letter, _: dead_letter,
         )
@@ -103,14 +104,19 @@ class DeadLetters:
             raise InvalidInput("Neither ids nor a job is given. To take every dead letter, say all=True.")
         return self._context.store.read(dead_letters.ids, job if has_job else None)
 
+    def _steps(self, chosen: Sequence[str], added: int = 0) -> Iterable[Sequence[str]]:
+        store = self._context.store
+        sizes = store.read(dead_letters.sizes, chosen)
+        return in_steps(store, chosen, _PER_TRANSACTION, lambda run_id: sizes.get(run_id, 0) + added)
+
     def _handle(
         self,
-        chosen: Sequence[str],
+        steps: Iterable[Sequence[str]],
         write: Callable[[Sequence[str]], dead_letters.Verdicts],
         present: Callable[[str, str], T],
     ) -> Handled[T]:
         handled: Handled[T] = Handled()
-        for chunk in chunks(chosen, _PER_TRANSACTION):
+        for chunk in steps:
             done, refused = write(chunk)
             handled += [present(*pair) for pair in done.items()]
             handled.refused.update(refused)

@@ -19,25 +19,28 @@ from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
 from celery_tempus.store import definitions, jobs, starting, state
-from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store.steps import in_steps
+from celery_tempus.store.tx import Row, Tx
 
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000
+_PER_STEP = 500
 
 
 class Jobs:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def save(self, job: JobLike, session: Any = None) -> StoredJob:
+    def save(self, job: JobLike, session: Any = None, *, only_new: bool = False) -> StoredJob:
         """Create the job, or replace the one of that name. Its clock moves only if its schedule changed.
 
         With `session`, a SQLAlchemy Session or Connection, the write joins its transaction.
+        With `only_new`, a name that is taken raises `Conflict`.
         """
         encoded = self._encode([job])
 
         def save(tx: Tx) -> Row:
-            definitions.save(tx, encoded)
+            definitions.save(tx, encoded, only_new)
             return jobs.require(tx, encoded[0].name)
 
         return jobs.as_stored_job(sessions.write(self._context.store_for_new_jobs(), session, save))
@@ -97,7 +100,15 @@ class Jobs:
         store = self._context.store_for_new_runs()
         job = store.read(jobs.require, name)
         instants = starting.instants_between(job, parse_instant(start), parse_instant(end), store.now())
-        return [Handle(self._context, run_id) for run_id in store.write(starting.backfill, name, instants)]
+        jobs.require_its_code(job)
+        made: builtins.list[str] = []
+        try:
+            for step in in_steps(store, instants, _PER_STEP, lambda instant: len(job.call_json)):
+                made += store.write(starting.backfill, name, step)
+        finally:
+            if made:
+                store.write(starting.record_backfill, name, len(made), instants[0], instants[-1])
+        return [Handle(self._context, run_id) for run_id in made]
 
     def sync(
         self,
@@ -124,7 +135,7 @@ class Jobs:
             self._context.store_for_new_jobs()
         changes, dropped = declared.apply(dry_run)
         if prune:
-            for chunk in [] if dry_run else chunks(dropped):
+            for chunk in [] if dry_run else in_steps(self._context.store, dropped, _PER_STEP):
                 self._context.store.write(
                     definitions.retire, declared.name, chunk, f"{declared.name} no longer declares it."
                 )

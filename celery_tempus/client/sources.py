@@ -19,7 +19,7 @@ from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.store import definitions, jobs
 from celery_tempus.store.database import Store
-from celery_tempus.store.tx import chunks
+from celery_tempus.store.steps import in_steps
 
 _MASKABLE = ("args", "kwargs", "options", "description")
 
@@ -127,7 +127,9 @@ class Source:
                 changes.append(JobChange(name, "unchanged"))
             else:
                 differing.append((job, encoded))
-        for chunk in chunks(differing, 500):
+        # Beat, which applies the code's declarations, has no need to wait for itself.
+        waits_for = None if dry_run or self.name == CODE else store
+        for chunk in in_steps(waits_for, differing, 500, lambda pair: pair[1].size):
             changes += (store.read if dry_run else store.write)(
                 definitions.declare, chunk, self._zone, dry_run
             )

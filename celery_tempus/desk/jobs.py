@@ -26,11 +26,11 @@ class JobsDesk(JobReading):
     def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
         job = Admission(self._store, self._access).admit(data)
         with self._changing(job.name):
-            if only_new and self._store.read(jobs.find, job.name):
-                message = f"There is already a job named {self._access.shown(job.name)!r}."
-                raise Conflict(message)
-            job = self._with_unseen_links(job)
-            Jobs(self._context).save(with_stored_secrets(self._store, job))
+            job = with_stored_secrets(self._store, self._with_unseen_links(job))
+            try:
+                Jobs(self._context).save(job, only_new=only_new)
+            except Conflict:
+                raise Conflict(f"There is already a job named {self._access.shown(job.name)!r}.") from None
         return self.show(self._access.shown(job.name))
 
     def _with_unseen_links(self, job: Job) -> Job:

@@ -16,8 +16,25 @@ class Unfinished(Protocol):
     trigger: str
     attempt: int
     waited: bool
+    lock_held: str | None
     created_at: datetime
+    planned_at: datetime
     due_at: datetime
+
+
+def under_way(unfinished: Sequence[Unfinished], now: datetime) -> list[Unfinished]:
+    """Leave out the runs whose time has yet to come, such as a link's with a `delay`."""
+    return [run for run in unfinished if run.due_at <= now or run.lock_held or run.state != "pending"]
+
+
+def is_delayed(run: Unfinished) -> bool:
+    """Whether it is a scheduled run whose start `jitter` or a countdown has put off."""
+    return run.trigger == "schedule" and run.attempt == 1 and run.due_at > max(run.planned_at, run.created_at)
+
+
+def time_is_up(run: Unfinished, instant: datetime) -> datetime:
+    """When a delayed run has had as long as it would have had by `instant`, had it started on its own."""
+    return run.due_at + (instant - run.planned_at)
 
 
 def in_the_way(unfinished: Sequence[Unfinished], instant: datetime) -> Unfinished | None:

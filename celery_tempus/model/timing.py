@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -29,6 +29,7 @@ from celery_tempus.schedules import InCode, Schedule, Timetable, get_zone, parse
 TICK = timedelta(microseconds=1)
 _MOST_PER_PASS = 100
 _MOST_COUNTED = 10_000
+_LONGEST_BATCH = timedelta(seconds=3)  # on a slow broker
 _Written = Annotated[Schedule, WithJsonSchema(forms.SCHEDULE)]
 
 
@@ -103,11 +104,17 @@ def instant_after(
     return next((at for at in overdue if at not in done), None) or timetable.next_after(anchor)
 
 
+def longest_gap(grace: timedelta) -> timedelta:
+    """For how long a replica may give no sign of work before that counts as downtime."""
+    return max(grace / 2, _LONGEST_BATCH)
+
+
 @dataclass(frozen=True, slots=True)
 class Missed:
     first: datetime
     last: datetime
     reason: str
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +126,13 @@ class Due:
 
 
 def due_instants(
-    timing: Timing, timetable: Timetable, anchor: datetime, first: datetime, now: datetime, horizon: datetime
+    timing: Timing,
+    timetable: Timetable,
+    anchor: datetime,
+    first: datetime,
+    now: datetime,
+    horizon: datetime,
+    done: Container[datetime] = (),
 ) -> Due:
     """Sort the instants from `first` to `now`. Those before `horizon` came during downtime."""
     late: list[datetime] = []
@@ -127,7 +140,7 @@ def due_instants(
     instant: datetime | None = first
     if first <= anchor:
         # A one-shot that was already past when it was saved has been promised to run.
-        return Due([], [first], None, instant_after(timetable, anchor, first))
+        return Due([], [first], None, instant_after(timetable, anchor, first, done))
     if first < horizon:
         instant = timetable.next_after(horizon - TICK)
         superseded = instant is not None and instant <= now
@@ -150,19 +163,38 @@ def _catch_up(
     chosen = [at for at in newest[max(len(newest) - wanted, 0) :] if not window or now - at <= window]
     if len(chosen) == len(newest):
         return chosen, None
-    last = newest[-len(chosen) - 1]
+    cause = f"while scheduling was down ({_policy(timing)})"
+    return chosen, missed_between(timetable, first, newest[-len(chosen) - 1], cause)
+
+
+def missed_between(timetable: Timetable, first: datetime, last: datetime, cause: str) -> Missed:
     count = 1 + timetable.count(first, last, _MOST_COUNTED)
     if count == 1:
         what = f"1 instant, {stamp(first)}, was"
     else:
         number = f"More than {_MOST_COUNTED:,}" if count > _MOST_COUNTED else f"{count:,}"
         what = f"{number} instants, from {stamp(first)} to {stamp(last)}, were"
-    return chosen, Missed(first, last, f"{what} missed while scheduling was down ({_policy(timing)}).")
+    return Missed(first, last, f"{what} missed {cause}.", cause)
 
 
-def why_too_late(timing: Timing, timetable: Timetable, instant: datetime, now: datetime) -> str | None:
-    """The same verdict for a run that was planned just before the downtime and never sent."""
-    following = timetable.next_after(instant)
+def still_missed(missed: Missed, timetable: Timetable, taken: Collection[datetime]) -> list[Missed]:
+    """The stretches of a gap that are left between the instants which have had a run."""
+    parts = []
+    first: datetime | None = missed.first
+    for end in [*sorted(at for at in taken if missed.first <= at <= missed.last), missed.last + TICK]:
+        if first is not None and first < end:
+            last = max([first, *timetable.latest(first, end - TICK, 1)])
+            parts.append(missed_between(timetable, first, last, missed.cause))
+        first = timetable.next_after(end)
+    return parts
+
+
+def why_too_late(timing: Timing, zone: str, anchor: datetime, instant: datetime, now: datetime) -> str | None:
+    """The verdict of `catch_up` on a run that was planned before or during the downtime and never sent."""
+    timetable = timing.timetable(zone, anchor)
+    if instant <= anchor and instant in timetable.one_shots():
+        return None  # it was already past when it was saved, and has been promised to run
+    following = timetable.next_after(max(instant, anchor))  # an edited schedule counts from the edit
     superseded = following is not None and following <= now
     too_old = timing.catch_up_window is not None and now - instant > timing.catch_up_window
     if too_old or timing.catch_up == "none" or (timing.catch_up == "latest" and superseded):

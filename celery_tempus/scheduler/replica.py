@@ -15,6 +15,7 @@ from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.probe import Probe
+from celery_tempus.scheduler.rewinder import Rewinder
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
@@ -38,6 +39,7 @@ class Replica:
         self._broker = Broker(context.app)
         self._uptime = Uptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
+        self._rewinder = Rewinder(self._store)
         self._supply = Supply(context, declarations, self._uptime)
         self._dispatcher = Dispatcher(context, declarations, self._supply)
         self._upkeep = Upkeep(context, self._membership)
@@ -112,6 +114,7 @@ class Replica:
             return POLL
         if not was_member:
             self._upkeep.wake()
+        self._rewinder.check()
         if self._is_in_burst:
             self._uptime.horizon(self._store.clock.now())
             self._work(plan=True, take=True)

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from celery_tempus.model.timing import longest_gap
 from celery_tempus.store.tx import Row
-
-_SHORTEST_GAP = timedelta(seconds=3)  # one batch can take this long on a slow broker
 
 
 class Uptime:
     def __init__(self, grace: timedelta) -> None:
         self._grace = grace
-        self._gap = max(grace / 2, _SHORTEST_GAP)
+        self._gap = longest_gap(grace)
         self._since: datetime | None = None
         self._last_served: datetime | None = None
 
@@ -34,7 +33,7 @@ class Uptime:
     def adopt(self, others: Iterable[Row], now: datetime) -> None:
         """There was no downtime while another replica served."""
         serving = [
-            row.serving_since for row in others if row.serving_since and now - row.seen_at <= self._gap
+            row.serving_since for row in others if row.serving_since and abs(now - row.seen_at) <= self._gap
         ]
         if serving:
             self._since = min(*serving, self.serving_since(now) or now)

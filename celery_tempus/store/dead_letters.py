@@ -12,7 +12,7 @@ from celery_tempus.model.call import Call, decode_call, encode_call
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import is_name, stamp
 from celery_tempus.store import jobs, runs
-from celery_tempus.store.tx import Deed, Row, Tx
+from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 # The dead letters that were handled, each with the id of its new run; and why each other one was not.
 Verdicts = tuple[dict[str, str], dict[str, str]]
@@ -29,6 +29,17 @@ def ids(tx: Tx, job: str | None) -> list[str]:
     return tx.column(query if job is None else query.where(runs.dead_letter_of(tx, job)))
 
 
+def sizes(tx: Tx, chosen: Sequence[str]) -> dict[str, int]:
+    """How long the stored arguments of each are."""
+    c = tx.tables.runs.c
+    query = select(c.id, func.length(c.call_json))
+    return {
+        run_id: size
+        for chunk in chunks(filter(is_name, chosen))
+        for run_id, size in tx.all(query.where(c.id.in_(chunk)))
+    }
+
+
 def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Verdicts:
     letters, refused = _lock(tx, chosen)
     owners = jobs.by_name(tx, {row.job for row in letters if row.job})
@@ -41,10 +52,10 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
         except ValueError as error:
             refused[row.id] = f"Run {row.id} cannot be replayed: {error}"
         else:
-            _close(tx, [row], f"Replayed as run {new[row.id]['id']}.")
             tx.news.deeds.append(
                 Deed("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
             )
+    _close(tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new])
     runs.insert(tx, list(new.values()))
     return {dead_letter: run["id"] for dead_letter, run in new.items()}, refused
 
@@ -85,7 +96,7 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
 
 def discard(tx: Tx, chosen: Sequence[str], note: str | None = None) -> Verdicts:
     letters, refused = _lock(tx, chosen)
-    _close(tx, letters, note or f"Discarded at {stamp(tx.now)}.")
+    _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters])
     tx.news.deeds += [Deed("discarded", row.job, row.id, note) for row in letters]
     return {row.id: row.id for row in letters}, refused
 
@@ -106,6 +117,9 @@ def _why_not(run_id: str, row: Row | None) -> str | None:
     return None if row.dead_at else f"Run {run_id} has already been handled. {row.reason}"
 
 
-def _close(tx: Tx, rows: Sequence[Row], note: str) -> None:
-    reason = tx.tables.runs.c.reason
-    runs.update(tx, rows, dead_at=None, reason=func.coalesce(reason + " ", "") + note)
+def _close(tx: Tx, notes: Sequence[tuple[Row, str]]) -> None:
+    closed = [
+        {"seq": row.seq, "dead_at": None, "reason": f"{row.reason} {note}" if row.reason else note}
+        for row, note in notes
+    ]
+    tx.update_each(tx.tables.runs, closed)

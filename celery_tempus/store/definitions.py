@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from celery_tempus.errors import InvalidInput
+from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.call import decode_call, encode_call
 from celery_tempus.model.job import (
@@ -26,9 +26,15 @@ from celery_tempus.model.link import find_cycle
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import digest
-from celery_tempus.schedules import get_zone, to_utc
-from celery_tempus.store import cancelling, jobs, state
+from celery_tempus.model.timing import decode_timing
+from celery_tempus.schedules import InCode, get_zone, to_utc
+from celery_tempus.store import cancelling, jobs, planning, state
 from celery_tempus.store.tx import Row, Tx, chunks
+
+_NEEDS_CODE = (
+    "schedule: `in_code` only stands for a schedule object in beat_schedule, and would never fire here. "
+    "Give a cron expression, `every`, `at` or `solar`"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +44,20 @@ class Encoded:
     name: str
     columns: dict[str, Any]
     links: list[str] = field(default_factory=list)
+    needs_code: bool = False  # to tell when it is due
+
+    @property
+    def size(self) -> int:
+        return len(self.columns["call_json"])
 
 
 def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
     data = job.to_data()
+    needs_code = any(isinstance(schedule, InCode) for schedule in job.schedule)
     try:
         job.check_savable()
+        if needs_code and not ownership.get("in_code", True):
+            raise ValueError(_NEEDS_CODE)
         for bound in (job.starts_at, job.ends_at):
             if bound:
                 to_utc(bound, get_zone(job.timezone or default_zone))  # it may fall off the calendar
@@ -62,18 +76,60 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
         "declared_digest": None,  # so that a source which owns the job puts its fields back
         **ownership,
     }
-    return Encoded(job.name, columns, [link.job for link in job.then])
+    return Encoded(job.name, columns, [link.job for link in job.then], needs_code)
 
 
-def save(tx: Tx, encoded: Sequence[Encoded]) -> None:
-    for name, cycle in _cycles(tx, encoded).items():
-        raise refusal(name, cycle)
+def save(tx: Tx, encoded: Sequence[Encoded], only_new: bool = False) -> None:
+    _refuse_cycles(tx, encoded)
     for chunk in chunks(sorted(encoded, key=lambda job: job.name)):
-        _write(tx, chunk, jobs.by_name(tx, [job.name for job in chunk], lock=True))
+        stored = jobs.by_name(tx, [job.name for job in chunk], lock=True)
+        if only_new and stored:
+            raise Conflict(f"There is already a job named {next(iter(stored))!r}.")
+        for job in chunk:
+            if job.needs_code and not _keeps_its_code(stored.get(job.name), job):
+                raise refusal(job.name, ValueError(_NEEDS_CODE))
+        _write(tx, chunk, stored)
+
+
+def create(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, Row]:
+    """Save those whose names are free, and return the jobs that have the others.
+
+    If one is made meanwhile, the primary key refuses ours and the transaction is run again.
+    """
+    taken = jobs.by_name(tx, [job.name for job in encoded])
+    new = sorted((job for job in encoded if job.name not in taken), key=lambda job: job.name)
+    _refuse_cycles(tx, new)
+    _write(tx, new, {})
+    return taken
+
+
+def _keeps_its_code(old: Row | None, job: Encoded) -> bool:
+    schedule = jobs.schedule_of(job.columns["timing_json"])
+    return bool(old and old.in_code and jobs.schedule_of(old.timing_json) == schedule)
+
+
+def _moves_due_instants(tx: Tx, old: Row | None, job: Encoded) -> bool:
+    """Whether the edit changes when the job runs, while beat has yet to plan instants that are due."""
+    if old is None or jobs.clock_damage(old) or not old.next_run_at or old.next_run_at > tx.now:
+        return False
+    if old.problem or job.columns["paused"]:
+        return False
+    try:
+        before, after = decode_timing(old.timing_json), decode_timing(job.columns["timing_json"])
+    except ValueError:
+        return False
+    fields = ("schedule", "starts_at", "ends_at")
+    is_moved = old.zone != job.columns["zone"] or any(
+        getattr(before, name) != getattr(after, name) for name in fields
+    )
+    return is_moved and not before.is_judged_in_code
 
 
 def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> None:
     table = tx.tables.jobs
+    if due := [job.name for job in encoded if _moves_due_instants(tx, stored.get(job.name), job)]:
+        planning.plan_before_edit(tx, due)
+        stored = {**stored, **jobs.by_name(tx, due, lock=True)}
     created, updated = [], []
     first_clocks: dict[Any, dict[str, Any]] = {}  # new jobs mostly share a few schedules
     for job in encoded:
@@ -109,6 +165,11 @@ def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:
     runs = tx.tables.runs
     waiting = runs.update().where(runs.c.job == job.name, runs.c.state.in_(UNFINISHED), runs.c.in_code)
     tx.execute(waiting.values(in_code=False, call_json=job.columns["call_json"]))
+
+
+def _refuse_cycles(tx: Tx, encoded: Sequence[Encoded]) -> None:
+    for name, cycle in _cycles(tx, encoded).items():
+        raise refusal(name, cycle)
 
 
 def _cycles(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, ValueError]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ from celery_tempus.store.types import UNREADABLE
 
 _MOST_NAMES_COMPARED = 5_000
 _LONGEST_CADENCE = 10**9
+_MOST_ONE_SHOTS_KEPT = 1_000
 _CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
 _OWN_PAUSE_OF_FIRST_RELEASE = "% runs in a row failed (max_failures); the last was %."
 
@@ -148,6 +150,7 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         "problem": None,
         "last_planned_at": last,
         "cadence": 0,
+        "one_shots_done": new.get("one_shots_done"),
     }
     is_paused = new["paused"] or new.get("held_reason") or new.get("retired_reason")
     owed = old and owed_since(old, now)
@@ -158,8 +161,12 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         # Planning will set it aside and say why.
         owed = None if is_paused else owed or now
         return {**stopped, "anchor": new["anchor"], "next_run_at": owed, "owed_since": owed}
-    is_fresh = old is None or _schedule_of(old.timing_json) != _schedule_of(new["timing_json"])
+    is_fresh = old is None or schedule_of(old.timing_json) != schedule_of(new["timing_json"])
     anchor = now if is_fresh else new["anchor"]
+    done = one_shots_done(old) if old else set()
+    if old and is_fresh and (lately := _one_shots_planned(old, owed, now)):
+        done |= lately
+        stopped["one_shots_done"] = " ".join(at.isoformat() for at in sorted(done)[-_MOST_ONE_SHOTS_KEPT:])
     if is_paused or (timing.max_runs and new.get("run_count", 0) >= timing.max_runs):
         return {**stopped, "anchor": anchor}
     timetable = timing.timetable(new["zone"], anchor)
@@ -169,10 +176,9 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         if old and pause_reason(old):
             stopped["last_planned_at"] = now  # or `is_due` would make up for the pause
     elif is_fresh:
-        done = _one_shots_done(old, owed, now) if old else set()
         following = instant_after(timetable, anchor, None, done)
     elif owed and owed <= now:
-        following = instant_after(timetable, anchor, owed - TICK)
+        following = instant_after(timetable, anchor, owed - TICK, done)
     else:
         following = timetable.next_after(max(now, last or now))
     cadence = cadence_of(following, following and timetable.next_after(following))
@@ -182,13 +188,20 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
     return {**stopped, **running, "anchor": anchor, "cadence": cadence}
 
 
-def _one_shots_done(old: Row, owed: datetime | None, now: datetime) -> set[datetime]:
-    """Those that the old schedule has dealt with. Their runs may have been pruned since."""
+def one_shots_done(row: Row) -> set[datetime]:
+    """Those that the job's earlier schedules dealt with. Their runs may have been pruned since."""
+    try:
+        return {*map(datetime.fromisoformat, (row.one_shots_done or "").split())}
+    except ValueError:
+        return set()
+
+
+def _one_shots_planned(old: Row, owed: datetime | None, now: datetime) -> set[datetime]:
     try:
         listed = decode_timing(old.timing_json).timetable(old.zone, now).one_shots()
     except ValueError:
         return set()
-    last = old.last_planned_at
+    last = now if old.last_planned_at is UNREADABLE else old.last_planned_at
     return {at for at in listed if last and at <= last and (owed is None or at < owed)}
 
 
@@ -197,7 +210,7 @@ def cadence_of(instant: datetime | None, following: datetime | None) -> int:
     return int(min(seconds, _LONGEST_CADENCE))
 
 
-def _schedule_of(timing_json: str) -> Any:
+def schedule_of(timing_json: str) -> Any:
     try:
         return json.loads(timing_json).get("schedule")
     except (ValueError, AttributeError):
@@ -205,15 +218,24 @@ def _schedule_of(timing_json: str) -> Any:
 
 
 def settle_old_clock(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
-    """An edit or a pause drops the instants that were due and not yet planned. They leave a row too."""
+    """Leave a row for the due instants that a pause drops, or an edit of a job that could not be planned."""
     owed = owed_since(old, tx.now)
     following = values["next_run_at"]
     is_kept = values["anchor"] == old.anchor and following is not None and following <= tx.now
-    if owed is None or owed > tx.now or is_kept or old.problem or old.in_code:
+    if owed is None or owed > tx.now or is_kept:
+        return
+    with suppress(ValueError):
+        timing = decode_timing(old.timing_json)
+        if timing.is_judged_in_code:
+            return
+        taken = runs.instants_with_runs(tx, old, owed)
+        while owed in taken:
+            owed = timing.timetable(old.zone, old.anchor).next_after(owed)
+    if owed is None or owed > tx.now:
         return
     reason = f"Its instants from {stamp(owed)} on had not been planned when the job was changed or paused."
     call = Call.model_construct(task=old.task)
-    run = runs.new_run(tx, call, old.call_json, "schedule", owed, job=old.name, missed_until=tx.now)
+    run = runs.new_run(tx, call, "", "schedule", owed, job=old.name, missed_until=tx.now)
     runs.insert(tx, [runs.not_run(run, "missed", reason)])
     endings.count(tx, old.name, "missed")
 

@@ -39,7 +39,7 @@ def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outco
             reason = f"The linked job {link.job!r} cannot run: {error}."
     empty = Call.model_construct(task=job.task if job else link.job)
     run = runs.new_run(
-        tx, empty, codec.encode({"task": empty.task}), "link", due_at, job=link.job, parent_id=parent.id
+        tx, empty, runs.without_arguments(empty.task), "link", due_at, job=link.job, parent_id=parent.id
     )
     return runs.not_run(run, "skipped", reason)
 

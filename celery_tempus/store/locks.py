@@ -33,8 +33,9 @@ def _by_lock(tables: Tables, query: Any) -> Any:
 @prebuilt
 def _lines(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
-    about = (c.state, c.triggered_by.label("trigger"), c.attempt, c.waited, c.created_at, c.due_at)
-    query = select(c.seq, c.id, c.lock_wanted, *about).where(dialect.among(c.lock_wanted, "keys"))
+    about = (c.state, c.triggered_by.label("trigger"), c.attempt, c.waited, c.lock_held)
+    times = (c.created_at, c.planned_at, c.due_at)
+    query = select(c.seq, c.id, c.lock_wanted, *about, *times).where(dialect.among(c.lock_wanted, "keys"))
     return _by_lock(tables, query)
 
 

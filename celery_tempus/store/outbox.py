@@ -14,7 +14,7 @@ from sqlalchemy import bindparam, select
 
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.timing import decode_timing, why_too_late
-from celery_tempus.store import due, endings, finishing, jobs, locks, queues, runs
+from celery_tempus.store import delayed_starts, due, endings, finishing, jobs, locks, queues, runs
 from celery_tempus.store.dialects import Dialect
 from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.tables import Tables
@@ -94,7 +94,8 @@ def take(
 ) -> Batch:
     """A lapsed lease may yet be settled, so it is left alone with `spare_lapsed` or if it is our `own`."""
     rows = due.lock_due(tx, _due_runs(tx.tables, bool(jobs_in_code), spare_lapsed), jobs_in_code)
-    return _lease(tx, [row for row in rows if row.sender not in own and _is_still_wanted(tx, row, horizon)])
+    wanted = [row for row in rows if row.sender not in own and _is_still_wanted(tx, row, horizon)]
+    return _lease(tx, delayed_starts.judge_overlap(tx, wanted))
 
 
 def take_one(tx: Tx, run_id: str) -> Batch:
@@ -148,7 +149,7 @@ def _is_still_wanted(tx: Tx, row: Row, horizon: datetime) -> bool:
         return False
     if row.triggered_by == "schedule" and row.attempt == 1 and not row.waited and not row.resends:
         slept_through = max(row.created_at, row.due_at) < horizon
-        if slept_through and (job := jobs.find(tx, row.job)) and row.planned_at > job.anchor:
+        if slept_through and (job := jobs.find(tx, row.job)):
             reason = _catch_up_verdict(tx, row, job)
     if reason and not jobs.lock_or_pass(tx, [row.job]):
         finishing.end_unstarted(tx, row, "missed", reason)
@@ -158,7 +159,7 @@ def _is_still_wanted(tx: Tx, row: Row, horizon: datetime) -> bool:
 def _catch_up_verdict(tx: Tx, row: Row, job: Row) -> str | None:
     try:
         timing = decode_timing(job.timing_json)
-        return why_too_late(timing, timing.timetable(job.zone, job.anchor), row.planned_at, tx.now)
+        return why_too_late(timing, job.zone, job.anchor, row.planned_at, tx.now)
     except ValueError:
         return None
 

@@ -77,9 +77,18 @@ def run_of_job(tx: Tx, job: Row, call: Call, trigger: Trigger, due_at: datetime,
     )
 
 
+def without_arguments(task: str) -> str:
+    return codec.encode({"task": task})
+
+
 def not_run(run: NewRun, state: State, reason: str) -> NewRun:
-    """The row of a run that is over before it began."""
-    cleared = {"lock_wanted": None, "wake_at": None, "expires_at": None}
+    """The row of a run that is over before it began. It keeps no copy of the arguments."""
+    cleared = {
+        "lock_wanted": None,
+        "wake_at": None,
+        "expires_at": None,
+        "call_json": without_arguments(run["task"]),
+    }
     return {**run, **cleared, "state": state, "reason": storable(reason), "finished_at": run["created_at"]}
 
 
@@ -119,6 +128,14 @@ def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
 def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
     c = tx.tables.runs.c
     return tx.first(select(c.seq).where(c.job == job, c.instant == instant)) is not None
+
+
+def instants_with_runs(tx: Tx, job: Row, since: datetime) -> set[datetime]:
+    """Those up to now that got their run ahead of planning: by a backfill, or under a wrong clock."""
+    if not isinstance(job.has_runs_until, datetime) or job.has_runs_until < since:
+        return set()
+    c = tx.tables.runs.c
+    return set(tx.column(select(c.instant).where(c.job == job.name, c.instant.between(since, tx.now))))
 
 
 @prebuilt

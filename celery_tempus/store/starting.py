@@ -17,6 +17,7 @@ from celery_tempus.store import jobs, runs
 from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 MAX_BACKFILL = 10_000
+MAX_BACKFILL_BYTES = 64 * 2**20
 
 
 def _call_of(job: Row) -> Call:
@@ -49,6 +50,12 @@ def instants_between(job: Row, start: datetime, end: datetime, now: datetime) ->
     )
     if len(instants) > MAX_BACKFILL:
         raise InvalidInput(f"That range has more than {MAX_BACKFILL:,} instants. Backfill it in parts.")
+    if len(instants) > (most := MAX_BACKFILL_BYTES // max(len(job.call_json), 1)):
+        raise InvalidInput(
+            f"Each of those {len(instants):,} runs would keep {len(job.call_json):,} bytes of arguments, and "
+            f"a backfill stores {MAX_BACKFILL_BYTES // 2**20} MiB at most. "
+            f"Backfill {most:,} instants at a time."
+        )
     return instants
 
 
@@ -66,7 +73,13 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
         new = [runs.run_of_job(tx, job, call, "backfill", tx.now, planned_at=at, instant=at) for at in chunk]
         runs.insert(tx, new, skip_duplicates=True)
         made += tx.column(select(c.id).where(c.id.in_([run["id"] for run in new])).order_by(c.seq))
-    if made:
-        detail = f"{len(made)} runs, from {stamp(instants[0])} to {stamp(instants[-1])}"
-        tx.news.deeds.append(Deed("backfilled", name, detail=detail))
+    if not isinstance(job.has_runs_until, datetime) or job.has_runs_until < instants[-1]:
+        stored = tx.tables.jobs
+        tx.execute(stored.update().where(stored.c.name == name).values(has_runs_until=instants[-1]))
     return made
+
+
+def record_backfill(tx: Tx, name: str, made: int, first: datetime, last: datetime) -> None:
+    tx.news.deeds.append(
+        Deed("backfilled", name, detail=f"{made} runs, from {stamp(first)} to {stamp(last)}")
+    )

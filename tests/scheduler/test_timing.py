@@ -86,3 +86,13 @@ def test_a_burst_that_outlasts_the_grace_is_not_downtime(cluster, start_beat):
     assert max(run.sent_at or instant for run in runs) - instant > timedelta(seconds=60)
     assert [run.state for run in runs] == ["sent"] * 3000
     assert cluster.depth() == 3000
+
+
+def test_a_running_beat_goes_on_when_the_clock_is_set_back(cluster, start_beat):
+    beat = start_beat()
+    first = save(cluster, "job", Every(minutes=10))
+    beat.work_at(first + 2 * HOUR)
+    beat.work_at(first - HOUR / 12)
+    beat.work()  # its first step only read the new time
+    beat.work_at(first)
+    assert history(cluster, "job") == [(first, "sent"), (first + 2 * HOUR, "sent")]

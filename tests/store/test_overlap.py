@@ -1,4 +1,5 @@
 import time
+from itertools import pairwise
 from threading import Lock
 
 import pytest
@@ -111,3 +112,48 @@ def test_a_catch_up_run_that_waits_for_a_retry_is_replaced(driver):
     driver.save(every=60, overlap="replace", retry=Retry(3, delay=3000))
     driver.tick(100, ValueError())
     assert offsets(driver.tick(120)) == [120]
+
+
+def serve(driver, until, body):
+    """Play beat and workers in steps of a quarter of a second, with bodies that take that long."""
+    running = []
+    for step in range(1, until * 4):
+        driver.move_to(now := step / 4)
+        for ends, claimant in running:
+            if ends == now:
+                driver.finish(claimant)
+        driver.plan(serving_since=0)
+        running += [(now + body, driver.claim(ticket)) for ticket in driver.dispatch(serving_since=0)]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "replace"])
+def test_jitter_costs_no_run_while_the_body_fits_the_period(driver, overlap):
+    driver.save(every=4, jitter=4, overlap=overlap, ends_at=at(64))
+    serve(driver, 71, body=1.5)
+    runs = driver.history()
+    assert [(run.state, run.cancel_requested) for run in runs] == [("succeeded", False)] * 16
+    assert all(run.due_at - run.planned_at <= at(4) - at(0) for run in runs)
+    assert all(first.finished_at <= second.started_at for first, second in pairwise(runs))
+
+
+@pytest.mark.parametrize("delay", [{"jitter": 1}, {"options": {"countdown": 1}}])
+def test_a_body_longer_than_the_period_still_skips_a_delayed_instant(driver, delay):
+    driver.save(every=4, ends_at=at(16), args=[1], **delay)
+    serve(driver, 20, body=6)
+    assert [(run.state, run.args) for run in driver.history()] == [("succeeded", [1]), ("skipped", [])] * 2
+    assert driver.jobs.get("job").run_count == 2
+
+
+def test_a_delayed_instant_still_replaces_a_body_longer_than_the_period(driver):
+    driver.save(every=4, jitter=1, overlap="replace")
+    serve(driver, 10, body=60)
+    assert [run.cancel_requested for run in driver.history()] == [True, False]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "queue"])
+def test_a_link_that_waits_for_its_delay_is_in_no_instants_way(driver, overlap):
+    driver.save(every=60, overlap=overlap, catch_up_limit=1)
+    driver.save("parent", then=[Link("job", delay=200)])
+    driver.jobs.run("parent")
+    driver.work()
+    assert [offsets(driver.tick(second)) for second in (60, 120, 180, 200)] == [[60], [120], [180], [200]]

@@ -187,10 +187,50 @@ def test_a_run_that_expires_does_not_count_toward_max_runs(driver):
 
 
 def test_a_catch_up_with_large_arguments_is_planned_in_parts(driver, monkeypatch):
-    monkeypatch.setattr(planning, "_MOST_BYTES", 3500)
+    monkeypatch.setattr(planning, "MOST_BYTES", 3500)
     driver.save(every=60, catch_up="all", catch_up_limit=8, args=["x" * 1000])
     driver.move_to(630)
     driver.store.write(planning.plan, at(620), {})
     assert offsets(driver.history(state="pending")) == [180, 240, 300]
     assert offsets(driver.tick(630)) == list(range(180, 660, 60))
     assert offsets(driver.history(state="missed")) == [60]
+
+
+def test_a_pruned_one_shot_stays_done_however_many_earlier_ones_are_added(driver):
+    driver.save(schedule=At(at(60)))
+    assert offsets(driver.tick(60)) == [60]
+    for now, seconds, new in (
+        (100, [30, 60], [30]),
+        (110, [10, 30, 60], [10]),
+        (120, [5], [5]),
+        (130, [5, 60], []),
+    ):
+        driver.sql(driver.store.tables.runs.delete())
+        driver.move_to(now)
+        driver.save(schedule=[At(at(second)) for second in seconds])
+        assert offsets(driver.tick(now)) == new
+
+
+@pytest.mark.parametrize(
+    ("backfilled", "missed", "caught_up"),
+    [((60, 300), [], []), ((60, 120), [(180, 240)], [300]), ((120, 120), [(60, 60), (180, 240)], [300])],
+)
+def test_instants_that_were_backfilled_during_downtime_are_not_missed(driver, backfilled, missed, caught_up):
+    driver.save(every=60)
+    driver.move_to(330)
+    driver.jobs.backfill("job", *map(at, backfilled))
+    driver.work()
+    assert offsets(driver.tick(330)) == caught_up
+    rows = driver.history(state="missed")
+    assert [(row.planned_at, row.missed_until) for row in rows] == [(at(a), at(b)) for a, b in missed]
+    assert [int(row.reason.split()[0]) for row in rows] == [(b - a) // 60 + 1 for a, b in missed]
+    assert driver.jobs.get("job").run_count == len(caught_up)
+    assert offsets(driver.tick(360)) == [360]
+
+
+def test_a_pause_does_not_call_backfilled_instants_missed(driver):
+    driver.save(every=60)
+    driver.move_to(330)
+    driver.jobs.backfill("job", at(60), at(300))
+    driver.jobs.pause("job")
+    assert driver.history(state="missed") == []

@@ -16,6 +16,7 @@ from celery_tempus.model.fields import explain
 from celery_tempus.model.letter import Letter
 from celery_tempus.model.secrets import has_mask, masked
 from celery_tempus.store import dead_letters, letters
+from celery_tempus.store.steps import in_steps
 from celery_tempus.store.tx import chunks
 
 MAX_LINE = 16 * 1024 * 1024
@@ -59,6 +60,7 @@ def write_file(context: Context, ids: Iterable[str], path: Path, reveal: bool) -
                 exported = write(context, ids, out.file, reveal)  # type: ignore[arg-type]
                 out.flush()
                 os.fsync(out.fileno())
+                path.touch(0o600, exist_ok=False)  # another export may have taken the name meanwhile
                 os.replace(out.name, path)
             finally:
                 Path(out.name).unlink(missing_ok=True)
@@ -76,13 +78,18 @@ def purge(context: Context, ids: Iterable[str]) -> int:
     store = context.store
     return sum(
         len(store.write(dead_letters.discard, chunk, letters.PURGED)[0])
-        for chunk in chunks(ids, _PER_TRANSACTION)
+        for chunk in in_steps(store, ids, _PER_TRANSACTION)
     )
 
 
 def restore(context: Context, file: BinaryIO) -> Imported:
     imported = Imported()
-    for chunk in chunks(_letters_in(file, imported.refused), _PER_TRANSACTION):
+    for chunk in in_steps(
+        context.store,
+        _letters_in(file, imported.refused),
+        _PER_TRANSACTION,
+        lambda letter: len(str(letter.call)),
+    ):
         verdicts = context.store.write(
             letters.restore, chunk, {letter.id for letter in chunk if has_mask(letter.call)}
         )

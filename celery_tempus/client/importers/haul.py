@@ -18,7 +18,8 @@ from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.store import definitions, jobs
-from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store.steps import in_steps
+from celery_tempus.store.tx import Row, Tx
 
 _CLEANUP = "celery.backend_cleanup"
 
@@ -108,7 +109,7 @@ class Haul:
         """Create the jobs as the operator's own. A name that is taken keeps its job and its clock."""
         store = self._context.store if dry_run else self._context.store_for_new_jobs()
         changes = []
-        for chunk in chunks(list(self._found.values()), 500):
+        for chunk in in_steps(store, self._found.values(), 500, lambda found: found.encoded.size):
             taken = (store.read if dry_run else store.write)(_create, chunk, dry_run)
             changes += [_change(found, taken.get(found.job.name)) for found in chunk]
         return SyncReport(changes + self._left_out)
@@ -118,10 +119,9 @@ class Haul:
 
 
 def _create(tx: Tx, chunk: Sequence[_Found], dry_run: bool) -> dict[str, Row]:
-    taken = jobs.by_name(tx, [found.job.name for found in chunk])
-    if not dry_run:
-        definitions.save(tx, [found.encoded for found in chunk if found.job.name not in taken])
-    return taken
+    if dry_run:
+        return jobs.by_name(tx, [found.job.name for found in chunk])
+    return definitions.create(tx, [found.encoded for found in chunk])
 
 
 def _change(found: _Found, row: Row | None) -> JobChange:

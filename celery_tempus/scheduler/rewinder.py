@@ -1,0 +1,40 @@
+"""Notices that the database's clock has been set back, and lets the jobs go on."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime
+
+from celery_tempus.store import rewinding
+from celery_tempus.store.database import Store
+from celery_tempus.store.tx import chunks
+
+logger = logging.getLogger("celery_tempus")
+
+_PER_TRANSACTION = 100
+
+
+class Rewinder:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._latest: datetime | None = None
+
+    def check(self) -> None:
+        """It also looks the first time, since the clock may have been set back while no beat ran."""
+        now, latest = self._store.clock.now(), self._latest
+        if latest and now >= latest - rewinding.SLACK:
+            self._latest = max(latest, now)
+            return
+        store = self._store
+        names = store.read(rewinding.jobs_ahead, latest is not None)
+        for some in chunks(names, _PER_TRANSACTION):
+            store.write(rewinding.rewind_jobs, some)
+        for numbers in chunks(store.read(rewinding.runs_ahead), _PER_TRANSACTION):
+            store.write(rewinding.rewind_runs, numbers)
+        store.step(rewinding.rewind_leases, store.settings.worker_lease)
+        if latest or names:
+            logger.warning(
+                "The database's clock has been set back. %d jobs go on from now; no instant runs again.",
+                len(names),
+            )
+        self._latest = now
