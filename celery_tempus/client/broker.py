@@ -20,6 +20,7 @@ TIMEOUT = 3
 _REDIS_DOWN = {"OutOfMemoryError", "ReadOnlyError", "MasterDownError", "ClusterDownError", "TryAgainError"}
 # AMQP counts these as errors of the connection, yet the same message would cause them again.
 _BAD_AMQP_MESSAGE = {"FrameError", "FrameSyntaxError", "InvalidCommand", "AMQPNotImplementedError"}
+_NOT_CONNECTED = {"ConnectionRefusedError", "EndpointConnectionError", "ConnectTimeoutError"}
 _REDIS_REFUSALS = re.compile(r"\b(MISCONF|NOREPLICAS|BUSY)\b")
 
 
@@ -34,6 +35,11 @@ def bounded_connection(app: Celery) -> Connection:
     elif driver == "amqp":
         # Without confirms, a message that RabbitMQ never took would count as published.
         limits = {"confirm_publish": True, "read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
+    elif driver == "sqs":
+        # boto would wait for a minute, and repeat a request whose answer it has lost.
+        given = app.conf.broker_transport_options.get("client-config") or {}
+        timeouts = {"connect_timeout": TIMEOUT, "read_timeout": TIMEOUT}
+        limits = {"client-config": {**given, **timeouts, "retries": {"total_max_attempts": 1}}}
     # SQLAlchemy's transport hands its options to the engine, which refuses these.
     if driver != "sql":
         limits["max_retries"] = 0
@@ -43,16 +49,43 @@ def bounded_connection(app: Celery) -> Connection:
 
 def is_outage(error: Exception, connection: Connection) -> bool:
     """Whether the broker is at fault rather than one message."""
-    names = {base.__name__ for base in type(error).__mro__}
+    names = _class_names(error)
     if names & _BAD_AMQP_MESSAGE:
         return False
+    if "ClientError" in names:  # SQS has answered
+        return _is_sqs_busy(error) or _http_status(error) >= 500
     refuses_all = bool(names & _REDIS_DOWN) or (
         "RedisError" in names and _REDIS_REFUSALS.search(str(error)) is not None
     )
     return (
         refuses_all
-        or "OperationalError" in names
+        or bool(names & {"OperationalError", "HTTPClientError", *_NOT_CONNECTED})
         or isinstance(error, (OSError, *connection.connection_errors))
+    )
+
+
+def is_queue_full(error: Exception) -> bool:
+    """Whether the broker has refused this message for now, and may well take those of other queues."""
+    return "MessageNacked" in _class_names(error)
+
+
+def may_have_arrived(outage: Exception) -> bool:
+    """Whether a publish that failed so can have been delivered. Only a refusal proves that it was not."""
+    return not (_class_names(outage) & _NOT_CONNECTED or _is_sqs_busy(outage))
+
+
+def _class_names(error: Exception) -> set[str]:
+    """Errors are known by name, since importing each broker's client would cost every other broker."""
+    return {base.__name__ for base in type(error).__mro__}
+
+
+def _http_status(error: Exception) -> int:
+    return int(getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+
+
+def _is_sqs_busy(error: Exception) -> bool:
+    return "ClientError" in _class_names(error) and (
+        _http_status(error) in (429, 503) or "Throttl" in str(error)
     )
 
 

@@ -1,30 +1,25 @@
-"""`tempus.submit`, and what a `TempusTask` does when it is called."""
+"""`tempus.submit`, and how a call with its `apply_async` options becomes a row."""
 
 from __future__ import annotations
 
-import logging
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from celery import Celery, Task, signals
+from celery import Celery, Task
 from celery.canvas import Signature
 from celery.utils.time import maybe_iso8601
 
 from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
-from celery_tempus.client.publishing.draft import Draft
-from celery_tempus.client.publishing.publisher import Publisher
 from celery_tempus.client.signatures import known_task, misfit
-from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError
+from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.fields import explain
+from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name, check_name
-from celery_tempus.model.ticket import HEADER
 from celery_tempus.schedules import (
     Schedule,
     Timetable,
@@ -34,10 +29,8 @@ from celery_tempus.schedules import (
     parse_schedule,
     to_utc,
 )
-from celery_tempus.store import one_shots, outbox
+from celery_tempus.store import one_shots
 from celery_tempus.store.one_shots import OneShot
-
-logger = logging.getLogger("celery_tempus")
 
 # These say how to publish, which is beat's business if the run has to wait.
 _NOT_STORED = ("producer", "publisher", "connection", "router", "result_cls", "add_to_parent", "task_type")
@@ -104,8 +97,6 @@ def describe(
         for name in ("queue", "exchange"):
             if hasattr(options.get(name), "name"):
                 options[name] = options[name].name
-        if HEADER in options.get("headers", ()):
-            options["headers"] = {name: value for name, value in options["headers"].items() if name != HEADER}
         parent = app.current_worker_task
         if parent:
             options.setdefault("parent_id", parent.request.id)
@@ -123,9 +114,8 @@ def describe(
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidInput(f"The call of {task} is refused: {explain(error)}") from None
     parent_id = options.get("parent_id") and as_name(options["parent_id"])
-    return OneShot(
-        run_id, call, call_json, wait if when is None else when, parent_id, attempt, expires_in, lock_key
-    )
+    when, policy = wait if when is None else when, policy_json(known_task(app, task))
+    return OneShot(run_id, call, call_json, when, parent_id, attempt, expires_in, lock_key, policy)
 
 
 def _wait_in(countdown: Any, eta: Any) -> datetime | timedelta:
@@ -133,38 +123,3 @@ def _wait_in(countdown: Any, eta: Any) -> datetime | timedelta:
         return parse_duration(max(countdown or 0, 0))
     moment: datetime = maybe_iso8601(eta)
     return to_utc(moment, get_zone("UTC"))  # Celery reads a naive eta as UTC
-
-
-def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
-    """Store the call and, if it is due, publish it. Returns its run's id, or None if that is handed on."""
-    try:
-        return _call(context, shot, is_id_given, joins)
-    except one_shots.IdTaken:
-        if shot.parent_id is None:
-            raise
-    # A chain that is called twice gives its last step the same id, and a worker has no caller to tell.
-    return _call(context, replace(shot, run_id=str(uuid.uuid4())), False, joins)
-
-
-def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
-    store = context.store_for_new_runs()
-    draft = None
-    if signals.before_task_publish.receivers and shot.call.task in context.app.tasks:
-        draft = Draft(context.app, shot, store.clock.now())
-        shot = draft.shot_with_headers()
-    run_id, batch = store.write(one_shots.call, shot, is_id_given, joins)
-    if batch and batch.runs:
-        receipt = outbox.Receipt()
-        try:
-            with context.producers.borrowing() as producer:
-                Publisher(context, draft=draft).publish(batch, producer, receipt)
-        except BrokerUnavailable as error:
-            logger.warning(
-                "Run %s is stored, and beat will send it when the broker is back: %s", run_id, error
-            )
-        # The call is stored, so it must not look failed. Beat sends it again if its lease lapses.
-        with suppress(StoreError):
-            store.write(outbox.settle, batch, receipt)
-        for outcome in receipt.refused.values():
-            raise InvalidInput(f"The call of {shot.call.task} could not be published: {outcome.error}")
-    return run_id

@@ -17,6 +17,8 @@ Overlap = Literal["skip", "queue", "replace", "allow"]
 
 # An option of a run whose job lives in code: its row has the arguments, so they are not evaluated again.
 EVALUATED = "tempus_evaluated"
+# An option of a run whose row holds what its task's own `apply_async` made, so that is not called again.
+APPLIED = "tempus_applied"
 ROUTING = ("queue", "exchange", "routing_key")  # the options that say where a message goes
 
 _LONGEST_SHARED = 1000

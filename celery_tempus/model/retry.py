@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from celery_tempus.model import codec
 from celery_tempus.model.fields import Count, Duration, Model, Name, listed, one_or_list
 from celery_tempus.model.text import fraction
 
@@ -73,3 +74,9 @@ class Retry(Model):
         except OverflowError:
             delay = cap if self.delay else self.delay
         return delay * (1 - fraction(f"{seed}:{attempt}") / 4) if self.jitter else delay
+
+
+def policy_json(task: object) -> str | None:
+    """A task's own retry policy as a row holds it, for a process that lacks the task's code."""
+    policy = getattr(task, "retry_policy", None)
+    return codec.encode(policy.to_data()) if isinstance(policy, Retry) else None

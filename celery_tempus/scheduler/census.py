@@ -1,8 +1,10 @@
-"""Asks the broker who consumes each queue, since a worker without Tempus registers nowhere."""
+"""Asks the broker how long a queue is and who consumes it, since a worker without Tempus registers nowhere.
+
+The answers decide when a message is sent and of which kind. Nothing's safety rests on them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,13 +15,13 @@ from kombu.exceptions import ChannelError
 from celery_tempus.client.broker import redis_client
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import HEADER
-from celery_tempus.store.workers import Worker
 
 _WAIT_FOR_REPLIES = 1.0
+_TELL_THEIR_DEPTH = ("amqp", "redis", "sql", "filesystem", "memory", "mongodb")
 
 
 class QueueState(NamedTuple):
-    depth: int
+    depth: int | None  # None where the broker cannot tell
     consumers: int  # only RabbitMQ counts them
 
 
@@ -37,15 +39,6 @@ class Census:
         return (
             self.listeners is not None and self.listeners <= len(self.answered) and queue not in self.consumed
         )
-
-    def accounts_for_all(self, queue: str, state: QueueState, ours: Sequence[Worker]) -> bool:
-        """Whether only our workers can be consuming. A busy one consumes without answering."""
-        if queue in self.foreign:
-            return False
-        if self.driver == "amqp":
-            return state.consumers <= sum(queue in worker.report.queues for worker in ours)
-        silent = [worker for worker in ours if worker.name not in self.answered]
-        return self.listeners is not None and self.listeners <= len(self.answered) + len(silent)
 
 
 def take_census(app: Celery, connection: Connection, store_id: str) -> Census:
@@ -77,11 +70,28 @@ def _count_listeners(connection: Connection, exchange: str) -> int:
 
 
 def look_at(connection: Connection, queue: str) -> QueueState:
+    """Count a queue's messages without creating it."""
+    driver = connection.transport.driver_type
+    if driver == "sqs":
+        return QueueState(_sqs_depth(connection.default_channel, queue), 0)
+    if driver not in _TELL_THEIR_DEPTH:
+        return QueueState(None, 0)
     with connection.channel() as channel:  # RabbitMQ closes the channel if the queue is missing
         try:
-            _, depth, consumers = channel.queue_declare(queue, passive=True)
+            # Declaring creates nothing on Redis, and a passive one ignores `global_keyprefix` there.
+            _, depth, consumers = channel.queue_declare(queue, passive=driver == "amqp")
         except ChannelError as error:
             if str(error.reply_code) != "404":
                 raise
-            return QueueState(0, 0)  # on Redis, an empty queue does not exist
+            return QueueState(0, 0)
     return QueueState(depth, consumers)
+
+
+def _sqs_depth(channel: Any, queue: str) -> int:
+    from kombu.transport.SQS import DoesNotExistQueueException
+
+    try:
+        channel._resolve_queue_url(queue)
+    except DoesNotExistQueueException:
+        return 0
+    return int(channel._size(queue))

@@ -14,13 +14,17 @@ class Lane:
 
     def __init__(self) -> None:
         self.drained_to: datetime | None = None  # nothing that was sent before this is still in the queue
-        self.doubted_since: datetime | None = None  # whether only our workers consume it
+        self._depth = 0
         self._received = 0
         self._counts: Mapping[str, int] = {}
         self._look: tuple[datetime, int] | None = None
         self._marks: deque[tuple[datetime, int]] = deque()
 
-    def look(self, at: datetime, depth: int) -> None:
+    def look(self, at: datetime, depth: int, has_our_workers: bool = True) -> None:
+        """Take in the queue's depth. Where no worker reports, only its falls show that messages leave."""
+        if not has_our_workers:
+            self._received += max(self._depth - depth, 0)
+        self._depth = depth
         self._look = self._look or (at, depth)
 
     def hear(self, counts: Mapping[str, int], as_of: datetime) -> None:

@@ -1,4 +1,7 @@
-"""Sends a message again when there is evidence that it is gone, and only where no copy could run twice."""
+"""Sends a sealed message again when it seems to be gone.
+
+That is always safe. Queues' depths and workers' reports decide only when, so that no backlog is multiplied.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from kombu import Connection
 
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
-from celery_tempus.errors import BrokerUnavailable
-from celery_tempus.scheduler.census import Census, QueueState, look_at, take_census
+from celery_tempus.errors import BrokerUnavailable, StoreError
+from celery_tempus.scheduler.census import look_at, take_census
 from celery_tempus.scheduler.lanes import Lane
 from celery_tempus.store import outbox, queues, resending, workers
 from celery_tempus.store.tx import Row
@@ -26,8 +29,7 @@ _CENSUS_EVERY = 5.0
 _ANSWERS_PER_SECOND = 20  # a large fleet is asked less often
 _WATCH_AFTER = timedelta(seconds=3)
 _ON_ITS_WAY = timedelta(seconds=0.5)  # from the broker into a worker's report
-_RECENTLY = timedelta(seconds=5)
-_LONGEST_DOUBT = timedelta(minutes=2)
+_FROZEN_AFTER = 5.0
 
 
 class Resender:
@@ -36,111 +38,89 @@ class Resender:
         self._store = context.store
         self._broker = Broker(context.app)
         self._lanes: dict[str, Lane] = {}
-        self._stranger_since: dict[str, datetime] = {}
-        self._suspect: dict[str, datetime] = {}
-        self._next_census = float("-inf")
+        self._next_census = self._store_failed_at = float("-inf")
 
     def step(self) -> float:
         """Returns the seconds until the next pass."""
         started = time.monotonic()
-        waiting = self._store.read(lambda tx: resending.lanes(tx, tx.now - _WATCH_AFTER))
-        pause = max(_PASS_EVERY, 20 * (time.monotonic() - started))  # a huge backlog is counted less often
+        try:
+            waiting = self._store.read(lambda tx: resending.lanes(tx, tx.now - _WATCH_AFTER))
+        except StoreError:
+            self._store_failed_at = time.monotonic()
+            raise
+        took = time.monotonic() - started
+        if took > _FROZEN_AFTER:
+            self._store_failed_at = time.monotonic()
         keys = [workers.lane(row.queue, row.priority) for row in waiting]
         self._lanes = {key: self._lanes.get(key) or Lane() for key in keys}
-        tracking = self._store.read(queues.tracking) if waiting or started >= self._next_census else None
-        if tracking is None or not (tracking.known or waiting):
-            return pause if tracking is None else _CENSUS_EVERY
-        # The scheduling loop reports an outage.
-        with suppress(BrokerUnavailable), self._broker.inspecting() as connection:
-            self._inspect(connection, waiting, tracking)
-        return pause
+        with suppress(BrokerUnavailable):  # the scheduling loop reports an outage
+            if waiting:
+                with self._broker.inspecting() as connection:
+                    self._resend_vanished(connection, waiting)
+            if started >= self._next_census:
+                self._look_for_other_workers()
+        # A huge backlog is counted less often.
+        return max(_PASS_EVERY, 20 * took) if waiting and took < _FROZEN_AFTER else _PASS_EVERY
 
     def close(self) -> None:
         self._broker.close()
 
-    def _inspect(self, connection: Connection, waiting: Sequence[Row], tracking: queues.Tracking) -> None:
-        live = (
-            [worker for worker in self._store.read(workers.live) if not worker.is_stopping] if waiting else []
-        )
-        states = {queue: look_at(connection, queue) for queue in {row.queue for row in waiting}}
-        gone = [row for row in waiting if self._has_left(row, states[row.queue], live)]
-        keys = {workers.lane(row.queue, row.priority) for row in gone}
-        self._stranger_since = {key: at for key, at in self._stranger_since.items() if key in keys}
-        for key in self._lanes.keys() - keys:
-            self._lanes[key].doubted_since = None
-        foreign = set(tracking.foreign)
-        if gone or time.monotonic() >= self._next_census:
+    def _look_for_other_workers(self) -> None:
+        """Where one is seen, runs go out plain at once, not only after their messages have vanished."""
+        self._next_census = time.monotonic() + _CENSUS_EVERY
+        tracking = self._store.read(queues.tracking)
+        if not (tracking.known or self._lanes):
+            return
+        with self._broker.inspecting() as connection:
             census = take_census(self._app, connection, self._store.id)
-            self._next_census = time.monotonic() + max(
-                _CENSUS_EVERY, len(census.answered) / _ANSWERS_PER_SECOND
+        self._next_census = time.monotonic() + max(_CENSUS_EVERY, len(census.answered) / _ANSWERS_PER_SECOND)
+        self._store.step(queues.note_consumers, census.foreign, foreign=True)
+        for queue in sorted((census.foreign - tracking.foreign) & tracking.known):
+            logger.warning(
+                "A worker without Tempus, or on another store, consumes %r. Runs there end `sent`.", queue
             )
-            self._store.step(queues.note_consumers, census.foreign, foreign=True)
-            for queue in sorted((census.foreign - foreign) & tracking.known):
-                logger.warning(
-                    "A worker without Tempus, or on another store, consumes %r. Runs there end `sent`.", queue
-                )
-            foreign |= census.foreign
-            for row in gone:
-                if row.queue not in foreign:
-                    self._recover(row, census, states[row.queue], live)
-        while foreign and self._store.write(resending.untrack, foreign) == resending.BATCH:
-            pass
 
-    def _has_left(self, row: Row, state: QueueState, live: Sequence[Worker]) -> bool:
+    def _resend_vanished(self, connection: Connection, waiting: Sequence[Row]) -> None:
+        live = [worker for worker in self._store.read(workers.live) if not worker.is_stopping]
+        depths = {queue: look_at(connection, queue).depth for queue in {row.queue for row in waiting}}
+        for row in waiting:
+            consumers = [worker for worker in live if row.queue in worker.report.queues]
+            depth = depths[row.queue]
+            drained_to = self._drained_to(row, depth, consumers)
+            if drained_to is None or row.oldest > self._store.clock.now() - resending.FIRST_RESEND:
+                continue
+            before = drained_to - outbox.LEASE  # a batch is stamped before it is published
+            held = {run_id for worker in consumers for run_id in worker.report.held}
+            if row.oldest < before and self._store.read(resending.any_unheld, row, before, held):
+                self._resend(row, before, held, depth, consumers)
+
+    def _drained_to(self, row: Row, depth: int | None, consumers: Sequence[Worker]) -> datetime | None:
+        """Nothing that was sent before this is still in the queue, as far as can be told."""
         key, now = workers.lane(row.queue, row.priority), self._store.clock.now()
-        lane, consumers = self._lanes[key], _consumers(row.queue, live)
-        if not consumers:
-            self._lanes[key] = Lane()
-            return False
-        counts = {worker.id: worker.report.received.get(key, 0) for worker in consumers}
+        if depth is None:
+            return now
+        lane = self._lanes[key]
         reporting = [worker for worker in consumers if not worker.is_kept] or consumers
-        lane.hear(counts, as_of=min(worker.seen_at for worker in reporting) - _ON_ITS_WAY)
-        lane.look(now, state.depth)
-        if lane.drained_to is None or row.oldest > min(
-            lane.drained_to - outbox.LEASE, now - resending.FIRST_RESEND
-        ):
-            return False
-        return self._store.read(resending.any_unheld, row, lane.drained_to - outbox.LEASE, _held(consumers))
+        counts = {worker.id: worker.report.received.get(key, 0) for worker in consumers}
+        lane.hear(counts, as_of=min((worker.seen_at for worker in reporting), default=now) - _ON_ITS_WAY)
+        lane.look(now, depth, has_our_workers=bool(consumers))
+        return lane.drained_to
 
-    def _recover(self, row: Row, census: Census, state: QueueState, live: Sequence[Worker]) -> None:
-        lane, now = self._lanes[workers.lane(row.queue, row.priority)], self._store.clock.now()
-        assert lane.drained_to is not None
-        before = lane.drained_to - outbox.LEASE  # a batch is stamped before it is published
-        suspect_before = self._suspect_before(row, census.accounts_for_all(row.queue, state, live), before)
-        consumers = _consumers(row.queue, live)
-        held = _held(consumers)
+    def _resend(
+        self, row: Row, before: datetime, held: set[str], depth: int | None, consumers: Sequence[Worker]
+    ) -> None:
         is_blocked = any(worker.report.is_blocked or worker.is_kept for worker in consumers)
-        present = [worker for worker in live if worker.is_kept or now - worker.seen_at < _RECENTLY]
-        if census.accounts_for_all(row.queue, state, present):
-            lane.doubted_since = None
-            while suspect_before and self._store.write(resending.give_up, row, suspect_before, held):
-                pass
-            total = 0
-            while number := self._store.write(resending.resend, row, before, held, only_once=is_blocked):
-                total += number
-            if total:
+        # No worker could report what it holds while the database was away.
+        calm_for = timedelta(seconds=min(time.monotonic() - self._store_failed_at, 3600))
+        could_report = not is_blocked and calm_for >= self._store.settings.worker_lease
+        is_sure = could_report and (depth is not None or not consumers)
+        while any(resent := self._store.write(resending.resend, row, before, held, is_sure, is_blocked)):
+            if resent.sealed:
                 logger.warning(
-                    "Sending %d runs again, whose messages have vanished from %r.", total, row.queue
+                    "Sending %d runs again, whose messages have vanished from %r.", resent.sealed, row.queue
                 )
-        elif lane.doubted_since is None:
-            lane.doubted_since = now
-        elif not is_blocked and now - lane.doubted_since >= _LONGEST_DOUBT:
-            self._store.write(resending.give_up, row, before, held)
-
-    def _suspect_before(self, row: Row, all_are_ours: bool, before: datetime) -> datetime | None:
-        """A silent stranger may have run what left the queue in its time, even if it has gone since."""
-        key, now = workers.lane(row.queue, row.priority), self._store.clock.now()
-        if all_are_ours:
-            self._stranger_since.pop(key, None)
-        # One of ours that is starting or reconnecting looks like a stranger for a moment.
-        elif now - self._stranger_since.setdefault(key, now) >= _RECENTLY:
-            self._suspect[key] = before
-        return self._suspect.get(key)
-
-
-def _consumers(queue: str, live: Sequence[Worker]) -> list[Worker]:
-    return [worker for worker in live if queue in worker.report.queues]
-
-
-def _held(consumers: Sequence[Worker]) -> set[str]:
-    return {run_id for worker in consumers for run_id in worker.report.held}
+            if resent.plain:
+                logger.warning(
+                    "Sending %d runs as plain messages, since sealed ones keep vanishing unclaimed from %r.",
+                    *(resent.plain, row.queue),
+                )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -11,8 +12,9 @@ from sqlalchemy import bindparam, select
 from celery_tempus.model.call import decode_call
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import endings, finishing, jobs, locks, runs
+from celery_tempus.store import endings, finishing, jobs, locks, remaking, runs
 from celery_tempus.store.prebuilt import NOW, prebuilt
+from celery_tempus.store.remaking import LostRow
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
 
@@ -49,11 +51,13 @@ def _running(tx: Tx, claimant: Claimant) -> dict[str, Any]:
         "wake_at": None,
         "sender": None,
         "reason": None,
+        "vanished": 0,
+        "message_json": None,
     }
 
 
 @prebuilt
-def _claim_if_ready(tables: Tables, returning: bool) -> Any:
+def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
     c = tables.runs.c
     statement = tables.runs.update().where(
         c.id == bindparam("run_id"),
@@ -62,6 +66,8 @@ def _claim_if_ready(tables: Tables, returning: bool) -> Any:
         c.lock_key.is_(None) | c.lock_held.is_not(None),
         c.expires_at.is_(None) | (c.expires_at > NOW),
     )
+    if is_sealed:
+        statement = statement.where(c.plain_attempt.is_(None) | (c.plain_attempt != c.attempt))
     return statement.returning(tables.runs) if returning else statement
 
 
@@ -71,16 +77,31 @@ def claim_ready(tx: Tx, claimant: Claimant) -> Row | None:
         return None
     ticket, returning = claimant.ticket, tx.connection.dialect.update_returning
     given = {**_running(tx, claimant), "run_id": ticket.run_id, "number": ticket.attempt, "now": tx.now}
-    result = tx.execute(_claim_if_ready(tx.tables, returning), given)
+    result = tx.execute(_claim_if_ready(tx.tables, returning, ticket.is_sealed), given)
     row = result.first() if returning else runs.find(tx, ticket.run_id) if result.rowcount else None
     if row:
         tx.news.runs.append((row.id, "running"))
     return row
 
 
-def claim(tx: Tx, claimant: Claimant) -> Row | None:
-    row = runs.find(tx, claimant.ticket.run_id, lock=True)
-    if row and row.state == "running" and row.claim == claimant.token:
+class NoRow(Exception):
+    """The message's run has no row, and the message is too old, or says too little, to make it again."""
+
+
+def _row_of(tx: Tx, ticket: Ticket, lost: LostRow | None) -> Row | None:
+    """The run's row, locked, and made again if it is missing. Raises NoRow."""
+    row = runs.find(tx, ticket.run_id, lock=True)
+    if row is not None:
+        return row
+    if lost is None or remaking.may_have_been_pruned(tx, lost):
+        raise NoRow
+    return remaking.remake(tx, ticket, lost)
+
+
+def claim(tx: Tx, claimant: Claimant, lost: LostRow | None = None) -> Row | None:
+    """The run's row if this delivery may start it. Safe to repeat. Raises NoRow."""
+    row = _row_of(tx, claimant.ticket, lost)
+    if _is_claimed_by(row, claimant):
         return row  # the first try worked, and its answer was lost
     if row is None or not _awaits(row, claimant.ticket) or not _may_start(tx, row):
         return None
@@ -98,6 +119,8 @@ def _awaits(row: Row | None, ticket: Ticket) -> bool:
     """Whether the run is still waiting for this attempt to start."""
     if row is None or row.attempt != ticket.attempt:
         return False
+    if ticket.is_sealed and row.plain_attempt == row.attempt:
+        return False  # a plain message has taken its place, and any worker may have run that
     return row.state in ("pending", "queued") or (row.state == "sent" and row.started_at is None)
 
 
@@ -139,23 +162,55 @@ def send_again(tx: Tx, rows: list[Row], after: timedelta = timedelta(0), **value
     tx.news.has_work |= bool(rows)
 
 
-def give_back(tx: Tx, claimant: Claimant) -> None:
-    """The delivery is used up and its body never started."""
-    row = runs.find(tx, claimant.ticket.run_id, lock=True)
-    if row and row.state == "running" and row.claim == claimant.token and row.cancel_reason:
+def _is_claimed_by(row: Row | None, claimant: Claimant) -> bool:
+    return row is not None and row.state == "running" and row.claim == claimant.token
+
+
+def release(tx: Tx, claimant: Claimant) -> bool:
+    """Undo this delivery's claim, if it has won one, since its body will not start."""
+    row: Row = runs.find(tx, claimant.ticket.run_id, lock=True)
+    if not _is_claimed_by(row, claimant):
+        return False
+    if row.cancel_reason:
         endings.end(tx, [row], "cancelled", row.cancel_reason, started_at=None)
-    elif row and row.state == "running" and row.claim == claimant.token:
+    else:
         send_again(tx, [row], claim=None, worker=None, worker_id=None)
-    elif row and _awaits(row, claimant.ticket) and not row.cancel_reason:
-        send_again(tx, [row], _SEND_AGAIN_IN if row.resends else timedelta(0), resends=row.resends + 1)
+    return True
 
 
-def refuse(tx: Tx, claimant: Claimant, outcome: Outcome) -> None:
-    """The worker cannot or may not start the run: its task is unknown, say, or Celery has revoked it."""
+def give_back(tx: Tx, claimant: Claimant, lost: LostRow | None = None) -> None:
+    """Have the run sent again: its message is used up and its body never started."""
+    if release(tx, claimant):
+        return
+    with suppress(NoRow):
+        row = _row_of(tx, claimant.ticket, lost)
+        if row and _awaits(row, claimant.ticket) and not row.cancel_reason:
+            send_again(tx, [row], _SEND_AGAIN_IN if row.resends else timedelta(0), resends=row.resends + 1)
+
+
+def refuse(tx: Tx, claimant: Claimant, outcome: Outcome, started_at: datetime | None = None) -> None:
+    """End an attempt that will not start under a claim: its task is unknown, say, or it was revoked."""
     row = runs.find(tx, claimant.ticket.run_id, lock=True)
-    if _awaits(row, claimant.ticket):
-        runs.update(tx, [row], worker=claimant.worker)
+    if _awaits(row, claimant.ticket) or _is_claimed_by(row, claimant):
+        policy = claimant.task_retry_json
+        runs.update(tx, [row], worker=claimant.worker, task_retry_json=policy, started_at=started_at)
         finishing.conclude(tx, runs.find(tx, claimant.ticket.run_id), outcome)
+
+
+def leave_to_own_strategy(tx: Tx, claimant: Claimant) -> None:
+    """A task with a strategy of its own neither claims nor reports, so its run must go out plain."""
+    if not claimant.ticket.is_sealed:
+        refuse(
+            tx, claimant, Outcome("sent", reason="Its task has a strategy of its own, which does not report.")
+        )
+    elif _awaits(row := runs.find(tx, claimant.ticket.run_id, lock=True), claimant.ticket):
+        send_again(tx, [row], plain_attempt=claimant.ticket.attempt)
+
+
+def note_unclaimed_start(tx: Tx, claimant: Claimant, at: datetime) -> None:
+    """Record that a plain message was executed while the store was out of reach."""
+    reason = "Its worker could not reach the store, and ran it as a worker without Tempus would."
+    refuse(tx, claimant, Outcome("sent", reason=reason), started_at=at)
 
 
 def report_death(tx: Tx, claimant: Claimant, outcome: Outcome) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sqlalchemy import select
 
 from celery_tempus.model.call import ROUTING, decode_call, encode_call
-from celery_tempus.store import claims, queues, resending, workers
+from celery_tempus.store import claims, resending, workers
 from celery_tempus.store.tx import Tx
 
 BATCH = 500
@@ -26,9 +26,9 @@ def stranded(tx: Tx) -> list[str]:
 
 
 def follow_their_jobs(tx: Tx, run_ids: list[str], routed_queue: Callable[[str], str]) -> int:
-    """Only to a tracked queue, where the claim stops whichever of the two messages comes second."""
+    """Only runs whose message is sealed, so that the one left behind cannot run too."""
     runs, jobs = tx.tables.runs, tx.tables.jobs
-    tracking, served = queues.tracking(tx), _served(tx)
+    served = _served(tx)
     query = select(runs).where(runs.c.id.in_(run_ids), runs.c.state == "queued")
     moved = 0
     for row in tx.all(query.with_for_update(skip_locked=True)):
@@ -38,11 +38,10 @@ def follow_their_jobs(tx: Tx, run_ids: list[str], routed_queue: Callable[[str], 
         except ValueError:
             continue
         target = queue or routed_queue(row.task)
-        is_safe = tracking.covers(target) and row.queue not in tracking.foreign
         is_own_choice = call.options.keys() & ROUTING  # as by `self.retry()`
-        if queue != call.queue and not is_own_choice and target in served and is_safe:
+        if queue != call.queue and not is_own_choice and target in served and row.sealed_at == row.sent_at:
             call_json = encode_call({**call.to_data(), "queue": target})
-            claims.send_again(tx, [row], call_json=call_json, resends=row.resends + 1)
+            claims.send_again(tx, [row], call_json=call_json, message_json=None, resends=row.resends + 1)
             moved += 1
     return moved
 

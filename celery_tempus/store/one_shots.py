@@ -11,9 +11,10 @@ from sqlalchemy import select
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call
+from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import UNFINISHED, Trigger
-from celery_tempus.store import cancelling, outbox, runs
-from celery_tempus.store.finishing import call_of
+from celery_tempus.store import cancelling, claims, outbox, runs
+from celery_tempus.store.finishing import call_of, conclude
 from celery_tempus.store.tx import Row, Tx
 
 _TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs")
@@ -33,6 +34,14 @@ class OneShot:
     attempt: int = 1
     expires_in: timedelta | None = None  # Celery counts it from the call, not from the start
     lock_key: str | None = None
+    task_retry_json: str | None = None
+
+    def as_parcel(self, now: datetime, expires_at: datetime | None) -> outbox.Parcel:
+        """The call as publishing sees it, before it has a row."""
+        return outbox.Parcel(
+            *(0, self.run_id, None, self.call.task, self.call_json, False, False, "call", self.attempt),
+            *(now, None, expires_at, self.lock_key, self.parent_id, self.task_retry_json),
+        )
 
 
 def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> runs.NewRun:
@@ -50,6 +59,7 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> runs.NewRun:
         parent_id=shot.parent_id,
         attempt=shot.attempt,
         lock_key=shot.lock_key,
+        task_retry_json=shot.task_retry_json,
         **columns,
     )
 
@@ -72,6 +82,22 @@ def _take_key(tx: Tx, key: str, run_id: str) -> None:
     earlier = runs.find(tx, earlier_id, lock=True)
     if earlier and earlier.attempt == 1 and earlier.started_at is None:
         cancelling.cancel_row(tx, earlier, f"Replaced by run {run_id}, which has the same key.")
+
+
+def insert_as_sealed(tx: Tx, shot: OneShot, destination: outbox.Destination) -> None:
+    """Store a call as already published. If its caller dies first, that is a message that has vanished."""
+    published = {"state": "queued", "wake_at": None, "sent_at": tx.now}
+    row = {**_row(tx, shot, "call"), **outbox.columns_of(destination, tx.now), **published}
+    tx.insert(tx.tables.runs, [row], skip_duplicates=True)  # so that it can be repeated
+
+
+def take_back(tx: Tx, run_id: str, refusal: Outcome | None) -> None:
+    """Leave a call that its caller could not publish to beat, or end it if no broker would take it."""
+    row = runs.find(tx, run_id, lock=True)
+    if row and row.state == "queued" and refusal:
+        conclude(tx, row, refusal)
+    elif row and row.state == "queued":
+        claims.send_again(tx, [row])
 
 
 def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | None, outbox.Batch | None]:

@@ -48,6 +48,11 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
         for table in (tx.tables.attempts, tx.tables.submit_keys):
             tx.execute(table.delete().where(table.c.run_id.in_(ids)))
         tx.execute(runs.delete().where(c.seq.in_([row.seq for row in doomed])))
+        # So that no worker makes one of these rows again from a copy of its message.
+        mark = tx.tables.state.c.pruned_before
+        tx.execute(
+            tx.tables.state.update().where(mark.is_(None) | (mark < cutoff)).values(pruned_before=cutoff)
+        )
     return Pruned(len(doomed), last)
 
 

@@ -1,4 +1,7 @@
-"""Which queues are tracked: those where Tempus workers are known and no other consumer is seen."""
+"""Which queues are tracked: those where workers with Tempus are known, and no other kind was seen lately.
+
+This decides only which kind of message is sent. A wrong belief delays a run and never doubles it.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from typing import Any
 
 from sqlalchemy import case, func, literal, select
 
+from celery_tempus.store import workers
 from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.run_search import newest_with
 from celery_tempus.store.tables import Tables
@@ -38,16 +42,25 @@ def _all(tables: Tables) -> Any:
 def tracking(tx: Tx) -> Tracking:
     rows = tx.all(_all(tx.tables))
     known_since, foreign_since = tx.now - TEMPUS_REMEMBERED, tx.now - FOREIGN_REMEMBERED
-    return Tracking(
-        frozenset(row.name for row in rows if row.tempus_seen_at and row.tempus_seen_at > known_since),
-        frozenset(row.name for row in rows if row.foreign_seen_at and row.foreign_seen_at > foreign_since),
-    )
+    known = {row.name for row in rows if row.unsealer_seen_at and row.unsealer_seen_at > known_since}
+    foreign = {row.name for row in rows if row.foreign_seen_at and row.foreign_seen_at > foreign_since}
+    return Tracking(frozenset(known), frozenset(foreign | workers.queues_of_older_releases(tx)))
 
 
 def note_consumers(tx: Tx, names: Collection[str], *, foreign: bool = False) -> None:
+    """Record that a worker with Tempus consumes these queues or, with `foreign`, one of another kind."""
+    _stamp(tx, names, *(["foreign_seen_at"] if foreign else ["tempus_seen_at", "unsealer_seen_at"]))
+
+
+def untrack(tx: Tx, name: str) -> None:
+    """Stop sealing messages for a queue from which they keep vanishing."""
+    _stamp(tx, [name], "foreign_seen_at", "untracked_at")
+
+
+def _stamp(tx: Tx, names: Collection[str], *columns: str) -> None:
     table = tx.tables.queues
     if names:
-        seen = {"foreign_seen_at" if foreign else "tempus_seen_at": tx.now}
+        seen = dict.fromkeys(columns, tx.now)
         tx.insert(table, [{"name": name, **seen} for name in sorted(names)], skip_duplicates=True)
         tx.execute(table.update().where(table.c.name.in_(names)).values(seen))
 

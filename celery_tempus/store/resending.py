@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Select, and_, func, or_, select
 
-from celery_tempus.store import claims, endings
+from celery_tempus.store import claims, endings, queues, runs, workers
 from celery_tempus.store.prebuilt import moment, prebuilt
 from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Row, Tx
@@ -16,6 +16,8 @@ from celery_tempus.store.tx import Row, Tx
 BATCH = 500
 FIRST_RESEND = timedelta(seconds=10)
 _MOST_DOUBLINGS = 7
+_MOST_VANISHINGS = 2
+_DEPARTURE_REMEMBERED = timedelta(minutes=5)
 
 
 @prebuilt
@@ -34,7 +36,19 @@ def any_unheld(tx: Tx, lane: Row, gone_before: datetime, held: Collection[str]) 
     return any(row.id not in held for row in tx.all(_gone(tx, lane, gone_before).limit(len(held) + 1)))
 
 
-def resend(tx: Tx, lane: Row, gone_before: datetime, held: Collection[str], only_once: bool) -> int:
+class Resent(NamedTuple):
+    sealed: int = 0
+    plain: int = 0  # after their second vanishing
+    given_up: int = 0
+
+
+def resend(
+    tx: Tx, lane: Row, gone_before: datetime, held: Collection[str], is_sure: bool, only_once: bool = False
+) -> Resent:
+    """Put a batch of runs whose messages seem to be gone back in the outbox, each time after a longer wait.
+
+    With `is_sure`, it counts against the queue, unless a worker that has left took the message with it.
+    """
     c = tx.tables.runs.c
     waits = [
         and_(
@@ -44,29 +58,23 @@ def resend(tx: Tx, lane: Row, gone_before: datetime, held: Collection[str], only
         for count in range(1 if only_once else _MOST_DOUBLINGS + 1)
     ]
     rows = _lock_unheld(tx, _gone(tx, lane, gone_before).where(or_(*waits)), held)
-    claims.send_again(tx, rows, resends=c.resends + 1)
-    return len(rows)
-
-
-def give_up(tx: Tx, lane: Row, gone_before: datetime, held: Collection[str]) -> int:
-    rows = _lock_unheld(tx, _gone(tx, lane, gone_before), held)
-    reason = "Its message left the queue unclaimed, and a worker without Tempus may have run it."
-    endings.end(tx, rows, "sent", reason)
-    return len(rows)
-
-
-def untrack(tx: Tx, queues: Collection[str]) -> int:
-    """End, as `sent`, a batch of the runs that wait in these queues."""
-    c = tx.tables.runs.c
-    query = select(c.seq, c.id, c.lock_wanted).where(c.state == "queued", c.queue.in_(queues))
-    rows = _lock_unheld(tx, query, ())
-    endings.end(tx, rows, "sent", "A worker without Tempus consumes its queue.")
-    return len(rows)
+    sealed = [row for row in rows if row.sealed_at == row.sent_at]
+    # Only 0.1.0 leaves a plain message `queued`. Any worker may have run it.
+    unsealed = [row for row in rows if row.sealed_at != row.sent_at]
+    endings.end(tx, unsealed, "sent", "Its message left the queue unclaimed, and any worker may have run it.")
+    excused = workers.lately_held(tx, _DEPARTURE_REMEMBERED) if sealed and is_sure else set()
+    vanished = [row for row in sealed if is_sure and row.id not in excused]
+    runs.update(tx, vanished, vanished=c.vanished + 1)
+    if plain := [row for row in vanished if row.vanished + 1 >= _MOST_VANISHINGS]:
+        runs.update(tx, plain, plain_attempt=c.attempt)
+        queues.untrack(tx, lane.queue)
+    claims.send_again(tx, sealed, resends=c.resends + 1)
+    return Resent(len(sealed) - len(plain), len(plain), len(unsealed))
 
 
 def _gone(tx: Tx, lane: Row, before: datetime) -> Select[Any]:
     c = tx.tables.runs.c
-    return select(c.seq, c.id, c.lock_wanted).where(
+    return select(c.seq, c.id, c.lock_wanted, c.sent_at, c.sealed_at, c.vanished).where(
         c.state == "queued", c.queue == lane.queue, c.priority == lane.priority, c.sent_at < before
     )
 

@@ -145,12 +145,17 @@ def _update_numbered(tables: Tables, dialect: Dialect) -> Any:
 
 def update(tx: Tx, rows: Collection[Row], **values: Any) -> None:
     """Change rows that this transaction has locked."""
-    statement = _update_numbered(tx.tables, tx.dialect)
-    if computed := {name: value for name, value in values.items() if isinstance(value, ColumnElement)}:
-        statement = statement.values(computed)
-        values = {name: value for name, value in values.items() if name not in computed}
+    statement, values = with_computed(_update_numbered(tx.tables, tx.dialect), values)
     for chunk in chunks(row.seq for row in rows):
         tx.execute(statement, {**values, "numbers": tx.dialect.listed(chunk)})
+
+
+def with_computed(statement: Any, values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Move the values that are SQL expressions into the statement. Returns it and the other values."""
+    computed = {name: value for name, value in values.items() if isinstance(value, ColumnElement)}
+    if not computed:
+        return statement, values
+    return statement.values(computed), {name: values[name] for name in values.keys() - computed.keys()}
 
 
 def get_many(tx: Tx, ids: Collection[str]) -> list[Run]:

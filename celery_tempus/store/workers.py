@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime, timedelta
+from typing import Any
 
 from sqlalchemy import select
 
+from celery_tempus.store.prebuilt import NOW, prebuilt
+from celery_tempus.store.tables import Tables
 from celery_tempus.store.tx import Tx
 
 
@@ -42,6 +45,7 @@ def check_in(tx: Tx, worker_id: str, name: str, lease: timedelta, report: Report
         "alive_until": tx.now + lease,
         "stopped": stopped,
         "is_kept": False,
+        "can_unseal": True,
         "report_json": json.dumps(asdict(report)),
     }
     if not tx.execute(table.update().where(table.c.id == worker_id).values(values)).rowcount:
@@ -64,6 +68,25 @@ def live(tx: Tx) -> list[Worker]:
         )
         for row in rows
     ]
+
+
+@prebuilt
+def _older_releases(tables: Tables) -> Any:
+    c = tables.workers.c
+    return select(c.report_json).where(c.alive_until > NOW, ~c.can_unseal, ~c.stopped)
+
+
+def queues_of_older_releases(tx: Tx) -> set[str]:
+    """The queues that have a worker which claims runs and cannot open sealed messages."""
+    reports = tx.column(_older_releases(tx.tables), {"now": tx.now})
+    return {queue for text in reports for queue in _report(text).queues}
+
+
+def lately_held(tx: Tx, within: timedelta) -> set[str]:
+    """The runs whose messages were held by workers that are stopping, or have died within that time."""
+    c = tx.tables.workers.c
+    has_left = (c.alive_until > tx.now - within) & (c.stopped | (c.alive_until <= tx.now))
+    return {run for text in tx.column(select(c.report_json).where(has_left)) for run in _report(text).held}
 
 
 def _report(text: str) -> Report:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -19,10 +21,12 @@ from kombu import Message
 from celery_tempus.client.context import Context
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import claims, finishing
+from celery_tempus.store import claims
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.isolation import make_current, restore_later
 from celery_tempus.worker import body, gate, intake
+from celery_tempus.worker.envelope import Envelope, envelope_of, opened
+from celery_tempus.worker.store_calls import StoreCalls
 
 _NAME = "sandbox"
 
@@ -42,8 +46,9 @@ class InlineWorker:
             has_worked = True
         return has_worked
 
-    def _receive(self, message: Message) -> None:
-        ticket, form = intake.ticket_of(message), {}
+    def _receive(self, sealed: Message) -> None:
+        message, form = opened(sealed), {}
+        envelope = envelope_of(message)
         if "task" not in message.headers:
             fields = proto1_to_proto2(message, message.decode())
             form = dict(zip(("body", "headers", "decoded", "utc"), fields, strict=True))
@@ -52,26 +57,34 @@ class InlineWorker:
             with ExitStack() as stack, denied_join_result():
                 make_current(stack, self._app)
                 _act_as_worker(stack, self._app.tasks[name])
-                self._run(Request(message, app=self._app, hostname=_NAME, **form), ticket)
-        elif ticket:
+                self._run(Request(message, app=self._app, hostname=_NAME, **form), envelope)
+        elif envelope:
             outcome = failure(
                 NotRegistered(name), traceback=None, reason=f"The app has no task named {name}."
             )
-            self._store.write(claims.refuse, _claimant(ticket), outcome)
+            self._store.write(claims.refuse, _claimant(envelope.ticket), outcome)
 
-    def _run(self, request: Request, ticket: Ticket | None) -> None:
+    def _run(self, request: Request, envelope: Envelope | None) -> None:
         tracer = partial(trace.trace_task_ret, app=self._app)
         content = (request.body, request.content_type, request.content_encoding)
         call = (request.name, request.id, request.request_dict, *content)
-        if ticket is None:
+        if envelope is None:
             tracer(*call)
             return
-        claimant = _claimant(ticket, **intake.Traits(request.task).for_claim(request))
-        passage = gate.pass_through(tracer, claimant, None, *call)
-        if passage.must_give_back:
+        claimant = _claimant(envelope.ticket, **intake.Traits(request.task).for_claim(request))
+        calls = StoreCalls(self._store, self._store.write, lambda: False, _AtOnce())
+        calls.open(intake.claim_for(self._store, claimant, envelope, request.message))
+        if gate.pass_through(tracer, calls, claimant, None, *call).traced is None:
             self._store.write(claims.give_back, claimant)
-        elif passage.unsaved:
-            self._store.write(finishing.finish, ticket, claimant.token, passage.unsaved)
+
+
+class _AtOnce(Executor):
+    """Runs each call on the caller's own thread."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(*args, **kwargs))
+        return future
 
 
 def _claimant(ticket: Ticket, **about_task: Any) -> claims.Claimant:

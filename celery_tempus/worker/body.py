@@ -18,7 +18,6 @@ from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model.call import EVALUATED, ROUTING, encode_call
 from celery_tempus.model.codec import comes_back_the_same, encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
-from celery_tempus.model.ticket import HEADER
 from celery_tempus.schedules import parse_duration
 from celery_tempus.store import finishing
 from celery_tempus.worker.current import Running, running
@@ -136,7 +135,6 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
             try:
                 call_json = _retry_call(attempt, signature, {**given, **more}, (args, kwargs) != (None, None))
             except ValueError as error:
-                (signature.options.get("headers") or {}).pop(HEADER, None)
                 attempt.retry = Outcome("sent", reason=f"Its retry was left to Celery, because {error}.")
                 return publish(**more)
             attempt.retry = Outcome("failed", retry_in=delay, retry_call=call_json)

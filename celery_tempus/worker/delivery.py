@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 import signal
+import threading
 from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from billiard.einfo import ExceptionInfo
 from celery import exceptions
+from celery.worker import state
 from celery.worker.request import Request
 
-from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import claims, finishing, runs
-from celery_tempus.store.claims import Claimant
+from celery_tempus.store import claims, finishing
 from celery_tempus.worker import gate
+from celery_tempus.worker.store_calls import Claim
 
 if TYPE_CHECKING:
     from celery_tempus.worker.reporter import Reporter
@@ -29,78 +30,137 @@ _UNTIL_KILLED = 0.3
 
 
 class Delivery:
-    def __init__(self, reporter: Reporter, claimant: Claimant, request: Request, pool: Any) -> None:
-        self.claimant = claimant
+    """Stands between the pool and Celery's `Request`, whose callbacks it takes over."""
+
+    def __init__(self, reporter: Reporter, claim: Claim, request: Request, pool: Any) -> None:
+        self.claim = claim
+        self.claimant = claim.claimant
+        self.request = request
+        self.held_since = 0.0
         self._reporter = reporter
-        self._request = request
         self._pool = pool
         self._is_told_to_stop = False
         self._is_hidden_from_celery = False
+        self._acknowledging = threading.RLock()
+        claim.on_verdict = self._on_verdict
+
+    @property
+    def is_worth_offering(self) -> bool:
+        """Whether the pool, given this held message again, could get another answer for it."""
+        return self._reporter.calls.is_worth_asking(self.claim)
+
+    @property
+    def has_failed_to_claim(self) -> bool:
+        call = self.claim.call
+        return self.claim.needs_claim and (call is None or not call.done() or call.exception() is not None)
 
     def stop(self) -> None:
         """The threads and solo pools cannot stop a task; there it runs to its end."""
-        if not self._is_told_to_stop and self._request.worker_pid:
+        if not self._is_told_to_stop and self.claim.verdict == "run" and self.request.worker_pid:
             self._is_told_to_stop = True
             with suppress(NotImplementedError):
-                self._pool.terminate_job(self._request.worker_pid, signal.SIGTERM)
+                self._pool.terminate_job(self.request.worker_pid, signal.SIGTERM)
 
     def on_accepted(self, pid: int, time_accepted: float) -> None:
-        """An error here would leave the message held for good, neither run nor sent again."""
-        try:
-            self._request.on_accepted(pid, time_accepted)
-        except Exception as error:
-            logger.warning("Run %s goes ahead unacknowledged: %s", self._request.id, describe_error(error))
+        """Celery would acknowledge the message now. That waits until its body is sure to start."""
+        request = self.request
+        with self._acknowledging:
+            was_acknowledged, request.acknowledged = request.acknowledged, True
+            try:
+                request.on_accepted(pid, time_accepted)
+            except Exception as error:  # it would leave the message held for good
+                logger.warning("Celery failed to accept run %s: %s", request.id, describe_error(error))
+            finally:
+                request.acknowledged = was_acknowledged
+
+    def _on_verdict(self) -> None:
+        if self.claim.verdict != "wait":
+            self._reporter.held.forget(self)
+            self._acknowledge_early()
+            self._reporter.held.wake_event_loop()
+
+    def _acknowledge_early(self) -> None:
+        with self._acknowledging:
+            try:
+                if not self.request.task.acks_late:
+                    self.request.acknowledge()
+            except Exception as error:
+                logger.warning("Run %s goes ahead unacknowledged: %s", self.request.id, describe_error(error))
+
+    def give_back(self) -> None:
+        """Drop a held message, and have its run sent again."""
+        self._reporter.forget(self, claims.give_back, self.claimant, self.claim.lost_row())
+        self.request.acknowledge()
+
+    def leave_to_the_broker(self) -> None:
+        """Forget a held message without acknowledging it, and undo a claim that was won too late."""
+        with self.claim.lock:
+            has_started = self.claim.verdict != "wait"
+            self.claim.is_closed = not has_started
+        if not has_started:
+            self._reporter.forget(self, claims.release, self.claimant)
 
     def on_result(self, value: Any) -> None:
         if not isinstance(value, gate.Passage):
             # Outside prefork, this is how a killed greenlet or a `sys.exit()` comes back.
-            lost = (
-                value
-                if isinstance(value, ExceptionInfo)
-                else gate.info_of(exceptions.WorkerLostError("killed"))
-            )
-            self.on_error(lost)
-            return
-        if value.unsaved:
-            self._reporter.owe(finishing.finish, self.claimant.ticket, self.claimant.token, value.unsaved)
-        elif value.must_give_back:
-            self._reporter.owe(claims.give_back, self.claimant)
-        self._reporter.forget(self)
-        self._request.on_success(value.traced)
+            is_info = isinstance(value, ExceptionInfo)
+            self.on_error(value if is_info else gate.info_of(exceptions.WorkerLostError("killed")))
+        elif value.traced is None:
+            self._hold()
+        else:
+            self._reporter.forget(self)
+            if value.unsaved:
+                self._reporter.owe(finishing.finish, self.claimant.ticket, self.claimant.token, value.unsaved)
+            self.request.on_success(value.traced)
+
+    def _hold(self) -> None:
+        state.task_ready(self.request)
+        self.request.time_start = self.request.worker_pid = None
+        if self.claim.verdict != "wait":  # the answer did not reach the pool, and the message is used up
+            self.give_back()
+        elif not self.claim.is_closed:
+            self._reporter.held.hold(self)
 
     def on_error(self, info: ExceptionInfo) -> None:
         self._end(gate.error_in(info))
         if not self._is_hidden_from_celery:
-            self._request.on_failure(info)
+            self.request.on_failure(info)
 
     def on_timeout(self, soft: bool, timeout: float) -> None:
         if not soft:
             self._end(exceptions.TimeLimitExceeded(timeout))
         if not self._is_hidden_from_celery:
-            self._request.on_timeout(soft, timeout)
+            self.request.on_timeout(soft, timeout)
 
     def abandon(self) -> None:
         """The pool has shut down, and will say no more."""
-        if self._reporter.forget(self):
+        if self.claim.verdict == "wait":
+            self.leave_to_the_broker()
+        else:
             error = exceptions.WorkerLostError("The worker was shut down.")
-            self._reporter.owe(claims.report_death, self.claimant, self._lost(error, is_shutdown=True))
+            self._report_death(self._lost(error, is_shutdown=True))
 
     def _end(self, error: BaseException) -> None:
-        if not self._reporter.forget(self):
+        request, outcome = self.request, self._outcome(error)
+        if not self._report_death(outcome):
             return
-        request = self._request
-        outcome = self._outcome(error)
+        self._acknowledge_early()
         if outcome.state == "cancelled":
             if not request._already_revoked:
                 request._announce_revoked("terminated", True, signal.SIGTERM, False)
             self._is_hidden_from_celery = True
         elif outcome.state != "failed" and not request._already_cancelled:
             self._keep_celery_in_step(outcome, error)
+
+    def _report_death(self, outcome: Outcome) -> bool:
+        """True the first time, since the pool reports some endings twice."""
+        if self.claim.has_outcome or self.claim.verdict == "run untracked":
+            return self._reporter.forget(self)
         wait = _UNTIL_KILLED if outcome.state == "timeout" else 0
-        self._reporter.owe(claims.report_death, self.claimant, outcome, wait=wait)
+        return self._reporter.forget(self, claims.report_death, self.claimant, outcome, wait=wait)
 
     def _outcome(self, error: BaseException) -> Outcome:
-        request, task = self._request, self._request.task
+        request, task = self.request, self.request.task
         if isinstance(error, exceptions.TimeLimitExceeded):
             redeliver = bool(task.acks_late and not task.acks_on_timeout)
             reason = "It was killed at its hard time limit."
@@ -114,7 +174,7 @@ class Delivery:
         return failure(error, final=True)
 
     def _lost(self, error: BaseException, is_shutdown: bool) -> Outcome:
-        task = self._request.task
+        task = self.request.task
         has_retries_left = task.max_retries is None or self.claimant.ticket.attempt <= task.max_retries
         wants_retry = task.retry_on_worker_lost and has_retries_left
         return failure(
@@ -131,14 +191,10 @@ class Delivery:
 
     def _keep_celery_in_step(self, outcome: Outcome, error: BaseException) -> None:
         """Celery must fail the task, with its errbacks and its chord, only when no attempt follows."""
-        store, request = self._reporter.store, self._request
-        try:
-            row = store.read(runs.find, self.claimant.ticket.run_id)
-        except StoreError:
+        store, request, row = self._reporter.store, self.request, self.claim.row
+        if self.claim.verdict == "run untracked":
             return
-        if row is None:
-            return
-        if row.state != "running" or row.claim != self.claimant.token:
+        if row is None or self.claim.has_outcome:
             verdict: Exception = exceptions.Ignore()
         elif next_attempt_in(outcome, finishing.standing_of(row), store.clock.now()) is not None:
             verdict = exceptions.Retry(exc=error)

@@ -12,13 +12,13 @@ from celery import Celery, current_app
 from celery.exceptions import Ignore, Reject, Retry
 
 from celery_tempus.client.context import Context
+from celery_tempus.client.events import RunEvents, signal_runs
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import claims, finishing, succeeding
 from celery_tempus.store.claims import Claimant
-from celery_tempus.store.database import Store
 from celery_tempus.worker import body
 from celery_tempus.worker.current import Running, running
+from celery_tempus.worker.store_calls import Calls
 
 logger = logging.getLogger("celery_tempus")
 
@@ -30,54 +30,59 @@ apps_by_worker: dict[str, Celery] = {}
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """What the gate hands back to the worker's main process, which retries any write that failed here."""
+    """What the gate hands back to the worker's main process."""
 
-    traced: Traced
-    unsaved: Outcome | None = None
-    must_give_back: bool = False
+    traced: Traced | None  # None if the message must wait for the database
+    unsaved: Outcome | None = None  # which the main process could not be told in the usual way
 
 
 def pass_through(
     tracer: Callable[..., Traced],
+    calls: Calls,
     claimant: Claimant,
     received: dict[str, Any] | None,
     name: str,
     *message: Any,
 ) -> Passage:
+    """Ask for the run's claim, execute its task if that is won, and report how it ended."""
     app = apps_by_worker.get(claimant.worker_id) or current_app._get_current_object()
-    store = Context.of(app).store
     try:
-        row = store.step(claims.claim_ready, claimant) or store.write(claims.claim, claimant)
+        answer = calls.claim(claimant.token)
     except Exception as error:
-        logger.debug("Run %s is not claimed: %s", claimant.ticket.run_id, describe_error(error))
-        return Passage(ignored(), must_give_back=True)
-    if row is None and claimant.ticket.store_id == store.id:
-        logger.info("Dropped a message for run %s, which is not to start from it.", claimant.ticket.run_id)
-        return Passage(ignored())
+        logger.warning("Run %s must wait: %s", claimant.ticket.run_id, describe_error(error))
+        return Passage(None)
+    _signal(app, answer.events)
+    if answer.verdict in ("wait", "drop"):
+        return Passage(ignored() if answer.verdict == "drop" else None)
     if received:
         _send_held_events(app, claimant, received)
-    if row is None:
-        warn_of_other_store(claimant.ticket.run_id, store)
+    if answer.row is None or answer.clock is None:
         return Passage(tracer(name, *message))
-
-    attempt = Running(row, store.clock)
+    attempt = Running(answer.row, answer.clock)
     token = running.set(attempt)
     try:
         body.watch(app.tasks[name], claimant.worker)
         traced = tracer(name, *message)
     except Exception:
-        logger.exception("Celery failed outside the body of run %s.", row.id)
+        logger.exception("Celery failed outside the body of run %s.", claimant.ticket.run_id)
         traced = (1, ExceptionInfo(internal=True), 0)
     finally:
         running.reset(token)
     outcome = replace(_outcome(attempt, traced), is_unseen=_celery_expects_more(traced))
     try:
-        run = store.step if store.dialect.chains_updates else store.write
-        if not (succeeding.is_simple(row, outcome) and run(succeeding.succeed, row, outcome)):
-            store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+        events = calls.finish(claimant.token, outcome)
     except Exception:
-        return Passage(traced, unsaved=replace(outcome, ended_at=store.clock.now()))
+        return Passage(traced, unsaved=replace(outcome, ended_at=answer.clock.now()))
+    _signal(app, events)
     return Passage(traced)
+
+
+def _signal(app: Celery, events: RunEvents) -> None:
+    """Users' receivers run here, in the pool, where a slow one holds up no other run."""
+    try:
+        signal_runs(Context.of(app).store, events)
+    except Exception as error:
+        logger.warning("A change is stored but was not announced: %s", describe_error(error))
 
 
 def ignored() -> Traced:
@@ -95,14 +100,6 @@ def info_of(error: BaseException) -> ExceptionInfo:
 def error_in(info: ExceptionInfo) -> BaseException:
     error: BaseException = info.exception
     return error.exc if type(error).__name__ == "ExceptionWithTraceback" else error  # type: ignore[attr-defined]
-
-
-def warn_of_other_store(run_id: str, store: Store) -> None:
-    logger.warning(
-        "Run %s belongs to another store than this worker's (%s), so it runs untracked. "
-        "Give beat and the workers the same tempus_database_url and tempus_table_prefix.",
-        *(run_id, store),
-    )
 
 
 def _celery_expects_more(traced: Traced) -> bool:

@@ -13,25 +13,24 @@ from celery.utils.log import get_logger
 from celery.worker import state
 from kombu.exceptions import ContentDisallowed, DecodeError
 
-from celery_tempus.model import codec
+from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome, failure
-from celery_tempus.model.retry import Retry
+from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name
-from celery_tempus.model.ticket import HEADER, Ticket, read_ticket
+from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import claims
 from celery_tempus.store.claims import Claimant
+from celery_tempus.store.database import Store
+from celery_tempus.store.remaking import LostRow
 from celery_tempus.worker import gate
 from celery_tempus.worker.delivery import Delivery
+from celery_tempus.worker.envelope import Envelope, envelope_of, opened
 from celery_tempus.worker.reporter import Reporter
+from celery_tempus.worker.store_calls import Claim, answer_for_other_store
 
 logger = get_logger("celery_tempus")
 
 Handler = Callable[..., Any]
-
-
-def ticket_of(message: Any) -> Ticket | None:
-    headers = message.headers or {}
-    return read_ticket(headers, headers.get("id") or message.properties.get("correlation_id"))
 
 
 def claimant_for(reporter: Reporter, ticket: Ticket, **about_task: Any) -> Claimant:
@@ -43,8 +42,7 @@ class Traits:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        policy = getattr(task, "retry_policy", None)
-        self._retry_json = codec.encode(policy.to_data()) if isinstance(policy, Retry) else None
+        self._retry_json = policy_json(task)
 
     def for_claim(self, request: Any) -> dict[str, Any]:
         lock_for = getattr(self._task, "lock_for", None)
@@ -59,26 +57,70 @@ class Traits:
         }
 
 
+def claim_for(store: Store, claimant: Claimant, envelope: Envelope, message: Any) -> Claim:
+    def lost_row() -> LostRow | None:
+        if envelope.origin is None:
+            return None
+        call = TaskMessage.read(message.payload, message.headers)
+        return LostRow(envelope.origin, call, store.settings.keep_runs)
+
+    return Claim(claimant, envelope.needs_claim, lost_row)
+
+
+def open_messages(stock: Handler, consumer: Any, reporter: Reporter) -> Handler:
+    """Wrap the consumer's handler of all messages, so that it gets runs' messages as Celery made them."""
+
+    def handle(sealed: Any) -> Any:
+        try:
+            message = opened(sealed)
+        except ValueError as error:
+            task_id = str((sealed.headers or {}).get("id") or sealed.properties.get("correlation_id"))
+            logger.error("The sealed message %r is dropped, because %s.", task_id[:200], error)
+            return sealed.ack_log_error(logger, consumer.connection_errors)
+        envelope = envelope_of(message)
+        if queue := envelope.ticket.queue if envelope else _queue_of(message):
+            reporter.presence.received[queue, message.properties.get("priority")] += 1
+        if envelope and reporter.store.id not in ("", envelope.ticket.store_id):
+            if answer_for_other_store(envelope.ticket, reporter.store) == "drop":
+                return message.ack_log_error(logger, consumer.connection_errors)
+            del message.tempus_envelope
+        return stock(message)
+
+    return handle
+
+
+def _queue_of(message: Any) -> str | None:
+    """Known only for a message without an exchange, whose routing key is its queue."""
+    route = message.delivery_info or {}
+    return None if route.get("exchange") else route.get("routing_key")
+
+
 def sort_messages(task: Task, stock: Handler, consumer: Any, reporter: Reporter) -> Handler:
+    """Wrap a task's strategy, so that its runs enter the pool through the gate."""
     gated = cache(lambda: task.start_strategy(consumer.app, _Consumer(consumer, reporter, task)))
 
     def handle(message: Any, body: Any, ack: Any, *rest: Any, **options: Any) -> Any:
-        route = message.delivery_info or {}
-        if not route.get("exchange"):  # then its routing key is its queue
-            reporter.presence.received[route.get("routing_key", ""), message.properties.get("priority")] += 1
-        if HEADER not in (message.headers or ()) or (ticket := ticket_of(message)) is None:
+        if (envelope := envelope_of(message)) is None:
             return stock(message, body, ack, *rest, **options)
+        ticket = envelope.ticket
         if task.Strategy != Task.Strategy:
-            outcome = Outcome("sent", reason="Its task has a strategy of its own, which does not report.")
-            reporter.owe(claims.refuse, claimant_for(reporter, ticket), outcome)
+            # It would not pass the gate, so it may only run from a message that is never sent again.
+            reporter.owe(claims.leave_to_own_strategy, claimant_for(reporter, ticket))
+            if ticket.is_sealed:
+                return ack(logger, consumer.connection_errors)
             return stock(message, body, ack, *rest, **options)
         if _is_already_here(ticket):
             # In the pool, a second copy would take the first one's place in Celery's table of requests.
             return ack(logger, consumer.connection_errors)
-        if ticket.store_id == reporter.store.id:
+        if ticket.store_id == reporter.store.id and not reporter.presence.is_cut_off:
             message.headers["expires"] = None  # the claim judges the deadline
+
+        def acknowledge(*arguments: Any) -> Any:
+            _note_if_revoked(reporter, envelope)
+            return ack(*arguments)
+
         try:
-            return gated()(message, body, ack, *rest, **options)
+            return gated()(message, body, acknowledge, *rest, **options)
         except (InvalidTaskError, ContentDisallowed, DecodeError) as error:
             outcome = failure(error, reason="The worker could not read its message.", final=True)
             reporter.owe(claims.refuse, claimant_for(reporter, ticket), outcome)
@@ -87,10 +129,24 @@ def sort_messages(task: Task, stock: Handler, consumer: Any, reporter: Reporter)
     return handle
 
 
+def _note_if_revoked(reporter: Reporter, envelope: Envelope) -> None:
+    """End a run that Celery is dropping, as revoked or expired, before it has passed the gate."""
+    delivery = envelope.delivery
+    if envelope.ticket.run_id not in state.revoked or (delivery and delivery.claim.verdict != "wait"):
+        return
+    outcome = Outcome("cancelled", reason="It was revoked.")
+    if delivery:
+        reporter.forget(delivery, claims.refuse, delivery.claimant, outcome)
+    else:
+        reporter.owe(claims.refuse, claimant_for(reporter, envelope.ticket), outcome)
+
+
 def _is_already_here(ticket: Ticket) -> bool:
     request = state.requests.get(ticket.run_id)
-    here = request and ticket_of(request.message)
-    return bool(here and here.attempt == ticket.attempt)
+    here = request and envelope_of(request.message)
+    return bool(
+        here and here.ticket == ticket and not (here.delivery and here.delivery.claim.verdict == "drop")
+    )
 
 
 class _StandIn:
@@ -126,23 +182,24 @@ class _Pool(_StandIn):
 
     def apply_async(self, tracer: Handler, args: tuple[Any, ...], **options: Any) -> Any:
         request = options["callback"].__self__
-        ticket = ticket_of(request.message)
-        assert ticket is not None
-        claimant = claimant_for(
-            self._reporter,
-            ticket,
-            time_limit=options["timeout"] or options["soft_timeout"],
-            **self._traits.for_claim(request),
-        )
-        delivery = Delivery(self._reporter, claimant, request, self._real)
-        self._reporter.remember(delivery)
+        envelope, reporter = envelope_of(request.message), self._reporter
+        assert envelope is not None
+        if envelope.delivery is None:  # or it has been held, and is offered again
+            about_task = self._traits.for_claim(request)
+            time_limit = options["timeout"] or options["soft_timeout"]
+            claimant = claimant_for(reporter, envelope.ticket, time_limit=time_limit, **about_task)
+            claim = claim_for(reporter.store, claimant, envelope, request.message)
+            envelope.delivery = Delivery(reporter, claim, request, self._real)
+            reporter.remember(envelope.delivery)
+        delivery = envelope.delivery
         options.update(
             accept_callback=delivery.on_accepted,
             callback=delivery.on_result,
             error_callback=delivery.on_error,
             timeout_callback=delivery.on_timeout,
         )
-        target = partial(gate.pass_through, tracer, claimant, self._received_event(request))
+        received = self._received_event(request)
+        target = partial(gate.pass_through, tracer, reporter.calls_for_pool, delivery.claimant, received)
         return self._real.apply_async(target, args=args, **options)
 
     def _received_event(self, request: Any) -> dict[str, Any] | None:

@@ -12,10 +12,11 @@ from celery.worker import state
 
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
-from celery_tempus.model.ticket import HEADER
 from celery_tempus.store import queues, workers
 from celery_tempus.store.database import Store
 from celery_tempus.sync.outage import Outage
+from celery_tempus.worker.envelope import envelope_of
+from celery_tempus.worker.holding import HeldMessages
 from celery_tempus.worker.keeper import Keeper
 
 _PASS_EVERY = 0.5
@@ -24,7 +25,9 @@ _FIRST_CHECK_IN_TIMEOUT = 5
 
 
 class Presence:
-    def __init__(self, store: Store, worker_id: str, name: str, outage: Outage) -> None:
+    def __init__(self, store: Store, worker_id: str, name: str, outage: Outage, held: HeldMessages) -> None:
+        self.is_cut_off = False  # the latest check-in failed
+        self._held = held
         self.keeper: Keeper | None = None
         self.received: Counter[tuple[str, int | None]] = Counter()  # by routing key and priority
         self._store = store
@@ -64,6 +67,7 @@ class Presence:
             try:
                 self._check_in()
             except Exception as error:
+                self.is_cut_off = True
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
             self._has_tried.set()
             if is_last_pass:
@@ -79,6 +83,7 @@ class Presence:
         if now - self._checked_in_at >= min(self._lease.total_seconds() / 10, 2):
             is_stopping, report = self._is_stopping, self._report(consumed)
             self._store.step(workers.check_in, self._worker_id, self._name, self._lease, report, is_stopping)
+            self.is_cut_off = False
             self._outage.end()
             if is_stopping == self._is_stopping:
                 self._checked_in_at = now
@@ -104,4 +109,4 @@ class Presence:
         buckets = [bucket for bucket in list(self._consumer.task_buckets.values()) if bucket]
         rate_limited = [request for bucket in buckets for request, _ in list(bucket.contents)]
         requests = [*list(state.requests.values()), *rate_limited]
-        return [request.id for request in requests if HEADER in (request.message.headers or ())]
+        return [*(request.id for request in requests if envelope_of(request.message)), *self._held.run_ids]

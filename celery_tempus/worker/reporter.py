@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker import state
 
 from celery_tempus.client.context import Context
@@ -18,8 +19,11 @@ from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.store import cancelling, workers
 from celery_tempus.sync.outage import Outage
+from celery_tempus.worker import pool_socket
+from celery_tempus.worker.holding import HeldMessages
 from celery_tempus.worker.lookout import Lookout
 from celery_tempus.worker.presence import Presence
+from celery_tempus.worker.store_calls import Calls, StoreCalls
 
 if TYPE_CHECKING:
     from celery_tempus.worker.delivery import Delivery
@@ -38,10 +42,10 @@ class _Debt(NamedTuple):
 
 
 class Reporter:
-    def __init__(self, context: Context, hostname: str) -> None:
+    def __init__(self, context: Context, consumer: Any) -> None:
         self.store = context.store
         self.worker_id = uuid.uuid4().hex
-        self.name = as_name(hostname)
+        self.name = as_name(consumer.hostname)
         self._lookout = Lookout(context)
         self._deliveries: dict[str, Delivery] = {}
         self._debts: deque[_Debt] = deque()
@@ -50,9 +54,15 @@ class Reporter:
         self._is_stopping = False
         self._revoked: set[str] = set()
         self._outage = Outage(
-            "The database", "No tracked run starts here until it is back, and none is lost."
+            "The database",
+            "Until this worker reaches it, sealed messages wait or are sent again, and plain ones run "
+            "untracked. If beat can reach it, check this worker's tempus_database_url.",
         )
-        self.presence = Presence(self.store, self.worker_id, self.name, self._outage)
+        self.held = HeldMessages(consumer)
+        self.presence = Presence(self.store, self.worker_id, self.name, self._outage, self.held)
+        self.calls = StoreCalls(self.store, self.owe, lambda: self.presence.is_cut_off)
+        is_forked = isinstance(consumer.pool, PreforkPool)
+        self.calls_for_pool: Calls = pool_socket.serve(self.calls) if is_forked else self.calls
 
     def start(self, consumer: Any) -> None:
         """Called each time the consumer connects."""
@@ -73,7 +83,7 @@ class Reporter:
         deadline = time.monotonic() + _LAST_WRITES_TIMEOUT
         if self._thread.is_alive():
             self._thread.join(0.5)
-        while self._debts and self._thread.is_alive() and time.monotonic() < deadline:
+        while self._has_writes_left() and self._thread.is_alive() and time.monotonic() < deadline:
             self._thread.join(0.1)
         if self._debts:
             logger.error(
@@ -83,15 +93,23 @@ class Reporter:
 
     def remember(self, delivery: Delivery) -> None:
         self._deliveries[delivery.claimant.token] = delivery
+        self.calls.open(delivery.claim)
 
-    def forget(self, delivery: Delivery) -> bool:
-        """True the first time, since the pool reports some endings twice."""
-        return self._deliveries.pop(delivery.claimant.token, None) is not None
+    def forget(self, delivery: Delivery, *last_write: Any, wait: float = 0) -> bool:
+        """Be done with a delivery, and `owe` the write that follows it, if any. True the first time."""
+        if self._deliveries.pop(delivery.claimant.token, None) is None:
+            return False
+        self.held.forget(delivery)
+        self.calls.close(delivery.claim, lambda: self.owe(*last_write, wait=wait) if last_write else None)
+        return True
 
     def owe(self, write: Callable[..., Any], *arguments: Any, wait: float = 0) -> None:
         """Have `write` run in a transaction, now or when the database is back."""
         self._debts.append(_Debt(write, arguments, time.monotonic() + wait))
         self._wake.set()
+
+    def _has_writes_left(self) -> bool:
+        return not self.calls.is_idle or bool(self._debts)
 
     def _run(self) -> None:
         while True:
@@ -106,7 +124,7 @@ class Reporter:
                 self._lookout.look()
             except Exception as error:
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
-            if is_last_pass and not self._debts:
+            if is_last_pass and not self._has_writes_left():
                 self.presence.end()
                 return
             if self._outage.is_on:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from typing import Any
@@ -13,12 +14,15 @@ from celery.worker import control
 
 from celery_tempus.client.context import Context
 from celery_tempus.errors import TempusError
-from celery_tempus.model.outcome import Outcome, failure
-from celery_tempus.model.ticket import HEADER, read_ticket
+from celery_tempus.model.outcome import failure
+from celery_tempus.model.ticket import HEADER
 from celery_tempus.store import claims
 from celery_tempus.worker import gate, intake, reconnecting
+from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.keeper import Keeper
 from celery_tempus.worker.reporter import Reporter
+
+logger = logging.getLogger("celery_tempus")
 
 
 def install(app: Celery) -> None:
@@ -37,7 +41,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, consumer: Any, **options: Any) -> None:
         super().__init__(consumer, **options)
         try:
-            self._reporter = Reporter(Context.of(consumer.app), consumer.hostname)
+            self._reporter = Reporter(Context.of(consumer.app), consumer)
         except TempusError as error:
             raise SystemExit(f"celery_tempus: {error}") from None
         self._consumer = consumer
@@ -50,15 +54,26 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         control.Panel.data["active_queues"] = _active_queues
         self._update_stock_strategies = consumer.update_strategies
         consumer.update_strategies = self._update_strategies
+        create_handler = consumer.create_task_handler
+        consumer.create_task_handler = lambda: intake.open_messages(
+            create_handler(), consumer, self._reporter
+        )
+        self._on_unknown_stock_task = consumer.on_unknown_task
+        consumer.on_unknown_task = self._on_unknown_task
         gate.apps_by_worker[self._reporter.worker_id] = consumer.app
-        signals.task_revoked.connect(self._on_revoked)
-        signals.task_unknown.connect(self._on_unknown)
         signals.worker_shutdown.connect(self._on_worker_shutdown)
 
     def start(self, consumer: Any) -> None:
         self._reporter.start(consumer)
 
+    def register_with_event_loop(self, consumer: Any, hub: Any) -> None:
+        self._reporter.held.attach(hub)
+
+    def stop(self, consumer: Any) -> None:
+        self._reporter.held.leave_to_the_broker()
+
     def shutdown(self, consumer: Any) -> None:
+        self.stop(consumer)
         self._reporter.stop()
 
     def _update_strategies(self) -> None:
@@ -69,19 +84,23 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 task, consumer.strategies[name], consumer, self._reporter
             )
 
-    def _on_revoked(self, request: Any, terminated: bool, **_: Any) -> None:
-        """A run that is revoked before it starts never reaches the gate."""
-        ticket = read_ticket({HEADER: request.get(HEADER)}, request.id)
-        if ticket and not terminated:
-            outcome = Outcome("cancelled", reason="It was revoked.")
-            self._reporter.owe(claims.refuse, intake.claimant_for(self._reporter, ticket), outcome)
-
-    def _on_unknown(self, sender: Any, message: Any, name: str, **_: Any) -> None:
-        ticket = intake.ticket_of(message)
-        if ticket and sender is self._consumer:
-            reason = f"The worker {self._reporter.name} has no task named {name}."
-            outcome = failure(NotRegistered(name), traceback=None, reason=reason)
-            self._reporter.owe(claims.refuse, intake.claimant_for(self._reporter, ticket), outcome)
+    def _on_unknown_task(self, body: Any, message: Any, error: Exception) -> None:
+        """Fail the attempt of a run whose task this worker lacks, as an old one may during a deploy."""
+        if (envelope := envelope_of(message)) is None:
+            self._on_unknown_stock_task(body, message, error)
+            return
+        name = message.headers.get("task") or message.payload["task"]
+        reason = f"The worker {self._reporter.name} has no task named {name}."
+        # Celery would fail the AsyncResult at once, though another attempt may follow, and log the arguments.
+        logger.error("Run %s cannot start. %s", envelope.ticket.run_id, reason)
+        policy = envelope.origin and envelope.origin.task_retry_json
+        claimant = intake.claimant_for(self._reporter, envelope.ticket, task_retry_json=policy)
+        outcome = failure(NotRegistered(name), traceback=None, reason=reason, is_unseen=True)
+        self._reporter.owe(claims.refuse, claimant, outcome)
+        message.ack_log_error(logger, self._consumer.connection_errors)
+        signals.task_unknown.send(
+            sender=self._consumer, message=message, exc=error, name=name, id=envelope.ticket.run_id
+        )
 
     def _on_worker_shutdown(self, **_: Any) -> None:
         self._reporter.finish(pool_is_gone=isinstance(self._consumer.pool, PreforkPool))

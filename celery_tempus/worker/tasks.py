@@ -9,13 +9,13 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_tempus.client import one_shots
+from celery_tempus.client import calls, one_shots
 from celery_tempus.client.context import Context
+from celery_tempus.client.publishing.recording import is_recording
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.retry import Retry
 from celery_tempus.model.text import digest
-from celery_tempus.model.ticket import read_ticket
 from celery_tempus.worker import steps
 
 _DEFAULT_POLICY = Retry()
@@ -59,8 +59,7 @@ class TempusTask(Task):  # type: ignore[misc]
     ) -> Any:
         app = self._get_app()
         run_id = None
-        # A ticket means that the run exists and this is its publishing.
-        if not app.conf.task_always_eager and not read_ticket(options.get("headers"), task_id):
+        if not app.conf.task_always_eager and not is_recording(self):
             run_id = self._store_call(app, args or (), kwargs or {}, {**options, "task_id": task_id})
         if run_id is None:
             return super().apply_async(args, kwargs, task_id, **options)
@@ -101,7 +100,7 @@ class TempusTask(Task):  # type: ignore[misc]
             if options.get("retries"):
                 return None  # a retry that cannot be a row is better published than dropped
             raise
-        run_id = one_shots.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
+        run_id = calls.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
         if run_id is None and shot.lock_key and shot.attempt == 1:
             raise InvalidInput(
                 f"The task id {shot.run_id} has had its run, so {self.name} could not take its lock."

@@ -91,7 +91,8 @@ def comparable(message):
         properties[name] = bool(properties.get(name))
     # Arguments that were stored are shown as a list, and not as a tuple.
     headers["argsrepr"] = headers["argsrepr"][1:-1].rstrip(",")
-    headers.pop("tempus", None)
+    for ours in ("tempus", "tempus_origin"):
+        headers.pop(ours, None)
     args, kwargs, canvas = (
         pickle.loads(message.body) if "python" in message.content_type else message.decode()
     )

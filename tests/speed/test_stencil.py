@@ -24,6 +24,7 @@ def work(*args, **kwargs):
 
 def without_ids(message):
     properties = {key: value for key, value in message.properties.items() if key != "delivery_tag"}
+    message.headers.pop("tempus_origin")  # its times are those of the run
     parts = [message.body.decode(), message.content_type, message.headers, properties]
     return json.loads(json.dumps(parts).replace(message.headers["id"], "ID"))
 

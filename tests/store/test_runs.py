@@ -45,7 +45,8 @@ def test_one_of_many_racing_deliveries_wins(make_driver):
 def test_a_claim_is_for_one_attempt_and_may_be_repeated_by_its_winner(driver):
     ticket = queued(driver)
     assert driver.claim(ticket._replace(attempt=2)) is None
-    assert driver.claim(ticket._replace(run_id="unknown")) is None
+    with pytest.raises(claims.NoRow):
+        driver.claim(ticket._replace(run_id="unknown"))
     winner = driver.claim(ticket)
     assert driver.store.write(claims.claim, winner).id == ticket.run_id
     driver.finish(winner)

@@ -134,47 +134,6 @@ def test_a_message_that_is_only_waiting_is_not_multiplied(leader):
     assert leader.states(limited[1:]) == {"queued"}
 
 
-@BROKERS
-def test_a_queue_shared_with_a_worker_without_tempus_gets_no_resend(leader, caplog):
-    cluster = leader.cluster
-    cluster.write_app(SOURCE, name="stock", tempus=False)
-    cluster.worker(app="stock", pool="solo", concurrency=1)
-    unanswered = leader.send("work", "gate")
-    wait_for(lambda: starts(cluster), "the worker without Tempus to be too busy to answer")
-    cluster.worker(concurrency=1)
-
-    leader.watch(passes=2)
-    assert (leader.resends(), leader.states(unanswered)) == (0, {"queued"})
-    leader.watch(passes=1, seconds_apart=120)
-    assert (leader.resends(), leader.states(unanswered)) == (0, {"sent"})
-
-    cluster.app.control.cancel_consumer("celery", destination=["worker2@localhost"], reply=True, timeout=10)
-    answered = leader.send("work")
-    assert leader.states(answered) == {"queued"}
-    cluster.release("gate")
-    leader.watch_until(lambda: leader.states(answered) == {"sent"}, "the census to find it", seconds_apart=6)
-    assert caplog.text.count("A worker without Tempus") == 1
-    assert leader.states(leader.send("work")) == {"sent"}
-    wait_for(lambda: len(starts(cluster)) == 3, "every run to start")
-    assert (leader.resends(), set(starts(cluster).values())) == (0, {1})
-
-
-@pytest.mark.parametrize("broker", ["redis"])
-def test_a_worker_without_tempus_that_leaves_without_ever_answering_causes_no_resend(leader):
-    cluster = leader.cluster
-    cluster.write_app(SOURCE, name="stock", tempus=False)
-    stock = cluster.worker(app="stock", pool="solo", concurrency=1)
-    taken = leader.send("work", "gate")
-    wait_for(lambda: starts(cluster), "the worker without Tempus to be too busy to answer")
-    cluster.worker(pool="threads")
-    leader.watch(seconds_apart=15)
-
-    stock.kill()
-
-    leader.watch(passes=1)
-    assert (leader.resends(), leader.states(taken)) == (0, {"sent"})
-
-
 @pytest.mark.parametrize("new_queue", ["celery", None])
 def test_a_run_follows_its_job_out_of_a_queue_that_has_lost_its_workers(cluster, start_beat, new_queue):
     cluster.write_app(SOURCE)

@@ -103,22 +103,3 @@ def test_a_worker_on_another_store_says_so_and_runs_the_task_untracked(cluster):
     assert (seen["task_id"], seen["run"]) == (handle.id, None)
     assert "belongs to another store" in worker.log
     assert [run.id for run in cluster.wait_for_runs("echo", "sent")] == [handle.id]
-
-
-def test_a_run_is_neither_started_nor_lost_while_the_database_is_down(make_cluster):
-    cluster = make_cluster(database="postgresql", private=True)
-    cluster.write_app(TASKS)
-    cluster.tempus.jobs.save(Job(name="echo", task="echo"))
-    cluster.beat()
-    handle = cluster.tempus.jobs.run("echo")
-    cluster.wait_for_runs("echo", "sent")
-
-    cluster.database_server.stop()
-    worker = cluster.worker()
-    worker.wait_for_log(f"echo[{handle.id}] received")
-    cluster.app.send_task("echo", ["plain tasks go on"])
-    assert [line["run"] for line in wait_for(lambda: cluster.ledger("echo"))] == [None]
-
-    cluster.database_server.start()
-    assert handle.wait(60) == [[], {}]
-    assert [line["run"] for line in cluster.ledger("echo")] == [None, handle.id]

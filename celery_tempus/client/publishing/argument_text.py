@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from celery import Celery, current_app
+from celery import Celery
 from celery.utils.saferepr import saferepr
 
 from celery_tempus.model.passwords import hide_passwords, may_hold_secret
 from celery_tempus.model.secrets import masked
 
 
-def hide_secrets(headers: dict[str, Any], body: Any, app: Celery = current_app) -> None:
+def hide_secrets(headers: dict[str, Any], body: Any, app: Celery) -> None:
     """Masks `argsrepr` and `kwargsrepr` in place. The arguments themselves are left as they are.
 
     `body` is what Celery gives the producer: a task's message of either protocol, or the `task-sent` event

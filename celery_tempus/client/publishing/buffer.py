@@ -6,7 +6,7 @@ It takes the place of kombu's `Producer.batch`, which cannot say which of its me
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -22,8 +22,11 @@ _NOTE_KEPT_MS = 24 * 3600 * 1000
 
 
 class Note(NamedTuple):
+    """Written together with a batch's plain messages, so that it exists exactly if they arrived."""
+
     sender: str
     runs: list[int]
+    lease_holds: Callable[[], bool]
 
 
 class Buffer:
@@ -55,17 +58,22 @@ class Buffer:
         return commands
 
     def noted_by(self, senders: Collection[str]) -> set[int]:
-        """The runs that arrived under these leases, whose holders could not record it."""
-        client = redis_client(self._producer.channel)
-        return {
-            number
-            for sender in senders
-            for text in client.smembers(_NOTE + sender)
-            for number in json.loads(text)
-        }
+        """The runs that arrived under these leases, whose holders could not record it.
 
-    def send(self, messages: list[list[Command]], note: Note, stale: Collection[str]) -> dict[int, Exception]:
-        """Returns what Redis refused, by position. If it raises, the note tells whether they arrived."""
+        Each note is touched first. That stops a holder which has only been slow from sending afterwards.
+        """
+        keys = [_NOTE + sender for sender in senders]
+        self._execute([command for key in keys for command in _noting(key, [])], atomically=False)
+        client = redis_client(self._producer.channel)
+        return {number for key in keys for text in client.smembers(key) for number in json.loads(text)}
+
+    def send(
+        self, messages: list[list[Command]], note: Note, stale: Collection[str]
+    ) -> dict[int, Exception] | None:
+        """Returns what Redis refused, by position, or None if the lease was over and nothing was sent.
+
+        If it raises, the note tells whether they arrived.
+        """
         from redis import ResponseError  # only here, since other brokers should not pay for the import
 
         pushes: dict[str, tuple[list[str], list[int]]] = {}
@@ -80,14 +88,15 @@ class Buffer:
                     others.append((command, [position]))
         merged = [*((("lpush", key, *bodies), owners) for key, (bodies, owners) in pushes.items()), *others]
         if note.runs:
-            # A set, because kombu adds its key prefix to SMEMBERS and not to GET.
-            key = _NOTE + note.sender
-            merged += [(("sadd", key, json.dumps(note.runs)), []), (("pexpire", key, _NOTE_KEPT_MS), [])]
+            merged += [(command, []) for command in _noting(_NOTE + note.sender, note.runs)]
         merged += [(("delete", _NOTE + sender), []) for sender in stale]
+        commands = [command for command, _ in merged]
         try:
-            answers = self._execute([command for command, _ in merged], atomically=True)
+            answers = self._execute(commands, atomically=True, guard=note if note.runs else None)
         except ResponseError:  # it has refused a command beforehand, and so run none
-            answers = self._execute([command for command, _ in merged], atomically=False)
+            answers = self._execute(commands, atomically=False)
+        if answers is None:
+            return None
         return {
             position: answer
             for answer, (_, owners) in zip(answers, merged, strict=True)
@@ -95,11 +104,21 @@ class Buffer:
             for position in owners
         }
 
-    def _execute(self, commands: list[Command], atomically: bool) -> list[Any]:
+    def _execute(self, commands: list[Command], atomically: bool, guard: Note | None = None) -> Any:
         with redis_client(self._producer.channel).pipeline(transaction=atomically) as pipeline:
+            if guard:
+                pipeline.watch(_NOTE + guard.sender)
+                if not guard.lease_holds():
+                    return None
+                pipeline.multi()
             for name, *arguments in commands:
                 getattr(pipeline, name)(*arguments)
             return list(pipeline.execute(raise_on_error=False))
+
+
+def _noting(key: str, runs: list[int]) -> list[Command]:
+    # A set, because kombu adds its key prefix to SMEMBERS and not to GET.
+    return [("sadd", key, json.dumps(runs)), ("pexpire", key, _NOTE_KEPT_MS)]
 
 
 def can_buffer(producer: Producer) -> bool:

@@ -11,13 +11,12 @@ from datetime import datetime
 from typing import Any
 
 from celery import Celery, Task
-from celery.app.task import Context as Request
 
 from celery_tempus.client.publishing.options import options_for
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import encode_call, open_call
+from celery_tempus.model.message import custom_headers
 from celery_tempus.store.one_shots import OneShot
-from celery_tempus.store.outbox import Parcel
 
 
 class Draft:
@@ -28,9 +27,7 @@ class Draft:
         self._shot = shot
         call, args, kwargs, given = open_call(shot.call_json)
         expires_at = call.deadline(now) if shot.expires_in is None else now + shot.expires_in
-        run = Parcel(
-            0, shot.run_id, None, call.task, "", False, False, "call", shot.attempt, expires_at, None
-        )
+        self.run = run = shot.as_parcel(now, expires_at)
         task = app.tasks[call.task]
         with app.connection_for_write() as self.connection:  # never opened
             Task.apply_async(task, args, kwargs, producer=self, **options_for(run, call, given, task, now))
@@ -39,8 +36,7 @@ class Draft:
         self.messages.append((body, options))
 
     def shot_with_headers(self) -> OneShot:
-        # Those that are not Celery's own. Given a header named "headers", it would return only that.
-        added = Request({**self.messages[0][1]["headers"], "headers": None}).headers
+        added = custom_headers(self.messages[0][1]["headers"])
         if not added:
             return self._shot
         headers = {**self._shot.call.options.get("headers", {}), **added}

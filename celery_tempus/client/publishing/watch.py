@@ -2,21 +2,55 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from celery import Celery
 from kombu import Producer
 
-from celery_tempus.client.broker import TIMEOUT, is_outage
+from celery_tempus.client.broker import TIMEOUT, is_outage, is_queue_full, may_have_arrived
+from celery_tempus.client.publishing import sealing
+from celery_tempus.client.publishing.argument_text import hide_secrets
 from celery_tempus.client.publishing.routes import is_broadcast, queue_reached
-from celery_tempus.model.ticket import HEADER, Ticket
+from celery_tempus.errors import BrokerUnavailable
+from celery_tempus.model.text import describe_error
+from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, Ticket
 from celery_tempus.store.outbox import Batch, Destination, Parcel
+from celery_tempus.store.queues import Tracking
 
 _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
-_UNKNOWN = Destination(None, None, is_tracked=False)
+_UNKNOWN = Destination(None, None, is_sealed=False)
+
+
+class MayHaveSealedCopy(Exception):
+    """The run is to go out plain, but a sealed message of it could still be claimed."""
+
+
+class QueueFull(Exception):
+    """The broker is up and has refused this message for now."""
+
+
+def destination_of(app: Celery, run: Parcel, options: Mapping[str, Any], tracking: Tracking) -> Destination:
+    """Where a message with these options goes, and whether it is sealed."""
+    queue = queue_reached(options)
+    if is_broadcast(app, options):
+        return Destination(queue, None, is_sealed=False, is_broadcast=True)
+    # Whoever consumes a TempusTask has Tempus, unless a worker without it has been seen there.
+    is_tracked = queue is not None and (
+        queue not in tracking.foreign if run.triggered_by == "call" else tracking.covers(queue)
+    )
+    priority = options.get("priority")  # Redis takes any value for it
+    return Destination(
+        queue,
+        priority if type(priority) is int and 0 <= priority <= 255 else None,
+        is_sealed=is_tracked and run.plain_attempt != run.attempt,
+        expires_in=None if run.expires_at else options.get("expiration"),  # from the task, or its route
+    )
 
 
 class Watch:
+    """Adds our headers to a run's message, seals it where its queue is tracked, and publishes it."""
+
     def __init__(self, app: Celery, producer: Producer, batch: Batch, store_id: str) -> None:
         self.connection = producer.connection
         self._app = app
@@ -28,54 +62,82 @@ class Watch:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
 
-    def expect(self, run: Parcel) -> None:
+    def expect(self, run: Parcel, task_retry_json: str | None) -> None:
+        """Begin with the next run."""
         self._run = run
-        self.ticket = Ticket(self._store_id, run.id, run.attempt)
+        self._task_retry_json = task_retry_json
         self.destination = _UNKNOWN
         self.callers_headers: dict[str, Any] = {}
-        self.broker_error: Exception | None = None
         self.message: tuple[Any, dict[str, Any]] | None = None  # as Celery made it
+        self.is_published = False
+        self.has_failed = False
+        self.is_in_doubt = False
+        # Celery wraps errors in kombu's, so the one that counts is kept here.
+        self.failure: BrokerUnavailable | QueueFull | MayHaveSealedCopy | None = None
 
     def publish(self, body: Any, **options: Any) -> Any:
-        if options.get("correlation_id") == self._run.id:
+        is_the_run = options.get("correlation_id") == self._run.id  # and not an event about it
+        if is_the_run:
             self.message = body, {**options, "headers": dict(options["headers"])}
-            self._stamp(options)
-        # kombu copies a queue for every message, only to find that it has declared it.
-        declare = [entity for entity in options.get("declare") or () if entity not in self._declared]
+        if not isinstance(body, bytes):  # as a stored message is, whose secrets are hidden already
+            hide_secrets(options["headers"], body, self._app)
+        if is_the_run:
+            body, options = self._stamped(body, options)
+        is_on_its_way = False
         try:
-            result = self._producer.publish(body, **{**options, **_BOUNDED, "declare": declare})
+            self._declare(options.get("declare") or ())
+            is_on_its_way = is_the_run
+            result = self._producer.publish(body, **{**options, **_BOUNDED, "declare": []})
         except Exception as error:
-            if is_outage(error, self.connection):
-                self.broker_error = error
+            self.has_failed = True
+            if is_queue_full(error):
+                self.failure = QueueFull(describe_error(error))
+            elif is_outage(error, self.connection):
+                self.failure = BrokerUnavailable(describe_error(error))
+                self.is_in_doubt = is_on_its_way and may_have_arrived(error)
             raise
-        self._declared = [*declare, *self._declared[:10]] if declare else self._declared
+        self.is_published |= is_the_run
         return result
 
-    def _stamp(self, options: dict[str, Any]) -> None:
+    def _declare(self, entities: Any) -> None:
+        # kombu copies a queue for every message, only to find that it has declared it.
+        for entity in entities:
+            if entity not in self._declared:
+                self._producer.maybe_declare(entity)
+                self._declared = [entity, *self._declared[:10]]
+
+    def _stamped(self, body: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         run, headers = self._run, options["headers"]
         headers.update(self.callers_headers)  # a signal's receiver may have put beat's context over them
-        queue = queue_reached(options)
-        if is_broadcast(self._app, options):
-            # A broadcast is meant to run on every worker, so none may claim it.
-            headers.pop(HEADER, None)
-            self.destination = Destination(queue, None, is_tracked=False)
-            return
-        tracking = self._batch.tracking
-        # Whoever consumes a TempusTask has Tempus, unless a worker without it has been seen there.
-        is_tracked = queue is not None and (
-            queue not in tracking.foreign if run.triggered_by == "call" else tracking.covers(queue)
-        )
-        expires_in = None if run.expires_at else options.get("expiration")  # from the task, or its route
-        if is_tracked:
+        for name in sealing.OUR_HEADERS:
+            headers.pop(name, None)  # copied from another message
+        self.destination = destination = destination_of(self._app, run, options, self._batch.tracking)
+        if not destination.is_sealed and run.may_have_sealed_copy:
+            self.failure = MayHaveSealedCopy()
+            raise self.failure
+        if destination.is_broadcast:
+            return body, options  # it is meant to run on every worker, so none may claim it
+        headers[HEADER] = Ticket(self._store_id, run.id, run.attempt, destination.queue or "").as_header()
+        headers[ORIGIN_HEADER] = self._origin().as_header()
+        if destination.is_sealed:
             # The claim judges the deadline. A worker would remember the id as revoked, retries included.
             headers["expires"] = None
             options.pop("expiration", None)
-        elif run.expires_at and "expires" in headers:
+            return sealing.seal(body, options)
+        if run.expires_at and "expires" in headers:
             headers["expires"] = run.expires_at.isoformat()  # Celery counted from this machine's clock
-        headers[HEADER] = Ticket(self._store_id, run.id, run.attempt, queue or "").as_header()
-        self.destination = Destination(queue, _storable(options.get("priority")), is_tracked, expires_in)
+        return body, options
 
-
-def _storable(priority: Any) -> int | None:
-    """Redis takes any value for a priority."""
-    return priority if type(priority) is int and 0 <= priority <= 255 else None
+    def _origin(self) -> Origin:
+        run = self._run
+        return Origin(
+            published_at=self._batch.taken_at,
+            planned_at=run.planned_at,
+            instant=run.instant,
+            expires_at=run.expires_at,
+            trigger=run.triggered_by,
+            job=run.job,
+            lock_key=run.lock_key,
+            parent_id=run.parent_id,
+            task_retry_json=self._task_retry_json,
+        )

@@ -13,7 +13,8 @@ UNWRAPPED = ["/usr/lib/rabbitmq/bin"]
 # Each one slows the start a little; any more are added by rabbitmqctl, which is slow.
 PREDECLARED = 12
 
-PURGE_ALL = "[rabbit_amqqueue:purge(Queue) || Queue <- rabbit_amqqueue:list()]."
+# A reply queue may be deleted meanwhile.
+PURGE_ALL = "[catch rabbit_amqqueue:purge(Queue) || Queue <- rabbit_amqqueue:list()]."
 
 
 class RabbitMQ(Server):

@@ -1,0 +1,117 @@
+"""What a `TempusTask` does when it is called: store the call and, if it is due, publish it."""
+
+from __future__ import annotations
+
+import logging
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from weakref import WeakKeyDictionary
+
+from celery import signals
+from celery.exceptions import SoftTimeLimitExceeded
+
+from celery_tempus.client.context import Context
+from celery_tempus.client.publishing.draft import Draft
+from celery_tempus.client.publishing.publisher import Publisher, refusal
+from celery_tempus.client.publishing.watch import Watch, destination_of
+from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError
+from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.text import describe_error
+from celery_tempus.store import one_shots, outbox, queues
+from celery_tempus.store.database import Store
+from celery_tempus.store.one_shots import OneShot
+
+logger = logging.getLogger("celery_tempus")
+
+_TRACKING_KEPT_FOR = 1.0  # a belief about a queue that is out of date can only delay a run
+_tracking: WeakKeyDictionary[Store, tuple[float, queues.Tracking]] = WeakKeyDictionary()
+
+
+def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
+    """Returns the id of the run that stands for the call, or None if a task is handing its own id on."""
+    try:
+        return _call(context, shot, is_id_given, joins)
+    except one_shots.IdTaken:
+        if shot.parent_id is None:
+            raise
+    # A chain that is called twice gives its last step the same id, and a worker has no caller to tell.
+    return _call(context, replace(shot, run_id=str(uuid.uuid4())), False, joins)
+
+
+def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
+    store = context.store_for_new_runs()
+    needs_no_turn = shot.when == timedelta(0) and not (is_id_given or shot.lock_key)
+    draft = None
+    if (needs_no_turn or signals.before_task_publish.receivers) and shot.call.task in context.app.tasks:
+        tracking = _recent_tracking(store)
+        draft = Draft(context.app, shot, store.clock.now())
+        shot = draft.shot_with_headers()
+        destination = destination_of(context.app, draft.run, draft.messages[0][1], tracking)
+        if needs_no_turn and destination.is_sealed:
+            store.step(one_shots.insert_as_sealed, shot, destination)
+            _publish_stored(context, draft, tracking)
+            return shot.run_id
+    run_id, batch = store.write(one_shots.call, shot, is_id_given, joins)
+    if batch and batch.runs:
+        _publish_leased(context, batch, draft)
+    return run_id
+
+
+def _recent_tracking(store: Store) -> queues.Tracking:
+    read_at, tracking = _tracking.get(store) or (None, queues.Tracking())
+    if read_at is None or time.monotonic() - read_at > _TRACKING_KEPT_FOR:
+        tracking = store.read(queues.tracking)
+        _tracking[store] = time.monotonic(), tracking
+    return tracking
+
+
+def _publish_stored(context: Context, draft: Draft, tracking: queues.Tracking) -> None:
+    """Publish a call whose row already says that it is queued."""
+    run, store, watch = draft.run, context.store, None
+    try:
+        with context.producers.borrowing() as producer:
+            watch = Watch(context.app, producer, outbox.Batch(run.planned_at, tracking=tracking), store.id)
+            watch.expect(run, run.task_retry_json)
+            try:
+                for body, options in draft.messages:
+                    watch.publish(body, **options)
+            except Exception as error:
+                raise (watch.failure or error) from None
+    except Exception as error:
+        is_interrupted = isinstance(error, SoftTimeLimitExceeded)  # the caller is a task that is out of time
+        if not (watch and watch.is_published):
+            outcome = refusal(error) if watch and not (watch.failure or is_interrupted) else None
+            with suppress(StoreError):  # then it is found to have vanished
+                store.write(one_shots.take_back, run.id, outcome)
+            if outcome:
+                raise _refused(run, outcome) from None
+            _warn_of_delay(run, error)
+        if is_interrupted:
+            raise
+
+
+def _publish_leased(context: Context, batch: outbox.Batch, draft: Draft | None) -> None:
+    [run], receipt = batch.runs, outbox.Receipt()
+    try:
+        with context.producers.borrowing() as producer:
+            Publisher(context, draft=draft).publish(batch, producer, receipt)
+    except BrokerUnavailable as error:
+        _warn_of_delay(run, error)
+    # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.
+    with suppress(StoreError):
+        context.store.write(outbox.settle, batch, receipt)
+    if outcome := receipt.refused.get(run.id):
+        raise _refused(run, outcome)
+
+
+def _refused(run: outbox.Parcel, outcome: Outcome) -> InvalidInput:
+    return InvalidInput(f"The call of {run.task} could not be published: {outcome.error}")
+
+
+def _warn_of_delay(run: outbox.Parcel, error: Exception) -> None:
+    logger.warning(
+        "Run %s is stored, and beat will send it when the broker is back: %s", run.id, describe_error(error)
+    )

@@ -1,0 +1,129 @@
+"""Makes each run's message through Celery, so that routing, signals and a task's `apply_async` all apply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from celery import Task
+from celery.result import AsyncResult
+
+from celery_tempus.client.beat_entries import CodeEntry
+from celery_tempus.client.context import Context
+from celery_tempus.client.publishing import recording
+from celery_tempus.client.publishing.draft import Draft
+from celery_tempus.client.publishing.options import options_for
+from celery_tempus.client.publishing.routes import queue_reached
+from celery_tempus.client.publishing.stencil import Stencil, can_repeat
+from celery_tempus.client.publishing.watch import Watch
+from celery_tempus.client.signatures import known_task
+from celery_tempus.errors import StoreError
+from celery_tempus.model.call import APPLIED, EVALUATED, open_call
+from celery_tempus.model.message import TaskMessage
+from celery_tempus.model.retry import policy_json
+from celery_tempus.model.text import check_name, describe_error
+from celery_tempus.store import own_messages
+from celery_tempus.store.outbox import Batch, Parcel
+
+
+class Declined(Exception):
+    """The task's own `apply_async` chose to send nothing."""
+
+
+class LeaseLost(Exception):
+    """The run was cancelled, or another replica took it, while its message was being made."""
+
+
+class Messages:
+    """Hands the messages of one batch to `watch`."""
+
+    def __init__(
+        self,
+        context: Context,
+        batch: Batch,
+        watch: Watch,
+        in_code: Mapping[str, CodeEntry],
+        draft: Draft | None,
+    ) -> None:
+        self._app = context.app
+        self._store = context.store
+        self._batch = batch
+        self._watch = watch
+        self._in_code = in_code
+        self._draft = draft
+        self._stencils: dict[Any, Stencil | None] = {}
+        self._policies: dict[str, str | None] = {}
+
+    def send(self, run: Parcel) -> None:
+        if run.task not in self._policies:
+            self._policies[run.task] = policy_json(known_task(self._app, run.task))
+        self._watch.expect(run, run.task_retry_json or self._policies[run.task])
+        if self._draft:
+            for body, made in self._draft.messages:
+                self._watch.publish(body, **made)
+        elif stored := recording.stored_message(self._app, run):
+            self._watch.publish(stored[0], **stored[1])
+        else:
+            self._make(run)
+
+    def _make(self, run: Parcel) -> None:
+        watch = self._watch
+        # The arguments are read anew, since a task's `apply_async` or a signal's receiver may change them.
+        call, args, kwargs, options = open_call(run.call_json)
+        # What a message depends on, apart from its run's id and arguments.
+        shape = (call.task, call.queue, call.priority, call.timeout, run.triggered_by)
+        is_simple = not (options or run.in_code or run.expires_at) and run.attempt == 1
+        if is_simple and (stencil := self._stencils.get(shape)):
+            body, made = stencil.fill(run.id, args, kwargs)
+            watch.publish(body, **made)
+            return
+        entry = self._in_code.get(run.job) if run.job and run.in_code else None
+        is_evaluated = options.pop(EVALUATED, False)
+        is_applied = options.pop(APPLIED, False) or run.triggered_by == "call"
+        if entry and entry.call:
+            options = {**entry.call[2], **options}
+            if not is_evaluated:
+                passed_result = args[:1] if run.triggered_by == "link" else []
+                args, kwargs = entry.evaluate_arguments()
+                args = [*passed_result, *args]
+        if is_applied or run.triggered_by == "replay":
+            watch.callers_headers = options.get("headers") or {}
+        task = known_task(self._app, call.task)
+        options = options_for(run, call, options, task, self._batch.taken_at)
+        if task is None:
+            self._app.send_task(call.task, args, kwargs, producer=watch, **options)
+        elif is_applied or not recording.has_own_apply_async(task):
+            Task.apply_async(task, args, kwargs, producer=watch, **options)
+        else:
+            self._make_with_its_own_code(run, task, args, kwargs, options)
+            return
+        if is_simple and shape not in self._stencils and len(self._batch.runs) > 1 and watch.message:
+            is_repeatable = can_repeat(self._app, task, watch.message[1])
+            self._stencils[shape] = Stencil(self._app, task, *watch.message) if is_repeatable else None
+
+    def _make_with_its_own_code(
+        self, run: Parcel, task: Task, args: Any, kwargs: Any, options: dict[str, Any]
+    ) -> None:
+        recorder = recording.Recorder(self._app, run, self._watch)
+        try:
+            with recorder.recording():
+                result = task.apply_async(args, kwargs, producer=recorder, **options)
+        except StoreError as error:  # of the task's own making, which must not pass for an outage of ours
+            raise RuntimeError(describe_error(error)) from error
+        if not recorder.messages:
+            if self._app.conf.task_always_eager or (type(result) is AsyncResult and result.id == run.id):
+                return  # it has run the task, or sent it by means of its own
+            raise Declined(f"The apply_async of {task.name} declined to send it.")
+        messages = recorder.with_their_own_ids()
+        made = [
+            own_messages.Made(
+                check_name(made["correlation_id"]),
+                TaskMessage.read(body, made["headers"]),
+                recording.encode_message(self._app, run.attempt, body, made),
+                queue_reached(made),
+            )
+            for body, made in messages
+        ]
+        if not self._store.write(own_messages.store, self._batch, made):
+            raise LeaseLost
+        self._watch.publish(messages[0][0], **messages[0][1])

@@ -1,0 +1,121 @@
+"""Runs a task's own `apply_async` and keeps the messages that it makes, in place of publishing them.
+
+It may send one message, several or none, and must run once for each attempt. So each message is stored
+as a run, and sending it again publishes what was stored.
+"""
+
+from __future__ import annotations
+
+import base64
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from celery import Celery, Task
+
+from celery_tempus.client.publishing import sealing
+from celery_tempus.client.publishing.argument_text import hide_secrets
+from celery_tempus.client.publishing.watch import Watch
+from celery_tempus.model import codec
+from celery_tempus.model.message import TaskMessage
+from celery_tempus.store.outbox import Parcel
+
+Publishing = tuple[Any, dict[str, Any]]  # the arguments of `Producer.publish`
+
+_recorder: ContextVar[Recorder | None] = ContextVar("celery_tempus.recorder", default=None)
+
+
+def has_own_apply_async(task: Task) -> bool:
+    owner = next(place for place in (task, *type(task).__mro__) if "apply_async" in vars(place))
+    return owner is task or owner.__module__.partition(".")[0] not in ("celery", "celery_tempus")
+
+
+def is_recording(task: Task) -> bool:
+    """Whether a call of this task is the publishing of a run that exists."""
+    recorder = _recorder.get()
+    return recorder is not None and recorder.run.task == task.name
+
+
+class Recorder:
+    """Stands in for the producer. Events pass through it, and task messages stay in `messages`."""
+
+    def __init__(self, app: Celery, run: Parcel, watch: Watch) -> None:
+        self.run = run
+        self.messages: list[Publishing] = []
+        self._app = app
+        self._watch = watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._watch, name)
+
+    def publish(self, body: Any, **options: Any) -> None:
+        if options.get("correlation_id"):
+            self.messages.append((body, {**options, "headers": dict(options["headers"])}))
+        else:
+            self._watch.publish(body, **options)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Also catch the messages of code that does not pass its producer on."""
+        if "producer_or_acquire" not in vars(self._app):
+            self._app.producer_or_acquire = _preferring_the_recorder(self._app.producer_or_acquire)
+        token = _recorder.set(self)
+        try:
+            yield
+        finally:
+            _recorder.reset(token)
+
+    def with_their_own_ids(self) -> list[Publishing]:
+        """The messages, each under an id of its own. The first one is the run's."""
+
+        def how_unlike_the_run(message: Publishing) -> tuple[bool, bool]:
+            body, options = message
+            task = TaskMessage.read(body, options["headers"]).task
+            return task != self.run.task, options["correlation_id"] != self.run.id
+
+        renamed: dict[str, Publishing] = {}
+        for body, options in sorted(self.messages, key=how_unlike_the_run):
+            task_id = options["correlation_id"] if renamed else self.run.id
+            task_id = str(uuid.uuid4()) if task_id in renamed else task_id
+            renamed[task_id] = _under_id(task_id, body, options)
+        return list(renamed.values())
+
+
+def _preferring_the_recorder(stock: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda producer=None, *args, **kwargs: stock(producer or _recorder.get(), *args, **kwargs)
+
+
+def _under_id(task_id: str, body: Any, options: dict[str, Any]) -> Publishing:
+    old, headers = options["correlation_id"], options["headers"]
+    headers = {**headers, **{name: task_id for name in ("id", "root_id") if headers.get(name) == old}}
+    body = {**body, "id": task_id} if isinstance(body, dict) else body
+    return body, {**options, "correlation_id": task_id, "headers": headers}
+
+
+def encode_message(app: Celery, attempt: int, body: Any, options: dict[str, Any]) -> str:
+    """A message as its run's row holds it. Raises ValueError."""
+    hide_secrets(options["headers"], body, app)
+    content = sealing.serialize(body, options)
+    stored = {
+        **options,
+        "content_type": content.content_type,
+        "content_encoding": content.content_encoding,
+        "exchange": getattr(options.get("exchange"), "name", options.get("exchange")),
+        "declare": [queue.name for queue in options.get("declare") or ()],
+    }
+    return codec.encode([attempt, base64.b64encode(content.body).decode(), stored])
+
+
+def stored_message(app: Celery, run: Parcel) -> Publishing | None:
+    """The message that was made for the run's present attempt, if there is one."""
+    if run.message_json is None:
+        return None
+    attempt, body, options = codec.decode(run.message_json)
+    if attempt != run.attempt:
+        return None
+    return base64.b64decode(body), {
+        **options,
+        "declare": [app.amqp.queues[name] for name in options["declare"]],
+    }

@@ -1,0 +1,238 @@
+"""Claims and outcomes, written by the worker's main process on behalf of its pool.
+
+A pool process asks when it is about to start a run, and waits only while the database is answering. So a
+frozen database holds no pool slot, and a worker needs few connections however large its pool is.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple, Protocol
+
+from celery_tempus.client.events import RunEvents, signal_runs, withholding_run_signals
+from celery_tempus.errors import StoreError
+from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.text import describe_error
+from celery_tempus.model.ticket import Ticket
+from celery_tempus.store import claims, finishing, succeeding
+from celery_tempus.store.claims import Claimant
+from celery_tempus.store.clock import Clock
+from celery_tempus.store.database import Store
+from celery_tempus.store.remaking import LostRow
+from celery_tempus.store.tx import Row
+from celery_tempus.sync.outage import Outage
+
+logger = logging.getLogger("celery_tempus")
+
+_PATIENCE = 0.5
+_THREADS = 4  # one fewer than the store has connections, which leaves one for the heartbeat
+
+
+class Answer(NamedTuple):
+    """What a pool process is to do with a run's message."""
+
+    verdict: Literal["run", "run untracked", "drop", "wait"]
+    row: Row | None = None
+    clock: Clock | None = None
+    events: RunEvents = ()  # whose signals it is to send
+
+
+class Calls(Protocol):
+    """What a pool process asks of the main process."""
+
+    def claim(self, token: str) -> Answer: ...
+
+    def finish(self, token: str, outcome: Outcome) -> RunEvents: ...
+
+
+@dataclass(slots=True)
+class Claim:
+    """One message on its way to a claim, and afterwards the attempt that it has won."""
+
+    claimant: Claimant
+    needs_claim: bool  # otherwise it is plain, and runs even if the store is out of reach
+    lost_row: Callable[[], LostRow | None]
+    on_verdict: Callable[[], None] = lambda: None
+    verdict: str = "wait"
+    row: Row | None = None
+    has_outcome: bool = False
+    is_closed: bool = False
+    call: Future[Answer] | None = None  # whose answer nobody has had yet
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class StoreCalls:
+    """`owe` repeats a write until it works. `is_cut_off` tells whether the store is known to be away."""
+
+    def __init__(
+        self,
+        store: Store,
+        owe: Callable[..., object],
+        is_cut_off: Callable[[], bool],
+        executor: Executor | None = None,
+    ) -> None:
+        self._store = store
+        self._owe = owe
+        self._is_cut_off = is_cut_off
+        self._executor = executor or ThreadPoolExecutor(_THREADS, "tempus-store")
+        self._claims: dict[str, Claim] = {}
+        self._unfinished: set[Future[Any]] = set()
+        self._began: dict[int, float] = {}  # when each busy thread began its call
+        self._outage = Outage("Claiming runs", "Their messages wait, and other tasks go on.")
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def open(self, claim: Claim) -> None:
+        self._claims[claim.claimant.token] = claim
+
+    def close(self, claim: Claim, then: Callable[[], object] = lambda: None) -> None:
+        """Answer for this message no more. `then` is called once no claim for it can still be written."""
+        with claim.lock:
+            claim.is_closed = True
+            self._claims.pop(claim.claimant.token, None)
+            call = claim.call
+        if call:
+            call.add_done_callback(lambda _: then())
+        else:
+            then()
+
+    def is_worth_asking(self, claim: Claim) -> bool:
+        """Whether a message that was told to wait could get another answer now."""
+        if self._is_cut_off():
+            return not claim.needs_claim
+        return claim.call.done() if claim.call else not self._is_stuck()
+
+    def claim(self, token: str) -> Answer:
+        claim = self._claims.get(token)
+        if claim is None:
+            return Answer("wait")
+        with claim.lock:
+            if not (claim.is_closed or claim.call or self._is_cut_off() or self._is_stuck()):
+                claim.call = self._submit(self._claim, claim)
+            call = claim.call
+        if call and not self._is_cut_off():
+            self._await(call)
+        with claim.lock:
+            if claim.is_closed:
+                return Answer("wait")
+            answer = self._answer(claim, call)
+            claim.verdict, claim.row = answer.verdict, answer.row
+        claim.on_verdict()
+        return answer
+
+    def finish(self, token: str, outcome: Outcome) -> RunEvents:
+        claim = self._claims.get(token)
+        if claim is None:
+            return ()
+        claim.has_outcome = True
+        outcome = replace(outcome, ended_at=self._store.clock.now())
+        if self._is_cut_off() or self._is_stuck():
+            self._owe(finishing.finish, claim.claimant.ticket, token, outcome)
+            return ()
+        call: Future[RunEvents] = self._submit(self._finish, claim, outcome)
+        if self._await(call):
+            return call.result()
+        call.add_done_callback(lambda done: self._signal(done.result()))
+        return ()
+
+    def _answer(self, claim: Claim, call: Future[Answer] | None) -> Answer:
+        has_failed = self._is_cut_off()
+        if call and call.done():
+            claim.call, has_failed = None, call.exception() is not None
+            if not has_failed:
+                return call.result()
+        if claim.needs_claim or not has_failed:
+            return Answer("wait")
+        if self._store.id == claim.claimant.ticket.store_id:
+            at = self._store.clock.now()
+
+            def record(_: object = None) -> None:
+                self._owe(claims.note_unclaimed_start, claim.claimant, at)
+
+            claim.call.add_done_callback(record) if claim.call else record()
+        return Answer("run untracked")
+
+    def _claim(self, claim: Claim) -> Answer:
+        store, claimant = self._store, claim.claimant
+        try:
+            with withholding_run_signals() as events:
+                row = store.step(claims.claim_ready, claimant)
+                if row is None and claimant.ticket.store_id != store.id:
+                    return Answer(answer_for_other_store(claimant.ticket, store))
+                row = row or store.write(claims.claim, claimant, claim.lost_row())
+        except claims.NoRow:
+            logger.warning(
+                "Run %s has no row, and its message is too old to make one.", claimant.ticket.run_id
+            )
+            return Answer("drop" if claim.needs_claim else "run untracked")
+        except Exception as error:
+            message = f"A run cannot be claimed: {describe_error(error)}"
+            self._outage.report(message, unexpected=not isinstance(error, StoreError))
+            raise
+        self._outage.end()
+        if row is None:
+            logger.info(
+                "Dropped a message for run %s, which is not to start from it.", claimant.ticket.run_id
+            )
+            return Answer("drop", events=events)
+        return Answer("run", SimpleNamespace(**row._mapping), store.clock, events)
+
+    def _finish(self, claim: Claim, outcome: Outcome) -> RunEvents:
+        store, claimant = self._store, claim.claimant
+        run = store.step if store.dialect.chains_updates else store.write
+        with withholding_run_signals() as events:
+            try:
+                is_simple = succeeding.is_simple(claim.row, outcome)
+                if not (is_simple and run(succeeding.succeed, claim.row, outcome)):
+                    store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+            except Exception:
+                self._owe(finishing.finish, claimant.ticket, claimant.token, outcome)
+        return events
+
+    def _signal(self, events: RunEvents) -> None:
+        with suppress(StoreError):
+            signal_runs(self._store, events)
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        def timed() -> Any:
+            self._began[threading.get_ident()] = time.monotonic()
+            try:
+                return function(*arguments)
+            finally:
+                del self._began[threading.get_ident()]
+
+        call = self._executor.submit(timed)
+        self._unfinished.add(call)
+        call.add_done_callback(self._unfinished.discard)
+        return call
+
+    def _await(self, call: Future[Any]) -> bool:
+        """Wait for a call's turn for as long as those before it are answered, and briefly for its answer."""
+        while not wait([call], _PATIENCE).done:
+            if call.running() or self._is_stuck():
+                return False
+        return True
+
+    def _is_stuck(self) -> bool:
+        began = list(self._began.values())
+        return len(began) >= _THREADS and time.monotonic() - max(began) > _PATIENCE
+
+
+def answer_for_other_store(ticket: Ticket, store: Store) -> Literal["drop", "run untracked"]:
+    """Log what becomes of a message that this worker can never claim."""
+    logger.log(
+        logging.ERROR if ticket.is_sealed else logging.WARNING,
+        "Run %s belongs to another store than this worker's (%s), so %s. "
+        "Give beat and the workers the same tempus_database_url and tempus_table_prefix.",
+        *(ticket.run_id, store, "its sealed message is dropped" if ticket.is_sealed else "it runs untracked"),
+    )
+    return "drop" if ticket.is_sealed else "run untracked"
