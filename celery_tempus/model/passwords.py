@@ -19,6 +19,7 @@ LOGIN_NAME = r"(?<![a-z])auth(?:entication)?"  # holds a user and a password
 _HINTS = ("://", "pass", "pwd", "token", "secret", "auth", "credential", "cookie", "key", "sig", "bearer")
 _HINTS_IN_COMMANDS = ("-u", "-user", "mysql", "mariadb")
 
+_INITIALS = "acpst"  # of SECRET_WORDS and LOGIN_NAME
 _BARE = r"""([^\s&;'"]+)"""
 _QUOTE = r"""\\?['"]"""  # escaped when the text is itself inside a string
 _UP_TO_THE_QUOTE = (
@@ -35,8 +36,9 @@ def _brackets(depth: int) -> str:
     return rf"""[(\[{{](?:[^()\[\]{{}}'"\n]+|'(?:[^'\\\n]+|\\.)*'?|"(?:[^"\\\n]+|\\.)*"?{inner})*[)\]}}]?"""
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.I | re.M)
+def _any_of(*patterns: str, start: str = "") -> re.Pattern[str]:
+    """`start` is how all of them begin. Looking for it first spares most positions the patterns."""
+    return re.compile((start and f"(?={start})") + f"(?:{'|'.join(patterns)})", re.I | re.M)
 
 
 # SQLAlchemy also reads a URL with an @ in the user's name, and with a / in the password unless a port
@@ -45,19 +47,23 @@ _IN_URL = _any_of(r"""://[^\s:/\[",]{0,200}:([^\s/]{1,500}|(?!\d+/|//)[^\s@'":]{
 _IN_QUERY = _any_of(
     rf"[?&;](?:[\w-]{{0,40}}(?:{SECRET_WORDS})[\w-]{{0,40}}|key|sig|[\w-]{{0,40}}signature)=(?!b['\"]){_BARE}"
 )
-_ASSIGNED = _any_of(rf"{SECRET_NAME}=(?!=|b?{_QUOTE}){_SCHEME}(?:({_brackets(3)})|{_BARE})")
+_ASSIGNED = _any_of(
+    rf"{SECRET_NAME}=(?!=|b?{_QUOTE}){_SCHEME}(?:({_brackets(3)})|{_BARE})", start=f"[{_INITIALS}]"
+)
 _QUOTED = _any_of(
     rf"(?:{SECRET_NAME}|{LOGIN_NAME})={_IN_QUOTES}",
     rf"(?:(?:{SECRET_WORDS})[\w-]{{0,40}}|{LOGIN_NAME}){_QUOTE}: ?"
     rf"(?:{_IN_QUOTES}|(-?\d[\d.]*|\*\*\*|{_brackets(3)}))",
     rf"{LOGIN_NAME}=[(\[]b?{_QUOTE}[^'\"\n]{{0,200}}{_NEXT_ITEM}{_IN_QUOTES}",
     rf"[(\[]b?{_QUOTE}[\w-]{{0,40}}{SECRET_NAME}{_NEXT_ITEM}{_IN_QUOTES}",  # a header as a pair
+    start=rf"[{_INITIALS}(\[]",
 )
 _IN_HEADER = _any_of(
-    rf"\b(?:authorization|api-?key|(?:x|private)-[\w-]{{0,40}}(?:{SECRET_NAME}|key|auth)): ?{_SCHEME}"
+    rf"\b(?:authorization|api-?key|(?<!-)(?:x|private)-[\w-]{{0,40}}(?:{SECRET_NAME}|key|auth)): ?{_SCHEME}"
     r"""([^\s'"\\]+)""",
     r"""\bcookie: ?(\*\*\*|[^\s'"=]{1,200}=[^\n\r'"\\]*)""",
     r"""passw(?:or)?d: ([^\s'"]{1,200})(?=['"]|$)""",
+    start="[acpx]",
 )
 _BEARER = _any_of(r"\bBearer ([\w.~+/=-]{20,})")
 _IN_COMMAND = _any_of(
@@ -65,6 +71,7 @@ _IN_COMMAND = _any_of(
     rf"(?<![\w-])(?:-u ?|--(?:proxy-)?user[ =]|(?:-u|--(?:proxy-)?user){_NEXT_ITEM})"
     rf"""(?:'[^\s:'"]{{0,200}}:([^'\n]+)|"[^\s:'"]{{0,200}}:([^"\n]+)|[^\s:'"]{{0,200}}:(?!//)([^\s'"]+))""",
     rf"\b(?:mysql|mariadb)[^\n|;]{{0,200}}? -p(?:{_IN_QUOTES}|{_BARE})",
+    start="[-m]",
 )
 _BARE_MASK = re.compile(rf""":\*\*\*@|={_SCHEME}\*\*\*(?![^\s&;'"])""", re.I)
 

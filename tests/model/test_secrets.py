@@ -77,6 +77,13 @@ def test_each_form_is_masked_and_known_as_a_mask(value):
     assert may_hold_secret(repr(value))
 
 
+@pytest.mark.parametrize(
+    "word", ["Password", "pwd", "token", "Secret", "authorization", "credentials", "cookie", "access_key"]
+)
+def test_each_word_is_found_in_text(word):
+    assert masked(f"{word}=abc {{'{word}': 'abc'}}") == f"{word}=*** {{'{word}': '***'}}"
+
+
 def test_what_stands_around_a_secret_is_kept():
     assert masked("{'credentials': {'a': ['x)']}, 'n': 1}") == "{'credentials': ***, 'n': 1}"
     assert masked("curl -u me:abc -H 'Authorization: Bearer x' h") == (
