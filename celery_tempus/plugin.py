@@ -1,10 +1,13 @@
-"""What the `celery` command loads: the `tempus` command, and the hook for Flower's tab."""
+"""What the `celery` command loads: the `tempus` command, and the hooks for `celery purge` and Flower."""
 
 from __future__ import annotations
 
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
+
+import click
+from celery.bin.purge import purge
 
 from celery_tempus.cli.main import tempus
 
@@ -26,6 +29,20 @@ def _hook_into_flower() -> None:
     Flower.__init__ = construct_with_tab
 
 
+def _hook_into_purge() -> None:
+    stock = purge.callback
+
+    @wraps(stock)
+    def purge_and_cancel(*args: Any, **options: Any) -> Any:
+        from celery_tempus.client import purging
+
+        with purging.during_command(click.get_current_context().obj.app):
+            return stock(*args, **options)
+
+    purge.callback = purge_and_cancel
+
+
+_hook_into_purge()
 # Babel comes with the `flower` extra.
 if find_spec("flower") and find_spec("babel"):
     _hook_into_flower()

@@ -12,6 +12,7 @@ from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.exceptions import NotRegistered
 from celery.worker import control
 
+from celery_tempus.client import purging
 from celery_tempus.client.context import Context
 from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import failure
@@ -27,6 +28,7 @@ logger = logging.getLogger("celery_tempus")
 
 def install(app: Celery) -> None:
     app.steps["consumer"].add(TempusStep)
+    purging.install()
 
 
 def _active_queues(state: Any) -> list[dict[str, Any]]:
