@@ -36,7 +36,11 @@ class DlqDesk(Part):
         """By job and error, the latest first."""
         return [
             LetterGroup(
-                **{**row._mapping, "name": self._access.shown(row.name)},
+                **{
+                    **row._mapping,
+                    "name": self._access.shown(row.name),
+                    "error": self._error(row.job, row.error),
+                },
                 may_change=self._access.may_change(row.job),
             )
             for row in self._store.read(letter_search.groups, self._filter(job, None), _MOST_GROUPS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
@@ -24,6 +25,7 @@ from celery_tempus.store.tx import Row
 
 _MOST_NAMES_COMPARED = 2_000
 _MOST_ACTIONS = 20
+_ABOUT_HTTP_STATUS = re.compile(r"HttpError: \d{3}[A-Za-z' -]*")
 _RUN_FIELDS = [field.name for field in fields(Run) if field.name in RunView.model_fields]
 
 
@@ -72,6 +74,16 @@ class Part:
     def _data(self, job: str | None, value: Any) -> Any:
         return masked(codec.as_json(value)) if self._access.sees_data_of(job) else None
 
+    def _hides_errors_of(self, job: str | None) -> bool:
+        """An error may quote the arguments. With no login, Flower's own pages show it anyway."""
+        return not self._access.everywhere and not self._access.sees_data_of(job)
+
+    def _error(self, job: str | None, error: str | None) -> str | None:
+        """Only its class for someone who may not see the job's data. An HTTP status is no data."""
+        if error and self._hides_errors_of(job) and not _ABOUT_HTTP_STATUS.fullmatch(error):
+            return error.partition(":")[0]
+        return error
+
     def _run_views(self, rows: Sequence[Row]) -> list[RunView]:
         owners = self._store.read(jobs.by_name, {row.job for row in rows if row.job})
         parents = {row.parent_id for row in rows if row.parent_id}
@@ -83,6 +95,7 @@ class Part:
             shown = {
                 "job": run.job and self._access.shown(run.job),
                 "reason": run.reason and self._access.reworded(run.reason),
+                "error": self._error(run.job, run.error),
                 "parent_id": run.parent_id if run.parent_id in parents else None,
                 "data_hidden": not self._access.sees_data_of(run.job),
                 "zone": owner.zone if owner and not jobs.clock_damage(owner) else self._context.zone,

@@ -54,9 +54,15 @@ class RunsDesk(Part):
         children = self._store.read(run_search.children, within, row.id, _MOST_CHILDREN)
         view, *relatives = self._run_views([row, *parents, *children])
         (run,) = self._store.read(runs.with_attempts, [row])
+        attempts = [AttemptView.model_validate(attempt) for attempt in run.attempts]
+        if self._hides_errors_of(row.job):
+            attempts = [
+                attempt.model_copy(update={"error": self._error(row.job, attempt.error), "traceback": None})
+                for attempt in attempts
+            ]
         return RunDetail(
             **dict(view),
-            attempts=[AttemptView.model_validate(attempt) for attempt in run.attempts],
+            attempts=attempts,
             parent=relatives[0] if parents else None,
             children=relatives[len(parents) :],
             actions=self._action_views(self._store.tables.actions.c.run_id == row.id),

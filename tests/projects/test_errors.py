@@ -1,0 +1,30 @@
+"""An error may quote the arguments, so it is for those who may see them."""
+
+import pytest
+
+from celery_tempus.client.context import Context
+from celery_tempus.desk import Desk
+from celery_tempus.errors import HttpError
+from celery_tempus.model.access import Access, Grant
+from tests.support.driver import Driver
+
+
+def shown_to_reader(error, sees_data):
+    with Driver("sqlite://") as driver:
+        driver.save("billing/job")
+        run = driver.jobs.run("billing/job")
+        driver.work(error)
+        desk = Desk(Context.of(driver.app), Access("rita", projects={"billing": Grant("reader", sees_data)}))
+        views = [desk.runs.show(run.id), desk.runs.page(), desk.jobs.show("billing/job"), *desk.dlq.groups()]
+        return [view.model_dump_json() for view in views]
+
+
+@pytest.mark.parametrize("sees_data", [True, False])
+def test_a_reader_without_the_grant_sees_only_its_class(sees_data):
+    for text in shown_to_reader(KeyError("account-4711"), sees_data):
+        assert "KeyError" in text
+        assert ("account-4711" in text) == sees_data
+
+
+def test_every_reader_sees_an_http_status():
+    assert all("503 Service" in text for text in shown_to_reader(HttpError("503 Service Unavailable"), False))
