@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from celery import Celery, Task
+from celery.app.trace import task_has_custom
 
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
@@ -28,8 +30,21 @@ def known_task(app: Celery, name: str) -> Task | None:
     return app.tasks.get(name)
 
 
+def _why_it_cannot_run(task: Task | None) -> str | None:
+    if task is None or task_has_custom(task, "__call__"):  # which may run an event loop
+        return None
+    function = getattr(task, "_orig_run", task.run)  # `autoretry_for` wraps it
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        return f"{task.name} is an `async def`, which Celery never awaits; use asyncio.run() in a `def`"
+    if inspect.isgeneratorfunction(function):
+        return f"{task.name} has a `yield`, so calling it runs none of its body"
+    return None
+
+
 def misfit(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-    """Celery's own check, as `.delay()` makes it."""
+    """Celery's own check, as `.delay()` makes it, and that a call would run the task's body."""
+    if problem := _why_it_cannot_run(task):
+        return problem
     header = getattr(task, "__header__", None)
     if task is None or header is None or not task.typing:
         return None
@@ -50,6 +65,8 @@ def check_arguments(app: Celery, job: Job) -> None:
                 job.name, ValueError(f"options: unknown option {option!r}{did_you_mean(option, _OPTIONS)}")
             )
     task = known_task(app, job.task)
+    if problem := _why_it_cannot_run(task):
+        raise refusal(job.name, ValueError(f"task: {problem}"))
     problem = misfit(task, job.args, job.kwargs)
     # A job without a schedule may be waiting for a link to pass it a first argument.
     if problem and (job.schedule or misfit(task, [None, *job.args], job.kwargs)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import os
 import time
@@ -10,6 +11,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import httpx
 from celery import Task
@@ -58,7 +60,7 @@ def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
         )
 
     # A secret that straddles the limit must be read whole to be recognised.
-    wanted = MAX_BODY + 1 + max((len(json.dumps(secret)) for secret in secrets.values()), default=0)
+    wanted = MAX_BODY + 1 + max(map(len, _spellings(secrets.values())), default=0)
     try:
         # Straight to the transport: it follows no redirect, and a client would log the URL.
         with Transport(deadline, project.may_connect if project else lambda address: True) as transport:
@@ -115,9 +117,19 @@ def _request(call: HttpCall, url: str, secrets: Mapping[str, str], run_id: str |
     )
 
 
+def _spellings(secrets: Iterable[str]) -> set[bytes]:
+    """As it is, and as JSON, a URL and HTML would escape it."""
+    texts: set[str] = set()
+    for secret in secrets:
+        in_json = json.dumps(secret)[1:-1]
+        texts |= {secret, in_json, in_json.replace("/", "\\/"), html.escape(secret)}
+        texts |= {quote(secret), quote(secret, safe=""), quote_plus(secret)}
+    return {text.encode() for text in texts}
+
+
 def _without(body: bytes, secrets: Iterable[str], was_cut: bool) -> bytes:
     """A server may echo the request's headers."""
-    spellings = {text.encode() for secret in secrets for text in (secret, json.dumps(secret)[1:-1])}
+    spellings = _spellings(secrets)
     for spelling in sorted(spellings, key=len, reverse=True):  # one may hold another
         # As long as the secret at least, so that nothing from past the limit moves inside it.
         body = body.replace(spelling, MASK.encode().ljust(len(spelling), b"*"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,7 @@ from celery_tempus.model.codec import comes_back_the_same, encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.schedules import parse_duration
 from celery_tempus.store import finishing
+from celery_tempus.worker import masking
 from celery_tempus.worker.current import Running, running
 
 _WATCHED = "_tempus_is_watched"
@@ -41,6 +43,7 @@ def watch(task: Task, hostname: str) -> None:
             task.before_start = _observed_start(task, task.before_start)
         task.signature_from_request = _diverted(task, task.signature_from_request)
         task.__trace__ = trace.build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
+        masking.mask_log()
         setattr(task, _WATCHED, True)
 
 
@@ -53,6 +56,7 @@ def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
         attempt.has_entered_body = True
         try:
             value = body(*args, **kwargs)
+            _require_that_it_ran(task, value)
         except Exception as error:
             _note_failure(task, attempt, error)
             raise
@@ -61,6 +65,18 @@ def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
         return value
 
     return observe
+
+
+def _require_that_it_ran(task: Task, value: Any) -> None:
+    """Calling an `async def`, or a function with `yield`, runs none of its body."""
+    if inspect.iscoroutine(value):
+        value.close()
+        raise NoRetry(
+            f"{task.name} returned a coroutine, which Celery never awaits. Run it with asyncio.run()."
+        )
+    code = value.gi_code if inspect.isgenerator(value) else None
+    if inspect.isasyncgen(value) or (code and code is getattr(inspect.unwrap(task.run), "__code__", None)):
+        raise NoRetry(f"{task.name} returned a generator, which Celery never runs.")
 
 
 def _observed_start(task: Task, before_start: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,6 +147,7 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
         given = {name: value for name, value in {**options, "queue": queue}.items() if value is not None}
 
         def apply_async(*_: Any, **more: Any) -> Any:
+            attempt.has_called_retry = True
             delay = _delay(task, {**given, **more})
             try:
                 call_json = _retry_call(attempt, signature, {**given, **more}, (args, kwargs) != (None, None))
@@ -140,7 +157,8 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
             attempt.retry = Outcome("failed", retry_in=delay, retry_call=call_json)
             return task.AsyncResult(attempt.row.id)
 
-        attempt.has_called_retry = True
+        # `self.retry()` passes all three, also when it then finds that no retry is left.
+        attempt.has_called_retry |= options.keys() >= {"countdown", "eta", "retries"}
         signature.apply_async = apply_async
         return signature
 

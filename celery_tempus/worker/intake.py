@@ -22,7 +22,7 @@ from celery_tempus.store import claims
 from celery_tempus.store.claims import Claimant
 from celery_tempus.store.database import Store
 from celery_tempus.store.remaking import LostRow
-from celery_tempus.worker import gate
+from celery_tempus.worker import gate, masking
 from celery_tempus.worker.delivery import Delivery
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened
 from celery_tempus.worker.reporter import Reporter
@@ -169,7 +169,7 @@ class _Consumer(_StandIn):
 class _Events(_StandIn):
     def send(self, kind: str, **fields: Any) -> None:
         if kind not in ("task-received", "task-started"):  # the gate sends these for the copy that wins
-            self._real.send(kind, **fields)
+            self._real.send(kind, **masking.hide_secrets(fields))
 
 
 class _Pool(_StandIn):

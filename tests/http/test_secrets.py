@@ -1,6 +1,8 @@
 """Secret headers name a variable, and the value stays in the worker."""
 
+import html
 import json
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -37,10 +39,13 @@ def test_it_is_sent_and_masked_where_the_reply_repeats_it(call, desk, target, st
     "answer",
     [
         reply(200, json.dumps({"seen": SECRET}).encode()),
+        reply(200, json.dumps(SECRET).replace("/", "\\/").encode()),
+        reply(200, quote_plus(SECRET).encode()),
+        reply(200, html.escape(SECRET).encode()),
         reply(200, b"." * (64 * 1024 - 5) + SECRET.encode() * 3),
         reply(200, SECRET[:-2].encode(), {"Content-Length": 99}),
     ],
-    ids=["as JSON", "across the limit", "cut off inside it"],
+    ids=["as JSON", "as PHP's JSON", "in a URL", "in HTML", "across the limit", "cut off inside it"],
 )
 def test_no_part_of_an_echo_is_kept(call, target, answer):
     target.will(answer)
