@@ -34,7 +34,7 @@ def remake(tx: Tx, ticket: Ticket, lost: LostRow) -> Row | None:
     call_json = message.as_call_json(policies, ticket.queue or None)
     in_code = bool(job and job.in_code and call_json is None)
     if call_json is None:
-        call_json = job.call_json if job and in_code else without_arguments(message.task)
+        call_json = job.call_json if job and in_code else once_without_arguments(message.task)
     run = runs.new_run(
         tx,
         Call.model_construct(task=message.task),
@@ -57,6 +57,6 @@ def remake(tx: Tx, ticket: Ticket, lost: LostRow) -> Row | None:
     return runs.find(tx, ticket.run_id, lock=True)
 
 
-def without_arguments(task: str) -> str:
+def once_without_arguments(task: str) -> str:
     """The call of a run whose arguments only its message holds, and which therefore has no other attempt."""
     return encode_call({"task": task, "retry": {"attempts": 1}})

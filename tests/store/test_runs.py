@@ -1,6 +1,8 @@
 from dataclasses import replace
 from functools import partial
 
+import pytest
+
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import claims, outbox
 from tests.support.driver import at, race
