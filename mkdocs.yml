@@ -36,6 +36,7 @@ nav:
       - alerts.md
       - metrics.md
       - guarantees.md
+      - Delivery: delivery.md
       - performance.md
   - Operate:
       - on-call.md
