@@ -16,7 +16,7 @@ from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import stamp
 from celery_tempus.schedules import format_duration
 from celery_tempus.settings import Settings
-from celery_tempus.store import jobs, queues, replicas, resending, run_search, state, workers
+from celery_tempus.store import jobs, outbox, queues, replicas, resending, run_search, state, workers
 from celery_tempus.store.scopes import Within, confined
 from celery_tempus.store.tx import Row, Tx
 
@@ -24,7 +24,7 @@ MOST_PER_KIND = 1000
 MOST_DRIFT = 5.0
 _TIME_TO_START = timedelta(seconds=1)
 _TIME_TO_STOP = timedelta(seconds=5)
-_LONGEST_PUT_OFF = timedelta(minutes=15)  # of a run that the broker refused; bounds the rows that are read
+_LONGEST_PUT_OFF = timedelta(minutes=1)  # more than the outbox puts off a run; bounds the rows that are read
 
 
 def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
@@ -103,9 +103,7 @@ def longest_due(tx: Tx, within: Within = None) -> tuple[datetime, str] | None:
     # Each time that the broker refuses a run, its `wake_at` moves on.
     since = case((runs.due_at > runs.created_at, runs.due_at), else_=runs.created_at)
     is_first_try = ~runs.waited & (runs.resends == 0) & (runs.vanished == 0)
-    singletons = tx.column(select(runs.task).where(runs.task_lock.is_not(None)).distinct())
-    has_its_turn = ~runs.waited | (runs.lock_held.is_not(None) & runs.task.not_in(singletons))
-    is_put_off = (runs.wake_at > tx.now) & runs.sender.is_(None) & has_its_turn
+    is_put_off = runs.reason == outbox.QUEUE_FULL
     is_unsent = (runs.wake_at <= tx.now + _LONGEST_PUT_OFF) & (since <= tx.now) & (is_first_try | is_put_off)
     for when, condition in ((runs.wake_at, runs.wake_at <= tx.now), (since, is_unsent)):
         query = select(when, runs.job, runs.task).where(condition, run_search.in_projects(tx, within))
@@ -204,9 +202,8 @@ def _unplannable(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]
     furthest = query.where(is_ahead).order_by(None).order_by(c.last_planned_at.desc()).limit(1)
     if ahead and (job := tx.first(furthest)):
         message = (
-            f"The database's clock has gone back. {ahead:,} job{'s have' if ahead > 1 else ' has'} had runs "
-            f"for instants that are yet to come, {job.name!r} up to {stamp(job.last_planned_at)}. "
-            "Those instants do not run again."
+            f"The database's clock has gone back. {ahead:,} job{'s are' if ahead > 1 else ' is'} planned "
+            f"ahead of it, {job.name!r} up to {stamp(job.last_planned_at)}, and no beat has put that right."
         )
         yield Alert("clock_jumped", "", message, tx.now)
 

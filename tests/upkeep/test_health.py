@@ -10,7 +10,7 @@ from celery_tempus.desk import Desk
 from celery_tempus.model.access import Access, Grant, operator
 from celery_tempus.scheduler.metrics import Metrics
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import alerts, health, queues, replicas, workers
+from celery_tempus.store import alerts, health, outbox, queues, replicas, workers
 from tests.deployment.asking import samples
 from tests.support.driver import QUEUE, at
 
@@ -103,12 +103,13 @@ def broker_refuses_a_run(driver):
     beat_is_up(driver)
     if driver.clock.moment == at(0):
         driver.jobs.run("bank/job")
-    driver.sql(driver.store.tables.runs.update().values(wake_at=driver.clock.now() + timedelta(seconds=5)))
+    batch = driver.take()
+    driver.store.write(outbox.settle, batch, outbox.Receipt(postponed=batch.runs))
 
 
 def broker_refuses_a_run_that_had_waited(driver):
     broker_refuses_a_run(driver)
-    driver.sql(driver.store.tables.runs.update().values(waited=True, lock_held="job:bank/job"))
+    driver.sql(driver.store.tables.runs.update().values(waited=True))
 
 
 def clock_went_back(driver):
