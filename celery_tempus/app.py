@@ -15,8 +15,8 @@ from celery_tempus.client.dlq import DeadLetters
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.jobs import Jobs
 from celery_tempus.client.runs import Runs
+from celery_tempus.db.store import Store
 from celery_tempus.schedules import Schedule
-from celery_tempus.store.database import Store
 from celery_tempus.worker import management, steps
 
 

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from celery_tempus.store.migrate import as_sql
+from celery_tempus.db.migrate import as_sql
 
 HEADER = "-- Written by `make sql`; do not edit. Creates the store in a database that has none.\n\n"
 

@@ -11,7 +11,7 @@ from benchmarks.counting import waits
 from benchmarks.observer import Observer
 from benchmarks.peers import DAY, Jobs
 from benchmarks.subjects import SUBJECTS, TICK, ticker, time_first_firing
-from celery_tempus.store.tables import tables_for
+from celery_tempus.db.tables import tables_for
 
 COPY_JOBS = """
 INSERT INTO tempus_jobs (name, next_run_at, {columns})

@@ -15,7 +15,7 @@ from benchmarks.bench import connect
 from benchmarks.counting import waits
 from benchmarks.observer import Observer
 from celery_tempus import At, Every, Job
-from celery_tempus.store.tables import tables_for
+from celery_tempus.db.tables import tables_for
 from tests.support.waiting import wait_for
 
 EVERY = 0.1

@@ -23,8 +23,8 @@ from celery_tempus.cli.session import (
     yes_option,
 )
 from celery_tempus.client.files import letter_files
+from celery_tempus.db.audit import acting_as
 from celery_tempus.desk.views import Handled
-from celery_tempus.store.actions import acting_as
 
 _MOST_LISTED = 20
 

@@ -6,7 +6,7 @@ import click
 
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, pass_session
-from celery_tempus.store import migrate as migrations
+from celery_tempus.db import migrate as migrations
 
 
 @click.command()

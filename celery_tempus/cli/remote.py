@@ -10,10 +10,10 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from celery_tempus.db.transaction import chunks
 from celery_tempus.desk import views
 from celery_tempus.errors import InvalidInput, StoreInDoubt, StoreUnavailable, TempusError
 from celery_tempus.model.passwords import hide_passwords
-from celery_tempus.store.tx import chunks
 
 T = TypeVar("T")
 

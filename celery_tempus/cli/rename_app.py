@@ -6,9 +6,10 @@ import click
 
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, confirm, pass_session, yes_option
+from celery_tempus.db import store_info
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.text import as_name
-from celery_tempus.store import replicas, state
+from celery_tempus.store import replicas
 
 
 @click.command("rename-app")
@@ -23,7 +24,7 @@ def rename_app(session: Session, name: str, yes: bool) -> None:
     if not name.strip():
         raise InvalidInput("The app's new name is empty.")
     store, name = session.context.store, as_name(name)
-    before = store.read(state.read).app
+    before = store.read(store_info.read).app
     if before is None:
         raise InvalidInput(f"The store at {store} belongs to no app yet. The first beat to use it keeps it.")
     if before != name:

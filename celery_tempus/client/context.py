@@ -13,11 +13,11 @@ from celery import Celery
 from celery_tempus.client.events import send_signals
 from celery_tempus.client.publishing.producers import Producers
 from celery_tempus.client.results import tell_backend_soon
+from celery_tempus.db import store_info
+from celery_tempus.db.store import Store
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.settings import Settings, app_zone, read_settings
-from celery_tempus.store import state
-from celery_tempus.store.database import Store
 from celery_tempus.sync.bus import announce
 from celery_tempus.sync.redis_link import RedisLink
 
@@ -106,7 +106,9 @@ class Context:
     def _has_had_a_beat(self) -> bool:
         store = self.store
         if not self._is_served:
-            self._is_served = not store.is_default_file or store.read(state.read).beat_seen_at is not None
+            self._is_served = (
+                not store.is_default_file or store.read(store_info.read).beat_seen_at is not None
+            )
         return self._is_served
 
     def close(self) -> None:

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from celery_tempus.client import results
 from celery_tempus.client.context import Context
 from celery_tempus.client.notifier import NotAccepted, Notifier, describe_safely
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import describe_error
 from celery_tempus.store import owed
-from celery_tempus.store.tx import Row, Tx
 from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from celery_tempus import signals
+from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import News, chunks
 from celery_tempus.model.run import DEAD
 from celery_tempus.store import runs
-from celery_tempus.store.database import Store
-from celery_tempus.store.tx import News, chunks
 
 _RUN_SIGNALS = {
     "running": signals.run_started,

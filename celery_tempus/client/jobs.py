@@ -13,14 +13,15 @@ from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.signatures import check_arguments
 from celery_tempus.client.sources import Source
+from celery_tempus.db import store_info
+from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
-from celery_tempus.store import definitions, jobs, starting, state
-from celery_tempus.store.steps import in_steps
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store import definitions, jobs, starting
 
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000
@@ -89,7 +90,7 @@ class Jobs:
 
     def reload(self) -> None:
         """Have every running beat apply its declarations again."""
-        self._context.store.write(state.ask_for_reload)
+        self._context.store.write(store_info.ask_for_reload)
 
     def run(self, name: str) -> Handle:
         """Run it now, also while it is paused. The run waits its turn behind an unfinished one."""

@@ -23,10 +23,10 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from celery_tempus import signals
 from celery_tempus.client.context import Context
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import describe_error
 from celery_tempus.store import alerts, owed
-from celery_tempus.store.tx import Row, Tx
 from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")

@@ -13,10 +13,11 @@ from celery.app.control import Control
 from kombu import Connection
 
 from celery_tempus.client.context import Context
+from celery_tempus.db import store_info
+from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import TempusError
 from celery_tempus.model.text import as_name
-from celery_tempus.store import purged, state
-from celery_tempus.store.tx import chunks
+from celery_tempus.store import purged
 
 logger = logging.getLogger("celery_tempus")
 
@@ -100,7 +101,9 @@ def _purge(app: Celery, queue: str, purge: Callable[[], int | None]) -> int | No
 def _queued_in(context: Context, queue: str) -> dict[str, int]:
     store = context.store
     # The default file may be that of another app in the same folder.
-    if not store.exists or (store.is_default_file and store.read(state.read).app not in (None, context.name)):
+    if not store.exists or (
+        store.is_default_file and store.read(store_info.read).app not in (None, context.name)
+    ):
         return {}
     return store.read(purged.queued_in, as_name(queue))
 

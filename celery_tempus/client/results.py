@@ -10,13 +10,13 @@ from celery import Celery, states
 from celery.app.task import Context as Request
 from celery.exceptions import WorkerLostError
 
+from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import News, Row
 from celery_tempus.errors import RunFailed
 from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.text import describe_error
 from celery_tempus.store import finishing, owed, runs
-from celery_tempus.store.database import Store
-from celery_tempus.store.tx import News, Row
 
 logger = logging.getLogger("celery_tempus")
 

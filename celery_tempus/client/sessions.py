@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, event, inspect
 
+from celery_tempus.db import store_info
+from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import News, Tx
 from celery_tempus.errors import InvalidInput
-from celery_tempus.store import state
-from celery_tempus.store.database import Store
-from celery_tempus.store.tx import News, Tx
 
 T = TypeVar("T")
 _UNANNOUNCED = "celery_tempus.news"
@@ -46,7 +46,8 @@ def _is_same_store(store: Store, tx: Tx) -> bool:
     # A query that failed would spoil the caller's transaction, so the table is looked for first.
     schema = tx.options.get("schema_translate_map", {}).get(None)
     return (
-        inspect(tx.connection).has_table(tx.tables.state.name, schema) and state.read(tx).store_id == store.id
+        inspect(tx.connection).has_table(tx.tables.state.name, schema)
+        and store_info.read(tx).store_id == store.id
     )
 
 

@@ -10,6 +10,7 @@ from flower.views import BaseHandler
 
 from celery_tempus.console import guard
 from celery_tempus.console.backstage import Backstage
+from celery_tempus.db.transaction import Tx
 from celery_tempus.desk import Desk, identities
 from celery_tempus.desk.words import ENGLISH, Wording
 from celery_tempus.errors import (
@@ -22,7 +23,6 @@ from celery_tempus.errors import (
     TempusError,
 )
 from celery_tempus.model.access import Access
-from celery_tempus.store.tx import Tx
 from celery_tempus.sync.outage import Outage
 
 T = TypeVar("T")

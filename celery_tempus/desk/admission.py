@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from celery_tempus.db.store import Store
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in, refusal
 from celery_tempus.store import projects
-from celery_tempus.store.database import Store
 
 
 class Admission:

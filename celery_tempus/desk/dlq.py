@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from celery_tempus.client.dlq import DeadLetters
+from celery_tempus.db import audit
 from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.errors import Forbidden, InvalidInput
@@ -15,7 +16,7 @@ from celery_tempus.model.access import project_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name
-from celery_tempus.store import actions, letter_search, projects, run_search, runs
+from celery_tempus.store import letter_search, projects, run_search, runs
 
 _MOST_GROUPS = 100
 
@@ -92,12 +93,12 @@ class DlqDesk(Part):
                 self._check_task(job, task)
         if corrections:
             corrections = self._checked(chosen, corrections)
-        with actions.acting_as(self._access.actor):
+        with audit.acting_as(self._access.actor):
             replays = DeadLetters(self._context).replay(chosen, **corrections)
         return Handled(done={replay.parent_id: replay.id for replay in replays}, refused=replays.refused)
 
     def discard(self, chosen: Sequence[str]) -> Handled:
-        with actions.acting_as(self._access.actor):
+        with audit.acting_as(self._access.actor):
             discarded = DeadLetters(self._context).discard(chosen)
         return Handled(done={run_id: run_id for run_id in discarded}, refused=discarded.refused)
 

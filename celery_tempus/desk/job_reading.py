@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from celery_tempus.db.transaction import Row
 from celery_tempus.desk import preview, why
 from celery_tempus.desk.overview import OverviewDesk
 from celery_tempus.desk.part import Part
@@ -17,7 +18,6 @@ from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import storable
 from celery_tempus.model.timing import TICK
 from celery_tempus.store import job_search, jobs, letter_search, queues, run_search
-from celery_tempus.store.tx import Row
 
 _HISTORY = 40
 _UPCOMING = 5

@@ -11,6 +11,8 @@ from typing import Any
 from sqlalchemy import ColumnElement
 
 from celery_tempus.client.context import Context
+from celery_tempus.db import audit
+from celery_tempus.db.transaction import Row
 from celery_tempus.desk.views import ActionView, RunView
 from celery_tempus.desk.words import Wording
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
@@ -20,8 +22,7 @@ from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
-from celery_tempus.store import actions, job_search, jobs, projects, run_search, runs
-from celery_tempus.store.tx import Row
+from celery_tempus.store import job_search, jobs, projects, run_search, runs
 
 _MOST_NAMES_COMPARED = 2_000
 _MOST_ACTIONS = 20
@@ -38,7 +39,7 @@ class Part:
 
     def _changing(self, job: str | None) -> AbstractContextManager[None]:
         self._access.check_change(job)
-        return actions.acting_as(self._access.actor)
+        return audit.acting_as(self._access.actor)
 
     def _check_task(self, job: str | None, task: str) -> None:
         """A job may be older than its project's limits."""
@@ -107,7 +108,7 @@ class Part:
     def _action_views(self, condition: ColumnElement[bool]) -> list[ActionView]:
         return [
             ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
-            for row in self._store.read(actions.newest, condition, _MOST_ACTIONS)
+            for row in self._store.read(audit.newest, condition, _MOST_ACTIONS)
         ]
 
 

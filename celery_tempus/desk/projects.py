@@ -8,14 +8,15 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
+from celery_tempus.db import audit
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import Done, KeyView, Member, NewKey, ProjectView
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import as_name, is_name
-from celery_tempus.store import actions, api_keys, job_search, projects
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store import api_keys, job_search, projects
 
 T = TypeVar("T")
 
@@ -121,7 +122,7 @@ class ProjectsDesk(Part):
         if not self._access.may_manage(name):
             who = "a global administrator" if name is None else "the project's administrators"
             raise Forbidden(self._access.why_read_only or f"Only {who} may do that.")
-        with actions.acting_as(self._access.actor):
+        with audit.acting_as(self._access.actor):
             return self._store.write(change)
 
     def _find(self, name: str) -> Project:

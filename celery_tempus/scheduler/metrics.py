@@ -11,13 +11,13 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from celery_tempus.db.store import Store
+from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.errors import StoreError
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import describe_error
 from celery_tempus.store import totals
-from celery_tempus.store.database import Store
-from celery_tempus.store.tables import COUNTED_STATES
 from celery_tempus.store.totals import COUNTERS, OTHER, Totals
 from celery_tempus.sync.outage import Outage
 

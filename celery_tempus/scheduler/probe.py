@@ -7,8 +7,8 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from celery_tempus.db.store import Store
 from celery_tempus.model.text import describe_error
-from celery_tempus.store.database import Store
 
 if TYPE_CHECKING:
     from celery_tempus.scheduler.endpoint import Page

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from datetime import datetime
 
+from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import chunks
 from celery_tempus.store import rewinding
-from celery_tempus.store.database import Store
-from celery_tempus.store.tx import chunks
 
 logger = logging.getLogger("celery_tempus")
 

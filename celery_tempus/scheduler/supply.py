@@ -7,10 +7,10 @@ import time
 from dataclasses import dataclass, field
 
 from celery_tempus.client.context import Context
+from celery_tempus.db.transaction import Tx
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.store import outbox, planning
-from celery_tempus.store.tx import Tx
 
 logger = logging.getLogger("celery_tempus")
 

@@ -10,6 +10,7 @@ from datetime import timedelta
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
+from celery_tempus.db.transaction import Tx
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.membership import Membership
@@ -18,7 +19,6 @@ from celery_tempus.scheduler.resend import Resender
 from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog
 from celery_tempus.store import owed, rescue
-from celery_tempus.store.tx import Tx
 from celery_tempus.sync.contact import Contact
 from celery_tempus.sync.election import Election
 from celery_tempus.sync.outage import Outage

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from celery_tempus.db.transaction import Row
 from celery_tempus.model.timing import longest_gap
-from celery_tempus.store.tx import Row
 
 
 class Uptime:

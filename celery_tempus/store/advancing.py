@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Integer, Table, bindparam, case
 
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.prebuilt import prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Tx
-from celery_tempus.store.types import Moment
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Tx
+from celery_tempus.db.types import Moment
 
 _WORTH_A_STATEMENT = 50
 

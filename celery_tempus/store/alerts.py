@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Tx
 from celery_tempus.model.alert import Alert, Kind
 from celery_tempus.model.text import storable
-from celery_tempus.store.tx import Tx
 
 
 def standing(tx: Tx, raised_by: str | None = None) -> list[Alert]:

@@ -12,8 +12,8 @@ from typing import Any
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.store import projects
-from celery_tempus.store.tx import Row, Tx
 
 _ID = "[0-9a-f]{12}"
 _KEY = re.compile(rf"tempus_({_ID})_[\w-]{{43}}", re.ASCII)

@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
 from celery_tempus.model.run import Answer
 from celery_tempus.model.text import is_name, storable
 from celery_tempus.store import endings, runs
-from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 
 def cancel(tx: Tx, run_id: str, reason: str) -> Answer:

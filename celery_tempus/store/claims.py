@@ -9,14 +9,14 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.call import decode_call
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import endings, finishing, jobs, locks, remaking, runs
-from celery_tempus.store.prebuilt import NOW, prebuilt
 from celery_tempus.store.remaking import LostRow
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 _SEND_AGAIN_IN = timedelta(seconds=1)
 

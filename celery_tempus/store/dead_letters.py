@@ -7,12 +7,12 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call, encode_call
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import is_name, stamp
 from celery_tempus.store import jobs, runs
-from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 # The dead letters that were handled, each with the id of its new run; and why each other one was not.
 Verdicts = tuple[dict[str, str], dict[str, str]]

@@ -8,6 +8,8 @@ from typing import Any
 
 from sqlalchemy import select
 
+from celery_tempus.db import store_info
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.call import decode_call, encode_call
@@ -28,8 +30,7 @@ from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import digest
 from celery_tempus.model.timing import decode_timing
 from celery_tempus.schedules import InCode, get_zone, to_utc
-from celery_tempus.store import cancelling, jobs, planning, state
-from celery_tempus.store.tx import Row, Tx, chunks
+from celery_tempus.store import cancelling, jobs, planning
 
 _NEEDS_CODE = (
     "schedule: `in_code` only stands for a schedule object in beat_schedule, and would never fire here. "
@@ -177,7 +178,7 @@ def _cycles(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, ValueError]:
     given = {job.name: job.links for job in encoded}
     if not any(given.values()):
         return {}
-    state.lock(tx)  # two saves could each add half of a cycle
+    store_info.lock(tx)  # two saves could each add half of a cycle
     links = dict(given)
     while unknown := {name for targets in links.values() for name in targets} - links.keys():
         links.update({name: [] for name in unknown})

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
 from celery_tempus.model.text import stamp
 from celery_tempus.store import finishing, jobs, locks, replacing, runs
-from celery_tempus.store.tx import Row, Tx
 
 
 def judge_overlap(tx: Tx, due: Sequence[Row]) -> list[Row]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, ColumnElement, bindparam, select
 
-from celery_tempus.store.prebuilt import NOW, moment, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.db.prebuilt import NOW, moment, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 
 OVERTAKING = 100
 

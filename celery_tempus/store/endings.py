@@ -9,12 +9,12 @@ from typing import Any
 
 from sqlalchemy import Integer, Table, bindparam
 
+from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, State
 from celery_tempus.model.text import storable
 from celery_tempus.store import locks, owed, runs
-from celery_tempus.store.prebuilt import NOW, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 RELEASED: dict[str, Any] = dict.fromkeys(("lock_wanted", "lock_held", "task_lock", "wake_at", "sender"))
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.outcome import Outcome, Standing, next_attempt_in
@@ -15,7 +16,6 @@ from celery_tempus.model.run import CALLS, DEAD, State
 from celery_tempus.model.text import stamp, storable
 from celery_tempus.model.ticket import Ticket
 from celery_tempus.store import endings, jobs, linking, owed, runs
-from celery_tempus.store.tx import Row, Tx
 
 
 def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:

@@ -11,14 +11,15 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
+from celery_tempus.db import store_info
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.access import project_of
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import stamp
 from celery_tempus.schedules import format_duration
 from celery_tempus.settings import Settings
-from celery_tempus.store import jobs, outbox, queues, replicas, resending, run_search, state, workers
+from celery_tempus.store import jobs, outbox, queues, replicas, resending, run_search, workers
 from celery_tempus.store.scopes import Within, confined
-from celery_tempus.store.tx import Row, Tx
 
 MOST_PER_KIND = 1000
 MOST_DRIFT = 5.0
@@ -78,7 +79,7 @@ def _rounded(duration: timedelta) -> str:
 
 
 def _standing_by(tx: Tx) -> Iterator[Alert]:
-    row = state.read(tx)
+    row = store_info.read(tx)
     if row.standing_by_at and abs(tx.now - row.standing_by_at) < replicas.ALIVE_FOR:
         yield Alert("beat_standing_by", "", f"A beat stands by: {row.standing_by}", tx.now)
 

@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, union_all
 
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.prebuilt import prebuilt
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.store.run_search import newest_with
 from celery_tempus.store.scopes import Within, confined
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx, chunks
 
 Standing = Literal["active", "paused", "failing", "broken"]
 

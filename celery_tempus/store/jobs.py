@@ -10,6 +10,11 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, func, select
 
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.db.types import UNREADABLE
 from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call
@@ -19,11 +24,6 @@ from celery_tempus.model.text import is_name, stamp
 from celery_tempus.model.timing import TICK, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
 from celery_tempus.store import cancelling, endings, runs
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.prebuilt import prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Deed, Row, Tx, chunks
-from celery_tempus.store.types import UNREADABLE
 
 _MOST_NAMES_COMPARED = 5_000
 _LONGEST_CADENCE = 10**9

@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from celery_tempus.store.prebuilt import NOW, moment, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Tx
+from celery_tempus.db.prebuilt import NOW, moment, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Tx
 
 LEASE = timedelta(seconds=6)
 

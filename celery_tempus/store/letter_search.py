@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.store import run_search, runs
 from celery_tempus.store.scopes import Within
-from celery_tempus.store.tx import Row, Tx
 
 _TELLING_PART = 200  # of an error; MySQL groups by no more than a long text's start anyway
 

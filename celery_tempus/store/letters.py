@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Deed, Row, Tx
 from celery_tempus.model import codec
 from celery_tempus.model.letter import Letter, LetterAttempt
 from celery_tempus.store import runs
-from celery_tempus.store.tx import Deed, Row, Tx
 
 Verdict = Literal["added", "known", "incomplete"]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call, decode_call, encode_call
 from celery_tempus.model.link import Link
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import endings, jobs, runs
-from celery_tempus.store.tx import Row, Tx
 
 
 def follow(tx: Tx, parent: Row, call: Call, state: str, outcome: Outcome) -> None:

@@ -14,11 +14,11 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.store import runs
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.prebuilt import prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx, chunks
 
 _LOOK_AGAIN = timedelta(milliseconds=50)
 

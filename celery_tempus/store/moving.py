@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Tx
 from celery_tempus.model.call import ROUTING, decode_call, encode_call
 from celery_tempus.store import claims, resending, workers
-from celery_tempus.store.tx import Tx
 
 BATCH = 500
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.store import cancelling, claims, outbox, runs
 from celery_tempus.store.finishing import call_of, conclude
-from celery_tempus.store.tx import Row, Tx
 
 _TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs")
 

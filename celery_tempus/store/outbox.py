@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Trigger
 from celery_tempus.model.timing import decode_timing, why_too_late
 from celery_tempus.store import delayed_starts, due, endings, finishing, jobs, locks, queues, runs
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.prebuilt import prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 LEASE = timedelta(seconds=2)
 _LONGEST_POSTPONEMENT = timedelta(seconds=30)

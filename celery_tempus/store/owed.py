@@ -8,7 +8,7 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, select
 
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.db.transaction import Row, Tx
 
 Channel = Literal["backend", "signal", "mail", "webhook"]
 

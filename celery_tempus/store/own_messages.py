@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.call import Call
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.store import finishing, outbox, remaking, runs
-from celery_tempus.store.tx import Row, Tx
 
 
 class Made(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import datetime
 
+from celery_tempus.db.transaction import Tx
 from celery_tempus.model.timing import decode_timing
 from celery_tempus.store import jobs
-from celery_tempus.store.tx import Tx
 
 
 def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:

@@ -13,6 +13,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
+from celery_tempus.db.bulk_steps import MOST_BYTES
+from celery_tempus.db.keepalive import kept_alive
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.call import Call, open_call
 from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
 from celery_tempus.model.text import describe_error, stamp, storable
@@ -30,11 +35,6 @@ from celery_tempus.model.timing import (
 from celery_tempus.store import due, locks, outbox, replacing, runs
 from celery_tempus.store.advancing import Advance, move_clocks
 from celery_tempus.store.jobs import cadence_of, clock_damage, one_shots_done, owed_since
-from celery_tempus.store.keepalive import kept_alive
-from celery_tempus.store.prebuilt import prebuilt
-from celery_tempus.store.steps import MOST_BYTES
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 # Given when an in-code schedule last fired: whether it is due, and in how many seconds to ask again.
 AskCode = Callable[[datetime], tuple[bool, float]]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Deed, Row, Tx
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
 from celery_tempus.model.job import UnreadableJob, as_job
@@ -14,7 +15,6 @@ from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
 from celery_tempus.store import definitions, job_search, jobs
 from celery_tempus.store.scopes import Within
-from celery_tempus.store.tx import Deed, Row, Tx
 
 EVERYWHERE = "*"
 

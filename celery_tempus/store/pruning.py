@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.dialects import MySQL
+from celery_tempus.db.transaction import Tx
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.store import queues
-from celery_tempus.store.dialects import MySQL
-from celery_tempus.store.tx import Tx
 
 BATCH = 1000
 KEPT_PER_JOB = 20

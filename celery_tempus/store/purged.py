@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Tx
 from celery_tempus.store import endings, workers
-from celery_tempus.store.tx import Tx
 
 
 def queued_in(tx: Tx, queue: str) -> dict[str, int]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import NamedTuple
 
+from celery_tempus.db import store_info
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.ticket import Origin, Ticket
-from celery_tempus.store import finishing, jobs, runs, state
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store import finishing, jobs, runs
 
 
 class LostRow(NamedTuple):
@@ -23,7 +24,7 @@ class LostRow(NamedTuple):
 def may_have_been_pruned(tx: Tx, lost: LostRow) -> bool:
     """Then the run may have had its turn. Beat's `tempus_keep_runs` need not be this worker's."""
     oldest = tx.now - lost.keep_runs
-    return lost.origin.published_at < max(oldest, state.read(tx).pruned_before or oldest)
+    return lost.origin.published_at < max(oldest, store_info.read(tx).pruned_before or oldest)
 
 
 def remake(tx: Tx, ticket: Ticket, lost: LostRow) -> Row | None:

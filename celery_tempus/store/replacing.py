@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.store import cancelling, finishing
-from celery_tempus.store.tx import Row, Tx
 
 
 def make_way(tx: Tx, line: Sequence[Row], reason: str) -> None:

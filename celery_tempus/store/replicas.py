@@ -10,11 +10,12 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from celery_tempus.db import store_info
+from celery_tempus.db.prebuilt import moment, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.job import CODE
-from celery_tempus.store import definitions, state
-from celery_tempus.store.prebuilt import moment, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.store import definitions
 
 ALIVE_FOR = timedelta(seconds=10)
 
@@ -57,7 +58,7 @@ def live(tx: Tx) -> Sequence[Row]:
 def join(tx: Tx, me: Identity, declared: Declared, refused: Mapping[str, str] | None = None) -> str | None:
     """The first app to join keeps the store. Returns its name if it is another, and then writes nothing."""
     table = tx.tables.replicas
-    for app in (state.lock(tx).app, *(replica.app for replica in live(tx))):
+    for app in (store_info.lock(tx).app, *(replica.app for replica in live(tx))):
         if app not in (None, me.app):
             return str(app)
     tx.execute(table.delete().where((table.c.id == me.id) | (table.c.seen_at <= tx.now - ALIVE_FOR)))
@@ -108,7 +109,7 @@ def _of_the_live(tx: Tx, column: str) -> list[Any]:
 
 def redeclare(tx: Tx, me: Identity, declared: Declared) -> None:
     table = tx.tables.replicas
-    state.lock(tx)  # as in `join`
+    store_info.lock(tx)  # as in `join`
     tx.execute(table.update().where(table.c.id == me.id).values(declared_json=json.dumps(declared)))
 
 
@@ -146,7 +147,9 @@ def digests_of_others(tx: Tx, me: Identity) -> set[str]:
 def retire_undeclared(tx: Tx, names: Collection[str]) -> list[str]:
     """Retire those of these jobs that no live replica declares."""
     c = tx.tables.replicas.c
-    state.lock(tx)  # a replica that is joining either counts here, or finds its jobs retired and resumes them
+    store_info.lock(
+        tx
+    )  # a replica that is joining either counts here, or finds its jobs retired and resumes them
     declared = tx.column(select(c.declared_json).where(c.seen_at > tx.now - ALIVE_FOR))
     orphans = set(names).difference(*map(json.loads, declared))
     return definitions.retire(tx, CODE, orphans, "No running beat declares it any more.")

@@ -8,11 +8,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, exists, select
 
+from celery_tempus.db.prebuilt import NOW, moment, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import finishing, jobs
-from celery_tempus.store.prebuilt import NOW, moment, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 BATCH = 100
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, and_, func, or_, select
 
+from celery_tempus.db.prebuilt import moment, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.store import claims, endings, queues, runs, workers
-from celery_tempus.store.prebuilt import moment, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 BATCH = 500
 FIRST_RESEND = timedelta(seconds=10)

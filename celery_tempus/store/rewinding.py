@@ -9,10 +9,10 @@ from typing import Any
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.db.types import UNREADABLE
 from celery_tempus.model.timing import decode_timing, missed_between
 from celery_tempus.store import jobs, runs
-from celery_tempus.store.tx import Row, Tx
-from celery_tempus.store.types import UNREADABLE
 
 SLACK = timedelta(seconds=3)  # more than processes differ by in their estimates of the time, or a lease lasts
 _RECORDS = ("anchor", "last_planned_at", "updated_at")  # of the past, so never rightly ahead of the clock

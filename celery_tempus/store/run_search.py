@@ -9,12 +9,12 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, bindparam, func, select
 
+from celery_tempus.db.dialects import Dialect, MySQL, PostgreSQL
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
-from celery_tempus.store.dialects import Dialect, MySQL, PostgreSQL
-from celery_tempus.store.prebuilt import prebuilt
 from celery_tempus.store.scopes import Within, confined, starts_with
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx, chunks
 
 # No index serves a queue or a project, since each would slow every run. A page looks at this many instead.
 WINDOW = 100_000

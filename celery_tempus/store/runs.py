@@ -11,16 +11,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, func, select
 
+from celery_tempus.db import bulk
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model import codec
 from celery_tempus.model.call import Call
 from celery_tempus.model.job import BEAT_SCHEDULE
 from celery_tempus.model.run import Attempt, Run, State, Trigger
 from celery_tempus.model.text import as_name, is_name, storable
-from celery_tempus.store import bulk
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.prebuilt import prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx, chunks
 
 NewRun = dict[str, Any]
 

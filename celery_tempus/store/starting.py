@@ -7,6 +7,7 @@ from itertools import islice
 
 from sqlalchemy import select
 
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.run import NOT_RUN
@@ -14,7 +15,6 @@ from celery_tempus.model.text import stamp
 from celery_tempus.model.timing import TICK, decode_timing
 from celery_tempus.schedules import get_zone, to_utc
 from celery_tempus.store import jobs, runs
-from celery_tempus.store.tx import Deed, Row, Tx, chunks
 
 MAX_BACKFILL = 10_000
 MAX_BACKFILL_BYTES = 64 * 2**20

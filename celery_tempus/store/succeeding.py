@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import bindparam, null, select
 
+from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.store import endings
-from celery_tempus.store.prebuilt import NOW, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Row, Tx
 
 
 def is_simple(row: Row, outcome: Outcome) -> bool:

@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import select
 
-from celery_tempus.store.prebuilt import NOW, prebuilt
-from celery_tempus.store.tables import Tables
-from celery_tempus.store.tx import Tx
+from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Tx
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import News
 from celery_tempus.model.text import describe_error
-from celery_tempus.store.database import Store
-from celery_tempus.store.tx import News
 from celery_tempus.sync.outage import Outage
 from celery_tempus.sync.redis_link import RedisLink
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 from datetime import datetime
 
+from celery_tempus.db.store import Store
 from celery_tempus.store import leader
-from celery_tempus.store.database import Store
 
 logger = logging.getLogger("celery_tempus")
 

@@ -13,7 +13,7 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu import Connection, Message
 from kombu.transport import memory, virtual
 
-from celery_tempus.store.clock import Clock
+from celery_tempus.db.clock import Clock
 
 Payload = dict[str, Any]
 

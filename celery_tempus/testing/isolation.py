@@ -17,8 +17,8 @@ from kombu.pools import ProducerPool
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.runs import Runs
+from celery_tempus.db.clock import Clock
 from celery_tempus.model.run import UNFINISHED, Run
-from celery_tempus.store.clock import Clock
 from celery_tempus.testing.broker import Broker
 
 # Lets time pass until the condition holds, for so many seconds at most. Returns whether it does.

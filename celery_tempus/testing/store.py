@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
+from celery_tempus.db.clock import Clock
+from celery_tempus.db.store import Store
 from celery_tempus.settings import Settings
-from celery_tempus.store.clock import Clock
-from celery_tempus.store.database import Store
 
 _CUT_OFF = {
     "auto_migrate": True,

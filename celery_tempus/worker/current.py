@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from celery_tempus.db.transaction import Row
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Run
 from celery_tempus.store import runs
-from celery_tempus.store.tx import Row
 
 if TYPE_CHECKING:
-    from celery_tempus.store.clock import Clock
+    from celery_tempus.db.clock import Clock
 
 
 @dataclass(slots=True)

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from celery_tempus.db.store import Store
 from celery_tempus.store import workers
-from celery_tempus.store.database import Store
 
 
 class Keeper:

@@ -1,6 +1,6 @@
 import pytest
 
-from celery_tempus.store.clock import Clock
+from celery_tempus.db.clock import Clock
 from tests.cli.terminal import Terminal
 from tests.support.driver import Driver
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from celery_tempus.db.clock import Clock
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store.clock import Clock
 from tests.cli.terminal import Terminal, fail
 from tests.support.driver import Driver
 

@@ -5,7 +5,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from celery_tempus import Every
-from celery_tempus.store import state
+from celery_tempus.db import store_info
 from tests.replicas.observing import CHANNEL, errors, listen, work_until
 from tests.scheduler.stepping import next_run_at, runs_of, save
 from tests.support.waiting import wait_for
@@ -47,7 +47,7 @@ def test_each_kind_of_change_is_broadcast(cluster, heard):
 
 def test_a_change_is_broadcast_after_its_commit_and_never_after_a_rollback(cluster, heard, cleanup):
     def reload(tx, fails):
-        state.ask_for_reload(tx)
+        store_info.ask_for_reload(tx)
         assert heard() == []
         if fails:
             raise KeyError

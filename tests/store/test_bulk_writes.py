@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from celery_tempus.store import dead_letters, jobs, starting, steps
+from celery_tempus.db import bulk_steps
+from celery_tempus.store import dead_letters, jobs, starting
 from tests.support.driver import Driver, at
 
 LARGE = ["x" * 1000]
@@ -43,7 +44,7 @@ def test_a_backfill_that_would_store_too_much_is_refused_with_the_size_that_fits
 
 
 def test_backfills_and_replays_with_large_arguments_go_in_steps(driver, monkeypatch):
-    monkeypatch.setattr(steps, "MOST_BYTES", 3500)
+    monkeypatch.setattr(bulk_steps, "MOST_BYTES", 3500)
     backfilled = sizes_of_steps(monkeypatch, starting, "backfill")
     replayed = sizes_of_steps(monkeypatch, dead_letters, "replay")
     driver.save(every=1, args=LARGE)
@@ -66,4 +67,4 @@ def test_a_writer_that_waits_for_sqlite_gets_through_between_steps(tmp_path, cle
             )  # the work of a step, and long enough for the other's waits to reach their longest
             return jobs.find(tx, "job") is not None
 
-        assert any(bulk.store.write(hold_the_file) for _ in steps.in_steps(bulk.store, range(5), 1))
+        assert any(bulk.store.write(hold_the_file) for _ in bulk_steps.in_steps(bulk.store, range(5), 1))

@@ -6,15 +6,15 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import make_url
 
+from celery_tempus.db.store import Store
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.settings import Settings
-from celery_tempus.store.database import Store
 from tests.support.driver import Driver
 
 FORKING = """
 import gc, os, sys
 from celery_tempus.settings import Settings
-from celery_tempus.store.database import Store
+from celery_tempus.db.store import Store
 
 store = Store(Settings(database_url=sys.argv[1]))
 

@@ -8,11 +8,11 @@ import pytest
 from sqlalchemy import create_engine
 
 from celery_tempus import At, Job
+from celery_tempus.db.dialects.base import FROZEN_TIMEOUT
 from celery_tempus.errors import Conflict
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration
 from celery_tempus.schedules import InCode
 from celery_tempus.store import definitions, planning, replicas, rescue
-from celery_tempus.store.dialects.base import FROZEN_TIMEOUT
 from tests.support.driver import at, offsets, race
 
 

@@ -6,8 +6,8 @@ from uuid import uuid4
 import pytest
 import sqlalchemy as sa
 
+from celery_tempus.db import commits
 from celery_tempus.errors import StoreInDoubt, StoreUnavailable
-from celery_tempus.store import commits
 from tests.support.driver import Driver
 
 

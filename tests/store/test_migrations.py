@@ -7,8 +7,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from celery_tempus.db import migrate
 from celery_tempus.errors import StoreError
-from celery_tempus.store import migrate
 from tests.support.driver import Driver
 
 # Forking after the imports starts ten processes together for the price of one.
@@ -16,7 +16,7 @@ TEN_AT_ONCE = """
 import multiprocessing, sys
 import alembic.command
 from celery_tempus.settings import Settings
-from celery_tempus.store.database import Store
+from celery_tempus.db.store import Store
 
 def start():
     store = Store(Settings(database_url=sys.argv[1]))

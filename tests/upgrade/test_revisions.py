@@ -9,8 +9,8 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from celery_tempus.db import migrate
 from celery_tempus.errors import StoreUnavailable
-from celery_tempus.store import migrate
 from tests.cli.terminal import Terminal
 from tests.deployment.test_sql_files import run_as_a_dba
 from tests.support.waiting import wait_for

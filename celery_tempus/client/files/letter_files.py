@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from celery_tempus.client.context import Context
+from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain
 from celery_tempus.model.letter import Letter
 from celery_tempus.model.secrets import has_mask, masked
 from celery_tempus.store import dead_letters, letters
-from celery_tempus.store.steps import in_steps
-from celery_tempus.store.tx import chunks
 
 MAX_LINE = 16 * 1024 * 1024
 _PER_TRANSACTION = 100

@@ -11,10 +11,10 @@ from typing import Any
 from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
+from celery_tempus.db.connections import Connections
+from celery_tempus.db.dialects import LOCK_TIMEOUT
 from celery_tempus.errors import InvalidInput, StoreError
 from celery_tempus.model.text import describe_error
-from celery_tempus.store.dialects import LOCK_TIMEOUT
-from celery_tempus.store.engine import Connections
 
 KINDS = ("interval", "crontab", "solar", "clocked")  # in the order in which a task's schedule is looked for
 _PREFIX = "django_celery_beat_"

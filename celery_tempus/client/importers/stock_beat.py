@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 from celery.schedules import crontab, schedule, solar
 
 from celery_tempus.client.context import Context
+from celery_tempus.db.transaction import chunks
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.schedules import Every, get_zone, to_utc
 from celery_tempus.store import phases
-from celery_tempus.store.tx import chunks
 
 logger = logging.getLogger("celery_tempus")
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table
 
-from celery_tempus.store import bulk
-from celery_tempus.store.clock import Clock
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.tables import Tables
+from celery_tempus.db import bulk
+from celery_tempus.db.clock import Clock
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.tables import Tables
 
 T = TypeVar("T")
 Row = Any  # SQLAlchemy's Row, whose columns are attributes

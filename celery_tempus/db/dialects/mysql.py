@@ -20,8 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import mysql
 from sqlalchemy.exc import DBAPIError
 
-from celery_tempus.errors import StoreError
-from celery_tempus.store.dialects.base import (
+from celery_tempus.db.dialects.base import (
     CALL_TIMEOUT,
     CONNECT_TIMEOUT,
     FROZEN_TIMEOUT,
@@ -31,6 +30,7 @@ from celery_tempus.store.dialects.base import (
     TABLE_LOCK_TIMEOUT,
     Dialect,
 )
+from celery_tempus.errors import StoreError
 
 
 class MySQL(Dialect):

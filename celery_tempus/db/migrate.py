@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import sys
 import threading
 import time
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, column, inspect, select, table
 from sqlalchemy.exc import DBAPIError
 
+from celery_tempus.db import types
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.dialects.base import LOCK_TIMEOUT, TABLE_LOCK_TIMEOUT
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.settings import Settings
-from celery_tempus.store.dialects import Dialect
-from celery_tempus.store.dialects.base import LOCK_TIMEOUT, TABLE_LOCK_TIMEOUT
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 HEAD = 2
 OLDER_REVISIONS = [f"{number:04}" for number in range(1, HEAD)]
 _ALEMBIC_IN_USE = threading.Lock()  # it keeps the running migration in module globals
+
+# Revision 0001 is never edited, and it imports the column types under this name.
+sys.modules["celery_tempus.store.types"] = types
 
 
 def version_table(prefix: str) -> str:

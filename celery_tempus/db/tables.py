@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
 
-from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where
+from celery_tempus.db.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where
 
 COUNTED_STATES = ("succeeded", "failed", "timeout", "lost", "skipped", "missed", "cancelled")
 

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 from sqlalchemy import ColumnElement, select
 
+from celery_tempus.db.transaction import Deed, Row, Tx
 from celery_tempus.model.text import as_name, storable
-from celery_tempus.store.tx import Deed, Row, Tx
 
 _actor: ContextVar[str | None] = ContextVar("celery_tempus.actor", default=None)
 

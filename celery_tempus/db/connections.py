@@ -13,11 +13,11 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
+from celery_tempus.db import sqlite_file
+from celery_tempus.db.dialects import dialect_for
 from celery_tempus.errors import StoreError
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import sqlite_file
-from celery_tempus.store.dialects import dialect_for
 
 # The drivers of our extras, for URLs that name none.
 _DRIVERS = {

@@ -16,10 +16,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import sqlite
 
-from celery_tempus.store.dialects.base import (
-    LOCK_TIMEOUT,
-    Dialect,
-)
+from celery_tempus.db.dialects.base import LOCK_TIMEOUT, Dialect
 
 
 class SQLite(Dialect):

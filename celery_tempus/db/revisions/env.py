@@ -5,8 +5,8 @@ from typing import Any
 from alembic import context
 from sqlalchemy import create_engine
 
-from celery_tempus.store.migrate import schema_of, version_table
-from celery_tempus.store.tables import tables_for
+from celery_tempus.db.migrate import schema_of, version_table
+from celery_tempus.db.tables import tables_for
 
 config = context.config
 prefix = config.attributes.setdefault("prefix", "tempus_")

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 from sqlalchemy import URL
 
+from celery_tempus.db.dialects.base import CALL_TIMEOUT, CONNECT_TIMEOUT, LOCK_TIMEOUT, Dialect, transaction
+from celery_tempus.db.dialects.mysql import MySQL
+from celery_tempus.db.dialects.postgresql import PostgreSQL
+from celery_tempus.db.dialects.sqlite import SQLite
 from celery_tempus.errors import StoreError
-from celery_tempus.store.dialects.base import (
-    CALL_TIMEOUT,
-    CONNECT_TIMEOUT,
-    LOCK_TIMEOUT,
-    Dialect,
-    transaction,
-)
-from celery_tempus.store.dialects.mysql import MySQL
-from celery_tempus.store.dialects.postgresql import PostgreSQL
-from celery_tempus.store.dialects.sqlite import SQLite
 
 __all__ = [
     "CALL_TIMEOUT",

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
-from celery_tempus.store.dialects.sqlite import SQLite
+from celery_tempus.db.dialects.sqlite import SQLite
 
 if TYPE_CHECKING:
-    from celery_tempus.store.database import Store
+    from celery_tempus.db.store import Store
 
 T = TypeVar("T")
 

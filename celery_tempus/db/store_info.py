@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import select
 
-from celery_tempus.store.tx import Row, Tx
+from celery_tempus.db.transaction import Row, Tx
 
 
 def read(tx: Tx) -> Row:

@@ -16,15 +16,15 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from celery_tempus.db import audit, commits, migrate
+from celery_tempus.db.clock import Clock
+from celery_tempus.db.connections import Connections
+from celery_tempus.db.dialects import CONNECT_TIMEOUT, transaction
+from celery_tempus.db.tables import tables_for
+from celery_tempus.db.transaction import News, Tx
 from celery_tempus.errors import StoreError, StoreInDoubt, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.settings import DEFAULT_DATABASE_URL, Settings
-from celery_tempus.store import actions, commits, migrate
-from celery_tempus.store.clock import Clock
-from celery_tempus.store.dialects import CONNECT_TIMEOUT, transaction
-from celery_tempus.store.engine import Connections
-from celery_tempus.store.tables import tables_for
-from celery_tempus.store.tx import News, Tx
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -180,7 +180,7 @@ class Store:
                 progress.has_begun, progress.news = True, tx.news
                 progress.result = function(tx)
                 if is_atomic:
-                    actions.record(tx)
+                    audit.record(tx)
                     is_asked_for = kind == "confirmed write" or tx.news.jobs or tx.news.deeds
                     if is_asked_for and not self.dialect.shares_one_connection:  # SQLite always answers
                         progress.mark = commits.mark(tx)

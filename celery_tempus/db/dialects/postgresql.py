@@ -27,8 +27,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import DBAPIError
 
-from celery_tempus.model.text import digest
-from celery_tempus.store.dialects.base import (
+from celery_tempus.db.dialects.base import (
     CALL_TIMEOUT,
     CONNECT_TIMEOUT,
     FROZEN_TIMEOUT,
@@ -39,6 +38,7 @@ from celery_tempus.store.dialects.base import (
     Dialect,
     transaction,
 )
+from celery_tempus.model.text import digest
 
 # libpq gives no code for a refused connection. The last is PgBouncer's.
 _AT_THE_LIMIT = ("too many clients", "too many connections", "connection slots are", "no more connections")

@@ -28,7 +28,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSON
 
-from celery_tempus.store.dialects import Dialect
+from celery_tempus.db.dialects import Dialect
 
 # Given each field of a row as an SQL expression: the columns to set.
 Values = Callable[[Table, Mapping[str, Any]], dict[str, Any]]

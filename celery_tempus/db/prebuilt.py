@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import ColumnElement, bindparam
 
-from celery_tempus.store.types import Moment
+from celery_tempus.db.types import Moment
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 

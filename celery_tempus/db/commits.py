@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from sqlalchemy import select
 
-from celery_tempus.store.tx import Tx
+from celery_tempus.db.transaction import Tx
 
 _KEPT = timedelta(hours=1)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from celery_tempus.store.dialects.base import FROZEN_TIMEOUT
-from celery_tempus.store.tx import Tx
+from celery_tempus.db.dialects.base import FROZEN_TIMEOUT
+from celery_tempus.db.transaction import Tx
 
 _PING_EVERY = FROZEN_TIMEOUT / 4
 _LONGEST = 60  # code that hangs must not hold its rows for ever

@@ -1,0 +1,1 @@
+"""Connections, transactions, tables, dialects and revisions. It knows nothing of jobs or runs."""
