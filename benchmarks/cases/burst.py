@@ -13,7 +13,7 @@ from benchmarks.counting import longest_overrun, tally, waits
 from benchmarks.observer import Observer
 from benchmarks.peers import DAY, Jobs
 from benchmarks.subjects import SUBJECTS, TICK, ticker
-from celery_tempus.store import queues
+from celery_tempus.engine.cluster import queues
 
 SETTLED = 0.5  # how long before the burst beat must have fired
 WATCH_FOR_DOUBLES = 0.5

@@ -14,9 +14,9 @@ from statistics import median
 from urllib.parse import urlencode
 
 from benchmarks.filling import PROJECTS, RARE_QUEUE, RARE_STATE, fill, job_name
+from celery_tempus.engine.access import projects
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
-from celery_tempus.store import projects
 from tests.support.ports import HOST, Port
 
 ADMIN, MEMBER = "admin", "member"

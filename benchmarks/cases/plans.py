@@ -9,8 +9,11 @@ from uuid import uuid4
 
 from benchmarks.explaining import recording
 from benchmarks.filling import fill, job_name
+from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.jobs import due, planning
+from celery_tempus.engine.runs import claims, pruning, rescue, resending, succeeding
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import claims, due, health, planning, pruning, queues, rescue, resending, succeeding
+from celery_tempus.store import health
 from tests.support.driver import START, Driver, at
 
 MINUTE = timedelta(minutes=1)

@@ -23,7 +23,7 @@ GRID = datetime(2020, 1, 1, tzinfo=timezone.utc)
 TRAPS = """
 import signal
 from celery.signals import before_task_publish
-from celery_tempus.store import planning
+from celery_tempus.engine.jobs import planning
 
 def spring(trap, sig):
     try:

@@ -7,9 +7,9 @@ import click
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, confirm, pass_session, yes_option
 from celery_tempus.db import store_info
+from celery_tempus.engine.cluster import replicas
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.text import as_name
-from celery_tempus.store import replicas
 
 
 @click.command("rename-app")

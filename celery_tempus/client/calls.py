@@ -18,11 +18,12 @@ from celery_tempus.client.publishing.draft import Draft
 from celery_tempus.client.publishing.publisher import Publisher, refusal
 from celery_tempus.client.publishing.watch import Watch, destination_of
 from celery_tempus.db.store import Store
+from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.runs import one_shots, outbox
+from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import one_shots, outbox, queues
-from celery_tempus.store.one_shots import OneShot
 
 logger = logging.getLogger("celery_tempus")
 

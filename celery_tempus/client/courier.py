@@ -14,9 +14,9 @@ from celery_tempus.client import results
 from celery_tempus.client.context import Context
 from celery_tempus.client.notifier import NotAccepted, Notifier, describe_safely
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.cluster import notifications
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import owed
 from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")
@@ -35,7 +35,7 @@ class Courier:
     def __init__(self, context: Context, *, is_in_worker: bool = False) -> None:
         self._app, self._store = context.app, context.store
         self._routes = _routes(context, is_in_worker)
-        self._threads: dict[owed.Channel, threading.Thread] = {}
+        self._threads: dict[notifications.Channel, threading.Thread] = {}
         self._outages = {
             channel: Outage(route.receiver, "What it has not been told is kept, and tried again.")
             for channel, route in self._routes.items()
@@ -43,14 +43,14 @@ class Courier:
 
     def look(self) -> None:
         """Start on what is due. Each channel has a thread, so that a slow server holds up nothing else."""
-        for channel in self._store.read(owed.channels_due):
+        for channel in self._store.read(notifications.channels_due):
             thread = self._threads.get(channel)
             if channel in self._routes and not (thread and thread.is_alive()):
                 thread = threading.Thread(target=self._run, args=[channel], name="tempus-owed", daemon=True)
                 self._threads[channel] = thread
                 thread.start()
 
-    def _run(self, channel: owed.Channel) -> None:
+    def _run(self, channel: notifications.Channel) -> None:
         self._app.set_current()
         with suppress(StoreError):  # the process reports it, and the lease runs out
             while self._deliver_one(self._routes[channel], self._outages[channel]):
@@ -67,27 +67,27 @@ class Courier:
         except NotAccepted as error:
             logger.error("%s refused an alert for its content: %s", route.receiver, error)
         except Exception as error:
-            self._store.step(owed.postpone, debt)
+            self._store.step(notifications.postpone, debt)
             outage.report(f"{route.receiver} is not available: {route.describe(error)}")
             return False
-        self._store.step(owed.delete, debt)
+        self._store.step(notifications.delete, debt)
         outage.end()
         return True
 
 
-def _routes(context: Context, is_in_worker: bool) -> dict[owed.Channel, _Route]:
+def _routes(context: Context, is_in_worker: bool) -> dict[notifications.Channel, _Route]:
     """The channels for which this process has the settings."""
     app, notifier = context.app, Notifier(context)
     # A beat that runs without the app's code has no result backend, though the workers may have one.
     wait = None if is_in_worker or app.conf.result_backend else _LEFT_TO_WORKERS
-    routes: dict[owed.Channel, _Route] = {
+    routes: dict[notifications.Channel, _Route] = {
         "backend": _Route(
             "The result backend",
-            partial(owed.take_any, channel="backend", older_than=wait),
+            partial(notifications.take_any, channel="backend", older_than=wait),
             partial(results.deliver, app, context.store),
         )
     }
     for channel, (receiver, deliver) in notifier.channels.items():
-        take = partial(owed.take_oldest, channel=channel)
+        take = partial(notifications.take_oldest, channel=channel)
         routes[channel] = _Route(receiver, take, deliver, describe_safely)
     return routes

@@ -11,9 +11,10 @@ from celery_tempus.client.handle import Handle
 from celery_tempus.client.runs import check_limit
 from celery_tempus.client.signatures import known_task, misfit
 from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.engine.dead_letters import dead_letters
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.run import Run
-from celery_tempus.store import dead_letters, runs
 
 T = TypeVar("T")
 _OMITTED: Any = object()

@@ -16,12 +16,13 @@ from celery_tempus.client.sources import Source
 from celery_tempus.db import store_info
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.jobs import definitions, jobs
+from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
-from celery_tempus.store import definitions, jobs, starting
 
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000
@@ -94,21 +95,21 @@ class Jobs:
 
     def run(self, name: str) -> Handle:
         """Run it now, also while it is paused. The run waits its turn behind an unfinished one."""
-        return Handle(self._context, self._context.store_for_new_runs().write(starting.run_now, name))
+        return Handle(self._context, self._context.store_for_new_runs().write(on_demand.run_now, name))
 
     def backfill(self, name: str, start: datetime | str, end: datetime | str) -> builtins.list[Handle]:
         """Run the past instants from `start` to `end`, both included, that have not had a run."""
         store = self._context.store_for_new_runs()
         job = store.read(jobs.require, name)
-        instants = starting.instants_between(job, parse_instant(start), parse_instant(end), store.now())
+        instants = on_demand.instants_between(job, parse_instant(start), parse_instant(end), store.now())
         jobs.require_its_code(job)
         made: builtins.list[str] = []
         try:
             for step in in_steps(store, instants, _PER_STEP, lambda instant: len(job.call_json)):
-                made += store.write(starting.backfill, name, step)
+                made += store.write(on_demand.backfill, name, step)
         finally:
             if made:
-                store.write(starting.record_backfill, name, len(made), instants[0], instants[-1])
+                store.write(on_demand.record_backfill, name, len(made), instants[0], instants[-1])
         return [Handle(self._context, run_id) for run_id in made]
 
     def sync(

@@ -24,9 +24,9 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from celery_tempus import signals
 from celery_tempus.client.context import Context
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.cluster import alerts, notifications
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import alerts, owed
 from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")
@@ -51,7 +51,7 @@ class Notifier:
         self._settings = context.settings
         self._app_name = context.name
         # Those that are set in this process, each with its receiver's name and what delivers a row to it.
-        self.channels: dict[owed.Channel, tuple[str, Callable[[Row], None]]] = {
+        self.channels: dict[notifications.Channel, tuple[str, Callable[[Row], None]]] = {
             "signal": ("The alert signal", _send_signals)
         }
         if self._settings.alert_mail_to:
@@ -66,15 +66,15 @@ class Notifier:
         """Raise and resolve alerts. However many change, they owe one mail and one request."""
         batch = uuid.uuid4().hex
         self._store.write(self._record, batch, new, over)
-        if debt := self._store.step(owed.take_own, "signal", batch):
+        if debt := self._store.step(notifications.take_own, "signal", batch):
             _send_signals(debt)
-            self._store.step(owed.delete, debt)
+            self._store.step(notifications.delete, debt)
 
     def _record(self, tx: Tx, batch: str, new: Sequence[Alert], over: Sequence[Alert]) -> None:
         if changed := alerts.raise_new(tx, new) + alerts.resolve(tx, over):
             body = json.dumps([asdict(alert) for alert in changed], default=datetime.isoformat)
             for channel in self.channels:
-                owed.add(tx, channel, [batch], body, has_head_start=channel == "signal")
+                notifications.add(tx, channel, [batch], body, has_head_start=channel == "signal")
 
     def _post(self, url: str, debt: Row) -> None:
         # Chat services show `text`, and would read a < in it as a link or a mention.

@@ -15,6 +15,8 @@ from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.signatures import known_task, misfit
+from celery_tempus.engine.runs import one_shots
+from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.fields import explain
@@ -29,8 +31,6 @@ from celery_tempus.schedules import (
     parse_schedule,
     to_utc,
 )
-from celery_tempus.store import one_shots
-from celery_tempus.store.one_shots import OneShot
 
 # These say how to publish, which is beat's business if the run has to wait.
 _NOT_STORED = ("producer", "publisher", "connection", "router", "result_cls", "add_to_parent", "task_type")

@@ -15,9 +15,9 @@ from kombu import Connection
 from celery_tempus.client.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import chunks
+from celery_tempus.engine.runs import purged
 from celery_tempus.errors import TempusError
 from celery_tempus.model.text import as_name
-from celery_tempus.store import purged
 
 logger = logging.getLogger("celery_tempus")
 

@@ -12,11 +12,12 @@ from celery.exceptions import WorkerLostError
 
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import News, Row
+from celery_tempus.engine.cluster import notifications
+from celery_tempus.engine.runs import finishing, runs
 from celery_tempus.errors import RunFailed
 from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import finishing, owed, runs
 
 logger = logging.getLogger("celery_tempus")
 
@@ -38,13 +39,13 @@ def tell_backend_now(app: Celery, store: Store, run_ids: Iterable[str]) -> None:
     app.set_current()
     try:
         for run_id in run_ids:
-            if debt := store.step(owed.take_own, "backend", run_id):
+            if debt := store.step(notifications.take_own, "backend", run_id):
                 try:
                     deliver(app, store, debt)
                 except Exception:
-                    store.step(owed.postpone, debt)
+                    store.step(notifications.postpone, debt)
                     raise
-                store.step(owed.delete, debt)
+                store.step(notifications.delete, debt)
     except Exception as error:
         logger.warning(
             "The result backend was not told how a run ended; beat or a worker will tell it later: %s",
@@ -67,7 +68,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
         # Asked only once: after a try that failed halfway, the state that it finds is our own.
         if has_backend and backend.persistent and backend.get_state(run.id) in states.READY_STATES:
             return
-        store.step(owed.note_progress, debt, _FOUND_UNFINISHED)
+        store.step(notifications.note_progress, debt, _FOUND_UNFINISHED)
     if debt.steps_done < _BACKEND_TOLD:
         request = _request(run, chord=options.get("chord"), chain=options.get("chain"))
         if run.state in DEAD:
@@ -75,7 +76,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
         elif has_backend:
             backend.mark_as_revoked(run.id, run.reason, request=request, store_result=store_result)
         if errbacks:
-            store.step(owed.note_progress, debt, _BACKEND_TOLD)  # or a chord would count it twice
+            store.step(notifications.note_progress, debt, _BACKEND_TOLD)  # or a chord would count it twice
     if errbacks:
         backend.mark_as_failure(run.id, error, request=_request(run, errbacks=errbacks), store_result=False)
 

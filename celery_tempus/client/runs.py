@@ -6,10 +6,10 @@ import builtins
 from collections.abc import Collection
 
 from celery_tempus.client.context import Context
+from celery_tempus.engine.runs import cancelling, runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import STATES, Answer, Run
-from celery_tempus.store import cancelling, runs
 
 
 def check_limit(limit: int | None) -> int | None:

@@ -13,9 +13,9 @@ from tornado.web import HTTPError, url
 
 from celery_tempus.client.context import Context
 from celery_tempus.console.backstage import Backstage
+from celery_tempus.engine.access import projects
 from celery_tempus.errors import TempusError
 from celery_tempus.model.text import as_name
-from celery_tempus.store import projects
 
 _OPEN = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)
 _PATIENCE = 0.25

@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from celery_tempus.db.store import Store
+from celery_tempus.engine.access import projects
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in, refusal
-from celery_tempus.store import projects
 
 
 class Admission:

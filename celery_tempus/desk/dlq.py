@@ -10,13 +10,15 @@ from celery_tempus.client.dlq import DeadLetters
 from celery_tempus.db import audit
 from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import Handled, LetterGroup, Page, RunView
+from celery_tempus.engine.access import projects
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.access import project_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name
-from celery_tempus.store import letter_search, projects, run_search, runs
+from celery_tempus.store import letter_search, run_search
 
 _MOST_GROUPS = 100
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from celery_tempus.db.transaction import Tx
+from celery_tempus.engine.access import api_keys, projects
 from celery_tempus.model.access import Access, Grant
 from celery_tempus.model.text import as_name
-from celery_tempus.store import api_keys, projects
 
 NO_LOGIN = (
     "Flower has no login, so Tempus is read-only and hides arguments and results. "

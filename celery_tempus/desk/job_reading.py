@@ -10,6 +10,8 @@ from celery_tempus.desk import preview, why
 from celery_tempus.desk.overview import OverviewDesk
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
+from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.jobs import jobs
 from celery_tempus.model import codec
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
@@ -17,7 +19,7 @@ from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import storable
 from celery_tempus.model.timing import TICK
-from celery_tempus.store import job_search, jobs, letter_search, queues, run_search
+from celery_tempus.store import job_search, letter_search, run_search
 
 _HISTORY = 40
 _UPCOMING = 5

@@ -13,13 +13,14 @@ from celery_tempus.desk import preview
 from celery_tempus.desk.admission import Admission
 from celery_tempus.desk.job_reading import JobReading
 from celery_tempus.desk.views import Change, Done, JobDetail, Preview, Started, Synced
+from celery_tempus.engine.access import projects
+from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.job import Job
 from celery_tempus.model.report import SyncReport
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import storable
-from celery_tempus.store import jobs, projects
 
 
 class JobsDesk(JobReading):

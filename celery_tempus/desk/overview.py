@@ -5,8 +5,9 @@ from __future__ import annotations
 from celery_tempus.db.transaction import Tx
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import ActionView, Problem, ReplicaView, Status, WorkerView
+from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.alert import Alert
-from celery_tempus.store import health, job_search, leader, letter_search, replicas, workers
+from celery_tempus.store import health, job_search, letter_search
 from celery_tempus.store.scopes import confined
 
 

@@ -15,6 +15,9 @@ from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row
 from celery_tempus.desk.views import ActionView, RunView
 from celery_tempus.desk.words import Wording
+from celery_tempus.engine.access import projects
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access, project_of
@@ -22,7 +25,7 @@ from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
-from celery_tempus.store import job_search, jobs, projects, run_search, runs
+from celery_tempus.store import job_search, run_search
 
 _MOST_NAMES_COMPARED = 2_000
 _MOST_ACTIONS = 20

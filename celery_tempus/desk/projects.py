@@ -12,11 +12,12 @@ from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import Done, KeyView, Member, NewKey, ProjectView
+from celery_tempus.engine.access import api_keys, projects
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import as_name, is_name
-from celery_tempus.store import api_keys, job_search, projects
+from celery_tempus.store import job_search
 
 T = TypeVar("T")
 

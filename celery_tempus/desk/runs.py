@@ -8,11 +8,12 @@ from datetime import datetime
 from celery_tempus.client.runs import Runs, check_states
 from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import AttemptView, Done, Page, RunDetail, RunView
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Conflict, InvalidInput, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import as_name
 from celery_tempus.schedules import get_zone, to_utc
-from celery_tempus.store import run_search, runs
+from celery_tempus.store import run_search
 from celery_tempus.sync.outage import Outage
 
 _MOST_CHILDREN = 50

@@ -17,6 +17,7 @@ import httpx
 from celery import Task
 
 from celery_tempus.client.context import Context
+from celery_tempus.engine.access import projects
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.http.transport import Transport
 from celery_tempus.model import codec
@@ -25,7 +26,6 @@ from celery_tempus.model.fields import explain
 from celery_tempus.model.http_call import FromEnvironment, HttpCall, check_absolute, check_header_value
 from celery_tempus.model.project import Project
 from celery_tempus.model.secrets import MASK
-from celery_tempus.store import projects
 from celery_tempus.worker.current import current_run
 
 MAX_BODY = 64 * 1024

@@ -14,11 +14,11 @@ from celery_tempus.client.decorator import declared_on_tasks
 from celery_tempus.client.importers.stock_beat import StockPhases
 from celery_tempus.client.sources import Source
 from celery_tempus.db.transaction import chunks
+from celery_tempus.engine.cluster import replicas
 from celery_tempus.model import codec
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Job, refusal
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.text import as_name, digest
-from celery_tempus.store import replicas
 
 logger = logging.getLogger("celery_tempus")
 

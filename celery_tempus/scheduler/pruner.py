@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from celery_tempus.db import commits
 from celery_tempus.db.store import Store
-from celery_tempus.store import pruning
+from celery_tempus.engine.runs import pruning
 
 _TIME_BUDGET = 0.25
 # A run that was passed over may have been handled since, or pushed out of its job's last twenty.

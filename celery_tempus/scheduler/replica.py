@@ -10,6 +10,7 @@ from datetime import datetime
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.db.transaction import News
+from celery_tempus.engine.jobs import due
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.declarations import Declarations
@@ -20,7 +21,6 @@ from celery_tempus.scheduler.rewinder import Rewinder
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import due
 from celery_tempus.sync.bus import Listener
 from celery_tempus.sync.outage import Outage
 from celery_tempus.sync.redis_link import RedisLink

@@ -16,11 +16,12 @@ from kombu import Connection
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.db.transaction import Row
+from celery_tempus.engine.cluster import queues, workers
+from celery_tempus.engine.cluster.workers import Worker
+from celery_tempus.engine.runs import outbox, resending
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.scheduler.census import look_at, take_census
 from celery_tempus.scheduler.lanes import Lane
-from celery_tempus.store import outbox, queues, resending, workers
-from celery_tempus.store.workers import Worker
 
 logger = logging.getLogger("celery_tempus")
 

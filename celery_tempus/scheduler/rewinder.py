@@ -7,7 +7,7 @@ from datetime import datetime
 
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import chunks
-from celery_tempus.store import rewinding
+from celery_tempus.engine.jobs import clock_jumps
 
 logger = logging.getLogger("celery_tempus")
 
@@ -22,16 +22,16 @@ class Rewinder:
     def check(self) -> None:
         """It also looks the first time, since the clock may have been set back while no beat ran."""
         now, latest = self._store.clock.now(), self._latest
-        if latest and now >= latest - rewinding.SLACK:
+        if latest and now >= latest - clock_jumps.SLACK:
             self._latest = max(latest, now)
             return
         store = self._store
-        names = store.read(rewinding.jobs_ahead, latest is not None)
+        names = store.read(clock_jumps.jobs_ahead, latest is not None)
         for some in chunks(names, _PER_TRANSACTION):
-            store.write(rewinding.rewind_jobs, some)
-        for numbers in chunks(store.read(rewinding.runs_ahead), _PER_TRANSACTION):
-            store.write(rewinding.rewind_runs, numbers)
-        store.step(rewinding.rewind_leases, store.settings.worker_lease)
+            store.write(clock_jumps.rewind_jobs, some)
+        for numbers in chunks(store.read(clock_jumps.runs_ahead), _PER_TRANSACTION):
+            store.write(clock_jumps.rewind_runs, numbers)
+        store.step(clock_jumps.rewind_leases, store.settings.worker_lease)
         if latest or names:
             logger.warning(
                 "The database's clock has been set back. %d jobs go on from now; no instant runs again.",

@@ -6,9 +6,10 @@ import logging
 
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
+from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.runs import moving
 from celery_tempus.model.text import as_name
 from celery_tempus.scheduler.census import look_at, take_census
-from celery_tempus.store import moving, queues
 
 logger = logging.getLogger("celery_tempus")
 

@@ -11,6 +11,8 @@ from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.db.transaction import Tx
+from celery_tempus.engine.cluster import notifications
+from celery_tempus.engine.runs import rescue
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.scheduler.membership import Membership
@@ -18,7 +20,6 @@ from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
 from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import owed, rescue
 from celery_tempus.sync.contact import Contact
 from celery_tempus.sync.election import Election
 from celery_tempus.sync.outage import Outage
@@ -149,6 +150,6 @@ class Upkeep:
     def _prune(self) -> float:
         if not self._election.is_leader:
             return _LOOK_EVERY
-        if dropped := self._store.step(owed.give_up, self._context.settings.keep_runs):
+        if dropped := self._store.step(notifications.give_up, self._context.settings.keep_runs):
             logger.error("%d alerts or results were not delivered within tempus_keep_runs.", dropped)
         return _PASS_EVERY if self._pruner.prune() else _LOOK_EVERY

@@ -8,8 +8,9 @@ from datetime import datetime
 
 from celery_tempus.client.context import Context
 from celery_tempus.client.notifier import Heartbeat, Notifier
+from celery_tempus.engine.cluster import alerts
 from celery_tempus.model.alert import Alert
-from celery_tempus.store import alerts, health
+from celery_tempus.store import health
 
 _HEARTBEAT_EVERY = 30
 # A deploy or a blip causes these for a moment, so they are raised only once they have lasted.

@@ -13,12 +13,15 @@ from sqlalchemy import ColumnElement, case, func, literal_column, select
 
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.cluster import queues, replicas, workers
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import outbox, resending
 from celery_tempus.model.access import project_of
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import stamp
 from celery_tempus.schedules import format_duration
 from celery_tempus.settings import Settings
-from celery_tempus.store import jobs, outbox, queues, replicas, resending, run_search, workers
+from celery_tempus.store import run_search
 from celery_tempus.store.scopes import Within, confined
 
 MOST_PER_KIND = 1000

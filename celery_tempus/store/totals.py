@@ -11,9 +11,10 @@ from sqlalchemy import case, func, select
 
 from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.settings import Settings
-from celery_tempus.store import health, leader, letter_search, replicas, workers
+from celery_tempus.store import health, letter_search
 
 OTHER = "(other)"
 COUNTERS = (*(f"{state}_count" for state in COUNTED_STATES), "busy_seconds")

@@ -6,7 +6,7 @@ import logging
 from datetime import datetime
 
 from celery_tempus.db.store import Store
-from celery_tempus.store import leader
+from celery_tempus.engine.cluster import leader
 
 logger = logging.getLogger("celery_tempus")
 

@@ -12,10 +12,12 @@ from celery.beat import DEFAULT_MAX_INTERVAL
 
 from celery_tempus.client.context import Context
 from celery_tempus.client.publishing.publisher import Publisher
+from celery_tempus.engine.cluster import queues, replicas
+from celery_tempus.engine.jobs import due
+from celery_tempus.engine.runs import outbox
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import due, outbox, queues, replicas
 
 
 class _EveryQueue(queues.Tracking):

@@ -19,9 +19,9 @@ from celery.worker.strategy import proto1_to_proto2
 from kombu import Message
 
 from celery_tempus.client.context import Context
+from celery_tempus.engine.runs import claims
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import claims
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.isolation import make_current, restore_later
 from celery_tempus.worker import body, gate, intake

@@ -12,13 +12,13 @@ from celery import Celery
 
 from celery_tempus.client import results
 from celery_tempus.client.context import Context
-from celery_tempus.client.events import send_signals
 from celery_tempus.db.transaction import News, chunks
+from celery_tempus.engine.events import send_signals
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.run import Run
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant, to_utc
 from celery_tempus.settings import read_settings
-from celery_tempus.store import runs
 from celery_tempus.testing import isolation
 from celery_tempus.testing.beat import Beat
 from celery_tempus.testing.broker import Broker

@@ -15,12 +15,12 @@ from celery import Task, exceptions
 from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
+from celery_tempus.engine.runs import finishing
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model.call import EVALUATED, ROUTING, encode_call
 from celery_tempus.model.codec import comes_back_the_same, encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.schedules import parse_duration
-from celery_tempus.store import finishing
 from celery_tempus.worker import masking
 from celery_tempus.worker.current import Running, running
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from celery_tempus.db.transaction import Row
+from celery_tempus.engine.runs import runs
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Run
-from celery_tempus.store import runs
 
 if TYPE_CHECKING:
     from celery_tempus.db.clock import Clock

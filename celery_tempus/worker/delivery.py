@@ -14,9 +14,9 @@ from celery import exceptions
 from celery.worker import state
 from celery.worker.request import Request
 
+from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import claims, finishing
 from celery_tempus.worker import gate
 from celery_tempus.worker.store_calls import Claim
 

@@ -12,10 +12,10 @@ from celery import Celery, current_app
 from celery.exceptions import Ignore, Reject, Retry
 
 from celery_tempus.client.context import Context
-from celery_tempus.client.events import RunEvents, signal_runs
+from celery_tempus.engine.events import RunEvents, signal_runs
+from celery_tempus.engine.runs.claims import Claimant
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.store.claims import Claimant
 from celery_tempus.worker import body
 from celery_tempus.worker.current import Running, running
 from celery_tempus.worker.store_calls import Calls

@@ -14,14 +14,14 @@ from celery.worker import state
 from kombu.exceptions import ContentDisallowed, DecodeError
 
 from celery_tempus.db.store import Store
+from celery_tempus.engine.runs import claims
+from celery_tempus.engine.runs.claims import Claimant
+from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import claims
-from celery_tempus.store.claims import Claimant
-from celery_tempus.store.remaking import LostRow
 from celery_tempus.worker import gate, masking
 from celery_tempus.worker.delivery import Delivery
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from celery_tempus.db.store import Store
-from celery_tempus.store import workers
+from celery_tempus.engine.cluster import workers
 
 
 class Keeper:

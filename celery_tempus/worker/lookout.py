@@ -10,7 +10,8 @@ from datetime import datetime, timedelta
 from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.client.notifier import Notifier
-from celery_tempus.store import alerts, health, replicas
+from celery_tempus.engine.cluster import alerts, replicas
+from celery_tempus.store import health
 
 _LOOK_EVERY = timedelta(seconds=3)
 

@@ -15,7 +15,7 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener, answer_challenge, deliver_challenge
 from typing import Any
 
-from celery_tempus.client.events import RunEvents
+from celery_tempus.engine.events import RunEvents
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.worker.store_calls import Answer, Calls
 

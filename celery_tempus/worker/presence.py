@@ -11,9 +11,9 @@ from celery.concurrency.solo import TaskPool as SoloPool
 from celery.worker import state
 
 from celery_tempus.db.store import Store
+from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
-from celery_tempus.store import queues, workers
 from celery_tempus.sync.outage import Outage
 from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.holding import HeldMessages

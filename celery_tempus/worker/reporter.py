@@ -14,10 +14,11 @@ from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker import state
 
 from celery_tempus.client.context import Context
+from celery_tempus.engine.cluster import workers
+from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import as_name, describe_error
-from celery_tempus.store import cancelling, workers
 from celery_tempus.sync.outage import Outage
 from celery_tempus.worker import pool_socket
 from celery_tempus.worker.holding import HeldMessages

@@ -14,10 +14,10 @@ from celery.worker import control
 
 from celery_tempus.client import purging
 from celery_tempus.client.context import Context
+from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import HEADER
-from celery_tempus.store import claims
 from celery_tempus.worker import gate, intake, reconnecting
 from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.keeper import Keeper

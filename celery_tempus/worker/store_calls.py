@@ -16,17 +16,17 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol
 
-from celery_tempus.client.events import RunEvents, signal_runs, withholding_run_signals
 from celery_tempus.db.clock import Clock
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row
+from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
+from celery_tempus.engine.runs import claims, finishing, succeeding
+from celery_tempus.engine.runs.claims import Claimant
+from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import claims, finishing, succeeding
-from celery_tempus.store.claims import Claimant
-from celery_tempus.store.remaking import LostRow
 from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")

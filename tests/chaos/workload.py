@@ -78,7 +78,7 @@ def keep_a_copy(body, exchange, routing_key, headers, **_):
 """
 
 WITHOUT_CLAIM = """
-from celery_tempus.store import claims, runs
+from celery_tempus.engine.runs import claims, runs
 
 real_claim = claims.claim_ready
 claims.claim_ready = lambda tx, claimant: real_claim(tx, claimant) or runs.find(tx, claimant.ticket.run_id)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from celery_tempus import Every
-from celery_tempus.store import queues, replicas
+from celery_tempus.engine.cluster import queues, replicas
 from tests.cli.terminal import fail
 from tests.support.driver import Driver, at
 

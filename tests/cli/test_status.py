@@ -2,8 +2,8 @@ from datetime import timedelta
 
 from celery_tempus.client.context import Context
 from celery_tempus.desk import Desk
+from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.access import Access, Grant
-from celery_tempus.store import replicas
 
 BEAT = replicas.Identity("id", "host:1", "driven")
 

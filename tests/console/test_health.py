@@ -1,4 +1,4 @@
-from celery_tempus.store import replicas
+from celery_tempus.engine.cluster import replicas
 
 BEAT = replicas.Identity("beat", "beat@host", "shop")
 

@@ -1,8 +1,9 @@
 """What `tempus --url` does, against a real Flower."""
 
 from celery_tempus.cli.remote import RemoteDesk
+from celery_tempus.engine.access import api_keys
+from celery_tempus.engine.runs import runs
 from celery_tempus.model.call import Call
-from celery_tempus.store import api_keys, runs
 
 
 def add_dead_letters(tx, number):

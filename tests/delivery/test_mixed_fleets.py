@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from celery_tempus.client.publishing import sealing
-from celery_tempus.store import queues
+from celery_tempus.engine.cluster import queues
 from tests.scheduler.conftest import start_beat
 from tests.support.messages import publish_again
 from tests.support.waiting import wait_for

@@ -9,8 +9,9 @@ from sqlalchemy import event
 from celery_tempus import Retry, TempusTask
 from celery_tempus.client.publishing.buffer import Buffer
 from celery_tempus.client.publishing.publisher import MOST_UNRECORDED
+from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.runs import claims, outbox, runs
 from celery_tempus.errors import StoreUnavailable
-from celery_tempus.store import claims, outbox, queues, runs
 from celery_tempus.worker.envelope import envelope_of, opened
 from tests.scheduler.conftest import start_beat
 from tests.scheduler.stepping import save

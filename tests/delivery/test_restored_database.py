@@ -7,10 +7,10 @@ import pytest
 from celery import Celery
 
 from celery_tempus import Retry, Tempus, TempusTask, current_run
+from celery_tempus.engine.runs import claims, pruning
+from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.ticket import Origin, Ticket
-from celery_tempus.store import claims, pruning
-from celery_tempus.store.remaking import LostRow
 from celery_tempus.testing import Sandbox
 from tests.store.conftest import driver, make_driver
 from tests.support.driver import at

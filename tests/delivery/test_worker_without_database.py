@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from celery_tempus.store import queues
+from celery_tempus.engine.cluster import queues
 from tests.scheduler.conftest import start_beat
 from tests.support.waiting import wait_for
 from tests.upkeep.test_resending import SOURCE, starts

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from celery_tempus.engine.cluster import alerts, leader
 from celery_tempus.model.alert import Alert
 from celery_tempus.scheduler import metrics
-from celery_tempus.store import alerts, leader
 from tests.deployment.asking import ROOT, program, run, samples
 from tests.support.driver import at
 

@@ -8,8 +8,8 @@ from pydantic_core import to_json
 from celery_tempus import Tempus
 from celery_tempus.client.context import Context
 from celery_tempus.desk import Desk, identities
+from celery_tempus.engine.access import api_keys
 from celery_tempus.model.access import operator
-from celery_tempus.store import api_keys
 from celery_tempus.testing import Sandbox
 from tests.projects.world import MARK, World, remove_all_but_billing
 

@@ -3,7 +3,7 @@
 import logging
 from queue import SimpleQueue
 
-from celery_tempus.store import leader, replicas
+from celery_tempus.engine.cluster import leader, replicas
 from tests.support.waiting import wait_for
 
 CHANNEL = "tempus_sync"

@@ -1,8 +1,8 @@
 from collections import Counter
 from datetime import timedelta
 
+from celery_tempus.engine.cluster import leader
 from celery_tempus.scheduler import upkeep
-from celery_tempus.store import leader
 from celery_tempus.sync.election import Election
 from tests.replicas.observing import leader_of, listen, members, work_until
 from tests.scheduler.stepping import runs_of

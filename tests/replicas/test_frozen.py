@@ -6,8 +6,9 @@ from threading import Event
 
 import pytest
 
+from celery_tempus.engine.jobs import planning
+from celery_tempus.engine.runs import outbox
 from celery_tempus.errors import StoreUnavailable
-from celery_tempus.store import outbox, planning
 from tests.support.cluster import Cluster
 from tests.support.driver import START, offsets
 from tests.support.waiting import wait_for

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from celery_tempus import Every
-from celery_tempus.store import alerts
+from celery_tempus.engine.cluster import alerts
 from tests.replicas.observing import errors, leader_of, members, work_until
 from tests.scheduler.stepping import HOUR, history, move_to, runs_of, save
 from tests.support.cluster import Cluster

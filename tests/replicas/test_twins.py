@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from celery_tempus.store import replicas
+from celery_tempus.engine.cluster import replicas
 from tests.replicas.observing import errors, work_until
 
 TICKING = {"tick": {"task": "shop.work", "schedule": 1}}

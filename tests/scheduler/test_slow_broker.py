@@ -1,6 +1,6 @@
 from celery import signals
 
-from celery_tempus.store import outbox
+from celery_tempus.engine.runs import outbox
 from tests.scheduler.stepping import save
 from tests.support.waiting import wait_for
 

@@ -1,8 +1,8 @@
 from celery_tempus.client.broker import Broker
 from celery_tempus.client.context import Context
+from celery_tempus.engine.cluster import alerts
 from celery_tempus.scheduler.unserved import note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import alerts
 from tests.scheduler.stepping import save
 from tests.support.waiting import wait_for
 

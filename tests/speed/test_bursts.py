@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from celery_tempus.store import due, planning
+from celery_tempus.engine.jobs import due, planning
 from tests.scheduler.stepping import move_to, save
 from tests.speed.bursts import first_arguments, save_burst, states, take_sent
 from tests.support.driver import START, at

@@ -6,8 +6,8 @@ import pytest
 import redis
 
 from celery_tempus.client.publishing.buffer import Buffer
+from celery_tempus.engine.runs import outbox
 from celery_tempus.errors import StoreUnavailable
-from celery_tempus.store import outbox
 from tests.scheduler.stepping import save
 from tests.speed.bursts import first_arguments, save_burst, states, take_sent
 

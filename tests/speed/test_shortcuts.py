@@ -2,8 +2,8 @@
 
 from uuid import uuid4
 
+from celery_tempus.engine.runs import claims, finishing, succeeding
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import claims, finishing, succeeding
 from tests.support.driver import at
 
 SUCCESS = Outcome("succeeded")

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from celery_tempus.db import bulk_steps
-from celery_tempus.store import dead_letters, jobs, starting
+from celery_tempus.engine.dead_letters import dead_letters
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import on_demand
 from tests.support.driver import Driver, at
 
 LARGE = ["x" * 1000]

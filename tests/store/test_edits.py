@@ -9,10 +9,12 @@ from sqlalchemy import create_engine
 
 from celery_tempus import At, Job
 from celery_tempus.db.dialects.base import FROZEN_TIMEOUT
+from celery_tempus.engine.cluster import replicas
+from celery_tempus.engine.jobs import definitions, planning
+from celery_tempus.engine.runs import rescue
 from celery_tempus.errors import Conflict
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration
 from celery_tempus.schedules import InCode
-from celery_tempus.store import definitions, planning, replicas, rescue
 from tests.support.driver import at, offsets, race
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from celery_tempus import Link, Retry, RunFailed, signals
+from celery_tempus.engine.runs import claims
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.outcome import failure
-from celery_tempus.store import claims
 from tests.support.driver import race
 
 WEEK = 7 * 86400

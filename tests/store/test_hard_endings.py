@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from celery_tempus import Link, Retry
+from celery_tempus.engine.runs import rescue
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import rescue
 
 LOST = Outcome("lost", error="WorkerLostError: gone")
 

@@ -15,9 +15,9 @@ from hypothesis.stateful import (
 from sqlalchemy import select
 
 from celery_tempus import Link, Retry
+from celery_tempus.engine.runs import claims, outbox, rescue
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.run import DEAD, UNFINISHED
-from celery_tempus.store import claims, outbox, rescue
 from tests.support.driver import START, at
 
 EXCLUSIVE = ("skip", "queue", "replace")

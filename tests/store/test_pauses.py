@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import select
 
-from celery_tempus.store import jobs
+from celery_tempus.engine.jobs import jobs
 
 
 def paused_itself(driver):

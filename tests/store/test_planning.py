@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from celery_tempus import At, Every
-from celery_tempus.store import planning
+from celery_tempus.engine.jobs import planning
 from tests.support.driver import at, offsets, race
 
 

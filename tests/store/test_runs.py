@@ -3,8 +3,8 @@ from functools import partial
 
 import pytest
 
+from celery_tempus.engine.runs import claims, outbox
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import claims, outbox
 from tests.support.driver import at, race
 
 

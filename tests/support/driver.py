@@ -9,10 +9,11 @@ from celery import Celery
 
 from celery_tempus import Tempus
 from celery_tempus.db.clock import Clock
+from celery_tempus.engine.jobs import planning
+from celery_tempus.engine.runs import claims, finishing, outbox, rescue
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.store import claims, finishing, outbox, planning, rescue
 
 START = datetime(2030, 1, 1, tzinfo=timezone.utc)
 QUEUE = "celery"

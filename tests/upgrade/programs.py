@@ -54,7 +54,7 @@ COMMAND = """
 FILL = (
     COMMAND
     + """
-    from celery_tempus.store import queues
+    from celery_tempus.engine.cluster import queues
 
     def reach(handle, state, attempt=1):
         while ((run := tempus.runs.get(handle.id)).state, run.attempt) != (state, attempt):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from celery_tempus.store import api_keys
+from celery_tempus.engine.access import api_keys
 from tests.cli.terminal import Terminal
 from tests.support.driver import Driver
 from tests.support.history import ROOT

@@ -4,7 +4,7 @@ import psutil
 import redis
 
 from celery_tempus import Job
-from celery_tempus.store import queues
+from celery_tempus.engine.cluster import queues
 from tests.support.waiting import wait_for
 
 CONCURRENCY = 200

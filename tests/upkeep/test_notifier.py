@@ -8,9 +8,9 @@ import pytest
 from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.client.notifier import Heartbeat, Notifier
+from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.alert import Alert
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import replicas
 from tests.support.driver import START, Driver
 from tests.support.ports import HOST, Port
 from tests.support.waiting import wait_for
@@ -101,7 +101,10 @@ def test_an_alert_outlives_the_process_that_could_not_deliver_it(make_context, w
 
 
 def test_the_signal_is_sent_though_its_process_died_after_the_commit(make_context, heard):
-    with patch("celery_tempus.store.owed.take_own", side_effect=SystemExit), pytest.raises(SystemExit):
+    with (
+        patch("celery_tempus.engine.cluster.notifications.take_own", side_effect=SystemExit),
+        pytest.raises(SystemExit),
+    ):
         Notifier(make_context()).tell([ALERT])
     assert heard == []
     look(Courier(later(make_context())))

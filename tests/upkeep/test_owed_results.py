@@ -8,7 +8,7 @@ from celery.backends.base import Backend
 
 from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
-from celery_tempus.store import owed
+from celery_tempus.engine.cluster import notifications
 from celery_tempus.worker.lookout import Lookout
 from tests.support.driver import race
 from tests.support.waiting import wait_for
@@ -108,10 +108,10 @@ def test_a_run_whose_worker_reported_after_all_is_left_as_it_is(driver, with_bac
 
 
 def test_one_of_racing_processes_takes_a_row_and_another_takes_it_if_that_one_dies(driver, make_driver):
-    driver.store.write(owed.add, "mail", ["first", "second"])
+    driver.store.write(notifications.add, "mail", ["first", "second"])
     stores = [make_driver().store for _ in range(4)]
-    taken = race([lambda store=store: store.step(owed.take_oldest, "mail") for store in stores])
+    taken = race([lambda store=store: store.step(notifications.take_oldest, "mail") for store in stores])
     assert [row.subject for row in taken if row] == ["first"]
-    driver.move_to(owed.LEASE.total_seconds())
-    assert driver.store.step(owed.take_oldest, "mail").subject == "first"
-    assert [driver.store.step(owed.give_up, owed.LEASE * n) for n in (2, 0.5)] == [0, 2]
+    driver.move_to(notifications.LEASE.total_seconds())
+    assert driver.store.step(notifications.take_oldest, "mail").subject == "first"
+    assert [driver.store.step(notifications.give_up, notifications.LEASE * n) for n in (2, 0.5)] == [0, 2]

@@ -4,8 +4,9 @@ import pytest
 from sqlalchemy import select
 
 from celery_tempus import Retry
+from celery_tempus.engine.cluster import queues, workers
+from celery_tempus.engine.runs import pruning
 from celery_tempus.scheduler.pruner import Pruner
-from celery_tempus.store import pruning, queues, workers
 
 DAY = 86400
 

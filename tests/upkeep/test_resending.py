@@ -5,8 +5,8 @@ import pytest
 from sqlalchemy import func, select
 
 from celery_tempus.client.context import Context
+from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.scheduler.resend import Resender
-from celery_tempus.store import queues, workers
 from tests.support.waiting import wait_for
 
 SOURCE = """

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from celery_tempus.store import claims, purged, runs, workers
+from celery_tempus.engine.cluster import workers
+from celery_tempus.engine.runs import claims, purged, runs
 from tests.support.driver import QUEUE, Driver
 from tests.support.waiting import wait_for
 

@@ -13,11 +13,11 @@ from typing import BinaryIO, TextIO
 from celery_tempus.client.context import Context
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import chunks
+from celery_tempus.engine.dead_letters import dead_letters, import_export
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain
 from celery_tempus.model.letter import Letter
 from celery_tempus.model.secrets import has_mask, masked
-from celery_tempus.store import dead_letters, letters
 
 MAX_LINE = 16 * 1024 * 1024
 _PER_TRANSACTION = 100
@@ -39,7 +39,7 @@ class Imported:
 def write(context: Context, ids: Iterable[str], out: TextIO, reveal: bool) -> Exported:
     exported = Exported()
     for chunk in chunks(ids, _PER_TRANSACTION):
-        for letter in context.store.read(letters.read, chunk):
+        for letter in context.store.read(import_export.read, chunk):
             given = {"call": letter.call, "result": letter.result}
             shown = given if reveal else masked(given)
             data = {**letter.model_dump(mode="json", exclude=set(given)), **shown}
@@ -77,7 +77,7 @@ def write_file(context: Context, ids: Iterable[str], path: Path, reveal: bool) -
 def purge(context: Context, ids: Iterable[str]) -> int:
     store = context.store
     return sum(
-        len(store.write(dead_letters.discard, chunk, letters.PURGED)[0])
+        len(store.write(dead_letters.discard, chunk, import_export.PURGED)[0])
         for chunk in in_steps(store, ids, _PER_TRANSACTION)
     )
 
@@ -91,7 +91,7 @@ def restore(context: Context, file: BinaryIO) -> Imported:
         lambda letter: len(str(letter.call)),
     ):
         verdicts = context.store.write(
-            letters.restore, chunk, {letter.id for letter in chunk if has_mask(letter.call)}
+            import_export.restore, chunk, {letter.id for letter in chunk if has_mask(letter.call)}
         )
         imported.added += verdicts.count("added")
         imported.known += verdicts.count("known")

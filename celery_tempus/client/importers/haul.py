@@ -13,13 +13,13 @@ from celery_tempus.client.context import Context
 from celery_tempus.client.signatures import check_arguments
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.job import Job, as_job, refusal
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, describe_error
-from celery_tempus.store import definitions, jobs
 
 _CLEANUP = "celery.backend_cleanup"
 

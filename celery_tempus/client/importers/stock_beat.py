@@ -14,9 +14,9 @@ from celery.schedules import crontab, schedule, solar
 
 from celery_tempus.client.context import Context
 from celery_tempus.db.transaction import chunks
+from celery_tempus.engine.jobs import last_runs
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.schedules import Every, get_zone, to_utc
-from celery_tempus.store import phases
 
 logger = logging.getLogger("celery_tempus")
 
@@ -43,7 +43,7 @@ class StockPhases:
         self._owed.update((self._intervals | self._calendars).intersection(created))
         last = self._counted_from() if self._owed else {}
         moved = sum(
-            self._context.store.write(phases.count_from, {name: last[name] for name in names})
+            self._context.store.write(last_runs.count_from, {name: last[name] for name in names})
             for names in chunks(sorted(self._owed & last.keys()), 500)
         )
         if moved:

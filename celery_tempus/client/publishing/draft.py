@@ -13,10 +13,10 @@ from typing import Any
 from celery import Celery, Task
 
 from celery_tempus.client.publishing.options import options_for
+from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import encode_call, open_call
 from celery_tempus.model.message import custom_headers
-from celery_tempus.store.one_shots import OneShot
 
 
 class Draft:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import timedelta
 
 from celery_tempus.db.store import Store
+from celery_tempus.engine.runs import outbox
 from celery_tempus.errors import StoreError
-from celery_tempus.store import outbox
 
 _RENEW_EVERY = outbox.LEASE.total_seconds() / 3
 _MARGIN = timedelta(seconds=0.3)

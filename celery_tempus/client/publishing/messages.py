@@ -17,13 +17,13 @@ from celery_tempus.client.publishing.routes import queue_reached
 from celery_tempus.client.publishing.stencil import Stencil, can_repeat
 from celery_tempus.client.publishing.watch import Watch
 from celery_tempus.client.signatures import known_task
+from celery_tempus.engine.runs import own_messages
+from celery_tempus.engine.runs.outbox import Batch, Parcel
 from celery_tempus.errors import StoreError
 from celery_tempus.model.call import APPLIED, EVALUATED, open_call
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import check_name, describe_error
-from celery_tempus.store import own_messages
-from celery_tempus.store.outbox import Batch, Parcel
 
 
 class Declined(Exception):

@@ -7,8 +7,8 @@ from typing import Any
 
 from celery import Task
 
+from celery_tempus.engine.runs.outbox import Parcel
 from celery_tempus.model.call import Call
-from celery_tempus.store.outbox import Parcel
 
 
 def options_for(

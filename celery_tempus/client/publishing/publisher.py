@@ -19,11 +19,11 @@ from celery_tempus.client.publishing.draft import Draft
 from celery_tempus.client.publishing.lease import Lease
 from celery_tempus.client.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.client.publishing.watch import MayHaveSealedCopy, QueueFull, Watch
+from celery_tempus.engine.runs import outbox
+from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel, Receipt
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import outbox
-from celery_tempus.store.outbox import Batch, Destination, Parcel, Receipt
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
 _NOTES_KEPT = 4  # more than can be unsettled at once

@@ -18,9 +18,9 @@ from celery import Celery, Task
 from celery_tempus.client.publishing import sealing
 from celery_tempus.client.publishing.argument_text import hide_secrets
 from celery_tempus.client.publishing.watch import Watch
+from celery_tempus.engine.runs.outbox import Parcel
 from celery_tempus.model import codec
 from celery_tempus.model.message import TaskMessage
-from celery_tempus.store.outbox import Parcel
 
 Publishing = tuple[Any, dict[str, Any]]  # the arguments of `Producer.publish`
 

@@ -12,11 +12,11 @@ from celery_tempus.client.broker import TIMEOUT, is_outage, is_queue_full, may_h
 from celery_tempus.client.publishing import sealing
 from celery_tempus.client.publishing.argument_text import hide_secrets
 from celery_tempus.client.publishing.routes import is_broadcast, queue_reached
+from celery_tempus.engine.cluster.queues import Tracking
+from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, Ticket
-from celery_tempus.store.outbox import Batch, Destination, Parcel
-from celery_tempus.store.queues import Tracking
 
 _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
 _UNKNOWN = Destination(None, None, is_sealed=False)

@@ -1,0 +1,111 @@
+"""Projects and their members."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from celery_tempus.db.transaction import Deed, Row, Tx
+from celery_tempus.engine.jobs import definitions, jobs
+from celery_tempus.errors import Conflict
+from celery_tempus.model.access import Grant
+from celery_tempus.model.job import UnreadableJob, as_job
+from celery_tempus.model.project import Project
+from celery_tempus.model.text import is_name
+from celery_tempus.store import job_search
+from celery_tempus.store.scopes import Within
+
+EVERYWHERE = "*"
+
+
+def deed(tx: Tx, project: str | None, action: str, detail: str | None = None) -> None:
+    """Recorded under the name that the project's jobs start with, so that it is as private as they are."""
+    tx.news.deeds.append(
+        Deed(action, None if project in (None, EVERYWHERE) else f"{project}/", detail=detail)
+    )
+
+
+def find(tx: Tx, name: str) -> Project | None:
+    return next(iter(listed(tx, [name])), None) if is_name(name) else None
+
+
+def listed(tx: Tx, within: Within) -> list[Project]:
+    c = tx.tables.projects.c
+    query = select(c.settings_json).order_by(c.name)
+    return [
+        Project.model_validate_json(text)
+        for text in tx.column(query if within is None else query.where(c.name.in_(within)))
+    ]
+
+
+def any_exist(tx: Tx) -> bool:
+    return tx.first(select(tx.tables.projects.c.name).limit(1)) is not None
+
+
+def save(tx: Tx, project: Project, only_new: bool) -> None:
+    table, text = tx.tables.projects, project.model_dump_json()
+    if not tx.execute(table.update().where(table.c.name == project.name).values(settings_json=text)).rowcount:
+        tx.insert(table, [{"name": project.name, "settings_json": text}])
+    elif only_new:
+        raise Conflict(f"There is already a project named {project.name!r}.")
+    deed(tx, project.name, "project saved")
+
+
+def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -> Counter[str]:
+    """Hold stored jobs to changed limits. Their URLs and variables are judged at each run anyway."""
+    done: Counter[str] = Counter()
+    for row in jobs.by_name(tx, names, lock=True).values():
+        job = jobs.as_stored_job(row)
+        stays = job.queue in project.queues or project.queues == old.queues
+        queue = job.queue if stays else project.default_queue
+        if job.task in old.tasks and job.task not in project.tasks:
+            if not row.held_reason or jobs.is_held_by_failures(row):
+                jobs.pause(tx, job.name, f"Its project may no longer run {job.task}.")
+                done["paused"] += 1
+        elif queue != job.queue and not isinstance(job, UnreadableJob):
+            moved = as_job({**jobs.definition(row), "queue": queue})
+            definitions.save(tx, [definitions.encode(moved, row.zone)])
+            done["moved"] += 1
+    return done
+
+
+def delete(tx: Tx, name: str) -> None:
+    if number := job_search.count(tx, [name]):
+        raise Conflict(f"The project {name!r} still has {number:,} jobs. Delete them first.")
+    tx.execute(tx.tables.projects.delete().where(tx.tables.projects.c.name == name))
+    for table in (tx.tables.members, tx.tables.api_keys):
+        tx.execute(table.delete().where(table.c.project == name))
+    deed(tx, name, "project deleted")
+
+
+def members(tx: Tx, project: str) -> Sequence[Row]:
+    table = tx.tables.members
+    return tx.all(select(table).where(table.c.project == project).order_by(table.c.person))
+
+
+def administrators(tx: Tx) -> set[str]:
+    return {row.person for row in members(tx, EVERYWHERE)}
+
+
+def grants_of(tx: Tx, person: str) -> dict[str, Grant]:
+    table = tx.tables.members
+    return {
+        row.project: Grant(row.role, row.sees_data)
+        for row in tx.all(select(table).where(table.c.person == person))
+    }
+
+
+def set_member(tx: Tx, project: str, person: str, grant: Grant | None) -> bool:
+    """None removes them. Returns whether they were a member before."""
+    table = tx.tables.members
+    was_member = bool(
+        tx.execute(table.delete().where(table.c.project == project, table.c.person == person)).rowcount
+    )
+    if grant:
+        tx.insert(table, [{"project": project, "person": person, **grant._asdict()}])
+        deed(tx, project, "member set", f"{person}: {grant.role}")
+    elif was_member:
+        deed(tx, project, "member removed", person)
+    return was_member

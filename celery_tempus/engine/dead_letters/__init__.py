@@ -1,0 +1,1 @@
+"""Runs that have used up their attempts: replaying, discarding, exporting and importing them."""

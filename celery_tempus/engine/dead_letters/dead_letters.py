@@ -1,0 +1,126 @@
+"""Replaying and discarding dead letters. Each is handled once, whoever asks and however often."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import func, select
+
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import runs
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.call import Call, decode_call, encode_call
+from celery_tempus.model.run import DEAD
+from celery_tempus.model.text import is_name, stamp
+
+# The dead letters that were handled, each with the id of its new run; and why each other one was not.
+Verdicts = tuple[dict[str, str], dict[str, str]]
+
+# These belonged to the first run alone: its chord has already counted it, and its deadline has passed.
+_SPENT_OPTIONS = ("task_id", "chord", "group_id", "group_index", "expires", "countdown", "retries")
+
+
+def ids(tx: Tx, job: str | None) -> list[str]:
+    c = tx.tables.runs.c
+    query = select(c.id).where(c.dead_at.is_not(None)).order_by(c.seq)
+    if job is not None and not is_name(job):
+        return []
+    return tx.column(query if job is None else query.where(runs.dead_letter_of(tx, job)))
+
+
+def sizes(tx: Tx, chosen: Sequence[str]) -> dict[str, int]:
+    """How long the stored arguments of each are."""
+    c = tx.tables.runs.c
+    query = select(c.id, func.length(c.call_json))
+    return {
+        run_id: size
+        for chunk in chunks(filter(is_name, chosen))
+        for run_id, size in tx.all(query.where(c.id.in_(chunk)))
+    }
+
+
+def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Verdicts:
+    letters, refused = _lock(tx, chosen)
+    owners = jobs.by_name(tx, {row.job for row in letters if row.job})
+    new = {}
+    for row in letters:
+        try:
+            new[row.id] = _replay_of(tx, row, owners.get(row.job), corrections)
+        except InvalidInput:
+            raise
+        except ValueError as error:
+            refused[row.id] = f"Run {row.id} cannot be replayed: {error}"
+        else:
+            tx.news.deeds.append(
+                Deed("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
+            )
+    _close(tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new])
+    runs.insert(tx, list(new.values()))
+    return {dead_letter: run["id"] for dead_letter, run in new.items()}, refused
+
+
+def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]) -> runs.NewRun:
+    """It has the dead letter's arguments and its job's present policies, which may be what was mended."""
+    dead = decode_call(row.call_json)
+    if row.in_code and (corrections or job is None or not job.in_code):
+        raise ValueError("its arguments live in a beat's code")
+    data = dead.to_data()
+    if job and job.task == row.task:
+        data = {**decode_call(job.call_json).to_data(), "args": dead.args, "kwargs": dead.kwargs}
+    else:
+        job = None
+        data["options"] = {name: value for name, value in dead.options.items() if name not in _SPENT_OPTIONS}
+    try:
+        call_json = encode_call({**data, **corrections})
+    except ValueError as error:
+        raise InvalidInput(f"Nothing was replayed: {error}") from None
+    call: Call = decode_call(call_json)
+    if job:
+        return runs.run_of_job(
+            tx, job, call, "replay", tx.now, call_json=call_json, parent_id=row.id, planned_at=row.planned_at
+        )
+    lock_key = None if corrections and not row.job else row.lock_key
+    return runs.new_run(
+        tx,
+        call,
+        call_json,
+        "replay",
+        tx.now,
+        job=row.job,
+        parent_id=row.id,
+        planned_at=row.planned_at,
+        lock_key=lock_key,
+    )
+
+
+def discard(tx: Tx, chosen: Sequence[str], note: str | None = None) -> Verdicts:
+    letters, refused = _lock(tx, chosen)
+    _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters])
+    tx.news.deeds += [Deed("discarded", row.job, row.id, note) for row in letters]
+    return {row.id: row.id for row in letters}, refused
+
+
+def _lock(tx: Tx, chosen: Sequence[str]) -> tuple[list[Row], dict[str, str]]:
+    table = tx.tables.runs
+    query = select(table).where(table.c.id.in_(list(filter(is_name, chosen)))).order_by(table.c.seq)
+    found = {row.id: row for row in tx.all(query.with_for_update())}
+    refused = {run_id: why for run_id in chosen if (why := _why_not(run_id, found.get(run_id)))}
+    return [row for row in found.values() if row.id not in refused], refused
+
+
+def _why_not(run_id: str, row: Row | None) -> str | None:
+    if row is None:
+        return f"There is no run {run_id[:220]!r}."
+    if row.state not in DEAD:
+        return f"Run {run_id} is no dead letter: it is {row.state}."
+    return None if row.dead_at else f"Run {run_id} has already been handled. {row.reason}"
+
+
+def _close(tx: Tx, notes: Sequence[tuple[Row, str]]) -> None:
+    closed = [
+        {"seq": row.seq, "dead_at": None, "reason": f"{row.reason} {note}" if row.reason else note}
+        for row, note in notes
+    ]
+    tx.update_each(tx.tables.runs, closed)

@@ -1,0 +1,1 @@
+"""Jobs: saving their definitions, pausing them, and planning their instants."""

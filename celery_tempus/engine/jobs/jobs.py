@@ -1,0 +1,310 @@
+"""Reading jobs, and pausing, resuming and deleting them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, func, select
+
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.db.types import UNREADABLE
+from celery_tempus.engine.runs import cancelling, endings, runs
+from celery_tempus.errors import InvalidInput, NotFound
+from celery_tempus.model import codec
+from celery_tempus.model.call import Call
+from celery_tempus.model.fields import did_you_mean, explain
+from celery_tempus.model.job import StoredJob, UnreadableJob
+from celery_tempus.model.text import is_name, stamp
+from celery_tempus.model.timing import TICK, decode_timing, instant_after
+from celery_tempus.schedules import get_zone
+
+_MOST_NAMES_COMPARED = 5_000
+_LONGEST_CADENCE = 10**9
+_MOST_ONE_SHOTS_KEPT = 1_000
+_CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
+_OWN_PAUSE_OF_FIRST_RELEASE = "% runs in a row failed (max_failures); the last was %."
+
+
+def find(tx: Tx, name: str, *, lock: bool = False) -> Row | None:
+    return by_name(tx, [name], lock=lock).get(name)
+
+
+def require(tx: Tx, name: str, *, lock: bool = False) -> Row:
+    row = find(tx, name, lock=lock)
+    if row is None:
+        known = tx.column(select(tx.tables.jobs.c.name).limit(_MOST_NAMES_COMPARED))
+        raise NotFound(f"There is no job named {name[:220]!r}{did_you_mean(name[:220], known) or '.'}")
+    return row
+
+
+@prebuilt
+def _named(tables: Tables, dialect: Dialect, lock: bool) -> Any:
+    jobs = tables.jobs
+    query = select(jobs).where(dialect.among(jobs.c.name, "names")).order_by(jobs.c.name)
+    return query.with_for_update() if lock else query
+
+
+def by_name(tx: Tx, names: Iterable[str], *, lock: bool = False) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    # Locking in one order keeps two bulk writers from deadlocking.
+    for chunk in chunks(sorted(filter(is_name, names))):
+        rows = tx.all(_named(tx.tables, tx.dialect, lock), {"names": tx.dialect.listed(chunk)})
+        found.update((row.name, row) for row in rows)
+    return found
+
+
+def lock_or_pass(tx: Tx, names: Iterable[str | None]) -> set[str]:
+    """Lock these jobs, and return those that someone else holds. A user's transaction can do so for long."""
+    c = tx.tables.jobs.c
+    query = select(c.name).where(c.name.in_(set(filter(None, names))))
+    return set(tx.column(query)) - set(tx.column(query.with_for_update(skip_locked=True)))
+
+
+def page(tx: Tx, after: str | None, limit: int) -> list[Row]:
+    jobs = tx.tables.jobs
+    query = select(jobs).order_by(jobs.c.name).limit(limit)
+    return list(tx.all(query if after is None else query.where(jobs.c.name > after)))
+
+
+def definition(row: Row) -> dict[str, Any]:
+    """The job's fields as data. Raises ValueError for a damaged row."""
+    call, timing = codec.decode(row.call_json), codec.decode(row.timing_json)
+    if not isinstance(call, dict) or not isinstance(timing, dict):
+        raise ValueError("is not a JSON object")
+    about = {"paused": row.paused, "description": row.description, "project": row.project}
+    return {"name": row.name, **call, **timing, **{field: value for field, value in about.items() if value}}
+
+
+def pause_reason(row: Row) -> str | None:
+    reason: str | None = row.held_reason or row.retired_reason
+    return reason or ("Its definition says paused." if row.paused else None)
+
+
+def declared_fields(row: Row) -> list[str]:
+    return str(row.declared_fields or "").split()
+
+
+def clock_damage(row: Row) -> str | None:
+    for column in _CLOCK_COLUMNS:
+        if getattr(row, column) is UNREADABLE:
+            return f"its stored {column} is not a date and time"
+    try:
+        get_zone(row.zone)
+    except ValueError as error:
+        return f"its stored zone cannot be used: {error}"
+    return None
+
+
+def owed_since(row: Row, now: datetime) -> datetime | None:
+    """From when on the job's instants have yet to be planned."""
+    owed: datetime | None = row.owed_since or row.next_run_at
+    return now if owed is UNREADABLE else owed
+
+
+def as_stored_job(row: Row) -> StoredJob:
+    """A damaged row gives a job with a `problem`, so that it never hides the others."""
+    copied = (
+        "zone",
+        "source",
+        "origin",
+        "run_count",
+        "failures_in_row",
+        "last_success_at",
+        "anchor",
+    )
+    damage = clock_damage(row)
+    problem = row.problem or (damage and f"Set aside: {damage}")
+    state = {
+        **{column: getattr(row, column) for column in (*copied, "created_at", "updated_at")},
+        "next_run_at": None if problem else row.next_run_at,
+        "problem": problem,
+        "is_only_retired": bool(row.retired_reason and not row.held_reason and not row.paused),
+        "paused": pause_reason(row) is not None,
+        "pause_reason": pause_reason(row),
+        "declared_fields": tuple(declared_fields(row)),
+    }
+    try:
+        return StoredJob.model_validate({**definition(row), **state})
+    except ValueError as error:
+        state.update(problem=row.problem or f"Its stored definition {explain(error)}", next_run_at=None)
+        return UnreadableJob.model_construct(name=row.name, task=row.task, **state)
+
+
+def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> dict[str, Any]:
+    """The columns that say when a job runs next, once `changes` apply to its row."""
+    new = {**(old._mapping if old else {}), **changes}
+    for column in ("anchor", "last_planned_at"):
+        if new.get(column) is UNREADABLE:
+            new[column] = now
+    last = new.get("last_planned_at")
+    stopped = {
+        "next_run_at": None,
+        "owed_since": None,
+        "problem": None,
+        "last_planned_at": last,
+        "cadence": 0,
+        "one_shots_done": new.get("one_shots_done"),
+    }
+    is_paused = new["paused"] or new.get("held_reason") or new.get("retired_reason")
+    owed = old and owed_since(old, now)
+    try:
+        timing = decode_timing(new["timing_json"])
+        get_zone(new["zone"])
+    except ValueError:
+        # Planning will set it aside and say why.
+        owed = None if is_paused else owed or now
+        return {**stopped, "anchor": new["anchor"], "next_run_at": owed, "owed_since": owed}
+    is_fresh = old is None or schedule_of(old.timing_json) != schedule_of(new["timing_json"])
+    anchor = now if is_fresh else new["anchor"]
+    done = one_shots_done(old) if old else set()
+    if old and is_fresh and (lately := _one_shots_planned(old, owed, now)):
+        done |= lately
+        stopped["one_shots_done"] = " ".join(at.isoformat() for at in sorted(done)[-_MOST_ONE_SHOTS_KEPT:])
+    if is_paused or (timing.max_runs and new.get("run_count", 0) >= timing.max_runs):
+        return {**stopped, "anchor": anchor}
+    timetable = timing.timetable(new["zone"], anchor)
+    following: datetime | None
+    if timing.is_judged_in_code:
+        following = now
+        if old and pause_reason(old):
+            stopped["last_planned_at"] = now  # or `is_due` would make up for the pause
+    elif is_fresh:
+        following = instant_after(timetable, anchor, None, done)
+    elif owed and owed <= now:
+        following = instant_after(timetable, anchor, owed - TICK, done)
+    else:
+        following = timetable.next_after(max(now, last or now))
+    cadence = cadence_of(following, following and timetable.next_after(following))
+    # What passed while it was set aside is for `catch_up`, which planning must know.
+    was_set_aside = old and old.owed_since and following and following <= now
+    running = {"next_run_at": following, "owed_since": following if was_set_aside else None}
+    return {**stopped, **running, "anchor": anchor, "cadence": cadence}
+
+
+def one_shots_done(row: Row) -> set[datetime]:
+    """Those that the job's earlier schedules dealt with. Their runs may have been pruned since."""
+    try:
+        return {*map(datetime.fromisoformat, (row.one_shots_done or "").split())}
+    except ValueError:
+        return set()
+
+
+def _one_shots_planned(old: Row, owed: datetime | None, now: datetime) -> set[datetime]:
+    try:
+        listed = decode_timing(old.timing_json).timetable(old.zone, now).one_shots()
+    except ValueError:
+        return set()
+    last = now if old.last_planned_at is UNREADABLE else old.last_planned_at
+    return {at for at in listed if last and at <= last and (owed is None or at < owed)}
+
+
+def cadence_of(instant: datetime | None, following: datetime | None) -> int:
+    seconds = (following - instant).total_seconds() if instant and following else _LONGEST_CADENCE
+    return int(min(seconds, _LONGEST_CADENCE))
+
+
+def schedule_of(timing_json: str) -> Any:
+    try:
+        return json.loads(timing_json).get("schedule")
+    except (ValueError, AttributeError):
+        return None
+
+
+def settle_old_clock(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
+    """Leave a row for the due instants that a pause drops, or an edit of a job that could not be planned."""
+    owed = owed_since(old, tx.now)
+    following = values["next_run_at"]
+    is_kept = values["anchor"] == old.anchor and following is not None and following <= tx.now
+    if owed is None or owed > tx.now or is_kept:
+        return
+    with suppress(ValueError):
+        timing = decode_timing(old.timing_json)
+        if timing.is_judged_in_code:
+            return
+        taken = runs.instants_with_runs(tx, old, owed)
+        while owed in taken:
+            owed = timing.timetable(old.zone, old.anchor).next_after(owed)
+    if owed is None or owed > tx.now:
+        return
+    reason = f"Its instants from {stamp(owed)} on had not been planned when the job was changed or paused."
+    call = Call.model_construct(task=old.task)
+    run = runs.new_run(tx, call, "", "schedule", owed, job=old.name, missed_until=tx.now)
+    runs.insert(tx, [runs.not_run(run, "missed", reason)])
+    endings.count(tx, old.name, "missed")
+
+
+def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
+    jobs = tx.tables.jobs
+    values = {**changes, **clock_after(row, changes, tx.now), "updated_at": tx.now}
+    settle_old_clock(tx, row, values)
+    tx.execute(jobs.update().where(jobs.c.name == row.name).values(values))
+    tx.news.jobs.append((row.name, what))
+
+
+def uncount_run(tx: Tx, name: str) -> None:
+    row = find(tx, name, lock=True)
+    if row is None or not row.run_count:
+        return
+    if row.next_run_at is None and pause_reason(row) is None and "max_runs" in row.timing_json:
+        change(tx, row, "updated", run_count=row.run_count - 1)  # its clock starts again
+    else:
+        jobs = tx.tables.jobs
+        tx.execute(jobs.update().where(jobs.c.name == name).values(run_count=row.run_count - 1))
+
+
+def require_its_code(row: Row) -> None:
+    if row.in_code and row.retired_reason:
+        raise InvalidInput(f"Job {row.name!r} cannot run: it lives in code that no running beat has.")
+
+
+def hold(tx: Tx, row: Row, by: Literal["operator", "failures"], reason: str) -> None:
+    change(tx, row, "paused", held_reason=reason, held_by=by, held_for=reason)
+
+
+def is_held_by_failures(row: Row) -> bool:
+    """Whether it is certain that `max_failures` paused the job, and that nobody has paused it since."""
+    return bool(row.held_by == "failures" and row.held_reason == row.held_for)
+
+
+def has_paused_itself(tables: Tables) -> ColumnElement[bool]:
+    """The condition for reporting a pause as `max_failures`'s. Of one that 0.1.0 made, only words tell."""
+    c = tables.jobs.c
+    is_recorded = func.coalesce(c.held_for, "") == c.held_reason
+    by_words = ~is_recorded & c.held_reason.like(_OWN_PAUSE_OF_FIRST_RELEASE)
+    return c.held_reason.is_not(None) & ((is_recorded & (c.held_by == "failures")) | by_words)
+
+
+def pause(tx: Tx, name: str, reason: str) -> None:
+    hold(tx, require(tx, name, lock=True), "operator", reason)
+    tx.news.deeds.append(Deed("paused", name, detail=reason))
+
+
+def resume(tx: Tx, name: str) -> None:
+    row = require(tx, name, lock=True)
+    if pause_reason(row) is None:
+        return
+    require_its_code(row)
+    changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0, "skips_in_row": 0}
+    if row.paused:
+        changes["declared_digest"] = None  # a declared pause returns with the next reconciling
+    if row.retired_reason:
+        # Nothing declares it, so it becomes the operator's. Otherwise it would be retired again.
+        changes.update(
+            retired_reason=None, source=None, origin=None, declared_fields=None, declared_digest=None
+        )
+    change(tx, row, "resumed", **changes)
+
+
+def delete(tx: Tx, name: str) -> None:
+    jobs = tx.tables.jobs
+    require(tx, name, lock=True)
+    tx.execute(jobs.delete().where(jobs.c.name == name))
+    cancelling.cancel_waiting(tx, name, "Its job was deleted.")
+    tx.news.jobs.append((name, "deleted"))

@@ -1,0 +1,23 @@
+"""Letting new jobs go on from their last run under another scheduler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from celery_tempus.db.transaction import Tx
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.model.timing import decode_timing
+
+
+def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
+    """Returns how many were moved. A job that another replica has planned meanwhile keeps its clock."""
+    moved = []
+    for row in jobs.by_name(tx, last_runs, lock=True).values():
+        if row.next_run_at and not row.last_planned_at:
+            anchor = min(last_runs[row.name], tx.now)
+            following = decode_timing(row.timing_json).timetable(row.zone, anchor).next_after(anchor)
+            moved.append({"name": row.name, "anchor": anchor, "next_run_at": following})
+            tx.news.jobs.append((row.name, "updated"))
+    tx.update_each(tx.tables.jobs, moved)
+    return len(moved)

@@ -1,0 +1,287 @@
+"""Planning: one transaction inserts the runs that are due and moves each job's clock past them."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select
+from sqlalchemy.exc import DBAPIError
+
+from celery_tempus.db.bulk_steps import MOST_BYTES
+from celery_tempus.db.keepalive import kept_alive
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.jobs import due
+from celery_tempus.engine.jobs.advancing import Advance, move_clocks
+from celery_tempus.engine.jobs.jobs import cadence_of, clock_damage, one_shots_done, owed_since
+from celery_tempus.engine.limits import locks
+from celery_tempus.engine.runs import outbox, replacing, runs
+from celery_tempus.model.call import Call, open_call
+from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
+from celery_tempus.model.text import describe_error, stamp, storable
+from celery_tempus.model.timing import (
+    TICK,
+    Due,
+    Missed,
+    Timing,
+    decode_timing,
+    due_instants,
+    instant_after,
+    longest_gap,
+    still_missed,
+)
+
+# Given when an in-code schedule last fired: whether it is due, and in how many seconds to ask again.
+AskCode = Callable[[datetime], tuple[bool, float]]
+
+BATCH = 500
+_TIME_BUDGET = 0.3  # a transaction that computes for longer looks frozen to the database
+_TRY_DAMAGED_AGAIN = timedelta(seconds=30)  # a newer replica may be able to read it, or someone repairs it
+_LONG_DOWNTIME = timedelta(minutes=10)
+
+
+class _Job(NamedTuple):
+    """Read many times over, which is faster from this than from SQLAlchemy's row."""
+
+    name: str
+    call_json: str
+    timing_json: str
+    zone: str
+    anchor: datetime
+    in_code: bool
+    origin: str | None
+    problem: str | None
+    next_run_at: datetime
+    owed_since: datetime | None
+    last_planned_at: datetime | None
+    has_runs_until: datetime | None
+    one_shots_done: str | None
+    run_count: int
+
+
+@dataclass(slots=True)
+class Planned:
+    jobs: int = 0
+    set_aside: dict[str, str] = field(default_factory=dict)  # newly, each with its problem
+    taken: outbox.Batch | None = None
+    has_left_runs: bool = False  # in the outbox
+    has_more: bool = False
+
+
+@prebuilt
+def _due_jobs(tables: Tables, has_jobs_in_code: bool) -> due.DueQueries:
+    c = tables.jobs.c
+    query = select(*(c[name] for name in _Job._fields)).where(
+        due.can_fire(c.in_code, c.name, has_jobs_in_code)
+    )
+    return due.queries(query, c.next_run_at, BATCH, c.cadence)
+
+
+def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take: bool = False) -> Planned:
+    """Plan a batch of due jobs. Instants before `horizon` came during downtime.
+
+    With `take`, the runs that can go out at once are leased to the caller, which spares each two updates.
+    """
+    jobs = [_Job(*row) for row in due.lock_due(tx, _due_jobs(tx.tables, bool(in_code)), in_code)]
+    planned = _plan(tx, jobs, horizon, in_code, take)
+    # Whoever plans dispatches next, so nobody else needs waking.
+    planned.has_left_runs, tx.news.has_work = tx.news.has_work, False
+    return planned
+
+
+def plan_before_edit(tx: Tx, names: Collection[str]) -> None:
+    """Plan all that is due of these jobs, which the transaction has locked, as beat would now."""
+    c, beats = tx.tables.jobs.c, tx.tables.replicas.c
+    is_serving = beats.seen_at >= tx.now - longest_gap(tx.grace)
+    serving_since = tx.scalar(select(func.min(beats.serving_since)).where(is_serving))
+    horizon = min(serving_since or tx.now, tx.now) - tx.grace
+    query = select(*(c[name] for name in _Job._fields)).where(c.name.in_(names), c.next_run_at <= tx.now)
+    while rows := tx.all(query.with_for_update()):
+        _plan(tx, [_Job(*row) for row in rows], horizon, {}, take=False)
+
+
+def _plan(
+    tx: Tx, jobs: list[_Job], horizon: datetime, in_code: Mapping[str, AskCode | None], take: bool
+) -> Planned:
+    keys = [runs.lock_of(job.name) for job in jobs]
+    lines = locks.lines(tx, keys)
+    planned = Planned()
+    ready: list[runs.NewRun] = []
+    others: list[runs.NewRun] = []
+    advances: dict[Advance, list[str]] = defaultdict(list)
+    shared: dict[Any, Due] = {}
+    replaced: list[tuple[list[Row], str]] = []
+    size = 0
+    deadline = time.monotonic() + _TIME_BUDGET
+    for job, key in zip(jobs, keys, strict=True):
+        planned.jobs += 1
+        line: list[Row] = under_way(lines[key], tx.now) if key in lines else []
+        try:
+            timing, call = decode_timing(job.timing_json), open_call(job.call_json)[0]
+            instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
+            instants, missed = _still_owed(tx, job, timing, _first_part(instants, job))
+            made = _runs_for(tx, job, timing, call, instants, missed, line)
+        except DBAPIError:
+            raise
+        except Exception as error:
+            _set_aside(tx, job, error, planned)
+            continue
+        if (
+            call.overlap == "replace"
+            and instants.on_time
+            and line
+            and not _must_wait(tx, job, line, instants.on_time[-1])
+        ):
+            replaced.append((line, f"Replaced by the run of {stamp(instants.on_time[-1])}."))
+        is_ready = take and len(made) == 1 and not line and _can_go_out(made[0], tx.now)
+        (ready if is_ready else others).extend(made)
+        advances[_advance(job, timing, instants, made)].append(job.name)
+        size += sum(len(run["call_json"]) for run in made)
+        if time.monotonic() > deadline or size > MOST_BYTES:
+            break
+    planned.has_more = len(jobs) >= BATCH or planned.jobs < len(jobs)
+    planned.taken = outbox.insert_taken(tx, ready) if ready else None
+    runs.insert(tx, others, skip_duplicates=True)
+    move_clocks(tx, advances)
+    # Last, because a run that ends as failed can pause its job.
+    for line, reason in replaced:
+        replacing.make_way(tx, line, reason)
+    return planned
+
+
+def _still_owed(tx: Tx, job: _Job, timing: Timing, instants: Due) -> tuple[Due, list[Missed]]:
+    """The instants that have not had a run, and the stretches of missed ones."""
+    missed = instants.missed
+    taken = runs.instants_with_runs(tx, job, job.owed_since or job.next_run_at)
+    if not taken:
+        return instants, [missed] if missed else []
+    on_time, late = ([at for at in each if at not in taken] for each in (instants.on_time, instants.late))
+    gaps = still_missed(missed, timing.timetable(job.zone, job.anchor), taken) if missed else []
+    return Due(on_time, late, None, instants.next), gaps
+
+
+def _first_part(instants: Due, job: _Job) -> Due:
+    """A long catch-up with large arguments takes several transactions."""
+    most = max(MOST_BYTES // len(job.call_json), 1)
+    if len(instants.late) <= most:
+        return instants
+    return Due([], instants.late[:most], instants.missed, instants.late[most])
+
+
+def _can_go_out(run: runs.NewRun, now: datetime) -> bool:
+    is_expired = run["expires_at"] is not None and run["expires_at"] <= now
+    return run["state"] == "pending" and run["due_at"] <= now and not is_expired
+
+
+def _shared_instants(
+    tx: Tx, job: _Job, timing: Timing, horizon: datetime, ask: AskCode | None, shared: dict[Any, Due]
+) -> Due:
+    """Jobs that are due together mostly share their schedule, and so the answer."""
+    if damage := clock_damage(job):
+        raise ValueError(damage)
+    if timing.is_judged_in_code or job.owed_since or job.next_run_at <= job.anchor:
+        return _instants(tx, job, timing, horizon, ask)
+    # A lone interval's grid follows from its next instant, whatever the anchor.
+    key = (job.timing_json, job.zone, job.next_run_at, job.anchor if len(timing.schedule) > 1 else None)
+    if key not in shared:
+        shared[key] = _instants(tx, job, timing, horizon, ask)
+    return shared[key]
+
+
+def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode | None) -> Due:
+    if not timing.is_judged_in_code:
+        timetable = timing.timetable(job.zone, job.anchor)
+        first, done = job.next_run_at, one_shots_done(job)
+        if job.owed_since:  # set while the row could not be read, so it need not be one of its instants
+            first = instant_after(timetable, job.anchor, job.owed_since - TICK, done)
+            horizon = max(horizon, tx.now - tx.grace)  # for this job, that was downtime
+        # A changed schedule may still list a one-shot that has run.
+        while first and first <= job.anchor and runs.has_instant(tx, job.name, first):
+            first = instant_after(timetable, job.anchor, first, done)
+        if first is None:
+            return Due([], [], None, None)
+        with kept_alive(tx) if first < horizon - _LONG_DOWNTIME else nullcontext():
+            return due_instants(timing, timetable, job.anchor, first, tx.now, horizon, done)
+    if ask is None:
+        raise ValueError("its schedule lives in code that this replica does not have")
+    with kept_alive(tx):
+        is_due, seconds = ask(job.last_planned_at or job.anchor)
+    return Due([tx.now] if is_due else [], [], None, tx.now + timedelta(seconds=seconds))
+
+
+def _runs_for(
+    tx: Tx, job: Row, timing: Timing, call: Call, instants: Due, gaps: list[Missed], line: list[Row]
+) -> list[runs.NewRun]:
+    def run_at(instant: datetime) -> runs.NewRun:
+        start = timing.start_of(job.name, instant)
+        return runs.run_of_job(tx, job, call, "schedule", start, planned_at=instant, instant=instant)
+
+    made = []
+    for missed in gaps:
+        # It takes no instant's key: a backfill may take the first, and the row must stand for the rest.
+        run = {**run_at(missed.first), "instant": None, "missed_until": missed.last}
+        made.append(runs.not_run(run, "missed", missed.reason))
+    allowed = timing.max_runs - job.run_count if timing.max_runs else float("inf")
+    waiting = sum(run.state == "pending" for run in line)
+    for position, instant in enumerate([*instants.late, *instants.on_time]):
+        if allowed <= 0:
+            break
+        run = run_at(instant)
+        is_catch_up = position < len(instants.late)
+        reason = None
+        if line and not is_catch_up:
+            if call.overlap == "queue" or not _must_wait(tx, job, line, instant):
+                reason = _why_skip(call, timing, line, waiting, instant)
+            elif run["due_at"] <= tx.now:
+                run["due_at"] = run["wake_at"] = max(time_is_up(other, instant) for other in line)
+        made.append(runs.not_run(run, "skipped", reason) if reason else run)
+        if not reason:
+            allowed -= 1
+            waiting += 1
+    return made
+
+
+def _must_wait(tx: Tx, job: Row, line: list[Row], instant: datetime) -> bool:
+    """Whether all in the instant's way started late by design, so that `delayed_starts` is to judge it."""
+    previous = job.last_planned_at or job.anchor
+    return all(
+        is_delayed(run) and run.due_at > previous and time_is_up(run, instant) > tx.now for run in line
+    )
+
+
+def _why_skip(call: Call, timing: Timing, line: list[Row], waiting: int, instant: datetime) -> str | None:
+    if call.overlap == "skip" and (blocker := in_the_way(line, instant)):
+        return f"Run {blocker.id} was still {blocker.state}."
+    if call.overlap == "queue" and waiting >= timing.catch_up_limit:
+        return f"Run {line[0].id} was still {line[0].state}, and {waiting} were waiting (catch_up_limit)."
+    return None
+
+
+def _advance(job: Row, timing: Timing, instants: Due, made: list[runs.NewRun]) -> Advance:
+    states = [run["state"] for run in made]
+    started = states.count("pending")
+    is_spent = timing.max_runs is not None and job.run_count + started >= timing.max_runs
+    following = None if is_spent else instants.next
+    last = max((run["missed_until"] or run["planned_at"] for run in made), default=job.last_planned_at)
+    cadence = cadence_of(last, following)
+    return Advance(following, last, cadence, started, states.count("skipped"), states.count("missed"))
+
+
+def _set_aside(tx: Tx, job: Row, error: Exception, planned: Planned) -> None:
+    table = tx.tables.jobs
+    problem = storable(f"Set aside: {error if type(error) is ValueError else describe_error(error)}")
+    values = {"problem": problem, "owed_since": owed_since(job, tx.now)}
+    tx.execute(
+        table.update()
+        .where(table.c.name == job.name)
+        .values(**values, next_run_at=tx.now + _TRY_DAMAGED_AGAIN)
+    )
+    if problem != job.problem:
+        planned.set_aside[job.name] = problem

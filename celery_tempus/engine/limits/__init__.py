@@ -1,0 +1,1 @@
+"""Whether a due run may start now, or must wait for another."""

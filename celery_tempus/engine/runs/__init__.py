@@ -1,0 +1,1 @@
+"""A run's life: making, publishing, claiming, finishing, recovering and pruning it."""

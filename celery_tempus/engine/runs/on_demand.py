@@ -1,0 +1,86 @@
+"""Runs that someone asks for: now, or for a range of past instants."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from itertools import islice
+
+from sqlalchemy import select
+
+from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import runs
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.call import Call, decode_call
+from celery_tempus.model.run import NOT_RUN
+from celery_tempus.model.text import stamp
+from celery_tempus.model.timing import TICK, decode_timing
+from celery_tempus.schedules import get_zone, to_utc
+
+MAX_BACKFILL = 10_000
+MAX_BACKFILL_BYTES = 64 * 2**20
+
+
+def _call_of(job: Row) -> Call:
+    jobs.require_its_code(job)
+    try:
+        return decode_call(job.call_json)
+    except ValueError as error:
+        raise InvalidInput(f"Job {job.name!r} cannot run: {error}") from None
+
+
+def run_now(tx: Tx, name: str) -> str:
+    job = jobs.require(tx, name)
+    run = runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
+    runs.insert(tx, [run])
+    tx.news.deeds.append(Deed("ran", name, run["id"]))
+    return str(run["id"])
+
+
+def instants_between(job: Row, start: datetime, end: datetime, now: datetime) -> list[datetime]:
+    """The job's past instants from `start` to `end`, both included."""
+    zone = get_zone(job.zone)
+    start, end = to_utc(start, zone), to_utc(end, zone)
+    if end < start:
+        raise InvalidInput("The backfill's end is before its start.")
+    timing = decode_timing(job.timing_json)
+    if not timing.schedule or timing.is_judged_in_code:
+        raise InvalidInput(f"Job {job.name!r} has no schedule whose instants can be listed.")
+    instants = list(
+        islice(timing.timetable(job.zone, job.anchor).between(start - TICK, min(end, now)), MAX_BACKFILL + 1)
+    )
+    if len(instants) > MAX_BACKFILL:
+        raise InvalidInput(f"That range has more than {MAX_BACKFILL:,} instants. Backfill it in parts.")
+    if len(instants) > (most := MAX_BACKFILL_BYTES // max(len(job.call_json), 1)):
+        raise InvalidInput(
+            f"Each of those {len(instants):,} runs would keep {len(job.call_json):,} bytes of arguments, and "
+            f"a backfill stores {MAX_BACKFILL_BYTES // 2**20} MiB at most. "
+            f"Backfill {most:,} instants at a time."
+        )
+    return instants
+
+
+def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
+    """Make a run for each instant that has not had one. The unique key makes repeating it safe."""
+    table = tx.tables.runs
+    c = table.c
+    job = jobs.require(tx, name, lock=True)
+    call = _call_of(job)
+    made: list[str] = []
+    for chunk in chunks(instants):
+        # An instant whose row says that it did not run is still owed one.
+        never_ran = (c.state.in_(NOT_RUN), c.attempt == 1, c.started_at.is_(None))
+        tx.execute(table.update().where(c.job == name, c.instant.in_(chunk), *never_ran).values(instant=None))
+        new = [runs.run_of_job(tx, job, call, "backfill", tx.now, planned_at=at, instant=at) for at in chunk]
+        runs.insert(tx, new, skip_duplicates=True)
+        made += tx.column(select(c.id).where(c.id.in_([run["id"] for run in new])).order_by(c.seq))
+    if not isinstance(job.has_runs_until, datetime) or job.has_runs_until < instants[-1]:
+        stored = tx.tables.jobs
+        tx.execute(stored.update().where(stored.c.name == name).values(has_runs_until=instants[-1]))
+    return made
+
+
+def record_backfill(tx: Tx, name: str, made: int, first: datetime, last: datetime) -> None:
+    tx.news.deeds.append(
+        Deed("backfilled", name, detail=f"{made} runs, from {stamp(first)} to {stamp(last)}")
+    )

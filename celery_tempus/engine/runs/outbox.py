@@ -1,0 +1,281 @@
+"""The runs table as the outbox: take a batch under a lease, and later say what became of it."""
+
+from __future__ import annotations
+
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
+from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.jobs import due, jobs
+from celery_tempus.engine.limits import delayed_starts, locks
+from celery_tempus.engine.runs import endings, finishing, runs
+from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.run import Trigger
+from celery_tempus.model.timing import decode_timing, why_too_late
+
+LEASE = timedelta(seconds=2)
+_LONGEST_POSTPONEMENT = timedelta(seconds=30)
+QUEUE_FULL = "The broker has refused its message for now, as it does when a queue is full."
+_IN_DOUBT = "It is in doubt whether its message arrived, so it is not sent again."
+BATCH = 700  # more than one planning makes, so no backlog grows here
+
+
+class Parcel(NamedTuple):
+    """What publishing needs of a run."""
+
+    seq: int
+    id: str
+    job: str | None
+    task: str
+    call_json: str
+    in_code: bool
+    from_beat_schedule: bool
+    triggered_by: Trigger
+    attempt: int
+    planned_at: datetime
+    instant: datetime | None
+    expires_at: datetime | None
+    lock_key: str | None
+    parent_id: str | None
+    # The rest is empty for a run that has just been planned.
+    task_retry_json: str | None = None
+    message_json: str | None = None
+    sender: str | None = None  # of an earlier lease, under which it may have been published
+    sent_at: datetime | None = None  # when it was last leased, unless that surely published nothing
+    resends: int = 0
+    plain_attempt: int | None = None
+    is_too_late: bool = False  # to send, yet it cannot be called missed: the earlier lease may have sent it
+
+    @property
+    def may_have_sealed_copy(self) -> bool:
+        return bool(self.sent_at or self.sender or self.resends) and self.plain_attempt != self.attempt
+
+
+_COLUMNS = Parcel._fields[:-1]
+_COLUMNS_OF_NEW_RUNS = _COLUMNS[1 : _COLUMNS.index("task_retry_json")]
+
+
+@dataclass(slots=True)
+class Batch:
+    taken_at: datetime
+    sender: str = field(default_factory=lambda: uuid.uuid4().hex)
+    runs: list[Parcel] = field(default_factory=list)
+    tracking: queues.Tracking = field(default_factory=queues.Tracking)
+    has_waiters: bool = False  # some run is waiting for a lock, or has just got it
+
+    def lease(self) -> dict[str, Any]:
+        return {"sender": self.sender, "wake_at": self.taken_at + LEASE, "sent_at": self.taken_at}
+
+
+class Destination(NamedTuple):
+    queue: str | None
+    priority: int | None
+    is_sealed: bool
+    expires_in: float | None = None  # a deadline that only publishing revealed
+    is_broadcast: bool = False
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What became of a batch. Runs that it does not name were not published."""
+
+    published: dict[Destination, list[Parcel]] = field(default_factory=lambda: defaultdict(list))
+    unanswered: dict[Destination, list[Parcel]] = field(default_factory=lambda: defaultdict(list))
+    refused: dict[str, Outcome] = field(default_factory=dict)  # for good
+    postponed: list[Parcel] = field(default_factory=list)  # their queue is full
+    to_send_plain: list[Parcel] = field(default_factory=list)  # once their sealed copies cannot claim
+    # By a run's `seq`: the lease whose note on Redis will tell whether it arrived, or None if it has not.
+    to_look_up: dict[int, str | None] = field(default_factory=dict)
+
+
+def _select(tables: Tables) -> Any:
+    c = tables.runs.c
+    return select(
+        *(c[name] for name in _COLUMNS),
+        *(c.lock_wanted, c.lock_held, c.waited),
+        *(c.created_at, c.due_at, c.wake_at, c.started_at),
+    )
+
+
+@prebuilt
+def _due_runs(tables: Tables, has_jobs_in_code: bool, spare_lapsed: bool) -> due.DueQueries:
+    c = tables.runs.c
+    query = _select(tables).where(due.can_fire(c.in_code, c.job, has_jobs_in_code))
+    return due.queries(query.where(c.sender.is_(None)) if spare_lapsed else query, c.wake_at, BATCH)
+
+
+def take(
+    tx: Tx,
+    horizon: datetime,
+    jobs_in_code: Collection[str],
+    spare_lapsed: bool = False,
+    own: Collection[str] = (),
+) -> Batch:
+    """A lapsed lease may yet be settled, so it is left alone with `spare_lapsed` or if it is our `own`."""
+    rows = due.lock_due(tx, _due_runs(tx.tables, bool(jobs_in_code), spare_lapsed), jobs_in_code)
+    wanted, too_late = [], set()
+    for row in rows:
+        if row.sender in own:
+            continue
+        is_expired = row.expires_at is not None and row.expires_at <= tx.now
+        reason = None if is_expired else _catch_up_verdict(tx, row, horizon)
+        if row.sender or not (is_expired or reason):
+            wanted.append(row)
+            too_late.update([row.seq] if is_expired or reason else [])
+        elif jobs.lock_or_pass(tx, [row.job]):
+            continue
+        elif reason:
+            finishing.end_unstarted(tx, row, "missed", reason)
+        else:
+            finishing.expire(tx, row.id)
+    return _lease(tx, delayed_starts.judge_overlap(tx, wanted), too_late)
+
+
+def take_one(tx: Tx, run_id: str) -> Batch:
+    """Take a run that this transaction has just made, for its maker to publish."""
+    c = tx.tables.runs.c
+    return _lease(tx, tx.all(_select(tx.tables).where(c.id == run_id, c.wake_at <= tx.now)))
+
+
+def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch:
+    admitted = locks.admit(tx, rows)
+    batch = Batch(tx.clock.now())  # reading large rows can take a good part of a lease
+    runs.update(tx, admitted, **batch.lease())
+    batch.runs = [Parcel._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
+    batch.has_waiters = len(admitted) < len(rows) or any(row.waited for row in admitted)
+    if admitted:
+        batch.tracking = queues.tracking(tx)
+    return batch
+
+
+def insert_taken(tx: Tx, new: Sequence[runs.NewRun]) -> Batch:
+    """Insert due runs that have no other in their way, with their locks held and already under a lease."""
+    batch = Batch(tx.clock.now())
+    lease = batch.lease()
+    numbers = runs.insert_new(tx, [{**run, **lease, "lock_held": run["lock_key"]} for run in new])
+    # A unique key refused the others: their instant has had its run, or someone has just taken their lock.
+    runs.insert(tx, [run for run in new if run["id"] not in numbers], skip_duplicates=True)
+    rest = itemgetter(*_COLUMNS_OF_NEW_RUNS)
+    batch.runs = [Parcel(numbers[run["id"]], *rest(run)) for run in new if run["id"] in numbers]
+    if batch.runs:
+        batch.tracking = queues.tracking(tx)
+    return batch
+
+
+def renew(tx: Tx, batch: Batch) -> datetime | None:
+    """Extend a lease that has not lapsed. Returns its new end."""
+    table = tx.tables.runs
+    c = table.c
+    mine = (c.seq.in_([row.seq for row in batch.runs]), c.sender == batch.sender, c.wake_at > tx.now)
+    return (
+        tx.now + LEASE
+        if tx.execute(table.update().where(*mine).values(wake_at=tx.now + LEASE)).rowcount
+        else None
+    )
+
+
+def _catch_up_verdict(tx: Tx, row: Row, horizon: datetime) -> str | None:
+    """Why `catch_up` rules out a run that was planned before a downtime and not sent, if it does."""
+    is_first_try = row.triggered_by == "schedule" and row.attempt == 1 and not (row.waited or row.resends)
+    if not is_first_try or max(row.created_at, row.due_at) >= horizon:
+        return None
+    job = jobs.find(tx, row.job)
+    if job is None:
+        return None
+    try:
+        timing = decode_timing(job.timing_json)
+        return why_too_late(timing, job.zone, job.anchor, row.planned_at, tx.now)
+    except ValueError:
+        return None
+
+
+@prebuilt
+def _update_leased(tables: Tables, dialect: Dialect) -> Any:
+    c = tables.runs.c
+    # Every change of state clears the sender, so these are still pending.
+    return tables.runs.update().where(dialect.among(c.seq, "numbers"), c.sender == bindparam("lease"))
+
+
+def _change(tx: Tx, batch: Batch, parcels: Sequence[Parcel], **values: Any) -> int:
+    """A worker may have got to a run first, so only rows that are still under this lease change."""
+    if not parcels:
+        return 0
+    statement, values = runs.with_computed(_update_leased(tx.tables, tx.dialect), values)
+    numbers = tx.dialect.listed([parcel.seq for parcel in parcels])
+    return tx.execute(statement, {**values, "numbers": numbers, "lease": batch.sender}).rowcount
+
+
+def settle(tx: Tx, batch: Batch, receipt: Receipt) -> None:
+    """Record what became of a batch, and put the rest of it back. Safe to repeat."""
+    table = tx.tables.runs
+    c = table.c
+    record_published(tx, batch, receipt)
+    for run_id, outcome in receipt.refused.items():
+        if row := tx.first(select(table).where(c.id == run_id, c.sender == batch.sender).with_for_update()):
+            finishing.conclude(tx, row, outcome)
+    if len(receipt.refused) + sum(map(len, receipt.published.values())) >= len(batch.runs):
+        return
+    _change(tx, batch, receipt.to_send_plain, plain_attempt=c.attempt, wake_at=c.due_at, sender=None)
+    postponed = {parcel.seq for parcel in receipt.postponed}
+    unpublished: dict[tuple[str | None, datetime | None, datetime | None], list[Parcel]] = defaultdict(list)
+    for parcel in batch.runs:
+        sender = receipt.to_look_up.get(parcel.seq, parcel.sender)
+        sent_at = batch.taken_at if sender or parcel.sender else parcel.sent_at
+        wake_at = _next_try(tx, parcel) if parcel.seq in postponed else None
+        unpublished[sender, sent_at, wake_at].append(parcel)
+    for (sender, sent_at, wake_at), parcels in unpublished.items():
+        waiting = {"wake_at": wake_at, "reason": QUEUE_FULL} if wake_at else {"wake_at": c.due_at}
+        _change(tx, batch, parcels, sender=sender, sent_at=sent_at, **waiting)
+    tx.news.has_work = True
+
+
+def _next_try(tx: Tx, parcel: Parcel) -> datetime:
+    """The longer a run has waited for room in its queue, the less often it asks."""
+    seconds = max((tx.now - parcel.planned_at).total_seconds() // 4, 1)
+    return tx.now + min(timedelta(seconds=seconds), _LONGEST_POSTPONEMENT)
+
+
+def record_published(tx: Tx, batch: Batch, receipt: Receipt) -> None:
+    """Record the runs whose messages have arrived, or may have."""
+    for reason, by_destination in ((None, receipt.published), (_IN_DOUBT, receipt.unanswered)):
+        for destination, parcels in by_destination.items():
+            where = columns_of(destination, batch.taken_at)
+            if destination.is_sealed:  # if it has not arrived, it has vanished, and is sent again
+                _change(tx, batch, parcels, **where, state="queued", wake_at=None, sender=None, reason=None)
+            elif parcels:
+                _record_plain(tx, batch, parcels, reason, where)
+
+
+def columns_of(destination: Destination, sent_at: datetime) -> dict[str, Any]:
+    """What a run's row learns from its publishing."""
+    columns: dict[str, Any] = {"sealed_at": sent_at if destination.is_sealed else None}
+    if destination.queue is not None:
+        columns.update(queue=destination.queue, priority=destination.priority)
+    if destination.expires_in is not None:
+        columns["expires_at"] = sent_at + timedelta(seconds=destination.expires_in)
+    return columns
+
+
+def _record_plain(
+    tx: Tx, batch: Batch, parcels: Sequence[Parcel], reason: str | None, where: dict[str, Any]
+) -> None:
+    table = tx.tables.runs
+    c = table.c
+    ended = {**endings.RELEASED, "state": "sent", "reason": reason, "finished_at": tx.now}
+    changed = _change(tx, batch, parcels, **where, **ended)
+    locks.wake_next(tx, {parcel.lock_key for parcel in parcels if parcel.lock_key})
+    if changed < len(parcels):
+        # Cancelled while it was being published, to a queue where that may stop nobody.
+        too_late = (c.seq.in_([run.seq for run in parcels]), c.state == "cancelled", c.started_at.is_(None))
+        tx.execute(table.update().where(*too_late).values(state="sent", cancel_reason=c.reason, **where))

@@ -1,0 +1,61 @@
+"""Stores the messages that a task's own `apply_async` has made for a run, each as a run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.runs import finishing, outbox, remaking, runs
+from celery_tempus.model.call import Call
+from celery_tempus.model.message import TaskMessage
+
+
+class Made(NamedTuple):
+    task_id: str
+    message: TaskMessage
+    message_json: str
+    queue: str | None
+
+
+def store(tx: Tx, batch: outbox.Batch, made: Sequence[Made]) -> bool:
+    """The first message is the run's own. False if the run is no longer under this batch's lease."""
+    own, *others = made
+    row = runs.find(tx, own.task_id, lock=True)
+    if row is None or row.sender != batch.sender:
+        return False
+    if row.message_json != own.message_json:  # or this write is being repeated
+        # After a fan-out, each run's later attempts repeat its own message and no other.
+        call = {"call_json": _call_json(row, own), "in_code": False} if others else {}
+        runs.update(tx, [row], message_json=own.message_json, **call)
+        runs.insert(tx, [_sibling(tx, row, other) for other in others])
+    return True
+
+
+def _call_json(row: Row, made: Made) -> str:
+    policies = finishing.call_of(row).to_data() if made.message.task == row.task else {}
+    if made.task_id != row.id:
+        policies.pop("then", None)  # a job's links follow it once
+    return made.message.as_call_json(policies, made.queue) or remaking.once_without_arguments(
+        made.message.task
+    )
+
+
+def _sibling(tx: Tx, row: Row, made: Made) -> runs.NewRun:
+    is_same_task = made.message.task == row.task
+    return runs.new_run(
+        tx,
+        Call.model_construct(task=made.message.task, queue=made.queue),
+        _call_json(row, made),
+        row.triggered_by,
+        tx.now,
+        id=made.task_id,
+        job=row.job if is_same_task else None,
+        lock_key=row.lock_key if is_same_task else None,
+        parent_id=row.id,
+        planned_at=row.planned_at,
+        expires_at=row.expires_at,
+        attempt=row.attempt,
+        waited=True,  # `catch_up` has judged their instant
+        message_json=made.message_json,
+    )

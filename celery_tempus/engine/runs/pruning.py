@@ -1,0 +1,75 @@
+"""Deletes old history, a small batch at a time."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from celery_tempus.db.dialects import MySQL
+from celery_tempus.db.transaction import Tx
+from celery_tempus.engine.cluster import queues
+from celery_tempus.model.run import UNFINISHED
+
+BATCH = 1000
+KEPT_PER_JOB = 20
+_WORKERS_REMEMBERED = timedelta(days=1)
+
+
+class Pruned(NamedTuple):
+    deleted: int
+    reached: int | None  # None when only runs that are too young follow
+
+
+def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
+    """Look at the runs that follow the one numbered `after`. Walking the primary key spares an index."""
+    runs, jobs = tx.tables.runs, tx.tables.jobs
+    c, cutoff = runs.c, tx.now - keep
+    window = select(c.seq, c.created_at).where(c.seq > after).order_by(c.seq).limit(BATCH).subquery()
+    last = tx.scalar(select(func.max(window.c.seq)).where(window.c.created_at < cutoff))
+    if last is None:
+        return Pruned(0, None)
+    later = runs.alias("later")
+    followers = select(later.c.seq).where(later.c.job == c.job, later.c.seq > c.seq)
+    if isinstance(tx.dialect, MySQL):
+        # Given an order, it would sort the job's whole history for each run.
+        followers = followers.with_hint(later, f"FORCE INDEX (`{runs.name}_job_seq`)")
+    else:
+        # Ordered by both columns of its index, so that no planner walks the primary key for it.
+        followers = followers.order_by(later.c.job, later.c.seq)
+    is_surplus = followers.offset(KEPT_PER_JOB - 1).limit(1).scalar_subquery().is_not(None)
+    has_no_job = select(jobs.c.name).where(jobs.c.name == c.job).scalar_subquery().is_(None)
+    is_over = (c.state.not_in(UNFINISHED), c.finished_at < cutoff, c.dead_at.is_(None))
+    query = select(c.seq, c.id).where(c.seq > after, c.seq <= last, *is_over, has_no_job | is_surplus)
+    doomed = tx.all(query.with_for_update(skip_locked=True))
+    if doomed:
+        ids = [row.id for row in doomed]
+        for table in (tx.tables.attempts, tx.tables.submit_keys):
+            tx.execute(table.delete().where(table.c.run_id.in_(ids)))
+        tx.execute(runs.delete().where(c.seq.in_([row.seq for row in doomed])))
+        # So that no worker makes one of these rows again from a copy of its message.
+        mark = tx.tables.state.c.pruned_before
+        tx.execute(
+            tx.tables.state.update().where(mark.is_(None) | (mark < cutoff)).values(pruned_before=cutoff)
+        )
+    return Pruned(len(doomed), last)
+
+
+def prune_actions(tx: Tx, keep: timedelta) -> int:
+    table = tx.tables.actions
+    old = tx.column(select(table.c.seq).where(table.c.at < tx.now - keep).limit(BATCH))
+    if old:
+        tx.execute(table.delete().where(table.c.seq.in_(old)))
+    return len(old)
+
+
+def forget_the_departed(tx: Tx) -> None:
+    workers, known = tx.tables.workers, tx.tables.queues
+    tx.execute(workers.delete().where(workers.c.alive_until < tx.now - _WORKERS_REMEMBERED))
+    long_ago = tx.now - queues.TEMPUS_REMEMBERED
+    last_seen = (
+        func.coalesce(column, long_ago) <= long_ago
+        for column in (known.c.tempus_seen_at, known.c.foreign_seen_at)
+    )
+    tx.execute(known.delete().where(*last_seen, known.c.unserved_since.is_(None)))

@@ -1,0 +1,52 @@
+"""The runs that follow a run through its links."""
+
+from __future__ import annotations
+
+from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import endings, runs
+from celery_tempus.model import codec
+from celery_tempus.model.call import Call, decode_call, encode_call
+from celery_tempus.model.link import Link
+from celery_tempus.model.outcome import Outcome
+
+
+def follow(tx: Tx, parent: Row, call: Call, state: str, outcome: Outcome) -> None:
+    links = [link for link in call.then if link.follows(state) or state == "sent"]
+    if not links:
+        return
+    targets = jobs.by_name(tx, {link.job for link in links})
+    new = [_linked_run(tx, parent, link, targets.get(link.job), outcome) for link in links]
+    runs.insert(tx, new)
+    for run in new:
+        if run["state"] == "skipped":
+            endings.count(tx, run["job"], "skipped")
+
+
+def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outcome) -> runs.NewRun:
+    due_at = tx.now + link.delay
+    if outcome.state == "sent":
+        reason = f"How run {parent.id} ends is not known. {outcome.reason}"
+    elif job is None:
+        reason = f"The linked job {link.job!r} does not exist."
+    elif paused := jobs.pause_reason(job):
+        reason = f"The linked job {link.job!r} is paused: {paused}"
+    else:
+        try:
+            call = decode_call(job.call_json)
+            call_json = _with_result(call, outcome) if link.pass_result else job.call_json
+            return runs.run_of_job(tx, job, call, "link", due_at, parent_id=parent.id, call_json=call_json)
+        except (ValueError, TypeError, OverflowError) as error:
+            reason = f"The linked job {link.job!r} cannot run: {error}."
+    empty = Call.model_construct(task=job.task if job else link.job)
+    run = runs.new_run(
+        tx, empty, runs.without_arguments(empty.task), "link", due_at, job=link.job, parent_id=parent.id
+    )
+    return runs.not_run(run, "skipped", reason)
+
+
+def _with_result(call: Call, outcome: Outcome) -> str:
+    if outcome.result_is_cut:
+        raise ValueError(f"the result to pass on is not JSON of at most {codec.MAX_RESULT_BYTES // 1024} KiB")
+    result = codec.decode(outcome.result) if outcome.result else None
+    return encode_call({**call.to_data(), "args": [result, *call.args]})
