@@ -13,7 +13,7 @@ from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due, planning
 from celery_tempus.engine.runs import claims, pruning, rescue, resending, succeeding
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.store import health
+from celery_tempus.queries import health
 from tests.support.driver import START, Driver, at
 
 MINUTE = timedelta(minutes=1)

@@ -30,8 +30,8 @@ from celery_tempus.desk.views import RunDetail
 from celery_tempus.errors import InvalidInput, StoreUnavailable
 from celery_tempus.model.job import Refused
 from celery_tempus.model.run import UNFINISHED
+from celery_tempus.queries.job_search import Standing
 from celery_tempus.schedules import parse_duration
-from celery_tempus.store.job_search import Standing
 
 _HINT_AFTER = 5
 

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from celery_tempus.desk.part import Part
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.timing import TICK, decode_timing
-from celery_tempus.store import activity
+from celery_tempus.queries import activity
 
 DAY = timedelta(days=1)
 SLOT = timedelta(minutes=15)

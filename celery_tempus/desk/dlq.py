@@ -18,7 +18,7 @@ from celery_tempus.model.access import project_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name
-from celery_tempus.store import letter_search, run_search
+from celery_tempus.queries import dead_letter_search, run_search
 
 _MOST_GROUPS = 100
 
@@ -27,13 +27,13 @@ class DlqDesk(Part):
     def page(
         self, job: str | None = None, like: str | None = None, after: str | None = None, limit: int = 50
     ) -> Page[RunView]:
-        rows = self._store.read(letter_search.page, self._filter(job, like), cursor(after), limit + 1)
+        rows = self._store.read(dead_letter_search.page, self._filter(job, like), cursor(after), limit + 1)
         return Page[RunView](
             items=self._run_views(rows[:limit]), next=str(rows[limit - 1].seq) if len(rows) > limit else None
         )
 
     def count(self, job: str | None = None, like: str | None = None) -> int:
-        return self._store.read(letter_search.count, self._filter(job, like))
+        return self._store.read(dead_letter_search.count, self._filter(job, like))
 
     def groups(self, job: str | None = None) -> list[LetterGroup]:
         """By job and error, the latest first."""
@@ -46,7 +46,7 @@ class DlqDesk(Part):
                 },
                 may_change=self._access.may_change(row.job),
             )
-            for row in self._store.read(letter_search.groups, self._filter(job, None), _MOST_GROUPS)
+            for row in self._store.read(dead_letter_search.groups, self._filter(job, None), _MOST_GROUPS)
         ]
 
     def choose(
@@ -68,7 +68,7 @@ class DlqDesk(Part):
             if job or like:
                 self._access.check_change(wanted.job)
             writable = within and [project for project in within if self._access.may_change(f"{project}/")]
-            return self._store.read(letter_search.ids, replace(wanted, within=writable))
+            return self._store.read(dead_letter_search.ids, replace(wanted, within=writable))
         exact = {
             row.id: row
             for row in self._store.read(run_search.with_ids, self._access.within, [*map(as_name, ids)])
@@ -123,8 +123,10 @@ class DlqDesk(Part):
                     raise InvalidInput(f"Nothing was replayed: {error}") from None
         return corrections
 
-    def _filter(self, job: str | None, like: str | None) -> letter_search.Filter:
+    def _filter(self, job: str | None, like: str | None) -> dead_letter_search.Filter:
         if like:
             row = self._run_row(like)
-            return letter_search.Filter(self._access.within, row.job or row.task, row.error or "")
-        return letter_search.Filter(self._access.within, as_name(self._access.stored(job)) if job else None)
+            return dead_letter_search.Filter(self._access.within, row.job or row.task, row.error or "")
+        return dead_letter_search.Filter(
+            self._access.within, as_name(self._access.stored(job)) if job else None
+        )

@@ -19,7 +19,7 @@ from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import storable
 from celery_tempus.model.timing import TICK
-from celery_tempus.store import job_search, letter_search, run_search
+from celery_tempus.queries import dead_letter_search, job_search, run_search
 
 _HISTORY = 40
 _UPCOMING = 5
@@ -62,7 +62,9 @@ class JobReading(Part):
 
     def _why(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
         older = self._store.read(run_search.telling, job.name, rows) if len(rows) == _HISTORY else []
-        letters = self._store.read(letter_search.count, letter_search.Filter(self._access.within, job.name))
+        letters = self._store.read(
+            dead_letter_search.count, dead_letter_search.Filter(self._access.within, job.name)
+        )
         cluster = OverviewDesk(self._context, self._access, self._wording).cluster()
         known = None
         if self._access.everywhere:

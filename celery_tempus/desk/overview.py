@@ -7,8 +7,8 @@ from celery_tempus.desk.part import Part
 from celery_tempus.desk.views import ActionView, Problem, ReplicaView, Status, WorkerView
 from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.alert import Alert
-from celery_tempus.store import health, job_search, letter_search
-from celery_tempus.store.scopes import confined
+from celery_tempus.queries import dead_letter_search, health, job_search
+from celery_tempus.queries.scopes import confined
 
 
 class OverviewDesk(Part):
@@ -18,7 +18,7 @@ class OverviewDesk(Part):
         status.problems = [*map(self._problem, self._store.read(health.problems, settings, within))]
         status.healthy = not status.problems
         status.jobs = self._store.read(job_search.count, within)
-        status.dead_letters = self._store.read(letter_search.count, letter_search.Filter(within))
+        status.dead_letters = self._store.read(dead_letter_search.count, dead_letter_search.Filter(within))
         if within is None and (due := self._store.read(health.longest_due)):
             status.lateness = max((status.now - due[0]).total_seconds(), 0)
         return status

@@ -25,7 +25,7 @@ from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
-from celery_tempus.store import job_search, run_search
+from celery_tempus.queries import job_search, run_search
 
 _MOST_NAMES_COMPARED = 2_000
 _MOST_ACTIONS = 20

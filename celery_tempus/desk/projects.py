@@ -17,7 +17,7 @@ from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import as_name, is_name
-from celery_tempus.store import job_search
+from celery_tempus.queries import job_search
 
 T = TypeVar("T")
 

@@ -16,9 +16,9 @@ from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
+from celery_tempus.queries import health
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.store import health
 from celery_tempus.sync.redis_link import RedisLink
 from celery_tempus.sync.twins import Twins
 

@@ -17,8 +17,8 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import describe_error
-from celery_tempus.store import totals
-from celery_tempus.store.totals import COUNTERS, OTHER, Totals
+from celery_tempus.queries import totals
+from celery_tempus.queries.totals import COUNTERS, OTHER, Totals
 from celery_tempus.sync.outage import Outage
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

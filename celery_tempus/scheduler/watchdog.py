@@ -10,7 +10,7 @@ from celery_tempus.client.context import Context
 from celery_tempus.client.notifier import Heartbeat, Notifier
 from celery_tempus.engine.cluster import alerts
 from celery_tempus.model.alert import Alert
-from celery_tempus.store import health
+from celery_tempus.queries import health
 
 _HEARTBEAT_EVERY = 30
 # A deploy or a blip causes these for a moment, so they are raised only once they have lasted.

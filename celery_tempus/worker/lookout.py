@@ -11,7 +11,7 @@ from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.client.notifier import Notifier
 from celery_tempus.engine.cluster import alerts, replicas
-from celery_tempus.store import health
+from celery_tempus.queries import health
 
 _LOOK_EVERY = timedelta(seconds=3)
 

@@ -1,6 +1,6 @@
 """A store serves one app, and remembers which."""
 
-from celery_tempus.store import health
+from celery_tempus.queries import health
 from tests.cli.terminal import Terminal
 from tests.replicas.observing import errors, members, work_until
 

@@ -1,6 +1,6 @@
 """Each way that a page of runs is looked for gives the same answer."""
 
-from celery_tempus.store import run_search
+from celery_tempus.queries import run_search
 
 
 def test_a_long_history_is_searched_by_state_and_in_stretches_by_queue(driver, monkeypatch):

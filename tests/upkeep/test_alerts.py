@@ -4,8 +4,8 @@ import pytest
 
 from celery_tempus.client.context import Context
 from celery_tempus.engine.cluster import alerts, replicas, workers
+from celery_tempus.queries import health, totals
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import health, totals
 from celery_tempus.worker.lookout import Lookout
 from tests.support.driver import QUEUE, race
 from tests.support.waiting import wait_for

@@ -10,9 +10,9 @@ from celery_tempus.desk import Desk
 from celery_tempus.engine.cluster import alerts, queues, replicas, workers
 from celery_tempus.engine.runs import outbox
 from celery_tempus.model.access import Access, Grant, operator
+from celery_tempus.queries import health
 from celery_tempus.scheduler.metrics import Metrics
 from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.store import health
 from tests.deployment.asking import samples
 from tests.support.driver import QUEUE, at
 

@@ -14,8 +14,8 @@ from celery_tempus.model.access import Grant
 from celery_tempus.model.job import UnreadableJob, as_job
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
-from celery_tempus.store import job_search
-from celery_tempus.store.scopes import Within
+from celery_tempus.queries import job_search
+from celery_tempus.queries.scopes import Within
 
 EVERYWHERE = "*"
 

@@ -17,7 +17,7 @@ from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Tx
 from celery_tempus.db.types import Moment
 from celery_tempus.engine.cluster import workers
-from celery_tempus.store.run_search import newest_with
+from celery_tempus.queries.run_search import newest_with
 
 TEMPUS_REMEMBERED = timedelta(days=7)
 FOREIGN_REMEMBERED = timedelta(minutes=10)

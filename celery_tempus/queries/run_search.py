@@ -14,7 +14,7 @@ from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
-from celery_tempus.store.scopes import Within, confined, starts_with
+from celery_tempus.queries.scopes import Within, confined, starts_with
 
 # No index serves a queue or a project, since each would slow every run. A page looks at this many instead.
 WINDOW = 100_000

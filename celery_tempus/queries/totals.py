@@ -13,8 +13,8 @@ from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.run import UNFINISHED
+from celery_tempus.queries import dead_letter_search, health
 from celery_tempus.settings import Settings
-from celery_tempus.store import health, letter_search
 
 OTHER = "(other)"
 COUNTERS = (*(f"{state}_count" for state in COUNTED_STATES), "busy_seconds")
@@ -51,7 +51,7 @@ def read(tx: Tx, settings: Settings) -> Totals:
         replicas=len(replicas.live(tx)),
         workers=sum(not worker.is_stopping for worker in workers.live(tx)),
         lateness=_age(tx, due[0]) if due else 0,
-        dead_letters=letter_search.count(tx, letter_search.Filter()),
+        dead_letters=dead_letter_search.count(tx, dead_letter_search.Filter()),
         problems=Counter(problem.kind for problem in health.problems(tx, settings)),
         alerts=dict(map(tuple, tx.all(select(alerts.kind, func.count()).group_by(alerts.kind)))),
         unfinished={state: number for state, number, _ in unfinished},

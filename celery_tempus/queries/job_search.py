@@ -13,8 +13,8 @@ from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
-from celery_tempus.store.run_search import newest_with
-from celery_tempus.store.scopes import Within, confined
+from celery_tempus.queries.run_search import newest_with
+from celery_tempus.queries.scopes import Within, confined
 
 Standing = Literal["active", "paused", "failing", "broken"]
 

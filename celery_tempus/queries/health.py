@@ -19,10 +19,10 @@ from celery_tempus.engine.runs import outbox, resending
 from celery_tempus.model.access import project_of
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import stamp
+from celery_tempus.queries import run_search
+from celery_tempus.queries.scopes import Within, confined
 from celery_tempus.schedules import format_duration
 from celery_tempus.settings import Settings
-from celery_tempus.store import run_search
-from celery_tempus.store.scopes import Within, confined
 
 MOST_PER_KIND = 1000
 MOST_DRIFT = 5.0

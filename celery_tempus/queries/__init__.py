@@ -1,0 +1,1 @@
+"""Reads for people: search, totals and health. Nothing here writes."""
