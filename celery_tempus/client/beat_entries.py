@@ -11,8 +11,8 @@ from celery import Celery
 from celery.beat import BeatLazyFunc, ScheduleEntry
 from celery.schedules import crontab, maybe_schedule
 
-from celery_tempus.client.signatures import known_task
 from celery_tempus.model import codec
+from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import encode_call
 from celery_tempus.model.text import is_name
 from celery_tempus.schedules import InCode, needs_code

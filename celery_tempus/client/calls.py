@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 from celery import signals
 from celery.exceptions import SoftTimeLimitExceeded
 
+from celery_tempus.broker.publishing.prepared_message import Draft
+from celery_tempus.broker.publishing.publisher import Publisher, refusal
+from celery_tempus.broker.publishing.run_producer import Watch, destination_of
 from celery_tempus.client.context import Context
-from celery_tempus.client.publishing.draft import Draft
-from celery_tempus.client.publishing.publisher import Publisher, refusal
-from celery_tempus.client.publishing.watch import Watch, destination_of
 from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import one_shots, outbox

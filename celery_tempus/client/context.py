@@ -10,16 +10,16 @@ from functools import partial
 
 from celery import Celery
 
-from celery_tempus.client.publishing.producers import Producers
-from celery_tempus.client.results import tell_backend_soon
+from celery_tempus.broker.producer_pool import Producers
+from celery_tempus.broker.pubsub import announce
+from celery_tempus.broker.redis_link import RedisLink
+from celery_tempus.broker.result_backend import tell_backend_soon
 from celery_tempus.db import store_info
 from celery_tempus.db.store import Store
 from celery_tempus.engine.events import send_signals
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.settings import Settings, app_zone, read_settings
-from celery_tempus.sync.bus import announce
-from celery_tempus.sync.redis_link import RedisLink
 
 logger = logging.getLogger("celery_tempus")
 

@@ -10,14 +10,14 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-from celery_tempus.client import results
+from celery_tempus.broker import result_backend
 from celery_tempus.client.context import Context
 from celery_tempus.client.notifier import NotAccepted, Notifier, describe_safely
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import describe_error
-from celery_tempus.sync.outage import Outage
+from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")
 
@@ -84,7 +84,7 @@ def _routes(context: Context, is_in_worker: bool) -> dict[notifications.Channel,
         "backend": _Route(
             "The result backend",
             partial(notifications.take_any, channel="backend", older_than=wait),
-            partial(results.deliver, app, context.store),
+            partial(result_backend.deliver, app, context.store),
         )
     }
     for channel, (receiver, deliver) in notifier.channels.items():

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.runs import check_limit
-from celery_tempus.client.signatures import known_task, misfit
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.arguments import known_task, misfit
 from celery_tempus.model.run import Run
 
 T = TypeVar("T")

@@ -11,7 +11,6 @@ from typing import Any
 from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
-from celery_tempus.client.signatures import check_arguments
 from celery_tempus.client.sources import Source
 from celery_tempus.db import store_info
 from celery_tempus.db.bulk_steps import in_steps
@@ -19,6 +18,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable

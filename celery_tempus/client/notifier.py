@@ -27,7 +27,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import alerts, notifications
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import describe_error
-from celery_tempus.sync.outage import Outage
+from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")
 

@@ -14,10 +14,10 @@ from celery.utils.time import maybe_iso8601
 from celery_tempus.client import sessions
 from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
-from celery_tempus.client.signatures import known_task, misfit
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.arguments import known_task, misfit
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.fields import explain
 from celery_tempus.model.retry import policy_json

@@ -10,12 +10,12 @@ from celery.utils.imports import import_from_cwd, symbol_by_name
 
 from celery_tempus.client.context import Context
 from celery_tempus.client.files import job_files
-from celery_tempus.client.signatures import check_arguments
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.store import Store
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
+from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, Refused, as_job, name_in, refusal
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.secrets import has_mask, unmasked

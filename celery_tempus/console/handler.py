@@ -23,7 +23,7 @@ from celery_tempus.errors import (
     TempusError,
 )
 from celery_tempus.model.access import Access
-from celery_tempus.sync.outage import Outage
+from celery_tempus.outage_log import Outage
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Conflict, InvalidInput, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import as_name
+from celery_tempus.outage_log import Outage
 from celery_tempus.queries import run_search
 from celery_tempus.schedules import get_zone, to_utc
-from celery_tempus.sync.outage import Outage
 
 _MOST_CHILDREN = 50
 _PER_LOOK = 1000

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.client.context import Context
 from celery_tempus.db.dialects import CALL_TIMEOUT, CONNECT_TIMEOUT
 from celery_tempus.db.transaction import Row
@@ -19,7 +20,6 @@ from celery_tempus.model.text import as_name
 from celery_tempus.queries import health
 from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
-from celery_tempus.sync.redis_link import RedisLink
 from celery_tempus.sync.twins import Twins
 
 logger = logging.getLogger("celery_tempus")

@@ -17,9 +17,9 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import describe_error
+from celery_tempus.outage_log import Outage
 from celery_tempus.queries import totals
 from celery_tempus.queries.totals import COUNTERS, OTHER, Totals
-from celery_tempus.sync.outage import Outage
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FRESH_FOR = 2.0

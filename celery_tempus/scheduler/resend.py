@@ -13,14 +13,14 @@ from datetime import datetime, timedelta
 
 from kombu import Connection
 
-from celery_tempus.client.broker import Broker
+from celery_tempus.broker.connection import Broker
+from celery_tempus.broker.survey import look_at, take_census
 from celery_tempus.client.context import Context
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.engine.cluster.workers import Worker
 from celery_tempus.engine.runs import outbox, resending
 from celery_tempus.errors import BrokerUnavailable, StoreError
-from celery_tempus.scheduler.census import look_at, take_census
 from celery_tempus.scheduler.lanes import Lane
 
 logger = logging.getLogger("celery_tempus")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 
-from celery_tempus.client.broker import Broker
+from celery_tempus.broker.connection import Broker
+from celery_tempus.broker.survey import look_at, take_census
 from celery_tempus.client.context import Context
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import moving
 from celery_tempus.model.text import as_name
-from celery_tempus.scheduler.census import look_at, take_census
 
 logger = logging.getLogger("celery_tempus")
 

@@ -7,7 +7,7 @@ import random
 import threading
 from datetime import timedelta
 
-from celery_tempus.client.broker import Broker
+from celery_tempus.broker.connection import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.db.transaction import Tx
@@ -15,6 +15,7 @@ from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import rescue
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
+from celery_tempus.outage_log import Outage
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
@@ -22,7 +23,6 @@ from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_q
 from celery_tempus.scheduler.watchdog import Watchdog
 from celery_tempus.sync.contact import Contact
 from celery_tempus.sync.election import Election
-from celery_tempus.sync.outage import Outage
 
 logger = logging.getLogger("celery_tempus")
 

@@ -9,8 +9,8 @@ import json
 import time
 from typing import Any
 
+from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.engine.cluster.replicas import ALIVE_FOR, Identity
-from celery_tempus.sync.redis_link import RedisLink
 
 _ALIVE_SECONDS = int(ALIVE_FOR.total_seconds())
 

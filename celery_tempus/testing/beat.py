@@ -10,8 +10,8 @@ from unittest.mock import patch
 from celery import Celery
 from celery.beat import DEFAULT_MAX_INTERVAL
 
+from celery_tempus.broker.publishing.publisher import Publisher
 from celery_tempus.client.context import Context
-from celery_tempus.client.publishing.publisher import Publisher
 from celery_tempus.engine.cluster import queues, replicas
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox

@@ -10,7 +10,7 @@ from typing import Any
 
 from celery import Celery
 
-from celery_tempus.client import results
+from celery_tempus.broker import result_backend
 from celery_tempus.client.context import Context
 from celery_tempus.db.transaction import News, chunks
 from celery_tempus.engine.events import send_signals
@@ -111,7 +111,7 @@ class Sandbox:
         self._touched += [run_id for run_id, _ in news.runs]
         if news.owed_to_celery:
             # Not on a thread, as beat does it: that could outlive the test and reach the real backend.
-            results.tell_backend_now(self.app, self._store, news.owed_to_celery)
+            result_backend.tell_backend_now(self.app, self._store, news.owed_to_celery)
 
     def _instant(self, given: Instant) -> datetime:
         return to_utc(parse_instant(given), get_zone(self._context.zone))

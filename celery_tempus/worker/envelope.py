@@ -8,7 +8,7 @@ from typing import Any
 
 from kombu import Message
 
-from celery_tempus.client.publishing import sealing
+from celery_tempus.broker import sealing
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, SEALED_HEADER, Origin, Ticket
 

@@ -14,7 +14,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
-from celery_tempus.sync.outage import Outage
+from celery_tempus.outage_log import Outage
 from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.holding import HeldMessages
 from celery_tempus.worker.keeper import Keeper

@@ -27,7 +27,7 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.sync.outage import Outage
+from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")
 

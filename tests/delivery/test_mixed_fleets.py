@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from celery_tempus.client.publishing import sealing
+from celery_tempus.broker import sealing
 from celery_tempus.engine.cluster import queues
 from tests.scheduler.conftest import start_beat
 from tests.support.messages import publish_again

@@ -7,8 +7,8 @@ from celery import Task
 from sqlalchemy import event
 
 from celery_tempus import Retry, TempusTask
-from celery_tempus.client.publishing.buffer import Buffer
-from celery_tempus.client.publishing.publisher import MOST_UNRECORDED
+from celery_tempus.broker.publishing.publisher import MOST_UNRECORDED
+from celery_tempus.broker.publishing.redis_batch import Buffer
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import claims, outbox, runs
 from celery_tempus.errors import StoreUnavailable

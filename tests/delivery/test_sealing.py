@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kombu import Message
 
-from celery_tempus.client.publishing import sealing
+from celery_tempus.broker import sealing
 from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, Ticket
 from celery_tempus.worker.envelope import envelope_of, opened
 

@@ -3,7 +3,7 @@ from copy import deepcopy
 import pytest
 from celery import Celery
 
-from celery_tempus.client.publishing.argument_text import hide_secrets
+from celery_tempus.broker.publishing.argument_text import hide_secrets
 
 
 @pytest.fixture

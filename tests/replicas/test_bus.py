@@ -8,8 +8,8 @@ import pytest
 from celery import Celery
 
 from celery_tempus import Tempus
-from celery_tempus.sync.bus import Listener
-from celery_tempus.sync.redis_link import RedisLink
+from celery_tempus.broker.pubsub import Listener
+from celery_tempus.broker.redis_link import RedisLink
 from tests.replicas.observing import CHANNEL, errors
 from tests.replicas.redis_kinds import MASTER, RedisWithTlsAndSocket, Sentinel
 from tests.support.waiting import wait_for
@@ -102,7 +102,7 @@ def test_other_stores_and_unreadable_messages_are_ignored(connect, redis_server,
 def test_a_subscription_that_went_silent_is_noticed_and_made_again(
     connect, redis_server, caplog, monkeypatch
 ):
-    monkeypatch.setattr("celery_tempus.sync.bus._PING_EVERY", 0.5)
+    monkeypatch.setattr("celery_tempus.broker.pubsub._PING_EVERY", 0.5)
     _, _, events = connect(redis_server.url)
     redis_server.freeze()
     wait_for(lambda: errors(caplog), "the silence to be noticed")

@@ -1,4 +1,4 @@
-from celery_tempus.client.broker import Broker
+from celery_tempus.broker.connection import Broker
 from celery_tempus.client.context import Context
 from celery_tempus.engine.cluster import alerts
 from celery_tempus.scheduler.unserved import note_unserved_queues

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import redis
 
-from celery_tempus.client.publishing.buffer import Buffer
+from celery_tempus.broker.publishing.redis_batch import Buffer
 from celery_tempus.engine.runs import outbox
 from celery_tempus.errors import StoreUnavailable
 from tests.scheduler.stepping import save

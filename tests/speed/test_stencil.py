@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from celery import Task, signals
 
-from celery_tempus.client.publishing.stencil import Stencil
+from celery_tempus.broker.publishing.message_template import Stencil
 from tests.scheduler.stepping import save
 from tests.speed.bursts import first_arguments, save_burst, take_sent
 

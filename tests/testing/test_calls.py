@@ -115,7 +115,7 @@ def test_each_step_of_a_chain_that_is_called_twice_has_two_rows(sandbox, tempus,
     assert [run.result for run in tempus.runs.list(state="succeeded")] == [2, 1, 2, 1]
 
 
-@pytest.mark.parametrize("place", ["celery_tempus.client.broker._ping", "kombu.Producer.publish"])
+@pytest.mark.parametrize("place", ["celery_tempus.broker.connection._ping", "kombu.Producer.publish"])
 def test_a_call_does_not_swallow_its_callers_time_limit(sandbox, task, place):
     work = task(name="work", base=TempusTask)(lambda: 7)
     with mock.patch(place, side_effect=SoftTimeLimitExceeded), pytest.raises(SoftTimeLimitExceeded):

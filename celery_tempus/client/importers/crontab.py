@@ -11,7 +11,7 @@ import tzlocal
 from celery_tempus.client.importers import crontab_file
 from celery_tempus.client.importers.crontab_file import Entry, Line
 from celery_tempus.client.importers.haul import Haul
-from celery_tempus.client.signatures import known_task, misfit
+from celery_tempus.model.arguments import known_task, misfit
 from celery_tempus.model.text import digest, storable
 
 _NO_MAIL = "no mail is sent, and a failure is a dead letter"

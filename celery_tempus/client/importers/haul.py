@@ -10,12 +10,12 @@ from typing import Any
 
 from celery_tempus.client.beat_entries import Defaults, read_entry
 from celery_tempus.client.context import Context
-from celery_tempus.client.signatures import check_arguments
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
+from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import Job, as_job, refusal
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.report import JobChange, SyncReport

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from kombu import Producer
 
-from celery_tempus.client.broker import redis_client
+from celery_tempus.broker.connection import redis_client
 
 Command = tuple[Any, ...]
 

@@ -12,7 +12,7 @@ from celery import Celery
 from kombu import Connection
 from kombu.exceptions import ChannelError
 
-from celery_tempus.client.broker import redis_client
+from celery_tempus.broker.connection import redis_client
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import HEADER
 

@@ -15,9 +15,9 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_tempus.client.publishing import sealing
-from celery_tempus.client.publishing.argument_text import hide_secrets
-from celery_tempus.client.publishing.watch import Watch
+from celery_tempus.broker import sealing
+from celery_tempus.broker.publishing.argument_text import hide_secrets
+from celery_tempus.broker.publishing.run_producer import Watch
 from celery_tempus.engine.runs.outbox import Parcel
 from celery_tempus.model import codec
 from celery_tempus.model.message import TaskMessage

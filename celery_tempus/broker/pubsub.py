@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import News
 from celery_tempus.model.text import describe_error
-from celery_tempus.sync.outage import Outage
-from celery_tempus.sync.redis_link import RedisLink
+from celery_tempus.outage_log import Outage
 
 CHANNEL = "sync"
 _MOST_NAMES = 100

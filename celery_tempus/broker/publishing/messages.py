@@ -8,18 +8,18 @@ from typing import Any
 from celery import Task
 from celery.result import AsyncResult
 
+from celery_tempus.broker.publishing import own_apply_async
+from celery_tempus.broker.publishing.message_template import Stencil, can_repeat
+from celery_tempus.broker.publishing.options import options_for
+from celery_tempus.broker.publishing.prepared_message import Draft
+from celery_tempus.broker.publishing.routes import queue_reached
+from celery_tempus.broker.publishing.run_producer import Watch
 from celery_tempus.client.beat_entries import CodeEntry
 from celery_tempus.client.context import Context
-from celery_tempus.client.publishing import recording
-from celery_tempus.client.publishing.draft import Draft
-from celery_tempus.client.publishing.options import options_for
-from celery_tempus.client.publishing.routes import queue_reached
-from celery_tempus.client.publishing.stencil import Stencil, can_repeat
-from celery_tempus.client.publishing.watch import Watch
-from celery_tempus.client.signatures import known_task
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, Parcel
 from celery_tempus.errors import StoreError
+from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import APPLIED, EVALUATED, open_call
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
@@ -61,7 +61,7 @@ class Messages:
         if self._draft:
             for body, made in self._draft.messages:
                 self._watch.publish(body, **made)
-        elif stored := recording.stored_message(self._app, run):
+        elif stored := own_apply_async.stored_message(self._app, run):
             self._watch.publish(stored[0], **stored[1])
         else:
             self._make(run)
@@ -92,7 +92,7 @@ class Messages:
         options = options_for(run, call, options, task, self._batch.taken_at)
         if task is None:
             self._app.send_task(call.task, args, kwargs, producer=watch, **options)
-        elif is_applied or not recording.has_own_apply_async(task):
+        elif is_applied or not own_apply_async.has_own_apply_async(task):
             Task.apply_async(task, args, kwargs, producer=watch, **options)
         else:
             self._make_with_its_own_code(run, task, args, kwargs, options)
@@ -104,7 +104,7 @@ class Messages:
     def _make_with_its_own_code(
         self, run: Parcel, task: Task, args: Any, kwargs: Any, options: dict[str, Any]
     ) -> None:
-        recorder = recording.Recorder(self._app, run, self._watch)
+        recorder = own_apply_async.Recorder(self._app, run, self._watch)
         try:
             with recorder.recording():
                 result = task.apply_async(args, kwargs, producer=recorder, **options)
@@ -119,7 +119,7 @@ class Messages:
             own_messages.Made(
                 check_name(made["correlation_id"]),
                 TaskMessage.read(body, made["headers"]),
-                recording.encode_message(self._app, run.attempt, body, made),
+                own_apply_async.encode_message(self._app, run.attempt, body, made),
                 queue_reached(made),
             )
             for body, made in messages

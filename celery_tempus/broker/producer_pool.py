@@ -11,7 +11,7 @@ from queue import Empty, LifoQueue
 from celery import Celery
 from kombu import Producer
 
-from celery_tempus.client.broker import TIMEOUT, Broker
+from celery_tempus.broker.connection import TIMEOUT, Broker
 from celery_tempus.errors import BrokerUnavailable
 
 _MOST = 10

@@ -11,14 +11,14 @@ from typing import NamedTuple
 from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Producer
 
+from celery_tempus.broker.connection import is_outage
+from celery_tempus.broker.publishing.lease import Lease
+from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
+from celery_tempus.broker.publishing.prepared_message import Draft
+from celery_tempus.broker.publishing.redis_batch import Buffer, Command, Note, can_buffer
+from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, Watch
 from celery_tempus.client.beat_entries import CodeEntry
-from celery_tempus.client.broker import is_outage
 from celery_tempus.client.context import Context
-from celery_tempus.client.publishing.buffer import Buffer, Command, Note, can_buffer
-from celery_tempus.client.publishing.draft import Draft
-from celery_tempus.client.publishing.lease import Lease
-from celery_tempus.client.publishing.messages import Declined, LeaseLost, Messages
-from celery_tempus.client.publishing.watch import MayHaveSealedCopy, QueueFull, Watch
 from celery_tempus.engine.runs import outbox
 from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel, Receipt
 from celery_tempus.errors import BrokerUnavailable, StoreError

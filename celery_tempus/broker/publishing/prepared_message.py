@@ -12,7 +12,7 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_tempus.client.publishing.options import options_for
+from celery_tempus.broker.publishing.options import options_for
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import encode_call, open_call

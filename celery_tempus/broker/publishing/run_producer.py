@@ -8,10 +8,10 @@ from typing import Any
 from celery import Celery
 from kombu import Producer
 
-from celery_tempus.client.broker import TIMEOUT, is_outage, is_queue_full, may_have_arrived
-from celery_tempus.client.publishing import sealing
-from celery_tempus.client.publishing.argument_text import hide_secrets
-from celery_tempus.client.publishing.routes import is_broadcast, queue_reached
+from celery_tempus.broker import sealing
+from celery_tempus.broker.connection import TIMEOUT, is_outage, is_queue_full, may_have_arrived
+from celery_tempus.broker.publishing.argument_text import hide_secrets
+from celery_tempus.broker.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.engine.cluster.queues import Tracking
 from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel
 from celery_tempus.errors import BrokerUnavailable

@@ -1,0 +1,1 @@
+"""Everything that talks to the broker or the result backend."""
