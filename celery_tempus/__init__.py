@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from celery_tempus.app import Tempus
-    from celery_tempus.client.decorator import scheduled
+    from celery_tempus.decorator import scheduled
     from celery_tempus.errors import NoRetry, RunFailed
     from celery_tempus.model.job import Job
     from celery_tempus.model.link import Link
@@ -50,7 +50,7 @@ _MODULES = {
     "Tempus": "app",
     "TempusTask": "worker.tasks",
     "current_run": "worker.current",
-    "scheduled": "client.decorator",
+    "scheduled": "decorator",
 }
 
 

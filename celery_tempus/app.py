@@ -10,11 +10,11 @@ from celery.canvas import Signature
 
 from celery_tempus import http
 from celery_tempus.client import one_shots
-from celery_tempus.client.context import Context
 from celery_tempus.client.dlq import DeadLetters
 from celery_tempus.client.handle import Handle
 from celery_tempus.client.jobs import Jobs
 from celery_tempus.client.runs import Runs
+from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.schedules import Schedule
 from celery_tempus.worker import management, steps

@@ -22,9 +22,9 @@ from celery_tempus.cli.session import (
     pass_session,
     yes_option,
 )
-from celery_tempus.client.files import letter_files
 from celery_tempus.db.audit import acting_as
 from celery_tempus.desk.views import Handled
+from celery_tempus.sources.files import letter_files
 
 _MOST_LISTED = 20
 

@@ -11,9 +11,6 @@ from celery_tempus.cli import output
 from celery_tempus.cli.files import report
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, json_option, pass_session
-from celery_tempus.client.importers import crontab_file, django_beat, redbeat
-from celery_tempus.client.importers.crontab import CrontabImport
-from celery_tempus.client.importers.haul import Haul
 from celery_tempus.db.audit import acting_as
 from celery_tempus.desk.views import Change, Synced
 from celery_tempus.errors import InvalidInput
@@ -21,6 +18,9 @@ from celery_tempus.model import codec
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.secrets import masked
 from celery_tempus.schedules import get_zone
+from celery_tempus.sources.importers import crontab_file, django_beat, redbeat
+from celery_tempus.sources.importers.crontab import CrontabImport
+from celery_tempus.sources.importers.import_batch import Haul
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 

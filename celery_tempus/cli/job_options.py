@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from celery_tempus.client.files import yaml_text
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import JOB_FIELDS
+from celery_tempus.sources.files import yaml_text
 
 
 def value(text: str) -> Any:

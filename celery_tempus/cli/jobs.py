@@ -24,7 +24,6 @@ from celery_tempus.cli.session import (
     pass_session,
     yes_option,
 )
-from celery_tempus.client.files import job_files, yaml_text
 from celery_tempus.desk import Desk
 from celery_tempus.desk.views import RunDetail
 from celery_tempus.errors import InvalidInput, StoreUnavailable
@@ -32,6 +31,7 @@ from celery_tempus.model.job import Refused
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.queries.job_search import Standing
 from celery_tempus.schedules import parse_duration
+from celery_tempus.sources.files import job_files, yaml_text
 
 _HINT_AFTER = 5
 

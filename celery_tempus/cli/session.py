@@ -14,7 +14,7 @@ import click
 from celery import Celery
 from celery.app.utils import find_app
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.desk import Desk
 from celery_tempus.desk.views import Page
 from celery_tempus.errors import InvalidInput

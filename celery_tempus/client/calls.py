@@ -16,7 +16,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 from celery_tempus.broker.publishing.prepared_message import Draft
 from celery_tempus.broker.publishing.publisher import Publisher, refusal
 from celery_tempus.broker.publishing.run_producer import Watch, destination_of
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import one_shots, outbox

@@ -11,8 +11,8 @@ from functools import partial
 from typing import NamedTuple
 
 from celery_tempus.broker import result_backend
-from celery_tempus.client.context import Context
 from celery_tempus.client.notifier import NotAccepted, Notifier, describe_safely
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.errors import StoreError

@@ -6,8 +6,8 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from celery_tempus.client.context import Context
 from celery_tempus.client.runs import Runs
+from celery_tempus.context import Context
 from celery_tempus.errors import NotFound, RunFailed, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED, Answer, Run
 from celery_tempus.schedules import parse_duration

@@ -9,9 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from celery_tempus.client import sessions
-from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
-from celery_tempus.client.sources import Source
+from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import Row, Tx
@@ -23,6 +22,7 @@ from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refus
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
+from celery_tempus.sources.source import Source
 
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000

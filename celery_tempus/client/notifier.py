@@ -22,7 +22,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from celery_tempus import signals
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import alerts, notifications
 from celery_tempus.model.alert import Alert

@@ -12,8 +12,8 @@ from celery.canvas import Signature
 from celery.utils.time import maybe_iso8601
 
 from celery_tempus.client import sessions
-from celery_tempus.client.context import Context
 from celery_tempus.client.handle import Handle
+from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput

@@ -12,7 +12,7 @@ from celery import Celery
 from celery.app.control import Control
 from kombu import Connection
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.runs import purged

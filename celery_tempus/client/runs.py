@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Collection
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.runs import cancelling, runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import did_you_mean

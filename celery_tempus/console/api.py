@@ -7,7 +7,6 @@ from typing import Any
 
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
-from celery_tempus.client.files import job_files
 from celery_tempus.console import guard, openapi, requests
 from celery_tempus.console.handler import Handler, status_of
 from celery_tempus.console.routes import ROUTES, Route
@@ -15,6 +14,7 @@ from celery_tempus.desk import Desk
 from celery_tempus.desk.views import Synced, to_json
 from celery_tempus.errors import InvalidInput, TempusError
 from celery_tempus.model.fields import validated
+from celery_tempus.sources.files import job_files
 
 MAX_BODY = 4 * 1024 * 1024
 _MOST_WAITED_FOR = 8 * MAX_BODY

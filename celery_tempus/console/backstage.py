@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from celery import Celery
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.errors import StoreUnavailable
 
 T = TypeVar("T")

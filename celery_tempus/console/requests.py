@@ -8,12 +8,12 @@ from typing import Annotated, Any, TypeVar, get_origin
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from celery_tempus.client.files import job_files
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import Model, Name, validated
 from celery_tempus.model.run import State
 from celery_tempus.queries.job_search import Standing
 from celery_tempus.schedules import parse_duration, parse_instant
+from celery_tempus.sources.files import job_files
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.desk.charts import ChartsDesk
 from celery_tempus.desk.dlq import DlqDesk
 from celery_tempus.desk.jobs import JobsDesk

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from celery_tempus.client.files import job_files
 from celery_tempus.client.jobs import Jobs
-from celery_tempus.client.sources import with_stored_secrets
 from celery_tempus.desk import preview
 from celery_tempus.desk.admission import Admission
 from celery_tempus.desk.job_reading import JobReading
@@ -21,6 +19,8 @@ from celery_tempus.model.job import Job
 from celery_tempus.model.report import SyncReport
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import storable
+from celery_tempus.sources.files import job_files
+from celery_tempus.sources.source import with_stored_secrets
 
 
 class JobsDesk(JobReading):

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row
 from celery_tempus.desk.views import ActionView, RunView

@@ -16,7 +16,7 @@ from urllib.parse import quote, quote_plus
 import httpx
 from celery import Task
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.access import projects
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.http.transport import Transport

@@ -12,11 +12,11 @@ from typing import Any
 
 from celery import Celery, beat
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.errors import TempusError
-from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.replica import Replica
 from celery_tempus.settings import app_zone
+from celery_tempus.sources.declarations import Declarations
 
 _STOP_TIMEOUT = 10
 

@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from celery_tempus.broker.redis_link import RedisLink
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.dialects import CALL_TIMEOUT, CONNECT_TIMEOUT
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.queries import health
-from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.sources.declarations import Declarations
 from celery_tempus.sync.twins import Twins
 
 logger = logging.getLogger("celery_tempus")

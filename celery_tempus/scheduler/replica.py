@@ -10,13 +10,12 @@ from datetime import datetime
 from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.pubsub import Listener
 from celery_tempus.broker.redis_link import RedisLink
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import News
 from celery_tempus.engine.jobs import due
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.text import describe_error
 from celery_tempus.outage_log import Outage
-from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.probe import Probe
@@ -24,6 +23,7 @@ from celery_tempus.scheduler.rewinder import Rewinder
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
 

@@ -15,7 +15,7 @@ from kombu import Connection
 
 from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.survey import look_at, take_census
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.engine.cluster.workers import Worker

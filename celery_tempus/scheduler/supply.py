@@ -6,12 +6,12 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.jobs import planning
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
 

@@ -6,7 +6,7 @@ import logging
 
 from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.survey import look_at, take_census
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import moving
 from celery_tempus.model.text import as_name

@@ -8,8 +8,8 @@ import threading
 from datetime import timedelta
 
 from celery_tempus.broker.connection import Broker
-from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import rescue

@@ -11,13 +11,13 @@ from celery import Celery
 from celery.beat import DEFAULT_MAX_INTERVAL
 
 from celery_tempus.broker.publishing.publisher import Publisher
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues, replicas
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.declarations import Declarations
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.sources.declarations import Declarations
 
 
 class _EveryQueue(queues.Tracking):

@@ -18,7 +18,7 @@ from celery.worker.request import Request
 from celery.worker.strategy import proto1_to_proto2
 from kombu import Message
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import Ticket

@@ -11,7 +11,7 @@ from typing import Any
 from celery import Celery
 
 from celery_tempus.broker import result_backend
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import News, chunks
 from celery_tempus.engine.events import send_signals
 from celery_tempus.engine.runs import runs

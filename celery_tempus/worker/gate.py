@@ -11,7 +11,7 @@ from billiard.einfo import ExceptionInfo
 from celery import Celery, current_app
 from celery.exceptions import Ignore, Reject, Retry
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.events import RunEvents, signal_runs
 from celery_tempus.engine.runs.claims import Claimant
 from celery_tempus.model.outcome import Outcome

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
-from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.client.notifier import Notifier
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas
 from celery_tempus.queries import health
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_tempus.client.context import Context
 from celery_tempus.client.dlq import DeadLetters
+from celery_tempus.context import Context
 
 logger = logging.getLogger("celery_tempus")
 

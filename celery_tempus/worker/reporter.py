@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker import state
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import workers
 from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import StoreError, StoreUnavailable

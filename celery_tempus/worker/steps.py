@@ -13,7 +13,7 @@ from celery.exceptions import NotRegistered
 from celery.worker import control
 
 from celery_tempus.client import purging
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import failure

@@ -11,7 +11,7 @@ from celery import Celery, Task
 
 from celery_tempus.broker.publishing.own_apply_async import is_recording
 from celery_tempus.client import calls, one_shots
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.retry import Retry

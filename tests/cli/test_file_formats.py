@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from celery_tempus.client.files.job_files import MAX_BYTES
+from celery_tempus.sources.files.job_files import MAX_BYTES
 
 SAME_JOB = {
     "yaml": """\

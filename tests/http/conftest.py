@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from celery_tempus import Tempus
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.desk import Desk
 from celery_tempus.model.access import operator
 from tests.http.target import Target

@@ -1,8 +1,8 @@
 import json
 from datetime import datetime
 
-from celery_tempus.client.context import Context
-from celery_tempus.scheduler.declarations import Declarations
+from celery_tempus.context import Context
+from celery_tempus.sources.declarations import Declarations
 from tests.support.driver import START
 
 

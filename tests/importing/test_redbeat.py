@@ -60,6 +60,6 @@ def test_a_bad_source_is_explained_without_its_password(source, run_import, clos
 
 
 def test_a_frozen_redis_is_given_up_on(redis_server, run_import, monkeypatch):
-    monkeypatch.setattr("celery_tempus.client.importers.redbeat.CONNECT_TIMEOUT", 0.2)
+    monkeypatch.setattr("celery_tempus.sources.importers.redbeat.CONNECT_TIMEOUT", 0.2)
     redis_server.freeze()
     assert "Timeout" in run_import("redbeat", redis_server.url, code=1).stderr

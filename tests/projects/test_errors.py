@@ -2,7 +2,7 @@
 
 import pytest
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.desk import Desk
 from celery_tempus.errors import HttpError
 from celery_tempus.model.access import Access, Grant

@@ -6,7 +6,7 @@ from celery import Celery
 from pydantic_core import to_json
 
 from celery_tempus import Tempus
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.desk import Desk, identities
 from celery_tempus.engine.access import api_keys
 from celery_tempus.model.access import operator

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from celery import Celery
 
 from celery_tempus import Tempus
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.desk import Desk
 from celery_tempus.desk.views import Member
 from celery_tempus.model.access import operator

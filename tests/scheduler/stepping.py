@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from celery import Celery
 
-from celery_tempus.client.context import Context
-from celery_tempus.scheduler.declarations import Declarations
+from celery_tempus.context import Context
 from celery_tempus.scheduler.replica import Replica
+from celery_tempus.sources.declarations import Declarations
 from tests.support.waiting import wait_for
 
 HOUR = timedelta(hours=1)

@@ -1,5 +1,5 @@
 from celery_tempus.broker.connection import Broker
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
 from celery_tempus.scheduler.unserved import note_unserved_queues
 from celery_tempus.scheduler.watchdog import Watchdog

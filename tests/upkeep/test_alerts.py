@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas, workers
 from celery_tempus.queries import health, totals
 from celery_tempus.scheduler.watchdog import Watchdog

@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
-from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
 from celery_tempus.client.notifier import Heartbeat, Notifier
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.alert import Alert
 from celery_tempus.scheduler.watchdog import Watchdog

@@ -6,8 +6,8 @@ from unittest.mock import patch
 import pytest
 from celery.backends.base import Backend
 
-from celery_tempus.client.context import Context
 from celery_tempus.client.courier import Courier
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.worker.lookout import Lookout
 from tests.support.driver import race

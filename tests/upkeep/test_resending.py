@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import func, select
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.scheduler.resend import Resender
 from tests.support.waiting import wait_for

@@ -14,8 +14,7 @@ from celery_tempus.broker.publishing.options import options_for
 from celery_tempus.broker.publishing.prepared_message import Draft
 from celery_tempus.broker.publishing.routes import queue_reached
 from celery_tempus.broker.publishing.run_producer import Watch
-from celery_tempus.client.beat_entries import CodeEntry
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, Parcel
 from celery_tempus.errors import StoreError
@@ -24,6 +23,7 @@ from celery_tempus.model.call import APPLIED, EVALUATED, open_call
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import check_name, describe_error
+from celery_tempus.sources.beat_schedule import CodeEntry
 
 
 class Declined(Exception):

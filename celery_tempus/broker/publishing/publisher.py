@@ -17,13 +17,13 @@ from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messag
 from celery_tempus.broker.publishing.prepared_message import Draft
 from celery_tempus.broker.publishing.redis_batch import Buffer, Command, Note, can_buffer
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, Watch
-from celery_tempus.client.beat_entries import CodeEntry
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.engine.runs import outbox
 from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel, Receipt
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
+from celery_tempus.sources.beat_schedule import CodeEntry
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
 _NOTES_KEPT = 4  # more than can be unsettled at once

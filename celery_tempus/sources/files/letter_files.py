@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.dead_letters import dead_letters, import_export

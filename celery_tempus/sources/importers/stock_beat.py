@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from celery.schedules import crontab, schedule, solar
 
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.jobs import last_runs
 from celery_tempus.model.text import as_name, describe_error

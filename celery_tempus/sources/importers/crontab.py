@@ -8,11 +8,11 @@ from typing import Any
 
 import tzlocal
 
-from celery_tempus.client.importers import crontab_file
-from celery_tempus.client.importers.crontab_file import Entry, Line
-from celery_tempus.client.importers.haul import Haul
 from celery_tempus.model.arguments import known_task, misfit
 from celery_tempus.model.text import digest, storable
+from celery_tempus.sources.importers import crontab_file
+from celery_tempus.sources.importers.crontab_file import Entry, Line
+from celery_tempus.sources.importers.import_batch import Haul
 
 _NO_MAIL = "no mail is sent, and a failure is a dead letter"
 _FOR_CRON_ITSELF = {

@@ -8,8 +8,7 @@ from typing import Any
 
 from celery.utils.imports import import_from_cwd, symbol_by_name
 
-from celery_tempus.client.context import Context
-from celery_tempus.client.files import job_files
+from celery_tempus.context import Context
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.store import Store
 from celery_tempus.engine.jobs import definitions, jobs
@@ -20,6 +19,7 @@ from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, Refus
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.sources.files import job_files
 
 _MASKABLE = ("args", "kwargs", "options", "description")
 

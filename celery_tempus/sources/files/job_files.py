@@ -12,11 +12,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
-from celery_tempus.client.files import yaml_text
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Refused, as_job, name_in, refusal
+from celery_tempus.sources.files import yaml_text
 
 if sys.version_info >= (3, 11):
     import tomllib

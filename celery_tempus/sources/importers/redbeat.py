@@ -13,12 +13,12 @@ from celery.schedules import crontab
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from celery_tempus.client.importers.haul import Haul
 from celery_tempus.db.dialects import CONNECT_TIMEOUT
 from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.text import describe_error
 from celery_tempus.schedules import At, get_zone
+from celery_tempus.sources.importers.import_batch import Haul
 
 # dateutil's numbers for the frequencies that have a fixed length.
 _RRULE_UNITS = {2: "weeks", 3: "days", 4: "hours", 5: "minutes", 6: "seconds"}

@@ -8,17 +8,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from celery_tempus.client.beat_entries import CodeEntry, Defaults, read_entry
-from celery_tempus.client.context import Context
-from celery_tempus.client.decorator import declared_on_tasks
-from celery_tempus.client.importers.stock_beat import StockPhases
-from celery_tempus.client.sources import Source
+from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
+from celery_tempus.decorator import declared_on_tasks
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model import codec
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Job, refusal
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.text import as_name, digest
+from celery_tempus.sources.beat_schedule import CodeEntry, Defaults, read_entry
+from celery_tempus.sources.importers.stock_beat import StockPhases
+from celery_tempus.sources.source import Source
 
 logger = logging.getLogger("celery_tempus")
 

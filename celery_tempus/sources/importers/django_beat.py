@@ -8,11 +8,11 @@ from typing import Any
 
 from celery.schedules import crontab
 
-from celery_tempus.client.importers.django_database import Record, read_tasks
-from celery_tempus.client.importers.haul import Haul
 from celery_tempus.model import codec
 from celery_tempus.model.text import storable
 from celery_tempus.schedules import At, Solar, get_zone, to_utc
+from celery_tempus.sources.importers.django_database import Record, read_tasks
+from celery_tempus.sources.importers.import_batch import Haul
 
 _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 

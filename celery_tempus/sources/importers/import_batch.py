@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from celery_tempus.client.beat_entries import Defaults, read_entry
-from celery_tempus.client.context import Context
+from celery_tempus.context import Context
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
@@ -20,6 +19,7 @@ from celery_tempus.model.job import Job, as_job, refusal
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.sources.beat_schedule import Defaults, read_entry
 
 _CLEANUP = "celery.backend_cleanup"
 
