@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from celery_tempus.model.run import Run
     from celery_tempus.scheduler.beat import Scheduler
     from celery_tempus.schedules import At, Cron, Every
+    from celery_tempus.tasks import SingletonTask, TempusTask
     from celery_tempus.worker.current import current_run
-    from celery_tempus.worker.tasks import SingletonTask, TempusTask
 
 __all__ = [
     "At",
@@ -46,9 +46,9 @@ _MODULES = {
     "Run": "model.run",
     "RunFailed": "errors",
     "Scheduler": "scheduler.beat",
-    "SingletonTask": "worker.tasks",
+    "SingletonTask": "tasks",
     "Tempus": "app",
-    "TempusTask": "worker.tasks",
+    "TempusTask": "tasks",
     "current_run": "worker.current",
     "scheduled": "decorator",
 }

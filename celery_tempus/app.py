@@ -9,15 +9,15 @@ from celery import Celery
 from celery.canvas import Signature
 
 from celery_tempus import http
-from celery_tempus.client import one_shots
-from celery_tempus.client.dlq import DeadLetters
-from celery_tempus.client.handle import Handle
-from celery_tempus.client.jobs import Jobs
-from celery_tempus.client.runs import Runs
+from celery_tempus.api import management_tasks, submitting
+from celery_tempus.api.dlq import DeadLetters
+from celery_tempus.api.handle import Handle
+from celery_tempus.api.jobs import Jobs
+from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.schedules import Schedule
-from celery_tempus.worker import management, steps
+from celery_tempus.worker import steps
 
 
 class Tempus:
@@ -30,7 +30,7 @@ class Tempus:
         self.runs = Runs(self._context)
         self.dlq = DeadLetters(self._context)
         steps.install(app)
-        management.install(app)
+        management_tasks.install(app)
         http.install(app)
 
     def submit(
@@ -46,7 +46,7 @@ class Tempus:
         The same `key` cancels an earlier run that has not started. With `session`, a SQLAlchemy Session
         or Connection, the write joins its transaction.
         """
-        return one_shots.submit(self._context, signature, at, after, key, session)
+        return submitting.submit(self._context, signature, at, after, key, session)
 
     @property
     def store(self) -> Store:

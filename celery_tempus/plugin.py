@@ -34,7 +34,7 @@ def _hook_into_purge() -> None:
 
     @wraps(stock)
     def purge_and_cancel(*args: Any, **options: Any) -> Any:
-        from celery_tempus.client import purging
+        from celery_tempus.api import purging
 
         with purging.during_command(click.get_current_context().obj.app):
             return stock(*args, **options)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from celery_tempus.client.dlq import DeadLetters
+from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
 from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import Handled, LetterGroup, Page, RunView

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from celery_tempus.client.jobs import Jobs
+from celery_tempus.api.jobs import Jobs
 from celery_tempus.desk import preview
 from celery_tempus.desk.admission import Admission
 from celery_tempus.desk.job_reading import JobReading

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from celery_tempus.client.runs import Runs, check_states
+from celery_tempus.api.runs import Runs, check_states
 from celery_tempus.desk.part import Part, cursor
 from celery_tempus.desk.views import AttemptView, Done, Page, RunDetail, RunView
 from celery_tempus.engine.runs import runs

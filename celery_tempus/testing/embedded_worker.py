@@ -10,7 +10,7 @@ from typing import Any
 from celery.contrib.testing.worker import test_worker_started, test_worker_starting, test_worker_stopped
 from celery.worker import state
 
-from celery_tempus.client.runs import Runs
+from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.isolation import replace

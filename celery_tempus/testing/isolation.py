@@ -14,8 +14,8 @@ from celery.backends.cache import CacheBackend
 from celery.exceptions import TimeoutError as CeleryTimeout
 from kombu.pools import ProducerPool
 
-from celery_tempus.client.handle import Handle
-from celery_tempus.client.runs import Runs
+from celery_tempus.api.handle import Handle
+from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.db.clock import Clock
 from celery_tempus.model.run import UNFINISHED, Run

@@ -12,7 +12,7 @@ from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.exceptions import NotRegistered
 from celery.worker import control
 
-from celery_tempus.client import purging
+from celery_tempus.api import purging
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError

@@ -9,8 +9,8 @@ from typing import Any
 
 from celery import Celery, Task
 
+from celery_tempus.api import calls, submitting
 from celery_tempus.broker.publishing.own_apply_async import is_recording
-from celery_tempus.client import calls, one_shots
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
@@ -93,7 +93,7 @@ class TempusTask(Task):  # type: ignore[misc]
             with app.producer_or_acquire(options.get("producer")) as producer:
                 app.backend.on_task_call(producer, options["task_id"])
         try:
-            shot = one_shots.describe(
+            shot = submitting.describe(
                 app, self.name, args, kwargs, options, lock_key=self.lock_for(args, kwargs)
             )
         except InvalidInput:

@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_tempus.client.dlq import DeadLetters
+from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.context import Context
 
 logger = logging.getLogger("celery_tempus")

@@ -6,7 +6,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from celery_tempus.client.runs import Runs
+from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.errors import NotFound, RunFailed, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED, Answer, Run

@@ -11,8 +11,8 @@ from celery import Celery, Task
 from celery.canvas import Signature
 from celery.utils.time import maybe_iso8601
 
-from celery_tempus.client import sessions
-from celery_tempus.client.handle import Handle
+from celery_tempus.api import sessions
+from celery_tempus.api.handle import Handle
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot

@@ -6,8 +6,8 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from celery_tempus.client.handle import Handle
-from celery_tempus.client.runs import check_limit
+from celery_tempus.api.handle import Handle
+from celery_tempus.api.runs import check_limit
 from celery_tempus.context import Context
 from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.engine.dead_letters import dead_letters

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from celery_tempus.client import sessions
-from celery_tempus.client.handle import Handle
+from celery_tempus.api import sessions
+from celery_tempus.api.handle import Handle
 from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.bulk_steps import in_steps

@@ -1,0 +1,1 @@
+"""`tempus.jobs`, `tempus.runs`, `tempus.dlq` and `tempus.submit`."""
