@@ -15,10 +15,10 @@ from celery_tempus.db.transaction import News
 from celery_tempus.engine.jobs import due
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.text import describe_error
+from celery_tempus.monitoring.probe import Probe
 from celery_tempus.outage_log import Outage
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.membership import Membership
-from celery_tempus.scheduler.probe import Probe
 from celery_tempus.scheduler.rewinder import Rewinder
 from celery_tempus.scheduler.supply import Supply
 from celery_tempus.scheduler.upkeep import Upkeep

@@ -8,19 +8,19 @@ import threading
 from datetime import timedelta
 
 from celery_tempus.broker.connection import Broker
-from celery_tempus.client.courier import Courier
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import rescue
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
+from celery_tempus.monitoring.alert_monitor import Watchdog
+from celery_tempus.monitoring.notification_sender import Courier
 from celery_tempus.outage_log import Outage
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
 from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
-from celery_tempus.scheduler.watchdog import Watchdog
 from celery_tempus.sync.contact import Contact
 from celery_tempus.sync.election import Election
 

@@ -19,10 +19,10 @@ from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.monitoring.no_beat_monitor import Lookout
 from celery_tempus.outage_log import Outage
 from celery_tempus.worker import pool_socket
 from celery_tempus.worker.holding import HeldMessages
-from celery_tempus.worker.lookout import Lookout
 from celery_tempus.worker.presence import Presence
 from celery_tempus.worker.store_calls import Calls, StoreCalls
 

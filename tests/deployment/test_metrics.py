@@ -4,7 +4,7 @@ import pytest
 
 from celery_tempus.engine.cluster import alerts, leader
 from celery_tempus.model.alert import Alert
-from celery_tempus.scheduler import metrics
+from celery_tempus.monitoring import metrics
 from tests.deployment.asking import ROOT, program, run, samples
 from tests.support.driver import at
 

@@ -1,8 +1,8 @@
 from celery_tempus.broker.connection import Broker
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
+from celery_tempus.monitoring.alert_monitor import Watchdog
 from celery_tempus.scheduler.unserved import note_unserved_queues
-from celery_tempus.scheduler.watchdog import Watchdog
 from tests.scheduler.stepping import save
 from tests.support.waiting import wait_for
 

@@ -4,9 +4,9 @@ import pytest
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas, workers
+from celery_tempus.monitoring.alert_monitor import Watchdog
+from celery_tempus.monitoring.no_beat_monitor import Lookout
 from celery_tempus.queries import health, totals
-from celery_tempus.scheduler.watchdog import Watchdog
-from celery_tempus.worker.lookout import Lookout
 from tests.support.driver import QUEUE, race
 from tests.support.waiting import wait_for
 

@@ -10,9 +10,9 @@ from celery_tempus.desk import Desk
 from celery_tempus.engine.cluster import alerts, queues, replicas, workers
 from celery_tempus.engine.runs import outbox
 from celery_tempus.model.access import Access, Grant, operator
+from celery_tempus.monitoring.alert_monitor import Watchdog
+from celery_tempus.monitoring.metrics import Metrics
 from celery_tempus.queries import health
-from celery_tempus.scheduler.metrics import Metrics
-from celery_tempus.scheduler.watchdog import Watchdog
 from tests.deployment.asking import samples
 from tests.support.driver import QUEUE, at
 
@@ -154,7 +154,7 @@ def test_everything_that_judges_health_agrees(driver, happen, problem, concerns_
     driver.move_to(70)
     happen(driver)
     watchdog._pinged_at = float("-inf")
-    with patch("celery_tempus.client.notifier.Heartbeat.ping") as ping:
+    with patch("celery_tempus.monitoring.notifier.Heartbeat.ping") as ping:
         watchdog.look()
     seen = samples(Metrics(driver.store, "beat").page()[1])
 

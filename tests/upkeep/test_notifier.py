@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 import pytest
 
-from celery_tempus.client.courier import Courier
-from celery_tempus.client.notifier import Heartbeat, Notifier
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.alert import Alert
-from celery_tempus.scheduler.watchdog import Watchdog
+from celery_tempus.monitoring.alert_monitor import Watchdog
+from celery_tempus.monitoring.notification_sender import Courier
+from celery_tempus.monitoring.notifier import Heartbeat, Notifier
 from tests.support.driver import START, Driver
 from tests.support.ports import HOST, Port
 from tests.support.waiting import wait_for

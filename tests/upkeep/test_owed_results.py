@@ -6,10 +6,10 @@ from unittest.mock import patch
 import pytest
 from celery.backends.base import Backend
 
-from celery_tempus.client.courier import Courier
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import notifications
-from celery_tempus.worker.lookout import Lookout
+from celery_tempus.monitoring.no_beat_monitor import Lookout
+from celery_tempus.monitoring.notification_sender import Courier
 from tests.support.driver import race
 from tests.support.waiting import wait_for
 

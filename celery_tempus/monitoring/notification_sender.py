@@ -11,12 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from celery_tempus.broker import result_backend
-from celery_tempus.client.notifier import NotAccepted, Notifier, describe_safely
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import describe_error
+from celery_tempus.monitoring.notifier import NotAccepted, Notifier, describe_safely
 from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")

@@ -11,7 +11,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.model.text import describe_error
 
 if TYPE_CHECKING:
-    from celery_tempus.scheduler.endpoint import Page
+    from celery_tempus.monitoring.endpoint import Page
 
 logger = logging.getLogger("celery_tempus")
 
@@ -37,7 +37,7 @@ class Probe:
             self._open("tempus_probe_port", settings.probe_host, settings.probe_port, pages, _PLAIN)
         if settings.metrics_port:
             try:
-                from celery_tempus.scheduler.metrics import CONTENT_TYPE, Metrics
+                from celery_tempus.monitoring.metrics import CONTENT_TYPE, Metrics
             except ImportError as error:
                 logger.error(
                     "tempus_metrics_port is set, but prometheus-client is missing (%s). Install "
@@ -54,7 +54,7 @@ class Probe:
         self._endpoints.close()
 
     def _open(self, setting: str, host: str, port: int, pages: dict[str, Page], content_type: str) -> None:
-        from celery_tempus.scheduler.endpoint import Endpoint
+        from celery_tempus.monitoring.endpoint import Endpoint
 
         try:
             self._endpoints.callback(Endpoint(host, port, pages, content_type).close)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
-from celery_tempus.client.courier import Courier
-from celery_tempus.client.notifier import Notifier
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas
+from celery_tempus.monitoring.notification_sender import Courier
+from celery_tempus.monitoring.notifier import Notifier
 from celery_tempus.queries import health
 
 _LOOK_EVERY = timedelta(seconds=3)

@@ -6,10 +6,10 @@ import time
 from collections import Counter
 from datetime import datetime
 
-from celery_tempus.client.notifier import Heartbeat, Notifier
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
 from celery_tempus.model.alert import Alert
+from celery_tempus.monitoring.notifier import Heartbeat, Notifier
 from celery_tempus.queries import health
 
 _HEARTBEAT_EVERY = 30

@@ -1,1 +1,0 @@
-"""What every front, the scheduler and the worker use to reach the store and the broker."""
