@@ -16,7 +16,7 @@ from celery_tempus.broker.publishing.publisher import Publisher
 from celery_tempus.broker.publishing.redis_batch import can_buffer
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.supply import Load, Supply
+from celery_tempus.scheduler.batch_fetcher import Load, Supply
 from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")

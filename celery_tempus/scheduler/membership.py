@@ -18,9 +18,9 @@ from celery_tempus.engine.cluster import replicas
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.queries import health
+from celery_tempus.scheduler.duplicate_beats import Twins
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.sources.declarations import Declarations
-from celery_tempus.sync.twins import Twins
 
 logger = logging.getLogger("celery_tempus")
 

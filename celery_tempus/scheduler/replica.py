@@ -17,11 +17,11 @@ from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.text import describe_error
 from celery_tempus.monitoring.probe import Probe
 from celery_tempus.outage_log import Outage
+from celery_tempus.scheduler.batch_fetcher import Supply
+from celery_tempus.scheduler.clock_monitor import Rewinder
 from celery_tempus.scheduler.dispatch import Dispatcher
+from celery_tempus.scheduler.maintenance import Upkeep
 from celery_tempus.scheduler.membership import Membership
-from celery_tempus.scheduler.rewinder import Rewinder
-from celery_tempus.scheduler.supply import Supply
-from celery_tempus.scheduler.upkeep import Upkeep
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.sources.declarations import Declarations
 

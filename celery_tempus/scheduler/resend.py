@@ -21,7 +21,7 @@ from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.engine.cluster.workers import Worker
 from celery_tempus.engine.runs import outbox, resending
 from celery_tempus.errors import BrokerUnavailable, StoreError
-from celery_tempus.scheduler.lanes import Lane
+from celery_tempus.scheduler.queue_progress import Lane
 
 logger = logging.getLogger("celery_tempus")
 

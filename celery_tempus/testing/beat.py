@@ -15,7 +15,7 @@ from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues, replicas
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.supply import Supply
+from celery_tempus.scheduler.batch_fetcher import Supply
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.sources.declarations import Declarations
 

@@ -2,8 +2,8 @@ from collections import Counter
 from datetime import timedelta
 
 from celery_tempus.engine.cluster import leader
-from celery_tempus.scheduler import upkeep
-from celery_tempus.sync.election import Election
+from celery_tempus.scheduler import maintenance
+from celery_tempus.scheduler.election import Election
 from tests.replicas.observing import leader_of, listen, members, work_until
 from tests.scheduler.stepping import runs_of
 from tests.support.driver import Driver, race
@@ -65,7 +65,7 @@ def test_a_clean_stop_hands_over_without_waiting_for_the_lease_or_the_next_attem
     cluster, start_beat, monkeypatch
 ):
     monkeypatch.setattr(leader, "LEASE", timedelta(hours=1))
-    monkeypatch.setattr(upkeep, "_PASS_EVERY", 3600)
+    monkeypatch.setattr(maintenance, "_PASS_EVERY", 3600)
     first, second = start_beat(), start_beat()
     first_id, second_id = (row.id for row in members(cluster))
     listen(first)

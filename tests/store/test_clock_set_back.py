@@ -1,7 +1,7 @@
 """The database's clock is two hours ahead for a moment."""
 
 from celery_tempus import At, Link, Retry
-from celery_tempus.scheduler.rewinder import Rewinder
+from celery_tempus.scheduler.clock_monitor import Rewinder
 from tests.support.driver import at, offsets
 
 AHEAD = 7200

@@ -3,7 +3,7 @@ from collections import deque
 
 import pytest
 
-from celery_tempus.scheduler.lanes import Lane
+from celery_tempus.scheduler.queue_progress import Lane
 from tests.support.driver import at
 
 

@@ -17,12 +17,12 @@ from celery_tempus.model.text import describe_error
 from celery_tempus.monitoring.alert_monitor import Watchdog
 from celery_tempus.monitoring.notification_sender import Courier
 from celery_tempus.outage_log import Outage
+from celery_tempus.scheduler.database_uptime import Contact
+from celery_tempus.scheduler.election import Election
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
 from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
-from celery_tempus.sync.contact import Contact
-from celery_tempus.sync.election import Election
 
 logger = logging.getLogger("celery_tempus")
 

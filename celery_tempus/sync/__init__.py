@@ -1,1 +1,0 @@
-"""How processes coordinate: pub/sub and the leader lease. Safety rests on neither."""
