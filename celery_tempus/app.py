@@ -17,7 +17,7 @@ from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.schedules import Schedule
-from celery_tempus.worker import steps
+from celery_tempus.worker import bootstep
 
 
 class Tempus:
@@ -29,7 +29,7 @@ class Tempus:
         self.jobs = Jobs(self._context)
         self.runs = Runs(self._context)
         self.dlq = DeadLetters(self._context)
-        steps.install(app)
+        bootstep.install(app)
         management_tasks.install(app)
         http.install(app)
 

@@ -16,7 +16,7 @@ from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.retry import Retry
 from celery_tempus.model.text import digest
-from celery_tempus.worker import steps
+from celery_tempus.worker import bootstep
 
 _DEFAULT_POLICY = Retry()
 # With any of these, something else is waiting for this very call, so no other run can stand for it.
@@ -45,7 +45,7 @@ class TempusTask(Task):  # type: ignore[misc]
         sets_limit = cls.max_retries is not None and any("max_retries" in vars(base) for base in own_bases)
         if cls.retry_policy is _DEFAULT_POLICY and sets_limit:
             cls.retry_policy = Retry(attempts=cls.max_retries + 1)
-        steps.install(app)
+        bootstep.install(app)
 
     def lock_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         return None

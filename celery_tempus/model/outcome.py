@@ -13,7 +13,12 @@ from celery_tempus.model.run import DEAD, State
 from celery_tempus.model.text import MAX_TRACEBACK, describe_error, storable
 
 MAX_DELIVERIES = 3
-_CALLERS = ("celery_tempus.worker.body", "celery.app.trace", "celery.app.task", "celery.app.autoretry")
+_CALLERS = (
+    "celery_tempus.worker.task_wrapper",
+    "celery.app.trace",
+    "celery.app.task",
+    "celery.app.autoretry",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.isolation import replace
-from celery_tempus.worker import steps
+from celery_tempus.worker import bootstep
 
 _PATIENCE = 60
 _POLL = 0.002
@@ -28,9 +28,9 @@ class EmbeddedWorker:
         self.is_running = False
         self._queues: set[str] | None = None
         self._older_threads = set(threading.enumerate())
-        if steps.TempusStep not in app.steps["consumer"]:
-            steps.install(app)
-            stack.callback(app.steps["consumer"].discard, steps.TempusStep)
+        if bootstep.TempusStep not in app.steps["consumer"]:
+            bootstep.install(app)
+            stack.callback(app.steps["consumer"].discard, bootstep.TempusStep)
         replace(stack, app, use_fast_trace_task=app.use_fast_trace_task)
         for signal, receiver in (
             (test_worker_starting, self._on_starting),

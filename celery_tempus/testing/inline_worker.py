@@ -24,7 +24,7 @@ from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import Ticket
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.isolation import make_current, restore_later
-from celery_tempus.worker import body, gate, intake
+from celery_tempus.worker import execution, strategy, task_wrapper
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened
 from celery_tempus.worker.store_calls import StoreCalls
 
@@ -71,10 +71,10 @@ class InlineWorker:
         if envelope is None:
             tracer(*call)
             return
-        claimant = _claimant(envelope.ticket, **intake.Traits(request.task).for_claim(request))
+        claimant = _claimant(envelope.ticket, **strategy.Traits(request.task).for_claim(request))
         calls = StoreCalls(self._store, self._store.write, lambda: False, _AtOnce())
-        calls.open(intake.claim_for(self._store, claimant, envelope, request.message))
-        if gate.pass_through(tracer, calls, claimant, None, *call).traced is None:
+        calls.open(strategy.claim_for(self._store, claimant, envelope, request.message))
+        if execution.pass_through(tracer, calls, claimant, None, *call).traced is None:
             self._store.write(claims.give_back, claimant)
 
 
@@ -93,7 +93,7 @@ def _claimant(ticket: Ticket, **about_task: Any) -> claims.Claimant:
 
 def _act_as_worker(stack: ExitStack, task: Task) -> None:
     """A worker changes its tasks for good. Here that lasts one message, so a test can mock between two."""
-    for name in ("run", "before_start", "signature_from_request", "__trace__", body._WATCHED):
+    for name in ("run", "before_start", "signature_from_request", "__trace__", task_wrapper._WATCHED):
         restore_later(stack, task, name)
     restore_later(stack, type(task), "__call__")
     restore_later(stack, Task, "__call__")

@@ -17,7 +17,7 @@ from celery.worker.request import Request
 from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
-from celery_tempus.worker import gate
+from celery_tempus.worker import execution
 from celery_tempus.worker.store_calls import Claim
 
 if TYPE_CHECKING:
@@ -101,10 +101,10 @@ class Delivery:
             self._reporter.forget(self, claims.release, self.claimant)
 
     def on_result(self, value: Any) -> None:
-        if not isinstance(value, gate.Passage):
+        if not isinstance(value, execution.Passage):
             # Outside prefork, this is how a killed greenlet or a `sys.exit()` comes back.
             is_info = isinstance(value, ExceptionInfo)
-            self.on_error(value if is_info else gate.info_of(exceptions.WorkerLostError("killed")))
+            self.on_error(value if is_info else execution.info_of(exceptions.WorkerLostError("killed")))
         elif value.traced is None:
             self._hold()
         else:
@@ -122,7 +122,7 @@ class Delivery:
             self._reporter.held.hold(self)
 
     def on_error(self, info: ExceptionInfo) -> None:
-        self._end(gate.error_in(info))
+        self._end(execution.error_in(info))
         if not self._is_hidden_from_celery:
             self.request.on_failure(info)
 
@@ -207,4 +207,4 @@ class Delivery:
         else:
             return
         self._is_hidden_from_celery = True
-        request.on_failure(gate.info_of(verdict), return_ok=True)
+        request.on_failure(execution.info_of(verdict), return_ok=True)

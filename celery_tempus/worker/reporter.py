@@ -22,8 +22,8 @@ from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.monitoring.no_beat_monitor import Lookout
 from celery_tempus.outage_log import Outage
 from celery_tempus.worker import pool_socket
+from celery_tempus.worker.heartbeat import Presence
 from celery_tempus.worker.holding import HeldMessages
-from celery_tempus.worker.presence import Presence
 from celery_tempus.worker.store_calls import Calls, StoreCalls
 
 if TYPE_CHECKING:

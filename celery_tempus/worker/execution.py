@@ -16,7 +16,7 @@ from celery_tempus.engine.events import RunEvents, signal_runs
 from celery_tempus.engine.runs.claims import Claimant
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.worker import body
+from celery_tempus.worker import task_wrapper
 from celery_tempus.worker.current import Running, running
 from celery_tempus.worker.store_calls import Calls
 
@@ -61,7 +61,7 @@ def pass_through(
     attempt = Running(answer.row, answer.clock)
     token = running.set(attempt)
     try:
-        body.watch(app.tasks[name], claimant.worker)
+        task_wrapper.watch(app.tasks[name], claimant.worker)
         traced = tracer(name, *message)
     except Exception:
         logger.exception("Celery failed outside the body of run %s.", claimant.ticket.run_id)
@@ -114,14 +114,16 @@ def _outcome(attempt: Running, traced: Traced) -> Outcome:
     outcome = attempt.outcome
     if outcome is None:  # the body never ran
         outcome = (
-            body.outcome_of(error_in(info), traceback=info.traceback) if failed else Outcome("succeeded")
+            task_wrapper.outcome_of(error_in(info), traceback=info.traceback)
+            if failed
+            else Outcome("succeeded")
         )
     elif failed and outcome.state == "succeeded" and outcome.result is not None:
         # The body returned, so running it again could only double its work.
         if info.internal:
             outcome = replace(outcome, reason=f"Celery failed afterwards: {describe_error(error_in(info))}")
         else:
-            outcome = body.outcome_of(error_in(info), final=True, traceback=info.traceback)
+            outcome = task_wrapper.outcome_of(error_in(info), final=True, traceback=info.traceback)
             outcome = replace(
                 outcome, reason="The task returned, but Celery could not store or pass on its result."
             )

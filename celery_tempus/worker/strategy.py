@@ -22,7 +22,7 @@ from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import Ticket
-from celery_tempus.worker import gate, masking
+from celery_tempus.worker import execution, masking
 from celery_tempus.worker.delivery import Delivery
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened
 from celery_tempus.worker.reporter import Reporter
@@ -199,7 +199,7 @@ class _Pool(_StandIn):
             timeout_callback=delivery.on_timeout,
         )
         received = self._received_event(request)
-        target = partial(gate.pass_through, tracer, reporter.calls_for_pool, delivery.claimant, received)
+        target = partial(execution.pass_through, tracer, reporter.calls_for_pool, delivery.claimant, received)
         return self._real.apply_async(target, args=args, **options)
 
     def _received_event(self, request: Any) -> dict[str, Any] | None:

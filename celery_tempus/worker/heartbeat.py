@@ -16,8 +16,8 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
 from celery_tempus.worker.envelope import envelope_of
+from celery_tempus.worker.heartbeat_process import Keeper
 from celery_tempus.worker.holding import HeldMessages
-from celery_tempus.worker.keeper import Keeper
 
 _PASS_EVERY = 0.5
 _NOTE_QUEUES_EVERY = 600

@@ -18,9 +18,9 @@ from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import HEADER
-from celery_tempus.worker import gate, intake, reconnecting
+from celery_tempus.worker import execution, reconnecting, strategy
 from celery_tempus.worker.envelope import envelope_of
-from celery_tempus.worker.keeper import Keeper
+from celery_tempus.worker.heartbeat_process import Keeper
 from celery_tempus.worker.reporter import Reporter
 
 logger = logging.getLogger("celery_tempus")
@@ -57,12 +57,12 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._update_stock_strategies = consumer.update_strategies
         consumer.update_strategies = self._update_strategies
         create_handler = consumer.create_task_handler
-        consumer.create_task_handler = lambda: intake.open_messages(
+        consumer.create_task_handler = lambda: strategy.open_messages(
             create_handler(), consumer, self._reporter
         )
         self._on_unknown_stock_task = consumer.on_unknown_task
         consumer.on_unknown_task = self._on_unknown_task
-        gate.apps_by_worker[self._reporter.worker_id] = consumer.app
+        execution.apps_by_worker[self._reporter.worker_id] = consumer.app
         signals.worker_shutdown.connect(self._on_worker_shutdown)
 
     def start(self, consumer: Any) -> None:
@@ -82,7 +82,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer = self._consumer
         self._update_stock_strategies()
         for name, task in consumer.app.tasks.items():
-            consumer.strategies[name] = intake.sort_messages(
+            consumer.strategies[name] = strategy.sort_messages(
                 task, consumer.strategies[name], consumer, self._reporter
             )
 
@@ -96,7 +96,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         # Celery would fail the AsyncResult at once, though another attempt may follow, and log the arguments.
         logger.error("Run %s cannot start. %s", envelope.ticket.run_id, reason)
         policy = envelope.origin and envelope.origin.task_retry_json
-        claimant = intake.claimant_for(self._reporter, envelope.ticket, task_retry_json=policy)
+        claimant = strategy.claimant_for(self._reporter, envelope.ticket, task_retry_json=policy)
         outcome = failure(NotRegistered(name), traceback=None, reason=reason, is_unseen=True)
         self._reporter.owe(claims.refuse, claimant, outcome)
         message.ack_log_error(logger, self._consumer.connection_errors)
