@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
+from celery_tempus.admin.views import Handled
 from celery_tempus.cli import output, runs
 from celery_tempus.cli.job_options import value
 from celery_tempus.cli.main import Group
@@ -23,7 +24,6 @@ from celery_tempus.cli.session import (
     yes_option,
 )
 from celery_tempus.db.audit import acting_as
-from celery_tempus.desk.views import Handled
 from celery_tempus.sources.files import letter_files
 
 _MOST_LISTED = 20

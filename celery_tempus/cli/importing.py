@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
+from celery_tempus.admin.views import Change, Synced
 from celery_tempus.cli import output
 from celery_tempus.cli.files import report
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, json_option, pass_session
 from celery_tempus.db.audit import acting_as
-from celery_tempus.desk.views import Change, Synced
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.passwords import hide_passwords

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
+from celery_tempus.admin.views import JobDetail, JobView
 from celery_tempus.cli import output
 from celery_tempus.cli.runs import print_actions, print_runs
-from celery_tempus.desk.views import JobDetail, JobView
 
 _SHOWN_APART = ("name", "task", "schedule", "timezone", "description", "paused")
 

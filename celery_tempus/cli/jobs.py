@@ -10,6 +10,8 @@ from typing import Any, get_args
 
 import click
 
+from celery_tempus.admin import Desk
+from celery_tempus.admin.views import RunDetail
 from celery_tempus.cli import output
 from celery_tempus.cli.job_options import check_field, field_options, fields_from
 from celery_tempus.cli.job_output import print_job, print_jobs, print_saved
@@ -24,8 +26,6 @@ from celery_tempus.cli.session import (
     pass_session,
     yes_option,
 )
-from celery_tempus.desk import Desk
-from celery_tempus.desk.views import RunDetail
 from celery_tempus.errors import InvalidInput, StoreUnavailable
 from celery_tempus.model.job import Refused
 from celery_tempus.model.run import UNFINISHED

@@ -7,10 +7,10 @@ from datetime import timedelta
 
 import click
 
+from celery_tempus.admin.views import KeyView, NewKey
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, confirm, json_option, pass_session, yes_option
-from celery_tempus.desk.views import KeyView, NewKey
 from celery_tempus.schedules import parse_duration
 
 

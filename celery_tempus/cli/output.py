@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from celery_tempus.desk.views import Done, to_json
+from celery_tempus.admin.views import Done, to_json
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import printable
 from celery_tempus.schedules import format_duration, get_zone

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from celery_tempus.admin import preview as previews
+from celery_tempus.admin.views import Instant
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, json_option, pass_session
-from celery_tempus.desk import preview as previews
-from celery_tempus.desk.views import Instant
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 

@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 import click
 
+from celery_tempus.admin.views import Member, ProjectView
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, confirm, json_option, pass_session, yes_option
-from celery_tempus.desk.views import Member, ProjectView
 from celery_tempus.model.access import Role
 from celery_tempus.model.fields import validated
 from celery_tempus.model.project import Project

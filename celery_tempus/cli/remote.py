@@ -10,8 +10,8 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from celery_tempus.admin import views
 from celery_tempus.db.transaction import chunks
-from celery_tempus.desk import views
 from celery_tempus.errors import InvalidInput, StoreInDoubt, StoreUnavailable, TempusError
 from celery_tempus.model.passwords import hide_passwords
 

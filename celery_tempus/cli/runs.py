@@ -9,10 +9,10 @@ from datetime import datetime, timezone
 
 import click
 
+from celery_tempus.admin.views import ActionView, RunDetail, RunView
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, collect, json_option, limit_option, pass_session
-from celery_tempus.desk.views import ActionView, RunDetail, RunView
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 _LOOK_EVERY = 0.5

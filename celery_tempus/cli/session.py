@@ -14,9 +14,9 @@ import click
 from celery import Celery
 from celery.app.utils import find_app
 
+from celery_tempus.admin import Desk
+from celery_tempus.admin.views import Page
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk
-from celery_tempus.desk.views import Page
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import operator
 from celery_tempus.model.fields import did_you_mean

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
+from celery_tempus.admin.views import ReplicaView, Status, WorkerView
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, json_option, pass_session
-from celery_tempus.desk.views import ReplicaView, Status, WorkerView
 
 _MOST_PROBLEMS = 20
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
-from celery_tempus.console import guard, openapi, requests
+from celery_tempus.admin import Desk, openapi, requests
+from celery_tempus.admin.routes import ROUTES, Route
+from celery_tempus.admin.views import Synced, to_json
+from celery_tempus.console import guard
 from celery_tempus.console.handler import Handler, status_of
-from celery_tempus.console.routes import ROUTES, Route
-from celery_tempus.desk import Desk
-from celery_tempus.desk.views import Synced, to_json
 from celery_tempus.errors import InvalidInput, TempusError
 from celery_tempus.model.fields import validated
 from celery_tempus.sources.files import job_files

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from celery_tempus.desk.views import LinkView
+from celery_tempus.admin.views import LinkView
 
 WIDTH, HEIGHT = 170, 34
 _ACROSS, _DOWN = 290, 56

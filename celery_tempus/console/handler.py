@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from flower.views import BaseHandler
 
+from celery_tempus.admin import Desk, identities
+from celery_tempus.admin.words import ENGLISH, Wording
 from celery_tempus.console import guard
 from celery_tempus.console.backstage import Backstage
 from celery_tempus.db.transaction import Tx
-from celery_tempus.desk import Desk, identities
-from celery_tempus.desk.words import ENGLISH, Wording
 from celery_tempus.errors import (
     Conflict,
     Forbidden,

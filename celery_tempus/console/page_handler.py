@@ -10,10 +10,10 @@ from urllib.parse import quote, urlencode
 from tornado.escape import xhtml_escape
 from tornado.web import HTTPError, authenticated
 
-from celery_tempus.console import guard, labels, languages, requests
+from celery_tempus.admin import Desk, requests
+from celery_tempus.console import guard, labels, languages
 from celery_tempus.console.handler import Handler, status_of
 from celery_tempus.console.pages import Content, Page, Visit
-from celery_tempus.desk import Desk
 from celery_tempus.errors import TempusError
 from celery_tempus.model.access import Access
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from celery_tempus.console import graph, openapi, requests
+from celery_tempus.admin import Desk, openapi, requests
+from celery_tempus.console import graph
 from celery_tempus.console.backstage import Backstage
-from celery_tempus.desk import Desk
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.model.http_call import HTTP_TASK
 

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
+from celery_tempus.admin import Desk
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.access import Access, Grant
 

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from celery_tempus.admin.routes import ROUTES
 from celery_tempus.console.api import MAX_BODY
-from celery_tempus.console.routes import ROUTES
 from tests.console.site import WITH_LOGIN, client, ok
 from tests.support.flower import start_flower
 

@@ -4,8 +4,8 @@ import pytest
 from celery import Celery
 
 from celery_tempus import Tempus
+from celery_tempus.admin import Desk
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk
 from celery_tempus.model.access import operator
 from tests.http.target import Target
 from tests.support.ports import HOST

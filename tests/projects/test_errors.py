@@ -2,8 +2,8 @@
 
 import pytest
 
+from celery_tempus.admin import Desk
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk
 from celery_tempus.errors import HttpError
 from celery_tempus.model.access import Access, Grant
 from tests.support.driver import Driver

@@ -6,8 +6,8 @@ from celery import Celery
 from pydantic_core import to_json
 
 from celery_tempus import Tempus
+from celery_tempus.admin import Desk, identities
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk, identities
 from celery_tempus.engine.access import api_keys
 from celery_tempus.model.access import operator
 from celery_tempus.testing import Sandbox

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta, timezone
 from celery import Celery
 
 from celery_tempus import Tempus
+from celery_tempus.admin import Desk
+from celery_tempus.admin.views import Member
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk
-from celery_tempus.desk.views import Member
 from celery_tempus.model.access import operator
 from celery_tempus.model.project import Project
 from celery_tempus.testing import Sandbox

@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 import pytest
 
+from celery_tempus.admin import Desk
 from celery_tempus.context import Context
-from celery_tempus.desk import Desk
 from celery_tempus.engine.cluster import alerts, queues, replicas, workers
 from celery_tempus.engine.runs import outbox
 from celery_tempus.model.access import Access, Grant, operator

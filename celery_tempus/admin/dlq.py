@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from celery_tempus.admin.part import Part, cursor
+from celery_tempus.admin.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
-from celery_tempus.desk.part import Part, cursor
-from celery_tempus.desk.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Forbidden, InvalidInput

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
-from celery_tempus.desk.part import Part
+from celery_tempus.admin.part import Part
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.timing import TICK, decode_timing
 from celery_tempus.queries import activity

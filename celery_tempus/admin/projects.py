@@ -8,10 +8,10 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
+from celery_tempus.admin.part import Part
+from celery_tempus.admin.views import Done, KeyView, Member, NewKey, ProjectView
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.desk.part import Part
-from celery_tempus.desk.views import Done, KeyView, Member, NewKey, ProjectView
 from celery_tempus.engine.access import api_keys, projects
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model.access import Grant

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from celery_tempus.console import requests
-from celery_tempus.desk import Desk, views
+from celery_tempus.admin import Desk, requests, views
 from celery_tempus.model.project import Project
 
 # Bodies that the desk validates itself: one job, or a whole jobs file.

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from celery_tempus.admin.charts import ChartsDesk
+from celery_tempus.admin.dlq import DlqDesk
+from celery_tempus.admin.jobs import JobsDesk
+from celery_tempus.admin.overview import OverviewDesk
+from celery_tempus.admin.projects import ProjectsDesk
+from celery_tempus.admin.runs import RunsDesk
+from celery_tempus.admin.words import ENGLISH, Wording
 from celery_tempus.context import Context
-from celery_tempus.desk.charts import ChartsDesk
-from celery_tempus.desk.dlq import DlqDesk
-from celery_tempus.desk.jobs import JobsDesk
-from celery_tempus.desk.overview import OverviewDesk
-from celery_tempus.desk.projects import ProjectsDesk
-from celery_tempus.desk.runs import RunsDesk
-from celery_tempus.desk.words import ENGLISH, Wording
 from celery_tempus.model.access import Access
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from celery_tempus.console.requests import Error
-from celery_tempus.console.routes import ROUTES, Route
+from celery_tempus.admin.requests import Error
+from celery_tempus.admin.routes import ROUTES, Route
 from celery_tempus.model.schema import job_schema
 
 _REFERENCE = "#/components/schemas/{model}"

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from celery_tempus.admin import preview
+from celery_tempus.admin.admission import Admission
+from celery_tempus.admin.job_reading import JobReading
+from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.api.jobs import Jobs
-from celery_tempus.desk import preview
-from celery_tempus.desk.admission import Admission
-from celery_tempus.desk.job_reading import JobReading
-from celery_tempus.desk.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound

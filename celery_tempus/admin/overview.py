@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from celery_tempus.admin.part import Part
+from celery_tempus.admin.views import ActionView, Problem, ReplicaView, Status, WorkerView
 from celery_tempus.db.transaction import Tx
-from celery_tempus.desk.part import Part
-from celery_tempus.desk.views import ActionView, Problem, ReplicaView, Status, WorkerView
 from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.alert import Alert
 from celery_tempus.queries import dead_letter_search, health, job_search

@@ -10,11 +10,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement
 
+from celery_tempus.admin.views import ActionView, RunView
+from celery_tempus.admin.words import Wording
 from celery_tempus.context import Context
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row
-from celery_tempus.desk.views import ActionView, RunView
-from celery_tempus.desk.words import Wording
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import runs

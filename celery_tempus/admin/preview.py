@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from celery_tempus.desk.views import Instant, Preview
-from celery_tempus.desk.words import ENGLISH, Wording, in_zone
+from celery_tempus.admin.views import Instant, Preview
+from celery_tempus.admin.words import ENGLISH, Wording, in_zone
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain, problems
 from celery_tempus.model.timing import Timing

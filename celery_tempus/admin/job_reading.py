@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from celery_tempus.admin import preview, why
+from celery_tempus.admin.overview import OverviewDesk
+from celery_tempus.admin.part import Part
+from celery_tempus.admin.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
 from celery_tempus.db.transaction import Row
-from celery_tempus.desk import preview, why
-from celery_tempus.desk.overview import OverviewDesk
-from celery_tempus.desk.part import Part
-from celery_tempus.desk.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.model import codec

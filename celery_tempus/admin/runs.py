@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
+from celery_tempus.admin.part import Part, cursor
+from celery_tempus.admin.views import AttemptView, Done, Page, RunDetail, RunView
 from celery_tempus.api.runs import Runs, check_states
-from celery_tempus.desk.part import Part, cursor
-from celery_tempus.desk.views import AttemptView, Done, Page, RunDetail, RunView
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Conflict, InvalidInput, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED
