@@ -22,7 +22,7 @@ def _hook_into_flower() -> None:
 
     @wraps(construct)
     def construct_with_tab(self: Any, *args: Any, **settings: Any) -> None:
-        from celery_tempus.console.attach import attach
+        from celery_tempus.flower.attach import attach
 
         construct(self, *args, **attach(settings))
 

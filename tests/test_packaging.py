@@ -54,7 +54,7 @@ def test_the_wheel_carries_types_revisions_and_the_console(wheel):
     with zipfile.ZipFile(wheel) as archive:
         carried = set(archive.namelist())
     revisions = (ROOT / "celery_tempus/db/revisions").rglob("*.py")
-    console = (ROOT / "celery_tempus/console").glob("[!_]*/*")
+    console = (ROOT / "celery_tempus/flower").glob("[!_]*/*")
     expected = {path.relative_to(ROOT).as_posix() for path in [*revisions, *console]}
     assert expected
     assert expected | {"celery_tempus/py.typed"} <= carried

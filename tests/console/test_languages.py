@@ -8,7 +8,7 @@ import pytest
 from babel.messages import pofile
 from babel.messages.extract import extract
 
-from celery_tempus.console import languages
+from celery_tempus.flower import languages
 from celery_tempus.schedules import Cron
 from tests.console.site import ok
 from tests.support.driver import START

@@ -8,7 +8,7 @@ import flower.urls
 import pytest
 
 from celery_tempus.admin.routes import ROUTES
-from celery_tempus.console.attach import attach
+from celery_tempus.flower.attach import attach
 from tests.projects.site import API
 from tests.projects.table import CALLERS, TABLE
 from tests.projects.world import DATA

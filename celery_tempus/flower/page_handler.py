@@ -11,10 +11,10 @@ from tornado.escape import xhtml_escape
 from tornado.web import HTTPError, authenticated
 
 from celery_tempus.admin import Desk, requests
-from celery_tempus.console import guard, labels, languages
-from celery_tempus.console.handler import Handler, status_of
-from celery_tempus.console.pages import Content, Page, Visit
 from celery_tempus.errors import TempusError
+from celery_tempus.flower import guard, labels, languages
+from celery_tempus.flower.handler import Handler, status_of
+from celery_tempus.flower.pages import Content, Page, Visit
 from celery_tempus.model.access import Access
 
 _LANGUAGE_COOKIE = "tempus_language"

@@ -9,10 +9,10 @@ import flower.urls
 from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
-from celery_tempus.console import guard
-from celery_tempus.console.api import ApiHandler
-from celery_tempus.console.page_handler import PageHandler
-from celery_tempus.console.pages import PAGES
+from celery_tempus.flower import guard
+from celery_tempus.flower.api import ApiHandler
+from celery_tempus.flower.page_handler import PageHandler
+from celery_tempus.flower.pages import PAGES
 
 _HERE = Path(__file__).parent
 _OURS = "tempus/"

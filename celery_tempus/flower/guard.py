@@ -11,10 +11,10 @@ from typing import Any
 from flower.views import BaseHandler, auth, error, monitor
 from tornado.web import HTTPError, url
 
-from celery_tempus.console.backstage import Backstage
 from celery_tempus.context import Context
 from celery_tempus.engine.access import projects
 from celery_tempus.errors import TempusError
+from celery_tempus.flower.backstage import Backstage
 from celery_tempus.model.text import as_name
 
 _OPEN = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from celery_tempus.admin import Desk, openapi, requests
-from celery_tempus.console import graph
-from celery_tempus.console.backstage import Backstage
 from celery_tempus.errors import Forbidden, InvalidInput
+from celery_tempus.flower import graph
+from celery_tempus.flower.backstage import Backstage
 from celery_tempus.model.http_call import HTTP_TASK
 
 Content = dict[str, Any]

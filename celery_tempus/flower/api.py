@@ -10,9 +10,9 @@ from tornado.web import HTTPError, RequestHandler, stream_request_body
 from celery_tempus.admin import Desk, openapi, requests
 from celery_tempus.admin.routes import ROUTES, Route
 from celery_tempus.admin.views import Synced, to_json
-from celery_tempus.console import guard
-from celery_tempus.console.handler import Handler, status_of
 from celery_tempus.errors import InvalidInput, TempusError
+from celery_tempus.flower import guard
+from celery_tempus.flower.handler import Handler, status_of
 from celery_tempus.model.fields import validated
 from celery_tempus.sources.files import job_files
 

@@ -10,8 +10,6 @@ from flower.views import BaseHandler
 
 from celery_tempus.admin import Desk, identities
 from celery_tempus.admin.words import ENGLISH, Wording
-from celery_tempus.console import guard
-from celery_tempus.console.backstage import Backstage
 from celery_tempus.db.transaction import Tx
 from celery_tempus.errors import (
     Conflict,
@@ -22,6 +20,8 @@ from celery_tempus.errors import (
     StoreInDoubt,
     TempusError,
 )
+from celery_tempus.flower import guard
+from celery_tempus.flower.backstage import Backstage
 from celery_tempus.model.access import Access
 from celery_tempus.outage_log import Outage
 
