@@ -8,7 +8,7 @@ from typing import Any
 from celery import Celery
 from celery.canvas import Signature
 
-from celery_tempus import http
+from celery_tempus import http_jobs
 from celery_tempus.api import management_tasks, submitting
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.api.handle import Handle
@@ -31,7 +31,7 @@ class Tempus:
         self.dlq = DeadLetters(self._context)
         bootstep.install(app)
         management_tasks.install(app)
-        http.install(app)
+        http_jobs.install(app)
 
     def submit(
         self,

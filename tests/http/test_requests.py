@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.http import transport
+from celery_tempus.http_jobs import transport
 from tests.http.target import Target
 from tests.support.ports import HOST
 

@@ -19,7 +19,7 @@ from celery import Task
 from celery_tempus.context import Context
 from celery_tempus.engine.access import projects
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
-from celery_tempus.http.transport import Transport
+from celery_tempus.http_jobs.transport import Transport
 from celery_tempus.model import codec
 from celery_tempus.model.access import project_of
 from celery_tempus.model.fields import explain

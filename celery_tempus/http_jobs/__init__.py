@@ -21,7 +21,7 @@ def install(app: Celery) -> None:
 
 def http(task: Task, /, *passed_result: Any, **call: Any) -> Any:
     try:
-        from celery_tempus.http.calling import perform
+        from celery_tempus.http_jobs.calling import perform
     except ImportError:
         raise NoRetry("This worker lacks httpx. Install celery-tempus with its `http` extra.") from None
     return perform(task, call)
