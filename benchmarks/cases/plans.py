@@ -75,12 +75,12 @@ def _beat(driver, path):
     with path("settle_untracked"):
         driver.settle(batch, tracked=False)
     driver.dispatch(serving_since=0)
-    claimant = claims.Claimant(tickets[1], uuid4().hex, "worker", "worker")
+    claimant = claims.ClaimRequest(tickets[1], uuid4().hex, "worker", "worker")
     with path("claim"):
         row = store.step(claims.claim_ready, claimant)
     with path("succeed"):
         store.write(succeeding.succeed, row, Outcome("succeeded"))
-    claimant = claims.Claimant(tickets[0], uuid4().hex, "worker", "worker")
+    claimant = claims.ClaimRequest(tickets[0], uuid4().hex, "worker", "worker")
     with path("slow_claim"):
         store.write(claims.claim, claimant)
     with path("fail"):

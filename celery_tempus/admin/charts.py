@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
-from celery_tempus.admin.part import Part
+from celery_tempus.admin.part import BaseService
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.timing import TICK, decode_timing
 from celery_tempus.queries import activity
@@ -58,7 +58,7 @@ def _kind(state: str) -> str:
     )
 
 
-class ChartsDesk(Part):
+class ChartService(BaseService):
     def outcomes(self) -> list[Bar]:
         """The last day, or as much of it as there are runs for and a page can afford."""
         now, within = self._store.now(), self._access.within

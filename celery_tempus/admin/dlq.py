@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from celery_tempus.admin.part import Part, cursor
+from celery_tempus.admin.part import BaseService, cursor
 from celery_tempus.admin.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
@@ -23,7 +23,7 @@ from celery_tempus.queries import dead_letter_search, run_search
 _MOST_GROUPS = 100
 
 
-class DlqDesk(Part):
+class DeadLetterService(BaseService):
     def page(
         self, job: str | None = None, like: str | None = None, after: str | None = None, limit: int = 50
     ) -> Page[RunView]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from celery_tempus.admin import preview, why
-from celery_tempus.admin.overview import OverviewDesk
-from celery_tempus.admin.part import Part
+from celery_tempus.admin.overview import OverviewService
+from celery_tempus.admin.part import BaseService
 from celery_tempus.admin.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues
@@ -27,7 +27,7 @@ _MOST_LINKS = 12
 _PAGE = 1000
 
 
-class JobReading(Part):
+class JobQueries(BaseService):
     def page(
         self,
         search: str | None = None,
@@ -65,7 +65,7 @@ class JobReading(Part):
         letters = self._store.read(
             dead_letter_search.count, dead_letter_search.Filter(self._access.within, job.name)
         )
-        cluster = OverviewDesk(self._context, self._access, self._wording).cluster()
+        cluster = OverviewService(self._context, self._access, self._wording).cluster()
         known = None
         if self._access.everywhere:
             served = {queue for worker in cluster.workers for queue in worker.queues}

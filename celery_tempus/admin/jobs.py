@@ -8,7 +8,7 @@ from typing import Any
 
 from celery_tempus.admin import preview
 from celery_tempus.admin.admission import Admission
-from celery_tempus.admin.job_reading import JobReading
+from celery_tempus.admin.job_reading import JobQueries
 from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.api.jobs import Jobs
 from celery_tempus.engine.access import projects
@@ -23,7 +23,7 @@ from celery_tempus.sources.files import job_files
 from celery_tempus.sources.source import with_stored_secrets
 
 
-class JobsDesk(JobReading):
+class JobService(JobQueries):
     def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
         job = Admission(self._store, self._access).admit(data)
         with self._changing(job.name):
@@ -113,7 +113,7 @@ class JobsDesk(JobReading):
             access.check_change(f"{project}/")
             if "/" in project or not self._store.read(projects.find, project):
                 raise NotFound(f"There is no project named {project[:80]!r}.")
-            return JobsDesk(self._context, access.narrowed_to(project), self._wording).sync(
+            return JobService(self._context, access.narrowed_to(project), self._wording).sync(
                 declared, source, prune, dry_run
             )
         if not access.key_of and not access.everywhere and access.may_change_some:

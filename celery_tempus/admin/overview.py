@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from celery_tempus.admin.part import Part
+from celery_tempus.admin.part import BaseService
 from celery_tempus.admin.views import ActionView, Problem, ReplicaView, Status, WorkerView
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import leader, replicas, workers
@@ -11,7 +11,7 @@ from celery_tempus.queries import dead_letter_search, health, job_search
 from celery_tempus.queries.scopes import confined
 
 
-class OverviewDesk(Part):
+class OverviewService(BaseService):
     def status(self) -> Status:
         """Dead letters wait for a person, but alone they do not make the cluster unhealthy."""
         status, within, settings = self.cluster(), self._access.within, self._context.settings

@@ -33,7 +33,7 @@ _ABOUT_HTTP_STATUS = re.compile(r"HttpError: \d{3}[A-Za-z' -]*")
 _RUN_FIELDS = [field.name for field in fields(Run) if field.name in RunView.model_fields]
 
 
-class Part:
+class BaseService:
     def __init__(self, context: Context, access: Access, wording: Wording) -> None:
         self._context = context
         self._store = context.store

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
-from celery_tempus.admin.part import Part
+from celery_tempus.admin.part import BaseService
 from celery_tempus.admin.views import Done, KeyView, Member, NewKey, ProjectView
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row, Tx
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _JOBS_AT_ONCE = 200
 
 
-class ProjectsDesk(Part):
+class ProjectService(BaseService):
     def listed(self) -> list[ProjectView]:
         return [self._view(project) for project in self._store.read(projects.listed, self._access.within)]
 

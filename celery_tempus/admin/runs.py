@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from celery_tempus.admin.part import Part, cursor
+from celery_tempus.admin.part import BaseService, cursor
 from celery_tempus.admin.views import AttemptView, Done, Page, RunDetail, RunView
 from celery_tempus.api.runs import Runs, check_states
 from celery_tempus.engine.runs import runs
@@ -21,7 +21,7 @@ _PER_LOOK = 1000
 _OUT_OF_ORDER = 200  # a run can be committed after one with a higher number
 
 
-class RunsDesk(Part):
+class RunService(BaseService):
     def page(
         self,
         job: str | None = None,

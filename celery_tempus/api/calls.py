@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 from celery import signals
 from celery.exceptions import SoftTimeLimitExceeded
 
-from celery_tempus.broker.publishing.prepared_message import Draft
+from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.publisher import Publisher, refusal
-from celery_tempus.broker.publishing.run_producer import Watch, destination_of
+from celery_tempus.broker.publishing.run_producer import RunProducer, destination_of
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues
@@ -48,7 +48,7 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
     draft = None
     if (needs_no_turn or signals.before_task_publish.receivers) and shot.call.task in context.app.tasks:
         tracking = _recent_tracking(store)
-        draft = Draft(context.app, shot, store.clock.now())
+        draft = PreparedMessage(context.app, shot, store.clock.now())
         shot = draft.shot_with_headers()
         destination = destination_of(context.app, draft.run, draft.messages[0][1], tracking)
         if needs_no_turn and destination.is_sealed:
@@ -69,12 +69,14 @@ def _recent_tracking(store: Store) -> queues.Tracking:
     return tracking
 
 
-def _publish_stored(context: Context, draft: Draft, tracking: queues.Tracking) -> None:
+def _publish_stored(context: Context, draft: PreparedMessage, tracking: queues.Tracking) -> None:
     """Publish a call whose row already says that it is queued."""
     run, store, watch = draft.run, context.store, None
     try:
         with context.producers.borrowing() as producer:
-            watch = Watch(context.app, producer, outbox.Batch(run.planned_at, tracking=tracking), store.id)
+            watch = RunProducer(
+                context.app, producer, outbox.Batch(run.planned_at, tracking=tracking), store.id
+            )
             watch.expect(run, run.task_retry_json)
             try:
                 for body, options in draft.messages:
@@ -94,8 +96,8 @@ def _publish_stored(context: Context, draft: Draft, tracking: queues.Tracking) -
             raise
 
 
-def _publish_leased(context: Context, batch: outbox.Batch, draft: Draft | None) -> None:
-    [run], receipt = batch.runs, outbox.Receipt()
+def _publish_leased(context: Context, batch: outbox.Batch, draft: PreparedMessage | None) -> None:
+    [run], receipt = batch.runs, outbox.PublishResult()
     try:
         with context.producers.borrowing() as producer:
             Publisher(context, draft=draft).publish(batch, producer, receipt)
@@ -108,11 +110,11 @@ def _publish_leased(context: Context, batch: outbox.Batch, draft: Draft | None) 
         raise _refused(run, outcome)
 
 
-def _refused(run: outbox.Parcel, outcome: Outcome) -> InvalidInput:
+def _refused(run: outbox.OutboxRun, outcome: Outcome) -> InvalidInput:
     return InvalidInput(f"The call of {run.task} could not be published: {outcome.error}")
 
 
-def _warn_of_delay(run: outbox.Parcel, error: Exception) -> None:
+def _warn_of_delay(run: outbox.OutboxRun, error: Exception) -> None:
     logger.warning(
         "Run %s is stored, and beat will send it when the broker is back: %s", run.id, describe_error(error)
     )

@@ -13,7 +13,7 @@ from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import known_task, misfit
+from celery_tempus.model.arguments import known_task, argument_error
 from celery_tempus.model.run import Run
 
 T = TypeVar("T")
@@ -71,7 +71,9 @@ class DeadLetters:
         for step in self._steps(chosen) if corrections else ():
             for run in store.read(runs.get_many, step):
                 call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
-                if problem := misfit(known_task(self._context.app, run.task), call["args"], call["kwargs"]):
+                if problem := argument_error(
+                    known_task(self._context.app, run.task), call["args"], call["kwargs"]
+                ):
                     raise InvalidInput(f"Nothing was replayed: {problem}")
         return self._handle(
             self._steps(chosen, added=len(str(corrections))),

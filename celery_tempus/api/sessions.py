@@ -9,7 +9,7 @@ from sqlalchemy import Connection, event, inspect
 
 from celery_tempus.db import store_info
 from celery_tempus.db.store import Store
-from celery_tempus.db.transaction import News, Tx
+from celery_tempus.db.transaction import AfterCommit, Tx
 from celery_tempus.errors import InvalidInput
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def _is_same_store(store: Store, tx: Tx) -> bool:
     )
 
 
-def _announce_after_commit(store: Store, session: Any, news: News) -> None:
+def _announce_after_commit(store: Store, session: Any, news: AfterCommit) -> None:
     if _UNANNOUNCED not in session.info:
         session.info[_UNANNOUNCED] = []
         event.listen(session, "after_commit", _after_commit)

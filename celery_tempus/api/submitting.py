@@ -17,7 +17,7 @@ from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import known_task, misfit
+from celery_tempus.model.arguments import known_task, argument_error
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.fields import explain
 from celery_tempus.model.retry import policy_json
@@ -46,7 +46,7 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
     if at is not None and after is not None:
         raise InvalidInput("Give `at` or `after`, not both.")
     task, args, kwargs = known_task(context.app, signature.task), signature.args, signature.kwargs
-    if problem := misfit(task, args, kwargs):
+    if problem := argument_error(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
     if task is not None and task._dump_pydantic_arguments is not None:
         args, kwargs = task._dump_pydantic_arguments(args, kwargs)

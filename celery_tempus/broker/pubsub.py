@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.db.store import Store
-from celery_tempus.db.transaction import News
+from celery_tempus.db.transaction import AfterCommit
 from celery_tempus.model.text import describe_error
 from celery_tempus.outage_log import Outage
 
@@ -19,7 +19,7 @@ _PING_EVERY = 5
 _RECONNECT_AFTER = 1
 
 
-def announce(link: RedisLink, store: Store, news: News) -> None:
+def announce(link: RedisLink, store: Store, news: AfterCommit) -> None:
     events: dict[str, list[str]] = {event: [] for event in (["due"] if news.has_work else []) + news.notices}
     for name, change in news.jobs:
         events.setdefault("remove" if change == "deleted" else "upsert", []).append(name)

@@ -11,7 +11,7 @@ from celery.app.task import Context as Request
 from celery.exceptions import WorkerLostError
 
 from celery_tempus.db.store import Store
-from celery_tempus.db.transaction import News, Row
+from celery_tempus.db.transaction import AfterCommit, Row
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import finishing, runs
 from celery_tempus.errors import RunFailed
@@ -26,7 +26,7 @@ _FOUND_UNFINISHED = 1
 _BACKEND_TOLD = 2
 
 
-def tell_backend_soon(app: Celery, store: Store, news: News) -> None:
+def tell_backend_soon(app: Celery, store: Store, news: AfterCommit) -> None:
     """A process without the app's result backend leaves this to one that may have it."""
     if news.owed_to_celery and app.conf.result_backend:
         # On a thread, because a result backend that hangs must not hold up beat.

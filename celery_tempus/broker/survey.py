@@ -26,7 +26,7 @@ class QueueState(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class ConsumerSurvey:
     driver: str
     answered: list[str]  # hostnames
     foreign: set[str]  # queues on which a worker answered that does not report to this store
@@ -41,10 +41,10 @@ class Census:
         )
 
 
-def take_census(app: Celery, connection: Connection, store_id: str) -> Census:
+def survey_consumers(app: Celery, connection: Connection, store_id: str) -> ConsumerSurvey:
     driver = connection.transport.driver_type
     if driver not in ("redis", "amqp") or not app.conf.worker_enable_remote_control:
-        return Census(driver, [], set(), None)
+        return ConsumerSurvey(driver, [], set(), None)
     mailbox = app.control.mailbox(connection)
     mailbox.producer_pool = None  # the app's own producers have no timeouts
     listeners = _count_listeners(connection, mailbox.exchange.name) if driver == "redis" else None
@@ -60,7 +60,7 @@ def take_census(app: Celery, connection: Connection, store_id: str) -> Census:
         if queue.get(HEADER) not in (store_id, "")
     }
     consumed = frozenset(as_name(queue["name"]) for _, queues in answers for queue in queues)
-    return Census(driver, [as_name(name) for name, _ in answers], foreign, listeners, consumed)
+    return ConsumerSurvey(driver, [as_name(name) for name, _ in answers], foreign, listeners, consumed)
 
 
 def _count_listeners(connection: Connection, exchange: str) -> int:

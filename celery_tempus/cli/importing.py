@@ -20,7 +20,7 @@ from celery_tempus.model.secrets import masked
 from celery_tempus.schedules import get_zone
 from celery_tempus.sources.importers import crontab_file, django_beat, redbeat
 from celery_tempus.sources.importers.crontab import CrontabImport
-from celery_tempus.sources.importers.import_batch import Haul
+from celery_tempus.sources.importers.import_batch import ImportBatch
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 
@@ -96,10 +96,10 @@ def from_crontab(
     )
 
 
-def _import(session: Session, gather: Callable[[Haul], None], dry_run: bool, as_json: bool) -> None:
+def _import(session: Session, gather: Callable[[ImportBatch], None], dry_run: bool, as_json: bool) -> None:
     with output.progress("Importing"), acting_as(session.local_desk.access.actor):
         session.desk_with_tasks()
-        haul = Haul(session.context)
+        haul = ImportBatch(session.context)
         gather(haul)
         applied = haul.apply(dry_run)
     for notice in haul.notices:

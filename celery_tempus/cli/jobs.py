@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 import click
 
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.admin.views import RunDetail
 from celery_tempus.cli import output
 from celery_tempus.cli.job_options import check_field, field_options, fields_from
@@ -186,7 +186,7 @@ def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_j
         raise click.exceptions.Exit(DID_NOT_SUCCEED)
 
 
-def _awaited(desk: Desk, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
+def _awaited(desk: Admin, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
     started, has_hinted = time.monotonic(), False
     found = desk.runs.show(run_id)
     with output.progress("Waiting for it to end"):

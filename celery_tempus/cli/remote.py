@@ -183,7 +183,7 @@ class _Overview:
 
 
 class RemoteDesk:
-    """Has the methods of `Desk` that the commands use, except those that need the store itself."""
+    """Has the methods of `Admin` that the commands use, except those that need the store itself."""
 
     def __init__(self, url: str, key: str | None) -> None:
         api = _Api(url, key)

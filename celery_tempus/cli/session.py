@@ -14,7 +14,7 @@ import click
 from celery import Celery
 from celery.app.utils import find_app
 
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.admin.views import Page
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
@@ -77,23 +77,23 @@ class Session:
         return Context.of(app)
 
     @cached_property
-    def desk(self) -> Desk:
+    def desk(self) -> Admin:
         if not self._options["url"]:
             return self.local_desk
         try:
             from celery_tempus.cli.remote import RemoteDesk
         except ImportError:
             raise InvalidInput("--url needs httpx. Install celery-tempus with its `http` extra.") from None
-        return cast(Desk, RemoteDesk(self._options["url"], self._options["key"]))
+        return cast(Admin, RemoteDesk(self._options["url"], self._options["key"]))
 
     @cached_property
-    def local_desk(self) -> Desk:
+    def local_desk(self) -> Admin:
         user = "someone"
         with suppress(KeyError, OSError):  # a container's user may have no name
             user = getpass.getuser()
-        return Desk(self.context, operator(f"{user}@{socket.gethostname()}"))
+        return Admin(self.context, operator(f"{user}@{socket.gethostname()}"))
 
-    def desk_with_tasks(self) -> Desk:
+    def desk_with_tasks(self) -> Admin:
         """For commands that check arguments against the tasks' signatures."""
         if self._options["url"]:
             return self.desk

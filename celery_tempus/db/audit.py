@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from sqlalchemy import ColumnElement, select
 
-from celery_tempus.db.transaction import Deed, Row, Tx
+from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.model.text import as_name, storable
 
 _actor: ContextVar[str | None] = ContextVar("celery_tempus.actor", default=None)
@@ -28,7 +28,7 @@ def record(tx: Tx) -> None:
         detailed = {(deed.job, deed.action) for deed in tx.news.deeds}
         deeds = [
             *tx.news.deeds,
-            *(Deed(change, job) for job, change in tx.news.jobs if (job, change) not in detailed),
+            *(AuditEntry(change, job) for job, change in tx.news.jobs if (job, change) not in detailed),
         ]
         rows = [
             {**deed._asdict(), "detail": deed.detail and storable(deed.detail), "at": tx.now, "actor": actor}

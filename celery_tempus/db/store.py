@@ -21,7 +21,7 @@ from celery_tempus.db.clock import Clock
 from celery_tempus.db.connections import Connections
 from celery_tempus.db.dialects import CONNECT_TIMEOUT, transaction
 from celery_tempus.db.tables import tables_for
-from celery_tempus.db.transaction import News, Tx
+from celery_tempus.db.transaction import AfterCommit, Tx
 from celery_tempus.errors import StoreError, StoreInDoubt, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.settings import DEFAULT_DATABASE_URL, Settings
@@ -44,7 +44,7 @@ class _Progress:
     is_committing: bool = False
     mark: str | None = None
     result: Any = None
-    news: News = field(default_factory=News)
+    news: AfterCommit = field(default_factory=AfterCommit)
 
 
 class Store:
@@ -56,7 +56,7 @@ class Store:
         self.dialect = self.connections.dialect
         self.tables = tables_for(settings.table_prefix)
         self.clock = clock or Clock()
-        self.listeners: list[Callable[[News], None]] = []
+        self.listeners: list[Callable[[AfterCommit], None]] = []
         self.id = ""  # known after the first call
         self._is_checked = False
         self._refused_at = float("-inf")
@@ -124,7 +124,7 @@ class Store:
             self._empty.close()
         self._is_checked = False
 
-    def announce(self, news: News) -> None:
+    def announce(self, news: AfterCommit) -> None:
         if news.jobs or news.runs or news.has_work or news.notices:
             for listener in self.listeners:
                 try:

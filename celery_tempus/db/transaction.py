@@ -21,7 +21,7 @@ Row = Any  # SQLAlchemy's Row, whose columns are attributes
 _MOST_PER_STATEMENT = 1000
 
 
-class Deed(NamedTuple):
+class AuditEntry(NamedTuple):
     action: str
     job: str | None
     run_id: str | None = None
@@ -29,11 +29,11 @@ class Deed(NamedTuple):
 
 
 @dataclass(slots=True)
-class News:
+class AfterCommit:
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
     owed_to_celery: list[str] = field(default_factory=list)  # filled by `owed.tell_celery`
-    deeds: list[Deed] = field(default_factory=list)  # recorded if a person or a key asked for them
+    deeds: list[AuditEntry] = field(default_factory=list)  # recorded if a person or a key asked for them
     has_work: bool = False  # a run is waiting for dispatch
     notices: list[str] = field(default_factory=list)  # "reload" or "resign", for the replicas
 
@@ -46,7 +46,7 @@ class Tx:
     clock: Clock
     now: datetime  # when it began
     grace: timedelta
-    news: News = field(default_factory=News)
+    news: AfterCommit = field(default_factory=AfterCommit)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from celery_tempus import signals
 from celery_tempus.db.store import Store
-from celery_tempus.db.transaction import News, chunks
+from celery_tempus.db.transaction import AfterCommit, chunks
 from celery_tempus.engine.runs import runs
 from celery_tempus.model.run import DEAD
 
@@ -22,7 +22,7 @@ _RUN_SIGNALS = {
     **dict.fromkeys(DEAD, signals.run_dead),
 }
 
-RunEvents = Sequence[tuple[str, str]]  # as in `News.runs`
+RunEvents = Sequence[tuple[str, str]]  # as in `AfterCommit.runs`
 
 _withheld: ContextVar[list[tuple[str, str]] | None] = ContextVar("celery_tempus.withheld", default=None)
 
@@ -38,7 +38,7 @@ def withholding_run_signals() -> Iterator[RunEvents]:
         _withheld.reset(token)
 
 
-def send_signals(store: Store, news: News) -> None:
+def send_signals(store: Store, news: AfterCommit) -> None:
     if signals.job_changed.receivers:
         for name, change in news.jobs:
             signals.job_changed.send(sender=name, name=name, change=change)

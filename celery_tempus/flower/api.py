@@ -7,7 +7,7 @@ from typing import Any
 
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
-from celery_tempus.admin import Desk, openapi, requests
+from celery_tempus.admin import Admin, openapi, requests
 from celery_tempus.admin.routes import ROUTES, Route
 from celery_tempus.admin.views import Synced, to_json
 from celery_tempus.errors import InvalidInput, TempusError
@@ -74,7 +74,7 @@ class ApiHandler(Handler):
 
     post = get
 
-    def _answer(self, desk: Desk, route: Route, parts: dict[str, Any]) -> Any:
+    def _answer(self, desk: Admin, route: Route, parts: dict[str, Any]) -> Any:
         if route.method == "POST" and desk.access.why_read_only:
             desk.access.check_change(None)
         query = requests.parse_query(route.query or requests.Nothing, self.request.query_arguments)

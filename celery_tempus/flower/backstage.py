@@ -20,7 +20,7 @@ _MOST_WAITING = 64
 _MOST_REMEMBERED = 200
 
 
-class Remembered(Generic[T]):
+class CachedQuery(Generic[T]):
     """The latest answer to a slow question, which is asked again on a thread of its own."""
 
     def __init__(self, threads: ThreadPoolExecutor, rest_factor: float = 0) -> None:
@@ -46,21 +46,21 @@ class Remembered(Generic[T]):
         return max(self._asked_at + patience - time.monotonic(), 0)
 
 
-class Backstage:
+class DatabaseExecutor:
     def __init__(self, app: Celery) -> None:
         self.context = Context.of(app)
         # With the two below, as many as the store has connections.
         self._requests = ThreadPoolExecutor(3, "tempus-console", initializer=app.set_current)
         self._charts = ThreadPoolExecutor(1, "tempus-charts")
-        self.administrators: Remembered[set[str]] = Remembered(ThreadPoolExecutor(1, "tempus-guard"))
-        self._remembered: dict[Hashable, Remembered[Any]] = {}
+        self.administrators: CachedQuery[set[str]] = CachedQuery(ThreadPoolExecutor(1, "tempus-guard"))
+        self._remembered: dict[Hashable, CachedQuery[Any]] = {}
         self._waiting = 0
 
     @classmethod
-    def of(cls, flower: Any) -> Backstage:
+    def of(cls, flower: Any) -> DatabaseExecutor:
         if "tempus_backstage" not in flower.settings:
             flower.settings["tempus_backstage"] = cls(flower.capp)
-        backstage: Backstage = flower.settings["tempus_backstage"]
+        backstage: DatabaseExecutor = flower.settings["tempus_backstage"]
         return backstage
 
     async def run(self, work: Callable[[], T], timeout: float | None) -> T:
@@ -78,7 +78,7 @@ class Backstage:
         """A fresh answer if it comes soon, and otherwise the last one, if any."""
         if len(self._remembered) > _MOST_REMEMBERED:
             self._remembered = {}
-        remembered = self._remembered.setdefault(key, Remembered(self._charts, rest_factor=30))
+        remembered = self._remembered.setdefault(key, CachedQuery(self._charts, rest_factor=30))
         asking = remembered.refresh(ask)
         wait([asking], remembered.time_left(patience))
         return remembered.value

@@ -14,7 +14,7 @@ from tornado.web import HTTPError, url
 from celery_tempus.context import Context
 from celery_tempus.engine.access import projects
 from celery_tempus.errors import TempusError
-from celery_tempus.flower.backstage import Backstage
+from celery_tempus.flower.backstage import DatabaseExecutor
 from celery_tempus.model.text import as_name
 
 _OPEN = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)
@@ -55,7 +55,7 @@ def guarded(route: Any) -> Any:
 
 
 async def _admit(handler: Any) -> bool:
-    backstage = Backstage.of(handler.application)
+    backstage = DatabaseExecutor.of(handler.application)
     known = backstage.administrators
     asking = asyncio.wrap_future(known.refresh(lambda: _administrators(backstage.context)))
     asking.add_done_callback(lambda done: done.exception())  # a failure leaves the last answer standing

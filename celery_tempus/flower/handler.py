@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from flower.views import BaseHandler
 
-from celery_tempus.admin import Desk, identities
+from celery_tempus.admin import Admin, identities
 from celery_tempus.admin.words import ENGLISH, Wording
 from celery_tempus.db.transaction import Tx
 from celery_tempus.errors import (
@@ -21,7 +21,7 @@ from celery_tempus.errors import (
     TempusError,
 )
 from celery_tempus.flower import guard
-from celery_tempus.flower.backstage import Backstage
+from celery_tempus.flower.backstage import DatabaseExecutor
 from celery_tempus.model.access import Access
 from celery_tempus.outage_log import Outage
 
@@ -67,11 +67,11 @@ class Handler(BaseHandler):  # type: ignore[misc]
         return None
 
     @property
-    def backstage(self) -> Backstage:
-        return Backstage.of(self.application)
+    def backstage(self) -> DatabaseExecutor:
+        return DatabaseExecutor.of(self.application)
 
     async def at_desk(
-        self, work: Callable[[Desk], T], key: str | None = None, wording: Wording = ENGLISH
+        self, work: Callable[[Admin], T], key: str | None = None, wording: Wording = ENGLISH
     ) -> T:
         """Without a key, the caller has made sure that Flower's login is satisfied."""
         person = None if key is not None else guard.person_of(self)
@@ -89,7 +89,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             if is_read_only:
                 access = replace(access, why_read_only="Flower was started with --read_only.")
             self.access = access
-            return work(Desk(context, access, wording))
+            return work(Admin(context, access, wording))
 
         try:
             # A change is awaited to its end: after a timeout nobody would know whether it was made.

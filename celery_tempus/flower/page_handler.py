@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from tornado.escape import xhtml_escape
 from tornado.web import HTTPError, authenticated
 
-from celery_tempus.admin import Desk, requests
+from celery_tempus.admin import Admin, requests
 from celery_tempus.errors import TempusError
 from celery_tempus.flower import guard, labels, languages
 from celery_tempus.flower.handler import Handler, status_of
@@ -43,7 +43,7 @@ class PageHandler(Handler):
             await self.at_desk(lambda desk: None)
             raise HTTPError(404)
 
-        def read(desk: Desk) -> Content:
+        def read(desk: Admin) -> Content:
             # A shared link may have picked up parameters on its way.
             known = {
                 name: values

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from celery_tempus.admin import Desk, openapi, requests
+from celery_tempus.admin import Admin, openapi, requests
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.flower import graph
-from celery_tempus.flower.backstage import Backstage
+from celery_tempus.flower.backstage import DatabaseExecutor
 from celery_tempus.model.http_call import HTTP_TASK
 
 Content = dict[str, Any]
@@ -19,9 +19,9 @@ _CHART_PATIENCE = 0.04
 
 
 class Visit(NamedTuple):
-    desk: Desk
+    desk: Admin
     query: Any
-    backstage: Backstage
+    backstage: DatabaseExecutor
     home: str
 
 

@@ -41,7 +41,7 @@ def _why_it_cannot_run(task: Task | None) -> str | None:
     return None
 
 
-def misfit(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+def argument_error(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
     """Celery's own check, as `.delay()` makes it, and that a call would run the task's body."""
     if problem := _why_it_cannot_run(task):
         return problem
@@ -67,7 +67,7 @@ def check_arguments(app: Celery, job: Job) -> None:
     task = known_task(app, job.task)
     if problem := _why_it_cannot_run(task):
         raise refusal(job.name, ValueError(f"task: {problem}"))
-    problem = misfit(task, job.args, job.kwargs)
+    problem = argument_error(task, job.args, job.kwargs)
     # A job without a schedule may be waiting for a link to pass it a first argument.
-    if problem and (job.schedule or misfit(task, [None, *job.args], job.kwargs)):
+    if problem and (job.schedule or argument_error(task, [None, *job.args], job.kwargs)):
         raise refusal(job.name, ValueError(f"{'kwargs' if job.kwargs else 'args'}: {problem}"))

@@ -27,7 +27,7 @@ def _storable(result: Any) -> Any:
     return result
 
 
-class LetterAttempt(BaseModel):
+class DeadLetterAttempt(BaseModel):
     model_config = ConfigDict(from_attributes=True, defer_build=True)
 
     number: Count
@@ -40,7 +40,7 @@ class LetterAttempt(BaseModel):
     reason: Text | None = None
 
 
-class Letter(BaseModel):
+class DeadLetterRecord(BaseModel):
     model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
 
     id: Name
@@ -61,4 +61,4 @@ class Letter(BaseModel):
     error: Text | None = None
     reason: Text | None = None
     result: Annotated[Any, AfterValidator(_storable)] = None  # the reply to an HTTP job
-    attempts: list[LetterAttempt] = Field(default=[])
+    attempts: list[DeadLetterAttempt] = Field(default=[])

@@ -16,7 +16,7 @@ ORIGIN_HEADER = "tempus_origin"
 _encoder = json.JSONEncoder(separators=(",", ":"))
 
 
-class Ticket(NamedTuple):
+class RunHeader(NamedTuple):
     """Which attempt of which run a message may start."""
 
     store_id: str
@@ -29,7 +29,7 @@ class Ticket(NamedTuple):
         return f"{self.store_id}:{self.attempt}:{len(self.run_id)}:{self.run_id}{self.queue}"
 
     @classmethod
-    def from_header(cls, text: object, is_sealed: bool) -> Ticket:
+    def from_header(cls, text: object, is_sealed: bool) -> RunHeader:
         """Raises ValueError."""
         store_id, attempt, length, rest = str(text).split(":", 3)
         return cls(store_id, rest[: int(length)], int(attempt), rest[int(length) :], is_sealed)

@@ -17,7 +17,7 @@ _HEARTBEAT_EVERY = 30
 _PASSING = ("not_sending", "beat_standing_by", "job_without_code")
 
 
-class Watchdog:
+class AlertMonitor:
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._settings = context.settings

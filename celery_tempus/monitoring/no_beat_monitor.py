@@ -9,19 +9,19 @@ from datetime import datetime, timedelta
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas
-from celery_tempus.monitoring.notification_sender import Courier
+from celery_tempus.monitoring.notification_sender import NotificationSender
 from celery_tempus.monitoring.notifier import Notifier
 from celery_tempus.queries import health
 
 _LOOK_EVERY = timedelta(seconds=3)
 
 
-class Lookout:
+class NoBeatMonitor:
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._after = context.settings.alert_after
         self._notifier = Notifier(context)
-        self._courier = Courier(context, is_in_worker=True)
+        self._courier = NotificationSender(context, is_in_worker=True)
         self._looked_at: datetime | None = None
         self._absent_since: datetime | None = None
 

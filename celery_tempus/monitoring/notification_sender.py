@@ -31,7 +31,7 @@ class _Route(NamedTuple):
     describe: Callable[[Exception], str] = describe_error
 
 
-class Courier:
+class NotificationSender:
     def __init__(self, context: Context, *, is_in_worker: bool = False) -> None:
         self._app, self._store = context.app, context.store
         self._routes = _routes(context, is_in_worker)

@@ -19,7 +19,7 @@ _TIME_TO_SETTLE = 2.5
 
 
 @dataclass(slots=True)
-class Load:
+class FetchedBatches:
     batches: list[outbox.Batch] = field(default_factory=list)
     planned: planning.Planned = field(default_factory=planning.Planned)
 
@@ -36,7 +36,7 @@ class Load:
         return not (self.planned.jobs or self.has_waiters or any(batch.runs for batch in self.batches))
 
 
-class Supply:
+class BatchFetcher:
     def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
         self.ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
         self.unsettled: set[str] = set()  # the leases that the dispatcher has yet to account for
@@ -48,8 +48,8 @@ class Supply:
         """Whoever had a batch while the database was away could neither renew its lease nor settle it."""
         self._spare_lapsed_until = time.monotonic() + _TIME_TO_SETTLE
 
-    def fetch(self, plan: bool, take: bool) -> Load:
-        load = Load()
+    def fetch(self, plan: bool, take: bool) -> FetchedBatches:
+        load = FetchedBatches()
         if plan:
             load.planned = self._store.write(self._plan)
             for name, problem in load.planned.set_aside.items():

@@ -14,7 +14,7 @@ logger = logging.getLogger("celery_tempus")
 _PER_TRANSACTION = 100
 
 
-class Rewinder:
+class ClockMonitor:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._latest: datetime | None = None

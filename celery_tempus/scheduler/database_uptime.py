@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 
 
-class Contact:
+class DatabaseUptime:
     def __init__(self, longest_gap: timedelta) -> None:
         self._longest_gap = longest_gap
         self._since: datetime | None = None

@@ -16,7 +16,7 @@ from celery_tempus.broker.publishing.publisher import Publisher
 from celery_tempus.broker.publishing.redis_batch import can_buffer
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.batch_fetcher import Load, Supply
+from celery_tempus.scheduler.batch_fetcher import FetchedBatches, BatchFetcher
 from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
@@ -25,26 +25,26 @@ _MOST_LOGGED = 20
 
 
 class Dispatcher:
-    def __init__(self, context: Context, declarations: Declarations, supply: Supply) -> None:
+    def __init__(self, context: Context, declarations: Declarations, supply: BatchFetcher) -> None:
         self._store = context.store
         self._supply = supply
         self._publisher = Publisher(context, declarations.in_code)
-        self._unsettled: deque[tuple[outbox.Batch, outbox.Receipt]] = deque()
+        self._unsettled: deque[tuple[outbox.Batch, outbox.PublishResult]] = deque()
         self._helper = ThreadPoolExecutor(2, "tempus-burst", initializer=context.app.set_current)
-        self._fetching: Future[Load] | None = None
+        self._fetching: Future[FetchedBatches] | None = None
         self._settling: Future[None] | None = None
 
     @property
     def is_in_burst(self) -> bool:
         return self._fetching is not None
 
-    def dispatch(self, producer: Producer, plan: bool, take: bool) -> Load:
+    def dispatch(self, producer: Producer, plan: bool, take: bool) -> FetchedBatches:
         fetching, self._fetching = self._fetching, None
         load = fetching.result() if fetching else self._supply.fetch(plan, take)
         self._supply.unsettled.update(batch.sender for batch in load.batches if batch.runs)
         if load.has_more and plan and can_buffer(producer):
             self._fetching = self._helper.submit(self._supply.fetch, True, True)
-        owed = [(batch, outbox.Receipt()) for batch in load.batches if batch.runs]
+        owed = [(batch, outbox.PublishResult()) for batch in load.batches if batch.runs]
         try:
             # A crash must leave no more than one load published and not recorded.
             self._publisher.publish_all(owed, producer, before_sending=self._await_settling)
@@ -71,7 +71,7 @@ class Dispatcher:
         fetching, self._fetching = self._fetching, None
         if fetching and not fetching.exception():
             self._unsettled.extend(
-                (batch, outbox.Receipt()) for batch in fetching.result().batches if batch.runs
+                (batch, outbox.PublishResult()) for batch in fetching.result().batches if batch.runs
             )
         with suppress(Exception):
             self._await_settling()
@@ -92,7 +92,7 @@ class Dispatcher:
             self._supply.unsettled.discard(self._unsettled.popleft()[0].sender)
 
 
-def _log(batch: outbox.Batch, receipt: outbox.Receipt) -> None:
+def _log(batch: outbox.Batch, receipt: outbox.PublishResult) -> None:
     published = [run for parcels in receipt.published.values() for run in parcels]
     if len(published) > _MOST_LOGGED:
         logger.info("Sent %d due runs.", len(published))

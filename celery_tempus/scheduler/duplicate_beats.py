@@ -15,7 +15,7 @@ from celery_tempus.engine.cluster.replicas import ALIVE_FOR, Identity
 _ALIVE_SECONDS = int(ALIVE_FOR.total_seconds())
 
 
-class Twins:
+class DuplicateBeatDetector:
     def __init__(self, link: RedisLink, me: Identity) -> None:
         self._link = link
         self._me = me

@@ -14,10 +14,10 @@ from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import rescue
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
-from celery_tempus.monitoring.alert_monitor import Watchdog
-from celery_tempus.monitoring.notification_sender import Courier
+from celery_tempus.monitoring.alert_monitor import AlertMonitor
+from celery_tempus.monitoring.notification_sender import NotificationSender
 from celery_tempus.outage_log import Outage
-from celery_tempus.scheduler.database_uptime import Contact
+from celery_tempus.scheduler.database_uptime import DatabaseUptime
 from celery_tempus.scheduler.election import Election
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
@@ -32,7 +32,7 @@ _LOOK_EVERY = 5.0
 _TIME_TO_SETTLE = timedelta(seconds=3)  # what piled up during an outage is no new problem
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, context: Context, membership: Membership) -> None:
         self._context = context
         self._store = context.store
@@ -40,10 +40,10 @@ class Upkeep:
         self._election = Election(context.store, membership.me.id)
         self._resender = Resender(context)
         self._broker = Broker(context.app)
-        self._watchdog = Watchdog(context)
-        self._courier = Courier(context)
+        self._watchdog = AlertMonitor(context)
+        self._courier = NotificationSender(context)
         self._pruner = Pruner(context.store)
-        self._contact = Contact(_BREAK_IN_CONTACT)
+        self._contact = DatabaseUptime(_BREAK_IN_CONTACT)
         self._in_contact_for = timedelta(0)
         self._look_every = min(_LOOK_EVERY, context.settings.alert_after.total_seconds() / 2)
         self._is_stopped = False

@@ -18,7 +18,7 @@ from celery_tempus.engine.cluster import replicas
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.queries import health
-from celery_tempus.scheduler.duplicate_beats import Twins
+from celery_tempus.scheduler.duplicate_beats import DuplicateBeatDetector
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.sources.declarations import Declarations
 
@@ -49,7 +49,9 @@ class Membership:
         self._declarations = declarations
         self._uptime = uptime
         self._twins = (
-            Twins(RedisLink(context.app, context.settings), self.me) if self._store.is_default_file else None
+            DuplicateBeatDetector(RedisLink(context.app, context.settings), self.me)
+            if self._store.is_default_file
+            else None
         )
         self._others: set[str] = set()
         self._checked_in_at: datetime | None = None

@@ -9,7 +9,7 @@ from datetime import datetime
 _MOST_MARKS = 500
 
 
-class Lane:
+class QueueProgress:
     """What was in a queue of some depth has left it once workers have received that many more messages."""
 
     def __init__(self) -> None:

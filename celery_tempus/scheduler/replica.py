@@ -11,16 +11,16 @@ from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.pubsub import Listener
 from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.context import Context
-from celery_tempus.db.transaction import News
+from celery_tempus.db.transaction import AfterCommit
 from celery_tempus.engine.jobs import due
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.text import describe_error
 from celery_tempus.monitoring.probe import Probe
 from celery_tempus.outage_log import Outage
-from celery_tempus.scheduler.batch_fetcher import Supply
-from celery_tempus.scheduler.clock_monitor import Rewinder
+from celery_tempus.scheduler.batch_fetcher import BatchFetcher
+from celery_tempus.scheduler.clock_monitor import ClockMonitor
 from celery_tempus.scheduler.dispatch import Dispatcher
-from celery_tempus.scheduler.maintenance import Upkeep
+from celery_tempus.scheduler.maintenance import Maintenance
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.sources.declarations import Declarations
@@ -39,10 +39,10 @@ class Replica:
         self._broker = Broker(context.app)
         self._uptime = Uptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
-        self._rewinder = Rewinder(self._store)
-        self._supply = Supply(context, declarations, self._uptime)
+        self._rewinder = ClockMonitor(self._store)
+        self._supply = BatchFetcher(context, declarations, self._uptime)
         self._dispatcher = Dispatcher(context, declarations, self._supply)
-        self._upkeep = Upkeep(context, self._membership)
+        self._upkeep = Maintenance(context, self._membership)
         self._listener = Listener(RedisLink(context.app, context.settings), self._store, self._on_event)
         self._probe = Probe(self._store, self._membership.me.id)
         self._is_in_burst = False
@@ -62,7 +62,7 @@ class Replica:
         self._upkeep.start()
         self._probe.start()
 
-    def _on_own_news(self, news: News) -> None:
+    def _on_own_news(self, news: AfterCommit) -> None:
         if news.has_work:
             self._on_event("due")
 

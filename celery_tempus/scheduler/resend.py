@@ -14,14 +14,14 @@ from datetime import datetime, timedelta
 from kombu import Connection
 
 from celery_tempus.broker.connection import Broker
-from celery_tempus.broker.survey import look_at, take_census
+from celery_tempus.broker.survey import look_at, survey_consumers
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.engine.cluster.workers import Worker
 from celery_tempus.engine.runs import outbox, resending
 from celery_tempus.errors import BrokerUnavailable, StoreError
-from celery_tempus.scheduler.queue_progress import Lane
+from celery_tempus.scheduler.queue_progress import QueueProgress
 
 logger = logging.getLogger("celery_tempus")
 
@@ -38,7 +38,7 @@ class Resender:
         self._app = context.app
         self._store = context.store
         self._broker = Broker(context.app)
-        self._lanes: dict[str, Lane] = {}
+        self._lanes: dict[str, QueueProgress] = {}
         self._next_census = self._store_failed_at = float("-inf")
 
     def step(self) -> float:
@@ -53,7 +53,7 @@ class Resender:
         if took > _FROZEN_AFTER:
             self._store_failed_at = time.monotonic()
         keys = [workers.lane(row.queue, row.priority) for row in waiting]
-        self._lanes = {key: self._lanes.get(key) or Lane() for key in keys}
+        self._lanes = {key: self._lanes.get(key) or QueueProgress() for key in keys}
         with suppress(BrokerUnavailable):  # the scheduling loop reports an outage
             if waiting:
                 with self._broker.inspecting() as connection:
@@ -73,7 +73,7 @@ class Resender:
         if not (tracking.known or self._lanes):
             return
         with self._broker.inspecting() as connection:
-            census = take_census(self._app, connection, self._store.id)
+            census = survey_consumers(self._app, connection, self._store.id)
         self._next_census = time.monotonic() + max(_CENSUS_EVERY, len(census.answered) / _ANSWERS_PER_SECOND)
         self._store.step(queues.note_consumers, census.foreign, foreign=True)
         for queue in sorted((census.foreign - tracking.foreign) & tracking.known):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from celery_tempus.broker.connection import Broker
-from celery_tempus.broker.survey import look_at, take_census
+from celery_tempus.broker.survey import look_at, survey_consumers
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import moving
@@ -25,7 +25,7 @@ def note_unserved_queues(context: Context, broker: Broker) -> None:
     with broker.inspecting() as connection:
         states = {queue: state for queue in suspects if (state := look_at(connection, queue)).depth}
         if states:
-            census = take_census(context.app, connection, store.id)
+            census = survey_consumers(context.app, connection, store.id)
             unserved = {queue for queue, state in states.items() if census.shows_no_consumer(queue, state)}
     if unserved != known.keys():
         store.write(queues.note_unserved, unserved)

@@ -17,7 +17,7 @@ from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Job, refusal
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.text import as_name, digest
 from celery_tempus.sources.beat_schedule import CodeEntry, Defaults, read_entry
-from celery_tempus.sources.importers.stock_beat import StockPhases
+from celery_tempus.sources.importers.stock_beat import StockBeatLastRuns
 from celery_tempus.sources.source import Source
 
 logger = logging.getLogger("celery_tempus")
@@ -32,7 +32,7 @@ class Declarations:
         self._context = context
         self._source = Source(context, CODE)
         self.in_code: dict[str, CodeEntry] = {}
-        self._phases = StockPhases(context, stock_file)
+        self._phases = StockBeatLastRuns(context, stock_file)
         for fields, module in declared_on_tasks(context.app):
             self._source.add(fields, module)
         defaults = Defaults(context.app, max_interval)

@@ -15,7 +15,7 @@ from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues, replicas
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.batch_fetcher import Supply
+from celery_tempus.scheduler.batch_fetcher import BatchFetcher
 from celery_tempus.scheduler.uptime import Uptime
 from celery_tempus.sources.declarations import Declarations
 
@@ -40,7 +40,7 @@ class Beat:
         if declarations.digests() != self._declared:
             declarations.reconcile()
             self._declared = declarations.digests()
-        self._supply = Supply(self._context, declarations, self.uptime)
+        self._supply = BatchFetcher(self._context, declarations, self.uptime)
         self._publisher = Publisher(self._context, declarations.in_code)
 
     def next_times(self) -> tuple[datetime | None, datetime | None]:
@@ -56,7 +56,7 @@ class Beat:
         return plan or take
 
     def _publish(self, batch: outbox.Batch) -> None:
-        app, receipt = self._context.app, outbox.Receipt()
+        app, receipt = self._context.app, outbox.PublishResult()
         batch.tracking = _EveryQueue()
         with _not_eager(app), app.producer_or_acquire() as producer:
             self._publisher.publish(batch, producer, receipt)

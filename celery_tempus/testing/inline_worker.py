@@ -21,7 +21,7 @@ from kombu import Message
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.model.outcome import failure
-from celery_tempus.model.ticket import Ticket
+from celery_tempus.model.ticket import RunHeader
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.isolation import make_current, restore_later
 from celery_tempus.worker import execution, strategy, task_wrapper
@@ -71,10 +71,10 @@ class InlineWorker:
         if envelope is None:
             tracer(*call)
             return
-        claimant = _claimant(envelope.ticket, **strategy.Traits(request.task).for_claim(request))
+        claimant = _claimant(envelope.ticket, **strategy.TaskOptions(request.task).for_claim(request))
         calls = StoreCalls(self._store, self._store.write, lambda: False, _AtOnce())
         calls.open(strategy.claim_for(self._store, claimant, envelope, request.message))
-        if execution.pass_through(tracer, calls, claimant, None, *call).traced is None:
+        if execution.execute_run(tracer, calls, claimant, None, *call).traced is None:
             self._store.write(claims.give_back, claimant)
 
 
@@ -87,8 +87,8 @@ class _AtOnce(Executor):
         return future
 
 
-def _claimant(ticket: Ticket, **about_task: Any) -> claims.Claimant:
-    return claims.Claimant(ticket, uuid.uuid4().hex, _NAME, _NAME, **about_task)
+def _claimant(ticket: RunHeader, **about_task: Any) -> claims.ClaimRequest:
+    return claims.ClaimRequest(ticket, uuid.uuid4().hex, _NAME, _NAME, **about_task)
 
 
 def _act_as_worker(stack: ExitStack, task: Task) -> None:

@@ -12,7 +12,7 @@ from celery import Celery
 
 from celery_tempus.broker import result_backend
 from celery_tempus.context import Context
-from celery_tempus.db.transaction import News, chunks
+from celery_tempus.db.transaction import AfterCommit, chunks
 from celery_tempus.engine.events import send_signals
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
@@ -107,7 +107,7 @@ class Sandbox:
         self._beat = Beat(self._context)
         self._beat.declare()
 
-    def _on_news(self, news: News) -> None:
+    def _on_news(self, news: AfterCommit) -> None:
         self._touched += [run_id for run_id, _ in news.runs]
         if news.owed_to_celery:
             # Not on a thread, as beat does it: that could outlive the test and reach the real backend.

@@ -20,7 +20,7 @@ from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import HEADER
 from celery_tempus.worker import execution, reconnecting, strategy
 from celery_tempus.worker.envelope import envelope_of
-from celery_tempus.worker.heartbeat_process import Keeper
+from celery_tempus.worker.heartbeat_process import HeartbeatProcess
 from celery_tempus.worker.reporter import Reporter
 
 logger = logging.getLogger("celery_tempus")
@@ -50,7 +50,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         shares_its_process = not isinstance(consumer.pool, PreforkPool)
         is_embedded = threading.current_thread().name != "MainThread"  # as Celery's test worker is
         if shares_its_process and not is_embedded and hasattr(os, "fork"):
-            self._reporter.presence.keeper = Keeper(self._reporter.store, self._reporter.worker_id)
+            self._reporter.presence.keeper = HeartbeatProcess(self._reporter.store, self._reporter.worker_id)
         reconnecting.shield(consumer)
         consumer.tempus_store = self._reporter.store
         control.Panel.data["active_queues"] = _active_queues

@@ -101,7 +101,7 @@ class Delivery:
             self._reporter.forget(self, claims.release, self.claimant)
 
     def on_result(self, value: Any) -> None:
-        if not isinstance(value, execution.Passage):
+        if not isinstance(value, execution.ExecutionResult):
             # Outside prefork, this is how a killed greenlet or a `sys.exit()` comes back.
             is_info = isinstance(value, ExceptionInfo)
             self.on_error(value if is_info else execution.info_of(exceptions.WorkerLostError("killed")))

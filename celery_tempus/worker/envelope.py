@@ -10,14 +10,14 @@ from kombu import Message
 
 from celery_tempus.broker import sealing
 from celery_tempus.model.text import describe_error
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, SEALED_HEADER, Origin, Ticket
+from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, SEALED_HEADER, Origin, RunHeader
 
 
 @dataclass(slots=True)
 class Envelope:
     """What our headers said of a message."""
 
-    ticket: Ticket
+    ticket: RunHeader
     origin: Origin | None  # 0.1.0 sent none
     delivery: Any = None  # once it has been offered to the pool
 
@@ -40,7 +40,7 @@ def opened(message: Message) -> Message:
     task_id = headers.get("id") or message.properties.get("correlation_id")
     try:
         content = sealing.unseal(message.body, headers) if is_sealed else None
-        ticket = Ticket.from_header(headers[SEALED_HEADER if is_sealed else HEADER], is_sealed)
+        ticket = RunHeader.from_header(headers[SEALED_HEADER if is_sealed else HEADER], is_sealed)
         origin = Origin.from_header(headers[ORIGIN_HEADER]) if ORIGIN_HEADER in headers else None
         if ticket.run_id != task_id:
             raise ValueError("its task id is not its run's")

@@ -13,7 +13,7 @@ from celery.exceptions import Ignore, Reject, Retry
 
 from celery_tempus.context import Context
 from celery_tempus.engine.events import RunEvents, signal_runs
-from celery_tempus.engine.runs.claims import Claimant
+from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
 from celery_tempus.worker import task_wrapper
@@ -29,35 +29,35 @@ apps_by_worker: dict[str, Celery] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class ExecutionResult:
     """What the gate hands back to the worker's main process."""
 
     traced: Traced | None  # None if the message must wait for the database
     unsaved: Outcome | None = None  # which the main process could not be told in the usual way
 
 
-def pass_through(
+def execute_run(
     tracer: Callable[..., Traced],
     calls: Calls,
-    claimant: Claimant,
+    claimant: ClaimRequest,
     received: dict[str, Any] | None,
     name: str,
     *message: Any,
-) -> Passage:
+) -> ExecutionResult:
     """Ask for the run's claim, execute its task if that is won, and report how it ended."""
     app = apps_by_worker.get(claimant.worker_id) or current_app._get_current_object()
     try:
         answer = calls.claim(claimant.token)
     except Exception as error:
         logger.warning("Run %s must wait: %s", claimant.ticket.run_id, describe_error(error))
-        return Passage(None)
+        return ExecutionResult(None)
     _signal(app, answer.events)
     if answer.verdict in ("wait", "drop"):
-        return Passage(ignored() if answer.verdict == "drop" else None)
+        return ExecutionResult(ignored() if answer.verdict == "drop" else None)
     if received:
         _send_held_events(app, claimant, received)
     if answer.row is None or answer.clock is None:
-        return Passage(tracer(name, *message))
+        return ExecutionResult(tracer(name, *message))
     attempt = Running(answer.row, answer.clock)
     token = running.set(attempt)
     try:
@@ -72,9 +72,9 @@ def pass_through(
     try:
         events = calls.finish(claimant.token, outcome)
     except Exception:
-        return Passage(traced, unsaved=replace(outcome, ended_at=answer.clock.now()))
+        return ExecutionResult(traced, unsaved=replace(outcome, ended_at=answer.clock.now()))
     _signal(app, events)
-    return Passage(traced)
+    return ExecutionResult(traced)
 
 
 def _signal(app: Celery, events: RunEvents) -> None:
@@ -134,7 +134,7 @@ def _outcome(attempt: Running, traced: Traced) -> Outcome:
     return replace(outcome, final=False, retry_in=attempt.retry.retry_in, retry_call=attempt.retry.retry_call)
 
 
-def _send_held_events(app: Celery, claimant: Claimant, received: dict[str, Any]) -> None:
+def _send_held_events(app: Celery, claimant: ClaimRequest, received: dict[str, Any]) -> None:
     """These were held back until the claim was won, so that Flower never hears of a losing copy."""
     try:
         with app.events.default_dispatcher(hostname=claimant.worker) as events:

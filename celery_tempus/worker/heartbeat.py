@@ -16,7 +16,7 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
 from celery_tempus.worker.envelope import envelope_of
-from celery_tempus.worker.heartbeat_process import Keeper
+from celery_tempus.worker.heartbeat_process import HeartbeatProcess
 from celery_tempus.worker.holding import HeldMessages
 
 _PASS_EVERY = 0.5
@@ -24,11 +24,11 @@ _NOTE_QUEUES_EVERY = 600
 _FIRST_CHECK_IN_TIMEOUT = 5
 
 
-class Presence:
+class Heartbeat:
     def __init__(self, store: Store, worker_id: str, name: str, outage: Outage, held: HeldMessages) -> None:
         self.is_cut_off = False  # the latest check-in failed
         self._held = held
-        self.keeper: Keeper | None = None
+        self.keeper: HeartbeatProcess | None = None
         self.received: Counter[tuple[str, int | None]] = Counter()  # by routing key and priority
         self._store = store
         self._worker_id = worker_id

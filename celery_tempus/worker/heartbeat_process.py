@@ -17,7 +17,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import workers
 
 
-class Keeper:
+class HeartbeatProcess:
     """Make it before the worker connects to its broker, so that the child inherits no such socket."""
 
     def __init__(self, store: Store, worker_id: str) -> None:

@@ -19,10 +19,10 @@ from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import as_name, describe_error
-from celery_tempus.monitoring.no_beat_monitor import Lookout
+from celery_tempus.monitoring.no_beat_monitor import NoBeatMonitor
 from celery_tempus.outage_log import Outage
 from celery_tempus.worker import pool_socket
-from celery_tempus.worker.heartbeat import Presence
+from celery_tempus.worker.heartbeat import Heartbeat
 from celery_tempus.worker.holding import HeldMessages
 from celery_tempus.worker.store_calls import Calls, StoreCalls
 
@@ -36,7 +36,7 @@ _LAST_WRITES_TIMEOUT = 20
 _UNRECORDED = "The rest of its outcome could not be recorded."
 
 
-class _Debt(NamedTuple):
+class _PendingWrite(NamedTuple):
     write: Callable[..., Any]
     arguments: tuple[Any, ...]
     not_before: float
@@ -47,9 +47,9 @@ class Reporter:
         self.store = context.store
         self.worker_id = uuid.uuid4().hex
         self.name = as_name(consumer.hostname)
-        self._lookout = Lookout(context)
+        self._lookout = NoBeatMonitor(context)
         self._deliveries: dict[str, Delivery] = {}
-        self._debts: deque[_Debt] = deque()
+        self._debts: deque[_PendingWrite] = deque()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tempus-reporter", daemon=True)
         self._is_stopping = False
@@ -60,7 +60,7 @@ class Reporter:
             "untracked. If beat can reach it, check this worker's tempus_database_url.",
         )
         self.held = HeldMessages(consumer)
-        self.presence = Presence(self.store, self.worker_id, self.name, self._outage, self.held)
+        self.presence = Heartbeat(self.store, self.worker_id, self.name, self._outage, self.held)
         self.calls = StoreCalls(self.store, self.owe, lambda: self.presence.is_cut_off)
         is_forked = isinstance(consumer.pool, PreforkPool)
         self.calls_for_pool: Calls = pool_socket.serve(self.calls) if is_forked else self.calls
@@ -106,7 +106,7 @@ class Reporter:
 
     def owe(self, write: Callable[..., Any], *arguments: Any, wait: float = 0) -> None:
         """Have `write` run in a transaction, now or when the database is back."""
-        self._debts.append(_Debt(write, arguments, time.monotonic() + wait))
+        self._debts.append(_PendingWrite(write, arguments, time.monotonic() + wait))
         self._wake.set()
 
     def _has_writes_left(self) -> bool:
@@ -146,7 +146,7 @@ class Reporter:
                 self._owe_bare_ending(debt, error)
             self._debts.popleft()
 
-    def _owe_bare_ending(self, debt: _Debt, error: Exception) -> None:
+    def _owe_bare_ending(self, debt: _PendingWrite, error: Exception) -> None:
         """Without any ending the run would hold its lock for as long as this worker lives."""
         *about_run, outcome = debt.arguments
         if isinstance(outcome, Outcome) and outcome.reason != _UNRECORDED:

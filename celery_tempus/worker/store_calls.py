@@ -21,12 +21,12 @@ from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
 from celery_tempus.engine.runs import claims, finishing, succeeding
-from celery_tempus.engine.runs.claims import Claimant
+from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.model.ticket import Ticket
+from celery_tempus.model.ticket import RunHeader
 from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")
@@ -56,7 +56,7 @@ class Calls(Protocol):
 class Claim:
     """One message on its way to a claim, and afterwards the attempt that it has won."""
 
-    claimant: Claimant
+    claimant: ClaimRequest
     needs_claim: bool  # otherwise it is plain, and runs even if the store is out of reach
     lost_row: Callable[[], LostRow | None]
     on_verdict: Callable[[], None] = lambda: None
@@ -227,7 +227,7 @@ class StoreCalls:
         return len(began) >= _THREADS and time.monotonic() - max(began) > _PATIENCE
 
 
-def answer_for_other_store(ticket: Ticket, store: Store) -> Literal["drop", "run untracked"]:
+def answer_for_other_store(ticket: RunHeader, store: Store) -> Literal["drop", "run untracked"]:
     """Log what becomes of a message that this worker can never claim."""
     logger.log(
         logging.ERROR if ticket.is_sealed else logging.WARNING,

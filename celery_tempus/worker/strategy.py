@@ -15,13 +15,13 @@ from kombu.exceptions import ContentDisallowed, DecodeError
 
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import claims
-from celery_tempus.engine.runs.claims import Claimant
+from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name
-from celery_tempus.model.ticket import Ticket
+from celery_tempus.model.ticket import RunHeader
 from celery_tempus.worker import execution, masking
 from celery_tempus.worker.delivery import Delivery
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened
@@ -33,11 +33,11 @@ logger = get_logger("celery_tempus")
 Handler = Callable[..., Any]
 
 
-def claimant_for(reporter: Reporter, ticket: Ticket, **about_task: Any) -> Claimant:
-    return Claimant(ticket, uuid.uuid4().hex, reporter.worker_id, reporter.name, **about_task)
+def claimant_for(reporter: Reporter, ticket: RunHeader, **about_task: Any) -> ClaimRequest:
+    return ClaimRequest(ticket, uuid.uuid4().hex, reporter.worker_id, reporter.name, **about_task)
 
 
-class Traits:
+class TaskOptions:
     """What a claim needs to know of a task."""
 
     def __init__(self, task: Task) -> None:
@@ -57,7 +57,7 @@ class Traits:
         }
 
 
-def claim_for(store: Store, claimant: Claimant, envelope: Envelope, message: Any) -> Claim:
+def claim_for(store: Store, claimant: ClaimRequest, envelope: Envelope, message: Any) -> Claim:
     def lost_row() -> LostRow | None:
         if envelope.origin is None:
             return None
@@ -141,7 +141,7 @@ def _note_if_revoked(reporter: Reporter, envelope: Envelope) -> None:
         reporter.owe(claims.refuse, claimant_for(reporter, envelope.ticket), outcome)
 
 
-def _is_already_here(ticket: Ticket) -> bool:
+def _is_already_here(ticket: RunHeader) -> bool:
     request = state.requests.get(ticket.run_id)
     here = request and envelope_of(request.message)
     return bool(
@@ -178,7 +178,7 @@ class _Pool(_StandIn):
         self._reporter = reporter
         self._task = task
         self._events = events
-        self._traits = Traits(task)
+        self._traits = TaskOptions(task)
 
     def apply_async(self, tracer: Handler, args: tuple[Any, ...], **options: Any) -> Any:
         request = options["callback"].__self__
@@ -199,7 +199,7 @@ class _Pool(_StandIn):
             timeout_callback=delivery.on_timeout,
         )
         received = self._received_event(request)
-        target = partial(execution.pass_through, tracer, reporter.calls_for_pool, delivery.claimant, received)
+        target = partial(execution.execute_run, tracer, reporter.calls_for_pool, delivery.claimant, received)
         return self._real.apply_async(target, args=args, **options)
 
     def _received_event(self, request: Any) -> dict[str, Any] | None:

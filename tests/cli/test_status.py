@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.access import Access, Grant
@@ -29,7 +29,7 @@ def test_a_project_hears_of_its_own_waiting_runs_only(driver):
     check_in(driver, is_serving=True)
 
     def problems(project):
-        desk = Desk(Context.of(driver.app), Access(projects={project: Grant("reader")}))
+        desk = Admin(Context.of(driver.app), Access(projects={project: Grant("reader")}))
         return [problem.kind for problem in desk.overview.status().problems]
 
     assert (problems("bank"), problems("shop")) == (["runs_unclaimed"], [])

@@ -8,7 +8,7 @@ from sqlalchemy import event
 
 from celery_tempus import Retry, TempusTask
 from celery_tempus.broker.publishing.publisher import MOST_UNRECORDED
-from celery_tempus.broker.publishing.redis_batch import Buffer
+from celery_tempus.broker.publishing.redis_batch import RedisBatch
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import claims, outbox, runs
 from celery_tempus.errors import StoreUnavailable
@@ -35,7 +35,7 @@ def send_again(beat, run_id):
 
 
 def claim(beat, ticket):
-    claimant = claims.Claimant(ticket, f"{ticket.is_sealed}", "worker", "worker")
+    claimant = claims.ClaimRequest(ticket, f"{ticket.is_sealed}", "worker", "worker")
     return beat.store.step(claims.claim_ready, claimant) or beat.store.write(claims.claim, claimant)
 
 
@@ -126,19 +126,19 @@ def test_a_worker_that_lacks_a_task_follows_its_retry_policy(cluster, beat, redi
 
 
 def test_a_replica_that_wakes_after_its_batch_was_taken_over_sends_nothing(cluster, start_beat):
-    frozen, other, execute = start_beat(), start_beat(), Buffer._execute
+    frozen, other, execute = start_beat(), start_beat(), RedisBatch._execute
     save(cluster, "job", None)
     cluster.tempus.jobs.run("job")
 
     def freeze_at_the_last_moment(buffer, commands, atomically, guard=None):
         def take_over():
-            with mock.patch.object(Buffer, "_execute", execute):
+            with mock.patch.object(RedisBatch, "_execute", execute):
                 other.work_at(cluster.tempus.store.now() + outbox.LEASE * 2)
             return True
 
         return execute(buffer, commands, atomically, guard and guard._replace(lease_holds=take_over))
 
-    with mock.patch.object(Buffer, "_execute", freeze_at_the_last_moment):
+    with mock.patch.object(RedisBatch, "_execute", freeze_at_the_last_moment):
         frozen.work()
     frozen.work()
 

@@ -10,7 +10,7 @@ from celery_tempus import Retry, Tempus, TempusTask, current_run
 from celery_tempus.engine.runs import claims, pruning
 from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.model.message import TaskMessage
-from celery_tempus.model.ticket import Origin, Ticket
+from celery_tempus.model.ticket import Origin, RunHeader
 from celery_tempus.testing import Sandbox
 from tests.store.conftest import driver, make_driver
 from tests.support.driver import at
@@ -49,8 +49,8 @@ def test_calls_that_the_dump_lacks_run_with_their_retries_and_their_chain():
 
 def deliver(driver, run_id, instant=None, published_at=0, job="job"):
     origin = Origin(at(published_at), at(60), instant, None, "schedule", job, job and "job:job", None, None)
-    ticket = Ticket(driver.store.id, run_id, 1, "celery", is_sealed=True)
-    claimant = claims.Claimant(ticket, uuid4().hex, "worker", "worker")
+    ticket = RunHeader(driver.store.id, run_id, 1, "celery", is_sealed=True)
+    claimant = claims.ClaimRequest(ticket, uuid4().hex, "worker", "worker")
     row = driver.store.write(claims.claim, claimant, LostRow(origin, TaskMessage("work", [7], {}, {}), KEEP))
     return row and claimant
 

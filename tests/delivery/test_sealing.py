@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from kombu import Message
 
 from celery_tempus.broker import sealing
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, Ticket
+from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, RunHeader
 from celery_tempus.worker.envelope import envelope_of, opened
 
 NOW = datetime(2030, 1, 1, 0, 0, 0, 123456, timezone.utc)
-TICKET = Ticket("store", "run", 2, "a:queue", is_sealed=True)
+TICKET = RunHeader("store", "run", 2, "a:queue", is_sealed=True)
 ORIGIN = Origin(NOW, NOW, NOW, None, "schedule", "job", "job:job", None, None)
 
 

@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from celery_tempus import Tempus
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.context import Context
 from celery_tempus.model.access import operator
 from tests.http.target import Target
@@ -29,7 +29,7 @@ def sandbox(tempus_sandbox):
 
 @pytest.fixture
 def desk(tempus, sandbox):
-    return Desk(Context.of(tempus.app), operator("olga"))
+    return Admin(Context.of(tempus.app), operator("olga"))
 
 
 @pytest.fixture

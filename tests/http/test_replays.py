@@ -2,7 +2,7 @@
 
 import pytest
 
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.context import Context
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.model.access import Access, Grant
@@ -13,7 +13,7 @@ from tests.http.target import reply
 @pytest.fixture
 def writer(tempus, desk, target):
     desk.projects.save(Project(name="billing", base_url=f"{target.url}/hooks", env=["BILLING_TOKEN"]))
-    return Desk(Context.of(tempus.app), Access("wanda", projects={"billing": Grant("writer")}))
+    return Admin(Context.of(tempus.app), Access("wanda", projects={"billing": Grant("writer")}))
 
 
 def test_corrected_arguments_are_held_to_the_limits(call, writer, sandbox, target):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.context import Context
 from celery_tempus.errors import HttpError
 from celery_tempus.model.access import Access, Grant
@@ -14,7 +14,7 @@ def shown_to_reader(error, sees_data):
         driver.save("billing/job")
         run = driver.jobs.run("billing/job")
         driver.work(error)
-        desk = Desk(Context.of(driver.app), Access("rita", projects={"billing": Grant("reader", sees_data)}))
+        desk = Admin(Context.of(driver.app), Access("rita", projects={"billing": Grant("reader", sees_data)}))
         views = [desk.runs.show(run.id), desk.runs.page(), desk.jobs.show("billing/job"), *desk.dlq.groups()]
         return [view.model_dump_json() for view in views]
 

@@ -6,7 +6,7 @@ from celery import Celery
 from pydantic_core import to_json
 
 from celery_tempus import Tempus
-from celery_tempus.admin import Desk, identities
+from celery_tempus.admin import Admin, identities
 from celery_tempus.context import Context
 from celery_tempus.engine.access import api_keys
 from celery_tempus.model.access import operator
@@ -44,15 +44,15 @@ def test_a_member_sees_what_they_would_if_their_project_were_alone(database_url)
             for start in LOOKALIKES:
                 tempus.jobs.save({"name": start + MARK, "task": "tick", "schedule": {"every": "1h"}})
                 tempus.jobs.run(start + MARK)
-            member = Desk(context, read(identities.of_person, "adam"))
+            member = Admin(context, read(identities.of_person, "adam"))
             among_others = everything(member, world)
-            whole = everything(Desk(context, operator("root")), world)
+            whole = everything(Admin(context, operator("root")), world)
             assert world.leaks_in(to_json(among_others).decode()) == []
             assert [name for name in whole if whole[name] == among_others[name]] == []
             assert (len(among_others["jobs"].items), among_others["status"].dead_letters) == (3, 3)
 
             for near_miss in ("ADAM", "Root", "ádam"):
-                assert Desk(context, read(identities.of_person, near_miss)).jobs.page().items == []
+                assert Admin(context, read(identities.of_person, near_miss)).jobs.page().items == []
             assert read(identities.of_key, world.keys["billing"].key).within == ["billing"]
             assert read(identities.of_key, world.keys["revoked"].key) is None
             assert [row.id for row in read(api_keys.of, None)] == [world.keys["operator"].id]

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from celery import Celery
 
 from celery_tempus import Tempus
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.admin.views import Member
 from celery_tempus.context import Context
 from celery_tempus.model.access import operator
@@ -30,7 +30,7 @@ class World:
         ):
             self._tempus = Tempus(app)
             with Sandbox(app, self.started, database_url) as self._sandbox:
-                self._desk = Desk(Context.of(app), operator("root"))
+                self._desk = Admin(Context.of(app), operator("root"))
                 self._fill()
 
     def _fill(self):

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import redis
 
-from celery_tempus.broker.publishing.redis_batch import Buffer
+from celery_tempus.broker.publishing.redis_batch import RedisBatch
 from celery_tempus.engine.runs import outbox
 from celery_tempus.errors import StoreUnavailable
 from tests.scheduler.stepping import save
@@ -18,14 +18,14 @@ with_and_without_prefix = pytest.mark.parametrize("options", [{}, {"global_keypr
 @with_and_without_prefix
 @pytest.mark.parametrize("has_arrived", [True, False])
 def test_a_batch_that_redis_does_not_answer_for_goes_out_once(cluster, start_beat, options, has_arrived):
-    beat, execute = start_beat(broker_transport_options=options), Buffer._execute
+    beat, execute = start_beat(broker_transport_options=options), RedisBatch._execute
 
     def unanswered(*args, **kwargs):
         if has_arrived:
             execute(*args, **kwargs)
         raise redis.TimeoutError
 
-    with mock.patch.object(Buffer, "_execute", unanswered):
+    with mock.patch.object(RedisBatch, "_execute", unanswered):
         beat.work_at(save_burst(cluster, COUNT))
     assert states(cluster) == {"pending"}
     beat.work()

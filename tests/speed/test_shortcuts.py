@@ -11,7 +11,7 @@ SUCCESS = Outcome("succeeded")
 
 def claim_next(driver):
     [ticket] = driver.dispatch()
-    claimant = claims.Claimant(ticket, uuid4().hex, "worker", "worker")
+    claimant = claims.ClaimRequest(ticket, uuid4().hex, "worker", "worker")
     return claimant, driver.store.step(claims.claim_ready, claimant)
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from celery import Task, signals
 
-from celery_tempus.broker.publishing.message_template import Stencil
+from celery_tempus.broker.publishing.message_template import MessageTemplate
 from tests.scheduler.stepping import save
 from tests.speed.bursts import first_arguments, save_burst, take_sent
 
@@ -14,7 +14,7 @@ COUNT = 4
 
 @pytest.fixture
 def fills():
-    with mock.patch.object(Stencil, "fill", autospec=True, side_effect=Stencil.fill) as spy:
+    with mock.patch.object(MessageTemplate, "fill", autospec=True, side_effect=MessageTemplate.fill) as spy:
         yield spy
 
 

@@ -47,7 +47,7 @@ def test_a_backfill_that_would_store_too_much_is_refused_with_the_size_that_fits
 
 def test_backfills_and_replays_with_large_arguments_go_in_steps(driver, monkeypatch):
     monkeypatch.setattr(bulk_steps, "MOST_BYTES", 3500)
-    backfilled = sizes_of_steps(monkeypatch, starting, "backfill")
+    backfilled = sizes_of_steps(monkeypatch, on_demand, "backfill")
     replayed = sizes_of_steps(monkeypatch, dead_letters, "replay")
     driver.save(every=1, args=LARGE)
     assert len(driver.jobs.backfill("job", at(-7), at(-1))) == 7

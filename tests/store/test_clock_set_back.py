@@ -1,7 +1,7 @@
 """The database's clock is two hours ahead for a moment."""
 
 from celery_tempus import At, Link, Retry
-from celery_tempus.scheduler.clock_monitor import Rewinder
+from celery_tempus.scheduler.clock_monitor import ClockMonitor
 from tests.support.driver import at, offsets
 
 AHEAD = 7200
@@ -9,7 +9,7 @@ AHEAD = 7200
 
 def set_back(driver, to):
     driver.move_to(to)
-    Rewinder(driver.store).check()
+    ClockMonitor(driver.store).check()
 
 
 def test_jobs_go_on_and_the_instant_that_ran_early_is_not_repeated(driver):

@@ -118,7 +118,7 @@ class Lifecycle(RuleBasedStateMachine):
     def settle(self, number, how):
         batch = pop(self.batches, number)
         if how == "unsent":
-            self.driver.store.write(outbox.settle, batch, outbox.Receipt())
+            self.driver.store.write(outbox.settle, batch, outbox.PublishResult())
         elif how != "never":
             self.driver.settle(batch, how == "tracked")
 
@@ -142,7 +142,7 @@ class Lifecycle(RuleBasedStateMachine):
     @precondition(lambda self: self.messages)
     @rule(number=picks, refuses=st.booleans())
     def drop_unclaimed(self, number, refuses):
-        claimant = claims.Claimant(pop(self.messages, number), "unclaimed", "worker", "worker")
+        claimant = claims.ClaimRequest(pop(self.messages, number), "unclaimed", "worker", "worker")
         if refuses:
             self.driver.store.write(claims.refuse, claimant, failure(KeyError("unregistered")))
         else:

@@ -13,7 +13,7 @@ from celery_tempus.engine.jobs import planning
 from celery_tempus.engine.runs import claims, finishing, outbox, rescue
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
-from celery_tempus.model.ticket import Ticket
+from celery_tempus.model.ticket import RunHeader
 
 START = datetime(2030, 1, 1, tzinfo=timezone.utc)
 QUEUE = "celery"
@@ -101,20 +101,20 @@ class Driver:
 
     def settle(self, batch, tracked=True):
         """Record the whole batch as published, and return the tickets that its messages would carry."""
-        receipt = outbox.Receipt()
+        receipt = outbox.PublishResult()
         receipt.published[outbox.Destination(QUEUE, None, tracked)] = batch.runs
         self.store.write(outbox.settle, batch, receipt)
         return self.tickets(batch)
 
     def tickets(self, batch):
-        return [Ticket(self.store.id, run.id, run.attempt, QUEUE) for run in batch.runs]
+        return [RunHeader(self.store.id, run.id, run.attempt, QUEUE) for run in batch.runs]
 
     def dispatch(self, serving_since=None, tracked=True):
         return self.settle(self.take(serving_since), tracked)
 
     def claim(self, ticket, worker="worker", **fields):
-        """Deliver the message once. Returns the `Claimant` if it won, and None if it lost."""
-        claimant = claims.Claimant(ticket, uuid4().hex, worker, worker, **fields)
+        """Deliver the message once. Returns the `ClaimRequest` if it won, and None if it lost."""
+        claimant = claims.ClaimRequest(ticket, uuid4().hex, worker, worker, **fields)
         won = self.store.step(claims.claim_ready, claimant) or self.store.write(claims.claim, claimant)
         return claimant if won else None
 

@@ -4,8 +4,8 @@ import pytest
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas, workers
-from celery_tempus.monitoring.alert_monitor import Watchdog
-from celery_tempus.monitoring.no_beat_monitor import Lookout
+from celery_tempus.monitoring.alert_monitor import AlertMonitor
+from celery_tempus.monitoring.no_beat_monitor import NoBeatMonitor
 from celery_tempus.queries import health, totals
 from tests.support.driver import QUEUE, race
 from tests.support.waiting import wait_for
@@ -16,7 +16,7 @@ BEAT = replicas.Identity("beat", "beat@host", "driven")
 @pytest.fixture
 def look(driver, heard):
     """`look(seconds)`: what a live leader newly raises (+) and resolves (-) at that time."""
-    watchdog = Watchdog(Context.of(driver.app))
+    watchdog = AlertMonitor(Context.of(driver.app))
 
     def changes(seconds, drift=0):
         driver.move_to(seconds)
@@ -113,7 +113,7 @@ def test_a_new_leader_does_not_resolve_job_skipped_between_two_streaks(driver, l
     assert look(40) == ["+job_skipped job"]
     driver.finish(claimant)
     driver.tick(50)
-    Watchdog(Context.of(driver.app)).look()
+    AlertMonitor(Context.of(driver.app)).look()
     assert [alert.resolved for alert in heard if alert.kind == "job_skipped"] == [False]
 
 
@@ -127,7 +127,7 @@ def test_run_overdue(driver, look):
 
 
 def test_no_scheduler_does_not_count_the_time_that_the_database_was_away(driver, look, heard):
-    lookout = Lookout(Context.of(driver.app))
+    lookout = NoBeatMonitor(Context.of(driver.app))
     look(0)
     for seconds, count in ((5, 0), (20, 0), (70, 0), (90, 0), (140, 0), (160, 1), (300, 1)):
         driver.move_to(seconds)

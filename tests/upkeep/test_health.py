@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 import pytest
 
-from celery_tempus.admin import Desk
+from celery_tempus.admin import Admin
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, queues, replicas, workers
 from celery_tempus.engine.runs import outbox
 from celery_tempus.model.access import Access, Grant, operator
-from celery_tempus.monitoring.alert_monitor import Watchdog
+from celery_tempus.monitoring.alert_monitor import AlertMonitor
 from celery_tempus.monitoring.metrics import Metrics
 from celery_tempus.queries import health
 from tests.deployment.asking import samples
@@ -38,7 +38,7 @@ def set_queue(driver, **values):
 
 
 def status(driver, access=None):
-    return Desk(Context.of(driver.app), access or operator("me")).overview.status()
+    return Admin(Context.of(driver.app), access or operator("me")).overview.status()
 
 
 def problems(driver, access=None):
@@ -106,7 +106,7 @@ def broker_refuses_a_run(driver):
     if driver.clock.moment == at(0):
         driver.jobs.run("bank/job")
     batch = driver.take()
-    driver.store.write(outbox.settle, batch, outbox.Receipt(postponed=batch.runs))
+    driver.store.write(outbox.settle, batch, outbox.PublishResult(postponed=batch.runs))
 
 
 def broker_refuses_a_run_that_had_waited(driver):
@@ -148,7 +148,7 @@ CASES = [
 @pytest.mark.parametrize(("happen", "problem", "concerns_project"), CASES)
 def test_everything_that_judges_health_agrees(driver, happen, problem, concerns_project):
     driver.save("bank/job", every=24 * HOUR)
-    watchdog, expected = Watchdog(Context.of(driver.app)), [problem] if problem else []
+    watchdog, expected = AlertMonitor(Context.of(driver.app)), [problem] if problem else []
     happen(driver)
     watchdog.look()
     driver.move_to(70)
@@ -199,7 +199,7 @@ def test_a_run_that_waits_for_its_time_or_behind_a_singleton_is_not_late(driver)
 
 
 def test_a_passing_trouble_is_unhealthy_at_once_and_no_alert(driver, heard):
-    watchdog = Watchdog(Context.of(driver.app))
+    watchdog = AlertMonitor(Context.of(driver.app))
     for seconds, happen in ((0, no_broker), (50, nothing), (55, no_broker), (100, no_broker)):
         driver.move_to(seconds)
         happen(driver)
@@ -209,7 +209,7 @@ def test_a_passing_trouble_is_unhealthy_at_once_and_no_alert(driver, heard):
 
 
 def test_queue_untracked_outlives_a_leader_that_does_not_know_it_and_ends_by_itself(driver, heard):
-    watchdog = Watchdog(Context.of(driver.app))
+    watchdog = AlertMonitor(Context.of(driver.app))
     messages_vanish(driver)
     watchdog.look()
     driver.store.write(alerts.resolve, heard)

@@ -3,7 +3,7 @@ from collections import deque
 
 import pytest
 
-from celery_tempus.scheduler.queue_progress import Lane
+from celery_tempus.scheduler.queue_progress import QueueProgress
 from tests.support.driver import at
 
 
@@ -12,7 +12,7 @@ class World:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.lane, self.queue, self.time = Lane(), deque(), 0
+        self.lane, self.queue, self.time = QueueProgress(), deque(), 0
         self.received, self.reports = {}, {}
         self.hire()
 

@@ -8,8 +8,8 @@ import pytest
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.alert import Alert
-from celery_tempus.monitoring.alert_monitor import Watchdog
-from celery_tempus.monitoring.notification_sender import Courier
+from celery_tempus.monitoring.alert_monitor import AlertMonitor
+from celery_tempus.monitoring.notification_sender import NotificationSender
 from celery_tempus.monitoring.notifier import Heartbeat, Notifier
 from tests.support.driver import START, Driver
 from tests.support.ports import HOST, Port
@@ -28,7 +28,7 @@ def make_context(tmp_path, cleanup):
 
 def tell(context, new, over=()):
     Notifier(context).tell(new, over)
-    look(Courier(context))
+    look(NotificationSender(context))
 
 
 def later(context):
@@ -75,7 +75,7 @@ def test_a_flood_of_alerts_is_one_request_and_one_short_mail(make_context, web, 
 def test_a_refused_delivery_is_tried_again_and_keeps_its_place(make_context, web, mail, caplog):
     web.refusals = mail.refusals = 1
     context = make_context(alert_webhook_secret_url=web.url(f"/{SECRET}"), **mail.settings())
-    notifier, courier = Notifier(context), Courier(context)
+    notifier, courier = Notifier(context), NotificationSender(context)
     notifier.tell([ALERT])
     look(courier)
     notifier.tell([], [ALERT])
@@ -93,10 +93,10 @@ def test_a_refused_delivery_is_tried_again_and_keeps_its_place(make_context, web
 def test_an_alert_outlives_the_process_that_could_not_deliver_it(make_context, web):
     web.refusals = 1
     tell(make_context(alert_webhook_secret_url=web.url("/")), [ALERT])
-    look(Courier(later(make_context())))  # it has no webhook
+    look(NotificationSender(later(make_context())))  # it has no webhook
     assert web.received == []
     for _ in range(2):
-        look(Courier(later(make_context(alert_webhook_secret_url=web.url("/")))))
+        look(NotificationSender(later(make_context(alert_webhook_secret_url=web.url("/")))))
     assert [request.body["alerts"][0]["subject"] for request in web.received] == ["café"]
 
 
@@ -107,7 +107,7 @@ def test_the_signal_is_sent_though_its_process_died_after_the_commit(make_contex
     ):
         Notifier(make_context()).tell([ALERT])
     assert heard == []
-    look(Courier(later(make_context())))
+    look(NotificationSender(later(make_context())))
     assert heard == [ALERT]
 
 
@@ -124,7 +124,7 @@ def test_a_silent_webhook_holds_up_neither_the_caller_nor_the_mail(make_context,
     web.is_answering.clear()
     context = make_context(alert_webhook_secret_url=web.url("/"), **mail.settings())
     Notifier(context).tell([ALERT])
-    Courier(context).look()
+    NotificationSender(context).look()
     wait_for(lambda: mail.received, "the mail", timeout=8)
     assert not web.received
     web.is_answering.set()
@@ -170,7 +170,7 @@ def test_the_heartbeat_is_pinged_only_while_all_is_well(make_context, web):
         )
         context.store.write(replicas.join, beat, {})
         context.store.write(replicas.check_in, beat, None, drift, broker_error)
-        watchdog = Watchdog(context)
+        watchdog = AlertMonitor(context)
         watchdog.look()
         watchdog.look()
 

@@ -8,8 +8,8 @@ from celery.backends.base import Backend
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import notifications
-from celery_tempus.monitoring.no_beat_monitor import Lookout
-from celery_tempus.monitoring.notification_sender import Courier
+from celery_tempus.monitoring.no_beat_monitor import NoBeatMonitor
+from celery_tempus.monitoring.notification_sender import NotificationSender
 from tests.support.driver import race
 from tests.support.waiting import wait_for
 
@@ -53,7 +53,7 @@ def test_a_cancel_while_the_backend_is_down_reaches_it_later(with_backend, redis
     assert worker.app.backend.get_state(run.id) == "PENDING"
 
     worker.move_to(5)
-    Lookout(Context.of(worker.app)).look()
+    NoBeatMonitor(Context.of(worker.app)).look()
 
     wait_for(lambda: not debts(worker), "the delivery")
     assert worker.app.backend.get_state(run.id) == "REVOKED"
@@ -67,7 +67,7 @@ def test_a_try_that_fails_halfway_goes_on_where_it_stopped(with_backend):
     run = driver.submit(signature)
     driver.start()
     driver.move_to(600)
-    courier = Courier(Context.of(driver.app))
+    courier = NotificationSender(Context.of(driver.app))
     with (
         patch.object(Backend, "_call_task_errbacks", side_effect=[OSError("no broker"), None]) as errbacks,
         patch.object(Backend, "store_result", autospec=True, side_effect=Backend.store_result) as stores,
@@ -86,10 +86,10 @@ def test_a_process_without_the_backend_leaves_it_to_one_that_has_it(driver, with
     run = driver.submit(driver.app.signature("work"), after="1h")
     driver.runs.cancel(run.id)
     driver.move_to(60)
-    look(Courier(Context.of(driver.app)))
+    look(NotificationSender(Context.of(driver.app)))
     other = with_backend()
     other.move_to(60)
-    look(Courier(Context.of(other.app)))
+    look(NotificationSender(Context.of(other.app)))
     assert other.app.backend.get_state(run.id) == "REVOKED"
 
 
@@ -103,7 +103,7 @@ def test_a_run_whose_worker_reported_after_all_is_left_as_it_is(driver, with_bac
     other = with_backend()
     other.move_to(700)
     assert debts(driver)
-    look(Courier(Context.of(other.app)))
+    look(NotificationSender(Context.of(other.app)))
     assert (other.app.backend.get_state(run.id), debts(driver)) == ("PENDING", [])
 
 

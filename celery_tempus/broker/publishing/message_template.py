@@ -41,7 +41,7 @@ def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bo
     )
 
 
-class Stencil:
+class MessageTemplate:
     def __init__(self, app: Celery, task: Task | None, body: Any, options: Mapping[str, Any]) -> None:
         """`body` and `options` are what Celery gave the producer, before kombu has touched them."""
         self._check = getattr(task, "__header__", None) if task and task.typing else None

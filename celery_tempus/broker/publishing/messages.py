@@ -9,14 +9,14 @@ from celery import Task
 from celery.result import AsyncResult
 
 from celery_tempus.broker.publishing import own_apply_async
-from celery_tempus.broker.publishing.message_template import Stencil, can_repeat
+from celery_tempus.broker.publishing.message_template import MessageTemplate, can_repeat
 from celery_tempus.broker.publishing.options import options_for
-from celery_tempus.broker.publishing.prepared_message import Draft
+from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.routes import queue_reached
-from celery_tempus.broker.publishing.run_producer import Watch
+from celery_tempus.broker.publishing.run_producer import RunProducer
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import own_messages
-from celery_tempus.engine.runs.outbox import Batch, Parcel
+from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
 from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import APPLIED, EVALUATED, open_call
@@ -41,9 +41,9 @@ class Messages:
         self,
         context: Context,
         batch: Batch,
-        watch: Watch,
+        watch: RunProducer,
         in_code: Mapping[str, CodeEntry],
-        draft: Draft | None,
+        draft: PreparedMessage | None,
     ) -> None:
         self._app = context.app
         self._store = context.store
@@ -51,10 +51,10 @@ class Messages:
         self._watch = watch
         self._in_code = in_code
         self._draft = draft
-        self._stencils: dict[Any, Stencil | None] = {}
+        self._stencils: dict[Any, MessageTemplate | None] = {}
         self._policies: dict[str, str | None] = {}
 
-    def send(self, run: Parcel) -> None:
+    def send(self, run: OutboxRun) -> None:
         if run.task not in self._policies:
             self._policies[run.task] = policy_json(known_task(self._app, run.task))
         self._watch.expect(run, run.task_retry_json or self._policies[run.task])
@@ -66,7 +66,7 @@ class Messages:
         else:
             self._make(run)
 
-    def _make(self, run: Parcel) -> None:
+    def _make(self, run: OutboxRun) -> None:
         watch = self._watch
         # The arguments are read anew, since a task's `apply_async` or a signal's receiver may change them.
         call, args, kwargs, options = open_call(run.call_json)
@@ -99,10 +99,12 @@ class Messages:
             return
         if is_simple and shape not in self._stencils and len(self._batch.runs) > 1 and watch.message:
             is_repeatable = can_repeat(self._app, task, watch.message[1])
-            self._stencils[shape] = Stencil(self._app, task, *watch.message) if is_repeatable else None
+            self._stencils[shape] = (
+                MessageTemplate(self._app, task, *watch.message) if is_repeatable else None
+            )
 
     def _make_with_its_own_code(
-        self, run: Parcel, task: Task, args: Any, kwargs: Any, options: dict[str, Any]
+        self, run: OutboxRun, task: Task, args: Any, kwargs: Any, options: dict[str, Any]
     ) -> None:
         recorder = own_apply_async.Recorder(self._app, run, self._watch)
         try:

@@ -7,12 +7,12 @@ from typing import Any
 
 from celery import Task
 
-from celery_tempus.engine.runs.outbox import Parcel
+from celery_tempus.engine.runs.outbox import OutboxRun
 from celery_tempus.model.call import Call
 
 
 def options_for(
-    run: Parcel, call: Call, given: dict[str, Any], task: Task | None, now: datetime
+    run: OutboxRun, call: Call, given: dict[str, Any], task: Task | None, now: datetime
 ) -> dict[str, Any]:
     options = {"task_id": run.id, "add_to_parent": False, **given}
     if not (run.from_beat_schedule and run.attempt == 1):

@@ -17,8 +17,8 @@ from celery import Celery, Task
 
 from celery_tempus.broker import sealing
 from celery_tempus.broker.publishing.argument_text import hide_secrets
-from celery_tempus.broker.publishing.run_producer import Watch
-from celery_tempus.engine.runs.outbox import Parcel
+from celery_tempus.broker.publishing.run_producer import RunProducer
+from celery_tempus.engine.runs.outbox import OutboxRun
 from celery_tempus.model import codec
 from celery_tempus.model.message import TaskMessage
 
@@ -41,7 +41,7 @@ def is_recording(task: Task) -> bool:
 class Recorder:
     """Stands in for the producer. Events pass through it, and task messages stay in `messages`."""
 
-    def __init__(self, app: Celery, run: Parcel, watch: Watch) -> None:
+    def __init__(self, app: Celery, run: OutboxRun, watch: RunProducer) -> None:
         self.run = run
         self.messages: list[Publishing] = []
         self._app = app
@@ -108,7 +108,7 @@ def encode_message(app: Celery, attempt: int, body: Any, options: dict[str, Any]
     return codec.encode([attempt, base64.b64encode(content.body).decode(), stored])
 
 
-def stored_message(app: Celery, run: Parcel) -> Publishing | None:
+def stored_message(app: Celery, run: OutboxRun) -> Publishing | None:
     """The message that was made for the run's present attempt, if there is one."""
     if run.message_json is None:
         return None

@@ -19,7 +19,7 @@ from celery_tempus.model.call import encode_call, open_call
 from celery_tempus.model.message import custom_headers
 
 
-class Draft:
+class PreparedMessage:
     """Stands in for the producer, and keeps what it is given."""
 
     def __init__(self, app: Celery, shot: OneShot, now: datetime) -> None:

@@ -14,12 +14,12 @@ from kombu import Producer
 from celery_tempus.broker.connection import is_outage
 from celery_tempus.broker.publishing.lease import Lease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
-from celery_tempus.broker.publishing.prepared_message import Draft
-from celery_tempus.broker.publishing.redis_batch import Buffer, Command, Note, can_buffer
-from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, Watch
+from celery_tempus.broker.publishing.prepared_message import PreparedMessage
+from celery_tempus.broker.publishing.redis_batch import RedisBatch, Command, PublishedMarker, can_buffer
+from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import outbox
-from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel, Receipt
+from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun, PublishResult
 from celery_tempus.errors import BrokerUnavailable, StoreError
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
@@ -33,14 +33,17 @@ _PLAIN_SOMEWHERE = Destination(None, None, is_sealed=False)
 
 
 class _Gathered(NamedTuple):
-    run: Parcel
+    run: OutboxRun
     destination: Destination
     commands: list[Command]
 
 
 class Publisher:
     def __init__(
-        self, context: Context, in_code: Mapping[str, CodeEntry] | None = None, draft: Draft | None = None
+        self,
+        context: Context,
+        in_code: Mapping[str, CodeEntry] | None = None,
+        draft: PreparedMessage | None = None,
     ) -> None:
         """A `draft` is the message of the one run that there will be."""
         self._context = context
@@ -49,12 +52,12 @@ class Publisher:
         self._in_code = in_code or {}
         self._notes: deque[str] = deque()
 
-    def publish(self, batch: Batch, producer: Producer, receipt: Receipt) -> None:
+    def publish(self, batch: Batch, producer: Producer, receipt: PublishResult) -> None:
         self.publish_all([(batch, receipt)], producer)
 
     def publish_all(
         self,
-        batches: Sequence[tuple[Batch, Receipt]],
+        batches: Sequence[tuple[Batch, PublishResult]],
         producer: Producer,
         before_sending: Callable[[], object] = lambda: None,
     ) -> None:
@@ -62,7 +65,7 @@ class Publisher:
         with ExitStack() as stack:
             leases = [stack.enter_context(Lease(self._store, batch)) for batch, _ in batches]
             for (batch, receipt), lease in zip(batches, leases, strict=True):
-                buffer = Buffer(producer)
+                buffer = RedisBatch(producer)
                 unsent = _still_to_send(batch, producer, buffer, receipt)
                 gathered = self._make_messages(batch, unsent, producer, buffer, lease, receipt)
                 before_sending()
@@ -72,17 +75,17 @@ class Publisher:
     def _make_messages(
         self,
         batch: Batch,
-        runs: list[Parcel],
+        runs: list[OutboxRun],
         producer: Producer,
-        buffer: Buffer,
+        buffer: RedisBatch,
         lease: Lease,
-        receipt: Receipt,
+        receipt: PublishResult,
     ) -> list[_Gathered]:
         """Those that the buffer does not gather are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
-        watch = Watch(self._context.app, producer, batch, self._store.id)
+        watch = RunProducer(self._context.app, producer, batch, self._store.id)
         messages = Messages(self._context, batch, watch, self._in_code, self._draft)
-        gathered, unrecorded = [], Receipt()
+        gathered, unrecorded = [], PublishResult()
         with buffer.gathering():
             for run in runs:
                 if not lease.holds or time.monotonic() > deadline:
@@ -100,7 +103,7 @@ class Publisher:
                     break  # the broker may have closed the connection, which would put the next run in doubt
                 if sum(map(len, unrecorded.published.values())) >= MOST_UNRECORDED:
                     self._store.write(outbox.record_published, batch, unrecorded)
-                    unrecorded = Receipt()
+                    unrecorded = PublishResult()
         return gathered
 
     def _send_gathered(
@@ -108,9 +111,9 @@ class Publisher:
         batch: Batch,
         gathered: list[_Gathered],
         producer: Producer,
-        buffer: Buffer,
+        buffer: RedisBatch,
         lease: Lease,
-        receipt: Receipt,
+        receipt: PublishResult,
     ) -> None:
         # No claim would stop a copy of a plain message, so Redis keeps a note of those that it has taken.
         plain = [item.run.seq for item in gathered if not item.destination.is_sealed]
@@ -118,7 +121,7 @@ class Publisher:
         self._notes += [batch.sender] if plain else []
         receipt.to_look_up.update((item.run.seq, batch.sender) for item in gathered)
         try:
-            note = Note(batch.sender, plain, lambda: lease.holds)
+            note = PublishedMarker(batch.sender, plain, lambda: lease.holds)
             errors = buffer.send([item.commands for item in gathered], note, stale)
         except SoftTimeLimitExceeded:
             raise
@@ -139,7 +142,9 @@ class Publisher:
             raise BrokerUnavailable(describe_error(outage))
 
 
-def _still_to_send(batch: Batch, producer: Producer, buffer: Buffer, receipt: Receipt) -> list[Parcel]:
+def _still_to_send(
+    batch: Batch, producer: Producer, buffer: RedisBatch, receipt: PublishResult
+) -> list[OutboxRun]:
     """Sort out the runs that an earlier lease may have published without recording it."""
     lapsed = [run for run in batch.runs if run.sender]
     if not lapsed:
@@ -157,7 +162,7 @@ def _still_to_send(batch: Batch, producer: Producer, buffer: Buffer, receipt: Re
     return [run for run in batch.runs if run.seq not in arrived and not run.is_too_late]
 
 
-def _publish_one(run: Parcel, messages: Messages, watch: Watch, receipt: Receipt) -> bool:
+def _publish_one(run: OutboxRun, messages: Messages, watch: RunProducer, receipt: PublishResult) -> bool:
     """Whether the run's message was made."""
     try:
         messages.send(run)

@@ -21,7 +21,7 @@ _NOTE = "_tempus.sent."
 _NOTE_KEPT_MS = 24 * 3600 * 1000
 
 
-class Note(NamedTuple):
+class PublishedMarker(NamedTuple):
     """Written together with a batch's plain messages, so that it exists exactly if they arrived."""
 
     sender: str
@@ -29,7 +29,7 @@ class Note(NamedTuple):
     lease_holds: Callable[[], bool]
 
 
-class Buffer:
+class RedisBatch:
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
         self._commands: list[Command] = []
@@ -68,7 +68,7 @@ class Buffer:
         return {number for key in keys for text in client.smembers(key) for number in json.loads(text)}
 
     def send(
-        self, messages: list[list[Command]], note: Note, stale: Collection[str]
+        self, messages: list[list[Command]], note: PublishedMarker, stale: Collection[str]
     ) -> dict[int, Exception] | None:
         """Returns what Redis refused, by position, or None if the lease was over and nothing was sent.
 
@@ -104,7 +104,9 @@ class Buffer:
             for position in owners
         }
 
-    def _execute(self, commands: list[Command], atomically: bool, guard: Note | None = None) -> Any:
+    def _execute(
+        self, commands: list[Command], atomically: bool, guard: PublishedMarker | None = None
+    ) -> Any:
         with redis_client(self._producer.channel).pipeline(transaction=atomically) as pipeline:
             if guard:
                 pipeline.watch(_NOTE + guard.sender)

@@ -13,10 +13,10 @@ from celery_tempus.broker.connection import TIMEOUT, is_outage, is_queue_full, m
 from celery_tempus.broker.publishing.argument_text import hide_secrets
 from celery_tempus.broker.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.engine.cluster.queues import Tracking
-from celery_tempus.engine.runs.outbox import Batch, Destination, Parcel
+from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.text import describe_error
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, Ticket
+from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, RunHeader
 
 _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
 _UNKNOWN = Destination(None, None, is_sealed=False)
@@ -30,7 +30,9 @@ class QueueFull(Exception):
     """The broker is up and has refused this message for now."""
 
 
-def destination_of(app: Celery, run: Parcel, options: Mapping[str, Any], tracking: Tracking) -> Destination:
+def destination_of(
+    app: Celery, run: OutboxRun, options: Mapping[str, Any], tracking: Tracking
+) -> Destination:
     """Where a message with these options goes, and whether it is sealed."""
     queue = queue_reached(options)
     if is_broadcast(app, options):
@@ -48,7 +50,7 @@ def destination_of(app: Celery, run: Parcel, options: Mapping[str, Any], trackin
     )
 
 
-class Watch:
+class RunProducer:
     """Adds our headers to a run's message, seals it where its queue is tracked, and publishes it."""
 
     def __init__(self, app: Celery, producer: Producer, batch: Batch, store_id: str) -> None:
@@ -62,7 +64,7 @@ class Watch:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
 
-    def expect(self, run: Parcel, task_retry_json: str | None) -> None:
+    def expect(self, run: OutboxRun, task_retry_json: str | None) -> None:
         """Begin with the next run."""
         self._run = run
         self._task_retry_json = task_retry_json
@@ -117,7 +119,7 @@ class Watch:
             raise self.failure
         if destination.is_broadcast:
             return body, options  # it is meant to run on every worker, so none may claim it
-        headers[HEADER] = Ticket(self._store_id, run.id, run.attempt, destination.queue or "").as_header()
+        headers[HEADER] = RunHeader(self._store_id, run.id, run.attempt, destination.queue or "").as_header()
         headers[ORIGIN_HEADER] = self._origin().as_header()
         if destination.is_sealed:
             # The claim judges the deadline. A worker would remember the id as revoked, retries included.

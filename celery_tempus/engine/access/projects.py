@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from celery_tempus.db.transaction import Deed, Row, Tx
+from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
@@ -23,7 +23,7 @@ EVERYWHERE = "*"
 def deed(tx: Tx, project: str | None, action: str, detail: str | None = None) -> None:
     """Recorded under the name that the project's jobs start with, so that it is as private as they are."""
     tx.news.deeds.append(
-        Deed(action, None if project in (None, EVERYWHERE) else f"{project}/", detail=detail)
+        AuditEntry(action, None if project in (None, EVERYWHERE) else f"{project}/", detail=detail)
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
@@ -54,7 +54,7 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
             refused[row.id] = f"Run {row.id} cannot be replayed: {error}"
         else:
             tx.news.deeds.append(
-                Deed("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
+                AuditEntry("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
             )
     _close(tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new])
     runs.insert(tx, list(new.values()))
@@ -98,7 +98,7 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
 def discard(tx: Tx, chosen: Sequence[str], note: str | None = None) -> Verdicts:
     letters, refused = _lock(tx, chosen)
     _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters])
-    tx.news.deeds += [Deed("discarded", row.job, row.id, note) for row in letters]
+    tx.news.deeds += [AuditEntry("discarded", row.job, row.id, note) for row in letters]
     return {row.id: row.id for row in letters}, refused
 
 

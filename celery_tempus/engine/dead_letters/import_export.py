@@ -7,29 +7,29 @@ from typing import Any, Literal
 
 from sqlalchemy import select
 
-from celery_tempus.db.transaction import Deed, Row, Tx
+from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.runs import runs
 from celery_tempus.model import codec
-from celery_tempus.model.letter import Letter, LetterAttempt
+from celery_tempus.model.letter import DeadLetterRecord, DeadLetterAttempt
 
 Verdict = Literal["added", "known", "incomplete"]
 
 PURGED = "Exported and purged."
-_COLUMNS = tuple(Letter.model_fields.keys() - {"call", "trigger", "result", "attempts"})
+_COLUMNS = tuple(DeadLetterRecord.model_fields.keys() - {"call", "trigger", "result", "attempts"})
 
 
-def read(tx: Tx, ids: Sequence[str]) -> list[Letter]:
+def read(tx: Tx, ids: Sequence[str]) -> list[DeadLetterRecord]:
     table = tx.tables.runs
     rows = tx.all(
         select(table).where(table.c.id.in_(ids), table.c.dead_at.is_not(None)).order_by(table.c.seq)
     )
     return [
-        Letter.model_construct(
+        DeadLetterRecord.model_construct(
             **{name: getattr(row, name) for name in _COLUMNS},
             call=_call_of(row),
             result=codec.as_json(run.result),
             trigger=row.triggered_by,
-            attempts=[LetterAttempt.model_validate(attempt) for attempt in run.attempts],
+            attempts=[DeadLetterAttempt.model_validate(attempt) for attempt in run.attempts],
         )
         for row, run in zip(rows, runs.with_attempts(tx, rows), strict=True)
     ]
@@ -42,7 +42,7 @@ def _call_of(row: Row) -> Any:
         return {"damaged": row.call_json}
 
 
-def restore(tx: Tx, letters: Sequence[Letter], incomplete: Collection[str]) -> list[Verdict]:
+def restore(tx: Tx, letters: Sequence[DeadLetterRecord], incomplete: Collection[str]) -> list[Verdict]:
     """A letter whose run is still in the history returns only if it was purged, never if it was handled."""
     verdicts: list[Verdict] = []
     for letter in letters:
@@ -56,14 +56,14 @@ def restore(tx: Tx, letters: Sequence[Letter], incomplete: Collection[str]) -> l
                 )
             else:
                 _insert(tx, letter)
-            tx.news.deeds.append(Deed("imported", letter.job, letter.id))
+            tx.news.deeds.append(AuditEntry("imported", letter.job, letter.id))
             verdicts.append("added")
         else:
             verdicts.append("known")
     return verdicts
 
 
-def _insert(tx: Tx, letter: Letter) -> None:
+def _insert(tx: Tx, letter: DeadLetterRecord) -> None:
     run = {
         **{name: getattr(letter, name) for name in _COLUMNS},
         "call_json": codec.encode(letter.call),

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, func, select
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
-from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.db.types import UNREADABLE
 from celery_tempus.engine.runs import cancelling, endings, runs
 from celery_tempus.errors import InvalidInput, NotFound
@@ -283,7 +283,7 @@ def has_paused_itself(tables: Tables) -> ColumnElement[bool]:
 
 def pause(tx: Tx, name: str, reason: str) -> None:
     hold(tx, require(tx, name, lock=True), "operator", reason)
-    tx.news.deeds.append(Deed("paused", name, detail=reason))
+    tx.news.deeds.append(AuditEntry("paused", name, detail=reason))
 
 
 def resume(tx: Tx, name: str) -> None:

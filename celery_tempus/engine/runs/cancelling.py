@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
-from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.runs import endings, runs
 from celery_tempus.model.run import Answer
 from celery_tempus.model.text import is_name, storable
@@ -18,7 +18,7 @@ def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
         return Answer(False, f"There is no run {run_id[:220]!r}.")
     answer = cancel_row(tx, row, reason)
     if answer:
-        tx.news.deeds.append(Deed("cancelled", row.job, row.id))
+        tx.news.deeds.append(AuditEntry("cancelled", row.job, row.id))
     return answer
 
 

@@ -18,16 +18,16 @@ from celery_tempus.engine.runs import endings, finishing, remaking, runs
 from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.model.call import decode_call
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.model.ticket import Ticket
+from celery_tempus.model.ticket import RunHeader
 
 _SEND_AGAIN_IN = timedelta(seconds=1)
 
 
 @dataclass(frozen=True, slots=True)
-class Claimant:
+class ClaimRequest:
     """One delivery of a run's message to one worker."""
 
-    ticket: Ticket
+    ticket: RunHeader
     token: str
     worker_id: str
     worker: str
@@ -37,7 +37,7 @@ class Claimant:
     task_lock: str | None = None
 
 
-def _running(tx: Tx, claimant: Claimant) -> dict[str, Any]:
+def _running(tx: Tx, claimant: ClaimRequest) -> dict[str, Any]:
     return {
         "state": "running",
         "claim": claimant.token,
@@ -73,7 +73,7 @@ def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
     return statement.returning(tables.runs) if returning else statement
 
 
-def claim_ready(tx: Tx, claimant: Claimant) -> Row | None:
+def claim_ready(tx: Tx, claimant: ClaimRequest) -> Row | None:
     """The usual case, in one statement. None leaves the verdict to `claim`."""
     if claimant.task_lock:
         return None
@@ -90,7 +90,7 @@ class NoRow(Exception):
     """The message's run has no row, and the message is too old, or says too little, to make it again."""
 
 
-def _row_of(tx: Tx, ticket: Ticket, lost: LostRow | None) -> Row | None:
+def _row_of(tx: Tx, ticket: RunHeader, lost: LostRow | None) -> Row | None:
     """The run's row, locked, and made again if it is missing. Raises NoRow."""
     row = runs.find(tx, ticket.run_id, lock=True)
     if row is not None:
@@ -100,7 +100,7 @@ def _row_of(tx: Tx, ticket: Ticket, lost: LostRow | None) -> Row | None:
     return remaking.remake(tx, ticket, lost)
 
 
-def claim(tx: Tx, claimant: Claimant, lost: LostRow | None = None) -> Row | None:
+def claim(tx: Tx, claimant: ClaimRequest, lost: LostRow | None = None) -> Row | None:
     """The run's row if this delivery may start it. Safe to repeat. Raises NoRow."""
     row = _row_of(tx, claimant.ticket, lost)
     if _is_claimed_by(row, claimant):
@@ -117,7 +117,7 @@ def claim(tx: Tx, claimant: Claimant, lost: LostRow | None = None) -> Row | None
     return runs.find(tx, row.id)
 
 
-def _awaits(row: Row | None, ticket: Ticket) -> bool:
+def _awaits(row: Row | None, ticket: RunHeader) -> bool:
     """Whether the run is still waiting for this attempt to start."""
     if row is None or row.attempt != ticket.attempt:
         return False
@@ -164,11 +164,11 @@ def send_again(tx: Tx, rows: list[Row], after: timedelta = timedelta(0), **value
     tx.news.has_work |= bool(rows)
 
 
-def _is_claimed_by(row: Row | None, claimant: Claimant) -> bool:
+def _is_claimed_by(row: Row | None, claimant: ClaimRequest) -> bool:
     return row is not None and row.state == "running" and row.claim == claimant.token
 
 
-def release(tx: Tx, claimant: Claimant) -> bool:
+def release(tx: Tx, claimant: ClaimRequest) -> bool:
     """Undo this delivery's claim, if it has won one, since its body will not start."""
     row: Row = runs.find(tx, claimant.ticket.run_id, lock=True)
     if not _is_claimed_by(row, claimant):
@@ -180,7 +180,7 @@ def release(tx: Tx, claimant: Claimant) -> bool:
     return True
 
 
-def give_back(tx: Tx, claimant: Claimant, lost: LostRow | None = None) -> None:
+def give_back(tx: Tx, claimant: ClaimRequest, lost: LostRow | None = None) -> None:
     """Have the run sent again: its message is used up and its body never started."""
     if release(tx, claimant):
         return
@@ -190,7 +190,7 @@ def give_back(tx: Tx, claimant: Claimant, lost: LostRow | None = None) -> None:
             send_again(tx, [row], _SEND_AGAIN_IN if row.resends else timedelta(0), resends=row.resends + 1)
 
 
-def refuse(tx: Tx, claimant: Claimant, outcome: Outcome, started_at: datetime | None = None) -> None:
+def refuse(tx: Tx, claimant: ClaimRequest, outcome: Outcome, started_at: datetime | None = None) -> None:
     """End an attempt that will not start under a claim: its task is unknown, say, or it was revoked."""
     row = runs.find(tx, claimant.ticket.run_id, lock=True)
     if _awaits(row, claimant.ticket) or _is_claimed_by(row, claimant):
@@ -199,7 +199,7 @@ def refuse(tx: Tx, claimant: Claimant, outcome: Outcome, started_at: datetime | 
         finishing.conclude(tx, runs.find(tx, claimant.ticket.run_id), outcome)
 
 
-def leave_to_own_strategy(tx: Tx, claimant: Claimant) -> None:
+def leave_to_own_strategy(tx: Tx, claimant: ClaimRequest) -> None:
     """A task with a strategy of its own neither claims nor reports, so its run must go out plain."""
     if not claimant.ticket.is_sealed:
         refuse(
@@ -209,13 +209,13 @@ def leave_to_own_strategy(tx: Tx, claimant: Claimant) -> None:
         send_again(tx, [row], plain_attempt=claimant.ticket.attempt)
 
 
-def note_unclaimed_start(tx: Tx, claimant: Claimant, at: datetime) -> None:
+def note_unclaimed_start(tx: Tx, claimant: ClaimRequest, at: datetime) -> None:
     """Record that a plain message was executed while the store was out of reach."""
     reason = "Its worker could not reach the store, and ran it as a worker without Tempus would."
     refuse(tx, claimant, Outcome("sent", reason=reason), started_at=at)
 
 
-def report_death(tx: Tx, claimant: Claimant, outcome: Outcome) -> None:
+def report_death(tx: Tx, claimant: ClaimRequest, outcome: Outcome) -> None:
     """The process that had this delivery is gone, before or after it claimed."""
     if finishing.finish(tx, claimant.ticket, claimant.token, outcome):
         return

@@ -18,10 +18,10 @@ from celery_tempus.model.outcome import Outcome, Standing, next_attempt_in
 from celery_tempus.model.retry import Retry
 from celery_tempus.model.run import CALLS, DEAD, State
 from celery_tempus.model.text import stamp, storable
-from celery_tempus.model.ticket import Ticket
+from celery_tempus.model.ticket import RunHeader
 
 
-def finish(tx: Tx, ticket: Ticket, token: str, outcome: Outcome) -> bool:
+def finish(tx: Tx, ticket: RunHeader, token: str, outcome: Outcome) -> bool:
     """Record the outcome of the delivery that won the claim. Safe to repeat. False if it never won."""
     row = runs.find(tx, ticket.run_id, lock=True)
     if row is None:

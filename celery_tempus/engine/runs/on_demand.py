@@ -7,7 +7,7 @@ from itertools import islice
 
 from sqlalchemy import select
 
-from celery_tempus.db.transaction import Deed, Row, Tx, chunks
+from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
@@ -33,7 +33,7 @@ def run_now(tx: Tx, name: str) -> str:
     job = jobs.require(tx, name)
     run = runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
     runs.insert(tx, [run])
-    tx.news.deeds.append(Deed("ran", name, run["id"]))
+    tx.news.deeds.append(AuditEntry("ran", name, run["id"]))
     return str(run["id"])
 
 
@@ -82,5 +82,5 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
 
 def record_backfill(tx: Tx, name: str, made: int, first: datetime, last: datetime) -> None:
     tx.news.deeds.append(
-        Deed("backfilled", name, detail=f"{made} runs, from {stamp(first)} to {stamp(last)}")
+        AuditEntry("backfilled", name, detail=f"{made} runs, from {stamp(first)} to {stamp(last)}")
     )

@@ -36,9 +36,9 @@ class OneShot:
     lock_key: str | None = None
     task_retry_json: str | None = None
 
-    def as_parcel(self, now: datetime, expires_at: datetime | None) -> outbox.Parcel:
+    def as_parcel(self, now: datetime, expires_at: datetime | None) -> outbox.OutboxRun:
         """The call as publishing sees it, before it has a row."""
-        return outbox.Parcel(
+        return outbox.OutboxRun(
             *(0, self.run_id, None, self.call.task, self.call_json, False, False, "call", self.attempt),
             *(now, None, expires_at, self.lock_key, self.parent_id, self.task_retry_json),
         )

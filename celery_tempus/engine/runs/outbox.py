@@ -31,7 +31,7 @@ _IN_DOUBT = "It is in doubt whether its message arrived, so it is not sent again
 BATCH = 700  # more than one planning makes, so no backlog grows here
 
 
-class Parcel(NamedTuple):
+class OutboxRun(NamedTuple):
     """What publishing needs of a run."""
 
     seq: int
@@ -62,7 +62,7 @@ class Parcel(NamedTuple):
         return bool(self.sent_at or self.sender or self.resends) and self.plain_attempt != self.attempt
 
 
-_COLUMNS = Parcel._fields[:-1]
+_COLUMNS = OutboxRun._fields[:-1]
 _COLUMNS_OF_NEW_RUNS = _COLUMNS[1 : _COLUMNS.index("task_retry_json")]
 
 
@@ -70,7 +70,7 @@ _COLUMNS_OF_NEW_RUNS = _COLUMNS[1 : _COLUMNS.index("task_retry_json")]
 class Batch:
     taken_at: datetime
     sender: str = field(default_factory=lambda: uuid.uuid4().hex)
-    runs: list[Parcel] = field(default_factory=list)
+    runs: list[OutboxRun] = field(default_factory=list)
     tracking: queues.Tracking = field(default_factory=queues.Tracking)
     has_waiters: bool = False  # some run is waiting for a lock, or has just got it
 
@@ -87,14 +87,14 @@ class Destination(NamedTuple):
 
 
 @dataclass(slots=True)
-class Receipt:
+class PublishResult:
     """What became of a batch. Runs that it does not name were not published."""
 
-    published: dict[Destination, list[Parcel]] = field(default_factory=lambda: defaultdict(list))
-    unanswered: dict[Destination, list[Parcel]] = field(default_factory=lambda: defaultdict(list))
+    published: dict[Destination, list[OutboxRun]] = field(default_factory=lambda: defaultdict(list))
+    unanswered: dict[Destination, list[OutboxRun]] = field(default_factory=lambda: defaultdict(list))
     refused: dict[str, Outcome] = field(default_factory=dict)  # for good
-    postponed: list[Parcel] = field(default_factory=list)  # their queue is full
-    to_send_plain: list[Parcel] = field(default_factory=list)  # once their sealed copies cannot claim
+    postponed: list[OutboxRun] = field(default_factory=list)  # their queue is full
+    to_send_plain: list[OutboxRun] = field(default_factory=list)  # once their sealed copies cannot claim
     # By a run's `seq`: the lease whose note on Redis will tell whether it arrived, or None if it has not.
     to_look_up: dict[int, str | None] = field(default_factory=dict)
 
@@ -152,7 +152,7 @@ def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch
     admitted = locks.admit(tx, rows)
     batch = Batch(tx.clock.now())  # reading large rows can take a good part of a lease
     runs.update(tx, admitted, **batch.lease())
-    batch.runs = [Parcel._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
+    batch.runs = [OutboxRun._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
     batch.has_waiters = len(admitted) < len(rows) or any(row.waited for row in admitted)
     if admitted:
         batch.tracking = queues.tracking(tx)
@@ -167,7 +167,7 @@ def insert_taken(tx: Tx, new: Sequence[runs.NewRun]) -> Batch:
     # A unique key refused the others: their instant has had its run, or someone has just taken their lock.
     runs.insert(tx, [run for run in new if run["id"] not in numbers], skip_duplicates=True)
     rest = itemgetter(*_COLUMNS_OF_NEW_RUNS)
-    batch.runs = [Parcel(numbers[run["id"]], *rest(run)) for run in new if run["id"] in numbers]
+    batch.runs = [OutboxRun(numbers[run["id"]], *rest(run)) for run in new if run["id"] in numbers]
     if batch.runs:
         batch.tracking = queues.tracking(tx)
     return batch
@@ -207,7 +207,7 @@ def _update_leased(tables: Tables, dialect: Dialect) -> Any:
     return tables.runs.update().where(dialect.among(c.seq, "numbers"), c.sender == bindparam("lease"))
 
 
-def _change(tx: Tx, batch: Batch, parcels: Sequence[Parcel], **values: Any) -> int:
+def _change(tx: Tx, batch: Batch, parcels: Sequence[OutboxRun], **values: Any) -> int:
     """A worker may have got to a run first, so only rows that are still under this lease change."""
     if not parcels:
         return 0
@@ -216,7 +216,7 @@ def _change(tx: Tx, batch: Batch, parcels: Sequence[Parcel], **values: Any) -> i
     return tx.execute(statement, {**values, "numbers": numbers, "lease": batch.sender}).rowcount
 
 
-def settle(tx: Tx, batch: Batch, receipt: Receipt) -> None:
+def settle(tx: Tx, batch: Batch, receipt: PublishResult) -> None:
     """Record what became of a batch, and put the rest of it back. Safe to repeat."""
     table = tx.tables.runs
     c = table.c
@@ -228,7 +228,9 @@ def settle(tx: Tx, batch: Batch, receipt: Receipt) -> None:
         return
     _change(tx, batch, receipt.to_send_plain, plain_attempt=c.attempt, wake_at=c.due_at, sender=None)
     postponed = {parcel.seq for parcel in receipt.postponed}
-    unpublished: dict[tuple[str | None, datetime | None, datetime | None], list[Parcel]] = defaultdict(list)
+    unpublished: dict[tuple[str | None, datetime | None, datetime | None], list[OutboxRun]] = defaultdict(
+        list
+    )
     for parcel in batch.runs:
         sender = receipt.to_look_up.get(parcel.seq, parcel.sender)
         sent_at = batch.taken_at if sender or parcel.sender else parcel.sent_at
@@ -240,13 +242,13 @@ def settle(tx: Tx, batch: Batch, receipt: Receipt) -> None:
     tx.news.has_work = True
 
 
-def _next_try(tx: Tx, parcel: Parcel) -> datetime:
+def _next_try(tx: Tx, parcel: OutboxRun) -> datetime:
     """The longer a run has waited for room in its queue, the less often it asks."""
     seconds = max((tx.now - parcel.planned_at).total_seconds() // 4, 1)
     return tx.now + min(timedelta(seconds=seconds), _LONGEST_POSTPONEMENT)
 
 
-def record_published(tx: Tx, batch: Batch, receipt: Receipt) -> None:
+def record_published(tx: Tx, batch: Batch, receipt: PublishResult) -> None:
     """Record the runs whose messages have arrived, or may have."""
     for reason, by_destination in ((None, receipt.published), (_IN_DOUBT, receipt.unanswered)):
         for destination, parcels in by_destination.items():
@@ -268,7 +270,7 @@ def columns_of(destination: Destination, sent_at: datetime) -> dict[str, Any]:
 
 
 def _record_plain(
-    tx: Tx, batch: Batch, parcels: Sequence[Parcel], reason: str | None, where: dict[str, Any]
+    tx: Tx, batch: Batch, parcels: Sequence[OutboxRun], reason: str | None, where: dict[str, Any]
 ) -> None:
     table = tx.tables.runs
     c = table.c

@@ -11,7 +11,7 @@ from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import finishing, runs
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.message import TaskMessage
-from celery_tempus.model.ticket import Origin, Ticket
+from celery_tempus.model.ticket import Origin, RunHeader
 
 
 class LostRow(NamedTuple):
@@ -28,7 +28,7 @@ def may_have_been_pruned(tx: Tx, lost: LostRow) -> bool:
     return lost.origin.published_at < max(oldest, store_info.read(tx).pruned_before or oldest)
 
 
-def remake(tx: Tx, ticket: Ticket, lost: LostRow) -> Row | None:
+def remake(tx: Tx, ticket: RunHeader, lost: LostRow) -> Row | None:
     """The new row, locked and as publishing left it. None if its instant has had another run since."""
     origin, message = lost.origin, lost.message
     job = jobs.find(tx, origin.job) if origin.job else None

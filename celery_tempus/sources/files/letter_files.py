@@ -16,7 +16,7 @@ from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.dead_letters import dead_letters, import_export
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain
-from celery_tempus.model.letter import Letter
+from celery_tempus.model.letter import DeadLetterRecord
 from celery_tempus.model.secrets import has_mask, masked
 
 MAX_LINE = 16 * 1024 * 1024
@@ -103,14 +103,16 @@ def restore(context: Context, file: BinaryIO) -> Imported:
     return imported
 
 
-def _letters_in(file: BinaryIO, refused: list[str]) -> Iterator[Letter]:
+def _letters_in(file: BinaryIO, refused: list[str]) -> Iterator[DeadLetterRecord]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
         if len(line) > MAX_LINE:
             refused.append(f"Line {number} is longer than the limit of 16 MiB. The rest was not read.")
             return
         try:
             if text := line.decode("utf-8-sig").strip():
-                yield Letter.model_validate(json.loads(text))  # pydantic's parser refuses a lone surrogate
+                yield DeadLetterRecord.model_validate(
+                    json.loads(text)
+                )  # pydantic's parser refuses a lone surrogate
         except UnicodeDecodeError:
             refused.append(f"Line {number} is not UTF-8. Save the file as UTF-8. The rest was not read.")
             return

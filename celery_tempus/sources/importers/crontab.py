@@ -8,11 +8,11 @@ from typing import Any
 
 import tzlocal
 
-from celery_tempus.model.arguments import known_task, misfit
+from celery_tempus.model.arguments import known_task, argument_error
 from celery_tempus.model.text import digest, storable
 from celery_tempus.sources.importers import crontab_file
 from celery_tempus.sources.importers.crontab_file import Entry, Line
-from celery_tempus.sources.importers.import_batch import Haul
+from celery_tempus.sources.importers.import_batch import ImportBatch
 
 _NO_MAIL = "no mail is sent, and a failure is a dead letter"
 _FOR_CRON_ITSELF = {
@@ -25,7 +25,7 @@ _PLAIN_WORD = re.compile(r"[\w./~$][\w./~$-]*")
 
 
 class CrontabImport:
-    def __init__(self, haul: Haul, task: str, zone: str | None, has_user: bool, prefix: str) -> None:
+    def __init__(self, haul: ImportBatch, task: str, zone: str | None, has_user: bool, prefix: str) -> None:
         self._haul = haul
         self._task = task
         self._known_task = known_task(haul.app, task)
@@ -75,7 +75,7 @@ class CrontabImport:
                 f"The task {self._task} is not known here. Check that it takes the keyword {name}."
                 for name in kwargs
             )
-        elif env and misfit(self._known_task, [entry.command], kwargs):
+        elif env and argument_error(self._known_task, [entry.command], kwargs):
             del kwargs["env"]
             return kwargs, f"(without {', '.join(env)}: the task takes no keyword env)"
         return kwargs, None

@@ -12,12 +12,12 @@ from celery_tempus.model import codec
 from celery_tempus.model.text import storable
 from celery_tempus.schedules import At, Solar, get_zone, to_utc
 from celery_tempus.sources.importers.django_database import Record, read_tasks
-from celery_tempus.sources.importers.import_batch import Haul
+from celery_tempus.sources.importers.import_batch import ImportBatch
 
 _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 
 
-def gather(haul: Haul, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
+def gather(haul: ImportBatch, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
     tasks = [_as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source)]
     haul.add_entries({task["name"]: partial(_job, haul, task, zone) for task in tasks})
 
@@ -31,7 +31,7 @@ def _as_it_reads(value: Any, naive_zone: str) -> Any:
     return value
 
 
-def _job(haul: Haul, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
+def _job(haul: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
     schedule, timing = _timing(haul, task, zone)
     fields = haul.call_and_schedule(
         task["task"], schedule, _json(task, "args"), _json(task, "kwargs"), _options(task)
@@ -52,7 +52,7 @@ def _job(haul: Haul, task: Record, zone: str | None) -> tuple[dict[str, Any], st
     return fields, note
 
 
-def _timing(haul: Haul, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:
+def _timing(haul: ImportBatch, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:
     start = _instant(task.get("start_time"))
     if row := task.get("interval"):
         interval = timedelta(**{row["period"]: row["every"]})

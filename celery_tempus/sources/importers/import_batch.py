@@ -31,7 +31,7 @@ class _Found:
     note: str | None
 
 
-class Haul:
+class ImportBatch:
     def __init__(self, context: Context) -> None:
         self.app = context.app
         self.zone = context.zone

@@ -18,7 +18,7 @@ from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.text import describe_error
 from celery_tempus.schedules import At, get_zone
-from celery_tempus.sources.importers.import_batch import Haul
+from celery_tempus.sources.importers.import_batch import ImportBatch
 
 # dateutil's numbers for the frequencies that have a fixed length.
 _RRULE_UNITS = {2: "weeks", 3: "days", 4: "hours", 5: "minutes", 6: "seconds"}
@@ -28,7 +28,7 @@ _NOT_A_URL = (
 )
 
 
-def gather(haul: Haul, source: str, zone: str | None = None, key_prefix: str | None = None) -> None:
+def gather(haul: ImportBatch, source: str, zone: str | None = None, key_prefix: str | None = None) -> None:
     if key_prefix is None:
         key_prefix = haul.app.conf.get("redbeat_key_prefix") or "redbeat:"
     hashes, static = _read(source, key_prefix)
@@ -83,7 +83,7 @@ def _client(source: str) -> Any:
     raise InvalidInput(_NOT_A_URL)
 
 
-def _job(haul: Haul, stored: Any, zone: str | None) -> tuple[dict[str, Any], str | None]:
+def _job(haul: ImportBatch, stored: Any, zone: str | None) -> tuple[dict[str, Any], str | None]:
     if isinstance(stored, Exception) or not stored[0]:
         raise ValueError("it is in RedBeat's schedule but has no definition")
     try:
@@ -101,7 +101,7 @@ def _job(haul: Haul, stored: Any, zone: str | None) -> tuple[dict[str, Any], str
     return fields, "(paused: a one-off that has already run)" if timing.get("paused") else None
 
 
-def _timing(haul: Haul, data: Any, last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:
+def _timing(haul: ImportBatch, data: Any, last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:
     kind = data.pop("__type__", None) if isinstance(data, dict) else None
     if kind == "crontab":
         return crontab(**data), {}

@@ -24,7 +24,7 @@ _LONGEST_SWITCH = timedelta(hours=1)
 _SUFFIXES = ("", ".db", ".dat", ".dir", ".pag", "-wal")  # each kind of dbm has its own
 
 
-class StockPhases:
+class StockBeatLastRuns:
     def __init__(self, context: Context, file: str | None) -> None:
         self._context = context
         self._file = file
