@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from celery_tempus.admin.part import BaseService
 from celery_tempus.admin.views import ActionView, Problem, ReplicaView, Status, WorkerView
+from celery_tempus.db.scopes import confined
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.alert import Alert
 from celery_tempus.queries import dead_letter_search, health, job_search
-from celery_tempus.queries.scopes import confined
 
 
 class OverviewService(BaseService):

@@ -100,7 +100,7 @@ def _publish_leased(context: Context, batch: outbox.Batch, draft: PreparedMessag
     [run], receipt = batch.runs, outbox.PublishResult()
     try:
         with context.producers.borrowing() as producer:
-            Publisher(context, draft=draft).publish(batch, producer, receipt)
+            Publisher(context.app, context.store, draft=draft).publish(batch, producer, receipt)
     except BrokerUnavailable as error:
         _warn_of_delay(run, error)
     # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.

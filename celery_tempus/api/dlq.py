@@ -13,7 +13,7 @@ from celery_tempus.db.bulk_steps import in_steps
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import known_task, argument_error
+from celery_tempus.model.arguments import argument_error, known_task
 from celery_tempus.model.run import Run
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import known_task, argument_error
+from celery_tempus.model.arguments import argument_error, known_task
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.fields import explain
 from celery_tempus.model.retry import policy_json

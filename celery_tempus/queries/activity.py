@@ -7,9 +7,9 @@ from datetime import datetime
 
 from sqlalchemy import Integer, case, cast, func, select
 
+from celery_tempus.db.scopes import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.queries import run_search
-from celery_tempus.queries.scopes import Within, confined
 
 MOST_RUNS = 20_000
 

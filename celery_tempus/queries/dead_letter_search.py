@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.scopes import Within
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import runs
 from celery_tempus.queries import run_search
-from celery_tempus.queries.scopes import Within
 
 _TELLING_PART = 200  # of an error; MySQL groups by no more than a long text's start anyway
 

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
 from celery_tempus.db import store_info
+from celery_tempus.db.scopes import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues, replicas, workers
 from celery_tempus.engine.jobs import jobs
@@ -20,7 +21,6 @@ from celery_tempus.model.access import project_of
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import stamp
 from celery_tempus.queries import run_search
-from celery_tempus.queries.scopes import Within, confined
 from celery_tempus.schedules import format_duration
 from celery_tempus.settings import Settings
 

@@ -10,11 +10,11 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, union_all
 
 from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.planner_hints import newest_with
 from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.scopes import Within, confined
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
-from celery_tempus.queries.run_search import newest_with
-from celery_tempus.queries.scopes import Within, confined
 
 Standing = Literal["active", "paused", "failing", "broken"]
 

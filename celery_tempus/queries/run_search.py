@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, bindparam, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
-from celery_tempus.db.dialects import Dialect, MySQL, PostgreSQL
+from celery_tempus.db.planner_hints import newest_with
 from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.scopes import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
-from celery_tempus.queries.scopes import Within, confined, starts_with
 
 # No index serves a queue or a project, since each would slow every run. A page looks at this many instead.
 WINDOW = 100_000
@@ -80,16 +80,6 @@ def telling(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
         query = select(runs).where(runs.c.job == job, runs.c.instant.is_not(None))
         found += [row for row in tx.all(query.order_by(runs.c.instant.desc()).limit(1)) if row.seq < before]
     return sorted(found, key=lambda row: -row.seq)
-
-
-def newest_with(dialect: Dialect, query: Any, column: Column[Any], value: Any) -> Any:
-    """Read the index of that column and `seq` backwards. Each planner needs its own spelling for it."""
-    runs = column.table
-    if isinstance(dialect, PostgreSQL):  # given an equality, it may walk the primary key
-        return query.where(column.between(value, value)).order_by(column.desc(), runs.c.seq.desc())
-    if isinstance(dialect, MySQL):
-        query = query.with_hint(runs, f"FORCE INDEX (`{runs.name}_{column.name}_seq`)")
-    return query.where(column == value).order_by(runs.c.seq.desc())
 
 
 def _are_states_rarer(tx: Tx, job: str, states: Collection[str], ceiling: int) -> bool:

@@ -16,7 +16,7 @@ from celery_tempus.broker.publishing.publisher import Publisher
 from celery_tempus.broker.publishing.redis_batch import can_buffer
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.batch_fetcher import FetchedBatches, BatchFetcher
+from celery_tempus.scheduler.batch_fetcher import BatchFetcher, FetchedBatches
 from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
@@ -28,7 +28,7 @@ class Dispatcher:
     def __init__(self, context: Context, declarations: Declarations, supply: BatchFetcher) -> None:
         self._store = context.store
         self._supply = supply
-        self._publisher = Publisher(context, declarations.in_code)
+        self._publisher = Publisher(context.app, context.store, declarations.in_code)
         self._unsettled: deque[tuple[outbox.Batch, outbox.PublishResult]] = deque()
         self._helper = ThreadPoolExecutor(2, "tempus-burst", initializer=context.app.set_current)
         self._fetching: Future[FetchedBatches] | None = None

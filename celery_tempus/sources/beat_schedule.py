@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from celery import Celery
-from celery.beat import BeatLazyFunc, ScheduleEntry
+from celery.beat import ScheduleEntry
 from celery.schedules import crontab, maybe_schedule
 
 from celery_tempus.model import codec
 from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import encode_call
+from celery_tempus.model.code_entry import CodeEntry
 from celery_tempus.model.text import is_name
 from celery_tempus.schedules import InCode, needs_code
 
@@ -31,29 +31,6 @@ _ENTRY_KEYS = {
     "description",
     "enabled",
 }
-_SHORTEST_WAIT = 0.01
-
-
-@dataclass(frozen=True, slots=True)
-class CodeEntry:
-    """The parts of an entry that JSON cannot hold."""
-
-    schedule: Any | None
-    call: tuple[Any, Any, dict[str, Any]] | None  # args, kwargs and options
-    app: Celery
-    max_interval: float
-
-    def ask(self, last_run_at: datetime) -> tuple[bool, float]:
-        assert self.schedule is not None
-        is_due, seconds = self.schedule.is_due(last_run_at.astimezone(self.app.timezone))
-        if not isinstance(seconds, (int, float)):
-            seconds = self.max_interval
-        return bool(is_due), min(max(seconds, _SHORTEST_WAIT), self.max_interval)
-
-    def evaluate_arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        assert self.call is not None
-        args, kwargs, _ = self.call
-        return [*map(_evaluated, args)], {key: _evaluated(value) for key, value in kwargs.items()}
 
 
 class Defaults:
@@ -63,10 +40,6 @@ class Defaults:
         self.max_interval = max_interval
         self.cron_deadline = app.conf.beat_cron_starting_deadline
         self.serializer = app.conf.task_serializer
-
-
-def _evaluated(value: Any) -> Any:
-    return value() if isinstance(value, BeatLazyFunc) else value
 
 
 def read_entry(

@@ -13,10 +13,11 @@ from celery_tempus.db.transaction import chunks
 from celery_tempus.decorator import declared_on_tasks
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model import codec
+from celery_tempus.model.code_entry import CodeEntry
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Job, refusal
 from celery_tempus.model.report import JobChange
 from celery_tempus.model.text import as_name, digest
-from celery_tempus.sources.beat_schedule import CodeEntry, Defaults, read_entry
+from celery_tempus.sources.beat_schedule import Defaults, read_entry
 from celery_tempus.sources.importers.stock_beat import StockBeatLastRuns
 from celery_tempus.sources.source import Source
 

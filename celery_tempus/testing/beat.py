@@ -41,7 +41,7 @@ class Beat:
             declarations.reconcile()
             self._declared = declarations.digests()
         self._supply = BatchFetcher(self._context, declarations, self.uptime)
-        self._publisher = Publisher(self._context, declarations.in_code)
+        self._publisher = Publisher(self._context.app, self._store, declarations.in_code)
 
     def next_times(self) -> tuple[datetime | None, datetime | None]:
         return self._store.read(due.next_times, self._supply.ask_code)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from celery import Task
+from celery import Celery, Task
 from celery.result import AsyncResult
 
 from celery_tempus.broker.publishing import own_apply_async
@@ -14,16 +14,16 @@ from celery_tempus.broker.publishing.options import options_for
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.routes import queue_reached
 from celery_tempus.broker.publishing.run_producer import RunProducer
-from celery_tempus.context import Context
+from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
 from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import APPLIED, EVALUATED, open_call
+from celery_tempus.model.code_entry import CodeEntry
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import check_name, describe_error
-from celery_tempus.sources.beat_schedule import CodeEntry
 
 
 class Declined(Exception):
@@ -39,14 +39,15 @@ class Messages:
 
     def __init__(
         self,
-        context: Context,
+        app: Celery,
+        store: Store,
         batch: Batch,
         watch: RunProducer,
         in_code: Mapping[str, CodeEntry],
         draft: PreparedMessage | None,
     ) -> None:
-        self._app = context.app
-        self._store = context.store
+        self._app = app
+        self._store = store
         self._batch = batch
         self._watch = watch
         self._in_code = in_code

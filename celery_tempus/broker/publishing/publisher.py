@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Producer
 
@@ -15,15 +16,15 @@ from celery_tempus.broker.connection import is_outage
 from celery_tempus.broker.publishing.lease import Lease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
-from celery_tempus.broker.publishing.redis_batch import RedisBatch, Command, PublishedMarker, can_buffer
+from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch, can_buffer
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer
-from celery_tempus.context import Context
+from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import outbox
 from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun, PublishResult
 from celery_tempus.errors import BrokerUnavailable, StoreError
+from celery_tempus.model.code_entry import CodeEntry
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
-from celery_tempus.sources.beat_schedule import CodeEntry
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
 _NOTES_KEPT = 4  # more than can be unsettled at once
@@ -41,14 +42,15 @@ class _Gathered(NamedTuple):
 class Publisher:
     def __init__(
         self,
-        context: Context,
+        app: Celery,
+        store: Store,
         in_code: Mapping[str, CodeEntry] | None = None,
         draft: PreparedMessage | None = None,
     ) -> None:
         """A `draft` is the message of the one run that there will be."""
-        self._context = context
+        self._app = app
         self._draft = draft
-        self._store = context.store
+        self._store = store
         self._in_code = in_code or {}
         self._notes: deque[str] = deque()
 
@@ -83,8 +85,8 @@ class Publisher:
     ) -> list[_Gathered]:
         """Those that the buffer does not gather are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
-        watch = RunProducer(self._context.app, producer, batch, self._store.id)
-        messages = Messages(self._context, batch, watch, self._in_code, self._draft)
+        watch = RunProducer(self._app, producer, batch, self._store.id)
+        messages = Messages(self._app, self._store, batch, watch, self._in_code, self._draft)
         gathered, unrecorded = [], PublishResult()
         with buffer.gathering():
             for run in runs:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
+from celery_tempus.db.scopes import Within, confined
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import Conflict
@@ -14,8 +15,6 @@ from celery_tempus.model.access import Grant
 from celery_tempus.model.job import UnreadableJob, as_job
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
-from celery_tempus.queries import job_search
-from celery_tempus.queries.scopes import Within
 
 EVERYWHERE = "*"
 
@@ -72,7 +71,7 @@ def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -
 
 
 def delete(tx: Tx, name: str) -> None:
-    if number := job_search.count(tx, [name]):
+    if number := tx.scalar(select(func.count()).where(confined(tx.tables.jobs.c.name, [name]))):
         raise Conflict(f"The project {name!r} still has {number:,} jobs. Delete them first.")
     tx.execute(tx.tables.projects.delete().where(tx.tables.projects.c.name == name))
     for table in (tx.tables.members, tx.tables.api_keys):

@@ -12,12 +12,12 @@ from typing import Any
 
 from sqlalchemy import case, func, literal, select
 
+from celery_tempus.db.planner_hints import newest_with
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Tx
 from celery_tempus.db.types import Moment
 from celery_tempus.engine.cluster import workers
-from celery_tempus.queries.run_search import newest_with
 
 TEMPUS_REMEMBERED = timedelta(days=7)
 FOREIGN_REMEMBERED = timedelta(minutes=10)

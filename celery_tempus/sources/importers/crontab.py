@@ -8,7 +8,7 @@ from typing import Any
 
 import tzlocal
 
-from celery_tempus.model.arguments import known_task, argument_error
+from celery_tempus.model.arguments import argument_error, known_task
 from celery_tempus.model.text import digest, storable
 from celery_tempus.sources.importers import crontab_file
 from celery_tempus.sources.importers.crontab_file import Entry, Line
