@@ -6,7 +6,9 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.scheduler.stepping import SteppedBeat
 from tests.support.cluster import Cluster
+from tests.support.driver import Driver, ManualClock
 from tests.support.history import NO_HISTORY
 from tests.support.process import SETTING_PREFIXES
 from tests.support.servers import MariaDB, MissingBinary, Postgres, RabbitMQ, Redis
@@ -124,3 +126,28 @@ def make_cluster(tmp_path, shared_server, private_server, cleanup, show_logs):
 @pytest.fixture
 def cluster(make_cluster):
     return make_cluster()
+
+
+@pytest.fixture
+def make_driver(database_url, cleanup):
+    """`make_driver(**settings)`: one more client of the test's database, on the same clock."""
+    clock = ManualClock()
+    return lambda **settings: cleanup.enter_context(Driver(database_url, clock, **settings))
+
+
+@pytest.fixture
+def driver(make_driver):
+    return make_driver()
+
+
+@pytest.fixture
+def start_beat(cluster, cleanup):
+    """`start_beat(entries, **conf)`: a replica in this process, which has taken its first steps."""
+
+    def start(entries=None, on=cluster, name="shop", **conf):
+        beat = SteppedBeat(on, entries or {}, conf, name)
+        cleanup.callback(beat.stop)
+        beat.work()
+        return beat
+
+    return start

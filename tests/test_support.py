@@ -11,13 +11,10 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
-from tests.scheduler.conftest import start_beat
 from tests.scheduler.stepping import save
 from tests.support.family import is_live
 from tests.support.process import Process
 from tests.support.waiting import wait_for
-
-__all__ = ["start_beat"]
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "mariadb"])

@@ -7,12 +7,9 @@ import pytest
 
 from celery_tempus.broker import sealing
 from celery_tempus.engine.cluster import queues
-from tests.scheduler.conftest import start_beat
+from tests.delivery.test_resending import SOURCE, Leader, starts
 from tests.support.messages import publish_again
 from tests.support.waiting import wait_for
-from tests.upkeep.test_resending import SOURCE, Leader, starts
-
-__all__ = ["start_beat"]
 
 
 @pytest.fixture

@@ -13,11 +13,8 @@ from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import claims, outbox, runs
 from celery_tempus.errors import StoreUnavailable
 from celery_tempus.worker.envelope import envelope_of, opened
-from tests.scheduler.conftest import start_beat
 from tests.scheduler.stepping import save
 from tests.support.waiting import wait_for
-
-__all__ = ["start_beat"]
 
 
 def work(tenant=None):

@@ -12,10 +12,7 @@ from celery_tempus.engine.runs.remaking import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.ticket import Origin, RunHeader
 from celery_tempus.testing import Sandbox
-from tests.store.conftest import driver, make_driver
 from tests.support.driver import at
-
-__all__ = ["driver", "make_driver"]
 
 KEEP = timedelta(days=30)
 

@@ -5,11 +5,8 @@ from collections import Counter
 import pytest
 
 from celery_tempus.engine.cluster import queues
-from tests.scheduler.conftest import start_beat
+from tests.delivery.test_resending import SOURCE, starts
 from tests.support.waiting import wait_for
-from tests.upkeep.test_resending import SOURCE, starts
-
-__all__ = ["start_beat"]
 
 
 def submit(cluster, beat, count):

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import text
 
 from celery_tempus import Every
-from tests.replicas.observing import work_until
+from tests.scheduler.replicas.observing import work_until
 from tests.scheduler.stepping import HOUR, history, next_run_at, runs_of, save
 
 

@@ -1,9 +1,6 @@
 import pytest
 
-from tests.store.conftest import make_driver
 from tests.support.history import FIRST_RELEASE, unpack
-
-__all__ = ["make_driver"]
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,118 @@
+import json
+from functools import wraps
+from unittest import mock
+
+import pytest
+from celery import Task, signals
+
+from celery_tempus.broker.publishing.message_template import MessageTemplate
+from tests.scheduler.bursts import first_arguments, save_burst, take_sent
+from tests.scheduler.stepping import save
+
+COUNT = 4
+
+
+@pytest.fixture
+def fills():
+    with mock.patch.object(MessageTemplate, "fill", autospec=True, side_effect=MessageTemplate.fill) as spy:
+        yield spy
+
+
+def work(*args, **kwargs):
+    pass
+
+
+def without_ids(message):
+    properties = {key: value for key, value in message.properties.items() if key != "delivery_tag"}
+    message.headers.pop("tempus_origin")  # its times are those of the run
+    parts = [message.body.decode(), message.content_type, message.headers, properties]
+    return json.loads(json.dumps(parts).replace(message.headers["id"], "ID"))
+
+
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_a_stencilled_message_is_celerys_own_but_for_its_ids(cluster, start_beat, fills, is_registered):
+    beat = start_beat(task_routes={"shop.work": {"priority": 3}})
+    if is_registered:
+        beat.app.task(name="shop.work", shared=False, time_limit=7)(work)
+    calls = [
+        {"args": ["first"], "kwargs": {"only": "here"}},
+        {},
+        {"args": [1, ["é" * 2000]], "kwargs": {"deep": {"a": {"b": {"c": {"d": 1}}}}}},
+        {"timeout": 30},
+        {"timeout": 30, "args": [2]},
+    ]
+    for number, call in enumerate(calls):
+        save(cluster, f"job{number}", None, **call)
+
+    def send(numbers):
+        ids = [cluster.tempus.jobs.run(f"job{number}").id for number in numbers]
+        beat.work()
+        sent = {message.headers["id"]: without_ids(message) for message in take_sent(beat)}
+        return [sent[run_id] for run_id in ids]
+
+    alone = [send([number])[0] for number in range(len(calls))]
+    assert not fills.called
+    assert send(range(len(calls))) == alone
+    assert fills.call_count == 3
+
+
+def by_signal(signal):
+    def hook(app, seen, cleanup):
+        def hear(**_):
+            seen.append(1)
+
+        signal.connect(hear, weak=False)
+        cleanup.callback(signal.disconnect, hear)
+
+    return hook
+
+
+def by_own_apply_async(app, seen, cleanup):
+    class Traced(Task):
+        def apply_async(self, *args, **options):
+            seen.append(1)
+            return super().apply_async(*args, **options)
+
+    app.task(name="shop.work", base=Traced, shared=False)(work)
+
+
+def by_patched_method(app, seen, cleanup):
+    stock = type(app).send_task
+
+    @wraps(stock)
+    def traced(*args, **options):
+        seen.append(1)
+        return stock(*args, **options)
+
+    cleanup.enter_context(mock.patch.object(type(app), "send_task", traced))
+
+
+def by_router_function(app, seen, cleanup):
+    app.conf.task_routes = [lambda *args, **options: seen.append(1)]
+    app.amqp.flush_routes()
+    app.amqp.router = app.amqp.Router()
+
+
+HOOKS = {
+    "before_task_publish": by_signal(signals.before_task_publish),
+    "after_task_publish": by_signal(signals.after_task_publish),
+    "apply_async": by_own_apply_async,
+    "patch": by_patched_method,
+    "router": by_router_function,
+}
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_code_that_watches_publishing_sees_every_run(cluster, start_beat, cleanup, fills, hook):
+    beat, seen = start_beat(), []
+    HOOKS[hook](beat.app, seen, cleanup)
+    beat.work_at(save_burst(cluster, COUNT))
+    assert sorted(first_arguments(take_sent(beat))) == list(range(COUNT))
+    assert (len(seen), fills.call_count) == (COUNT, 0)
+
+
+def test_a_routes_argsrepr_hides_the_arguments_of_every_run(cluster, start_beat):
+    beat = start_beat(task_routes={"shop.work": {"argsrepr": "hidden"}})
+    beat.work_at(save_burst(cluster, COUNT))
+    in_burst = [message.headers["argsrepr"] for message in take_sent(beat)]
+    assert in_burst == ["hidden"] * COUNT
