@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 def peer():
     """`peer(script, *args)`: run a script of this folder with the other schedulers, and return its JSON."""
     wanted = HERE / "peers.txt"
-    folder = HERE.parents[1] / "build" / f"peers-{sha256(wanted.read_bytes()).hexdigest()[:8]}"
+    folder = HERE.parents[2] / "build" / f"peers-{sha256(wanted.read_bytes()).hexdigest()[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # pytest's workers share the folder
