@@ -77,7 +77,7 @@ def _beat(driver, path):
     driver.dispatch(serving_since=0)
     claimant = claims.ClaimRequest(tickets[1], uuid4().hex, "worker", "worker")
     with path("claim"):
-        row = store.step(claims.claim_ready, claimant)
+        row = store.autocommit(claims.claim_ready, claimant)
     with path("succeed"):
         store.write(succeeding.succeed, row, Outcome("succeeded"))
     claimant = claims.ClaimRequest(tickets[0], uuid4().hex, "worker", "worker")

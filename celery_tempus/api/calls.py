@@ -52,7 +52,7 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
         shot = draft.shot_with_headers()
         destination = destination_of(context.app, draft.run, draft.messages[0][1], tracking)
         if needs_no_turn and destination.is_sealed:
-            store.step(one_shots.insert_as_sealed, shot, destination)
+            store.autocommit(one_shots.insert_as_sealed, shot, destination)
             _publish_stored(context, draft, tracking)
             return shot.run_id
     run_id, batch = store.write(one_shots.call, shot, is_id_given, joins)

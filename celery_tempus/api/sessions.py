@@ -13,7 +13,7 @@ from celery_tempus.db.transaction import AfterCommit, Tx
 from celery_tempus.errors import InvalidInput
 
 T = TypeVar("T")
-_UNANNOUNCED = "celery_tempus.news"
+_UNANNOUNCED = "celery_tempus.after_commit"
 
 
 def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
@@ -38,7 +38,7 @@ def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
     result = function(tx)
     # A Connection has no event for after its commit, so there the replicas find the change by polling.
     if not isinstance(session, Connection):
-        _announce_after_commit(store, session, tx.news)
+        _announce_after_commit(store, session, tx.after_commit)
     return result
 
 
@@ -51,19 +51,19 @@ def _is_same_store(store: Store, tx: Tx) -> bool:
     )
 
 
-def _announce_after_commit(store: Store, session: Any, news: AfterCommit) -> None:
+def _announce_after_commit(store: Store, session: Any, after_commit: AfterCommit) -> None:
     if _UNANNOUNCED not in session.info:
         session.info[_UNANNOUNCED] = []
         event.listen(session, "after_commit", _after_commit)
         event.listen(session, "after_soft_rollback", _after_rollback)
-    session.info[_UNANNOUNCED].append((session.get_nested_transaction(), store, news))
+    session.info[_UNANNOUNCED].append((session.get_nested_transaction(), store, after_commit))
 
 
 def _after_commit(session: Any) -> None:
     if not session.in_nested_transaction():
         waiting, session.info[_UNANNOUNCED] = session.info[_UNANNOUNCED], []
-        for _, store, news in waiting:
-            store.announce(news)
+        for _, store, after_commit in waiting:
+            store.announce(after_commit)
 
 
 def _after_rollback(session: Any, rolled_back: Any) -> None:

@@ -19,9 +19,11 @@ _PING_EVERY = 5
 _RECONNECT_AFTER = 1
 
 
-def announce(link: RedisLink, store: Store, news: AfterCommit) -> None:
-    events: dict[str, list[str]] = {event: [] for event in (["due"] if news.has_work else []) + news.notices}
-    for name, change in news.jobs:
+def announce(link: RedisLink, store: Store, after_commit: AfterCommit) -> None:
+    events: dict[str, list[str]] = {
+        event: [] for event in (["due"] if after_commit.has_work else []) + after_commit.notices
+    }
+    for name, change in after_commit.jobs:
         events.setdefault("remove" if change == "deleted" else "upsert", []).append(name)
     for event, names in events.items():
         # A channel spans all of a server's databases, so each message names its store.

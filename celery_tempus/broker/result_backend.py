@@ -26,11 +26,11 @@ _FOUND_UNFINISHED = 1
 _BACKEND_TOLD = 2
 
 
-def tell_backend_soon(app: Celery, store: Store, news: AfterCommit) -> None:
+def tell_backend_soon(app: Celery, store: Store, after_commit: AfterCommit) -> None:
     """A process without the app's result backend leaves this to one that may have it."""
-    if news.owed_to_celery and app.conf.result_backend:
+    if after_commit.owed_to_celery and app.conf.result_backend:
         # On a thread, because a result backend that hangs must not hold up beat.
-        arguments = (app, store, news.owed_to_celery)
+        arguments = (app, store, after_commit.owed_to_celery)
         threading.Thread(target=tell_backend_now, args=arguments, name="tempus-results").start()
 
 
@@ -39,13 +39,13 @@ def tell_backend_now(app: Celery, store: Store, run_ids: Iterable[str]) -> None:
     app.set_current()
     try:
         for run_id in run_ids:
-            if debt := store.step(notifications.take_own, "backend", run_id):
+            if debt := store.autocommit(notifications.take_own, "backend", run_id):
                 try:
                     deliver(app, store, debt)
                 except Exception:
-                    store.step(notifications.postpone, debt)
+                    store.autocommit(notifications.postpone, debt)
                     raise
-                store.step(notifications.delete, debt)
+                store.autocommit(notifications.delete, debt)
     except Exception as error:
         logger.warning(
             "The result backend was not told how a run ended; beat or a worker will tell it later: %s",
@@ -68,7 +68,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
         # Asked only once: after a try that failed halfway, the state that it finds is our own.
         if has_backend and backend.persistent and backend.get_state(run.id) in states.READY_STATES:
             return
-        store.step(notifications.note_progress, debt, _FOUND_UNFINISHED)
+        store.autocommit(notifications.note_progress, debt, _FOUND_UNFINISHED)
     if debt.steps_done < _BACKEND_TOLD:
         request = _request(run, chord=options.get("chord"), chain=options.get("chain"))
         if run.state in DEAD:
@@ -76,7 +76,9 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
         elif has_backend:
             backend.mark_as_revoked(run.id, run.reason, request=request, store_result=store_result)
         if errbacks:
-            store.step(notifications.note_progress, debt, _BACKEND_TOLD)  # or a chord would count it twice
+            store.autocommit(
+                notifications.note_progress, debt, _BACKEND_TOLD
+            )  # or a chord would count it twice
     if errbacks:
         backend.mark_as_failure(run.id, error, request=_request(run, errbacks=errbacks), store_result=False)
 

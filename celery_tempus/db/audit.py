@@ -25,14 +25,23 @@ def acting_as(actor: str | None) -> Iterator[None]:
 
 def record(tx: Tx) -> None:
     if actor := _actor.get():
-        detailed = {(deed.job, deed.action) for deed in tx.news.deeds}
-        deeds = [
-            *tx.news.deeds,
-            *(AuditEntry(change, job) for job, change in tx.news.jobs if (job, change) not in detailed),
+        detailed = {(entry.job, entry.action) for entry in tx.after_commit.audit_entries}
+        audit_entries = [
+            *tx.after_commit.audit_entries,
+            *(
+                AuditEntry(change, job)
+                for job, change in tx.after_commit.jobs
+                if (job, change) not in detailed
+            ),
         ]
         rows = [
-            {**deed._asdict(), "detail": deed.detail and storable(deed.detail), "at": tx.now, "actor": actor}
-            for deed in deeds
+            {
+                **entry._asdict(),
+                "detail": entry.detail and storable(entry.detail),
+                "at": tx.now,
+                "actor": actor,
+            }
+            for entry in audit_entries
         ]
         tx.insert(tx.tables.actions, rows)
 

@@ -33,7 +33,7 @@ logger = logging.getLogger("celery_tempus")
 _TRIES = 6
 _WARN_AGAIN_AFTER = 300
 
-_Kind = Literal["read", "step", "write", "confirmed write"]
+_Kind = Literal["read", "autocommit", "write", "confirmed write"]
 
 
 @dataclass(slots=True)
@@ -44,7 +44,7 @@ class _Progress:
     is_committing: bool = False
     mark: str | None = None
     result: Any = None
-    news: AfterCommit = field(default_factory=AfterCommit)
+    after_commit: AfterCommit = field(default_factory=AfterCommit)
 
 
 class Store:
@@ -87,8 +87,8 @@ class Store:
     def write(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a function in one transaction. It may be run again, so it must do nothing but SQL.
 
-        If the answer to its COMMIT is lost, this raises StoreInDoubt. One that changes a job or records a
-        deed is confirmed, as by `write_confirmed`.
+        If the answer to its COMMIT is lost, this raises StoreInDoubt. One that changes a job or records an
+        audit entry is confirmed, as by `write_confirmed`.
         """
         return self._run(lambda tx: function(tx, *args, **kwargs), "write")
 
@@ -98,12 +98,12 @@ class Store:
         """A `write` that, for one more insert, is in doubt only while the database stays away."""
         return self._run(lambda tx: function(tx, *args, **kwargs), "confirmed write")
 
-    def step(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def autocommit(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a function whose statements each stand alone and can be repeated.
 
         A repeat may find its own work done, so the result cannot prove that nothing was changed.
         """
-        return self._run(lambda tx: function(tx, *args, **kwargs), "step")
+        return self._run(lambda tx: function(tx, *args, **kwargs), "autocommit")
 
     def now(self) -> datetime:
         return self.read(lambda tx: tx.now)
@@ -124,11 +124,11 @@ class Store:
             self._empty.close()
         self._is_checked = False
 
-    def announce(self, news: AfterCommit) -> None:
-        if news.jobs or news.runs or news.has_work or news.notices:
+    def announce(self, after_commit: AfterCommit) -> None:
+        if after_commit.jobs or after_commit.runs or after_commit.has_work or after_commit.notices:
             for listener in self.listeners:
                 try:
-                    listener(news)
+                    listener(after_commit)
                 except SoftTimeLimitExceeded:
                     raise
                 except Exception as error:
@@ -144,7 +144,7 @@ class Store:
             except DBAPIError as error:
                 is_read_only = self.dialect.is_read_only(error.orig)
                 is_unanswered = error.connection_invalidated and not is_read_only
-                is_in_doubt |= is_unanswered and kind == "step" and progress.has_begun
+                is_in_doubt |= is_unanswered and kind == "autocommit" and progress.has_begun
                 if is_unanswered and progress.is_committing and self._was_committed(progress, error):
                     break
                 if is_read_only:
@@ -163,7 +163,7 @@ class Store:
                 raise failure(f"No connection to {self} became free.") from None
             else:
                 break
-        self.announce(progress.news)
+        self.announce(progress.after_commit)
         return cast(T, progress.result)
 
     def _try(self, function: Callable[[Tx], T], kind: _Kind, may_migrate: bool, progress: _Progress) -> None:
@@ -174,14 +174,16 @@ class Store:
                 self._is_checked = True
             elif self.clock.is_stale:
                 self._sample_clock(connection)
-            is_atomic = kind not in ("read", "step")
+            is_atomic = kind not in ("read", "autocommit")
             with transaction(connection, self.dialect.begin) if is_atomic else nullcontext():
                 tx = self.tx(connection)
-                progress.has_begun, progress.news = True, tx.news
+                progress.has_begun, progress.after_commit = True, tx.after_commit
                 progress.result = function(tx)
                 if is_atomic:
                     audit.record(tx)
-                    is_asked_for = kind == "confirmed write" or tx.news.jobs or tx.news.deeds
+                    is_asked_for = (
+                        kind == "confirmed write" or tx.after_commit.jobs or tx.after_commit.audit_entries
+                    )
                     if is_asked_for and not self.dialect.shares_one_connection:  # SQLite always answers
                         progress.mark = commits.mark(tx)
                     progress.is_committing = True
@@ -189,7 +191,7 @@ class Store:
     def _was_committed(self, progress: _Progress, error: DBAPIError) -> bool:
         if progress.mark:
             with suppress(StoreError):
-                return self.step(commits.was_made, progress.mark)
+                return self.autocommit(commits.was_made, progress.mark)
         raise self._failure(error, is_in_doubt=True) from None
 
     def tx(self, connection: Connection) -> Tx:

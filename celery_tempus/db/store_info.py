@@ -19,4 +19,4 @@ def lock(tx: Tx) -> Row:
 def ask_for_reload(tx: Tx) -> None:
     table = tx.tables.state
     tx.execute(table.update().values(reload_count=table.c.reload_count + 1))
-    tx.news.notices.append("reload")
+    tx.after_commit.notices.append("reload")

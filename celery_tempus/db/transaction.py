@@ -33,7 +33,9 @@ class AfterCommit:
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
     owed_to_celery: list[str] = field(default_factory=list)  # filled by `owed.tell_celery`
-    deeds: list[AuditEntry] = field(default_factory=list)  # recorded if a person or a key asked for them
+    audit_entries: list[AuditEntry] = field(
+        default_factory=list
+    )  # recorded if a person or a key asked for them
     has_work: bool = False  # a run is waiting for dispatch
     notices: list[str] = field(default_factory=list)  # "reload" or "resign", for the replicas
 
@@ -46,7 +48,7 @@ class Tx:
     clock: Clock
     now: datetime  # when it began
     grace: timedelta
-    news: AfterCommit = field(default_factory=AfterCommit)
+    after_commit: AfterCommit = field(default_factory=AfterCommit)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:

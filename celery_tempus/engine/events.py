@@ -38,14 +38,14 @@ def withholding_run_signals() -> Iterator[RunEvents]:
         _withheld.reset(token)
 
 
-def send_signals(store: Store, news: AfterCommit) -> None:
+def send_signals(store: Store, after_commit: AfterCommit) -> None:
     if signals.job_changed.receivers:
-        for name, change in news.jobs:
+        for name, change in after_commit.jobs:
             signals.job_changed.send(sender=name, name=name, change=change)
     if (withheld := _withheld.get()) is None:
-        signal_runs(store, news.runs)
+        signal_runs(store, after_commit.runs)
     else:
-        withheld += news.runs
+        withheld += after_commit.runs
 
 
 def signal_runs(store: Store, events: RunEvents) -> None:

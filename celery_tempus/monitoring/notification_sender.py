@@ -57,7 +57,7 @@ class NotificationSender:
                 pass
 
     def _deliver_one(self, route: _Route, outage: Outage) -> bool:
-        debt = self._store.step(route.take)
+        debt = self._store.autocommit(route.take)
         if debt is None:
             return False
         try:
@@ -67,10 +67,10 @@ class NotificationSender:
         except NotAccepted as error:
             logger.error("%s refused an alert for its content: %s", route.receiver, error)
         except Exception as error:
-            self._store.step(notifications.postpone, debt)
+            self._store.autocommit(notifications.postpone, debt)
             outage.report(f"{route.receiver} is not available: {route.describe(error)}")
             return False
-        self._store.step(notifications.delete, debt)
+        self._store.autocommit(notifications.delete, debt)
         outage.end()
         return True
 

@@ -66,9 +66,9 @@ class Notifier:
         """Raise and resolve alerts. However many change, they owe one mail and one request."""
         batch = uuid.uuid4().hex
         self._store.write(self._record, batch, new, over)
-        if debt := self._store.step(notifications.take_own, "signal", batch):
+        if debt := self._store.autocommit(notifications.take_own, "signal", batch):
             _send_signals(debt)
-            self._store.step(notifications.delete, debt)
+            self._store.autocommit(notifications.delete, debt)
 
     def _record(self, tx: Tx, batch: str, new: Sequence[Alert], over: Sequence[Alert]) -> None:
         if changed := alerts.raise_new(tx, new) + alerts.resolve(tx, over):

@@ -28,7 +28,7 @@ class Election:
         # More than a whole lease is left only if the clock was set back, and then another may have taken it.
         if not left or not leader.LEASE * 0.7 <= left <= leader.LEASE:
             led_before = self._until is not None
-            self._until = self._store.step(leader.take, self._replica_id)
+            self._until = self._store.autocommit(leader.take, self._replica_id)
             if led_before != (self._until is not None):
                 logger.info("This replica %s the upkeep.", "no longer leads" if led_before else "leads")
         return self.is_leader
@@ -36,4 +36,4 @@ class Election:
     def resign(self) -> None:
         if self._until is not None:
             self._until = None
-            self._store.step(leader.give_up, self._replica_id)
+            self._store.autocommit(leader.give_up, self._replica_id)

@@ -150,6 +150,6 @@ class Maintenance:
     def _prune(self) -> float:
         if not self._election.is_leader:
             return _LOOK_EVERY
-        if dropped := self._store.step(notifications.give_up, self._context.settings.keep_runs):
+        if dropped := self._store.autocommit(notifications.give_up, self._context.settings.keep_runs):
             logger.error("%d alerts or results were not delivered within tempus_keep_runs.", dropped)
         return _PASS_EVERY if self._pruner.prune() else _LOOK_EVERY

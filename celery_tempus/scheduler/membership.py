@@ -99,12 +99,12 @@ class Membership:
             self._must_reload, self._must_declare = False, True
         if self._must_declare:
             self._declarations.reconcile(may_retire=is_sure)
-            self._store.step(replicas.note_refusals, self.me, self._declarations.refused)
+            self._store.autocommit(replicas.note_refusals, self.me, self._declarations.refused)
             self._must_declare, self._must_review = False, not is_sure
         elif self._must_review and is_sure:
             # What a live replica declares stays, or old and new ones would take turns during a deploy.
             self._declarations.reconcile(respected=self._store.read(replicas.digests_of_others, self.me))
-            self._store.step(replicas.note_refusals, self.me, self._declarations.refused)
+            self._store.autocommit(replicas.note_refusals, self.me, self._declarations.refused)
             self._must_review = False
 
     def _doubt_absences(self) -> None:
@@ -112,7 +112,7 @@ class Membership:
 
     def _check_in(self) -> bool:
         clock = self._store.clock
-        live = self._store.step(
+        live = self._store.autocommit(
             lambda tx: replicas.check_in(
                 tx, self.me, self._uptime.serving_since(tx.now), clock.drift, self.broker_error
             )
@@ -151,12 +151,12 @@ class Membership:
     def _has_elder_twin(self) -> bool:
         if self._twins is None:
             return False
-        self._store.step(lambda tx: None)  # makes the file, which has the store's id
+        self._store.autocommit(lambda tx: None)  # makes the file, which has the store's id
         elder = self._twins.elder(self._store.id, self._declarations.fingerprints)
         if elder:
             self._stand_by(_TWIN, elder)
             if self.is_member:
-                self._store.step(replicas.leave, self.me)
+                self._store.autocommit(replicas.leave, self.me)
         return elder is not None
 
     def _stand_by(self, template: str, other: str) -> None:
@@ -164,7 +164,7 @@ class Membership:
         if message != self._standing_by:
             logger.error("Standing by: %s", message)
         self._standing_by = message
-        self._store.step(replicas.note_standing_by, message)
+        self._store.autocommit(replicas.note_standing_by, message)
 
     def _report_drift(self, drift: float) -> None:
         was_drifting, self._is_drifting = self._is_drifting, abs(drift) > health.MOST_DRIFT
@@ -177,4 +177,4 @@ class Membership:
         if self._twins:
             self._twins.leave()
         if self.is_member:
-            self._store.step(replicas.leave, self.me)
+            self._store.autocommit(replicas.leave, self.me)

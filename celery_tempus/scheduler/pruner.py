@@ -36,9 +36,9 @@ class Pruner:
         now = self._store.clock.now()
         if self._started_at and abs(now - self._started_at) < min(_START_OVER_EVERY, self._keep):
             return False
-        if self._store.step(pruning.prune_actions, self._keep) == pruning.BATCH:
+        if self._store.autocommit(pruning.prune_actions, self._keep) == pruning.BATCH:
             return True
-        self._store.step(pruning.forget_the_departed)
-        self._store.step(commits.forget_old)
+        self._store.autocommit(pruning.forget_the_departed)
+        self._store.autocommit(commits.forget_old)
         self._after, self._started_at = 0, now
         return False

@@ -57,13 +57,13 @@ class Replica:
     def start(self, wake: Callable[[], None]) -> None:
         """Start the threads beside the loop. They call `wake` when it should take a step early."""
         self._wake = wake
-        self._store.listeners.append(self._on_own_news)
+        self._store.listeners.append(self._on_own_commit)
         self._listener.start()
         self._upkeep.start()
         self._probe.start()
 
-    def _on_own_news(self, news: AfterCommit) -> None:
-        if news.has_work:
+    def _on_own_commit(self, after_commit: AfterCommit) -> None:
+        if after_commit.has_work:
             self._on_event("due")
 
     def _on_event(self, event: str) -> None:
@@ -158,7 +158,7 @@ class Replica:
         with suppress(StoreError):
             self._upkeep.stop()
         with suppress(ValueError):
-            self._store.listeners.remove(self._on_own_news)
+            self._store.listeners.remove(self._on_own_commit)
         self._dispatcher.close()
         self._broker.close()
         self._probe.close()

@@ -75,7 +75,7 @@ class Resender:
         with self._broker.inspecting() as connection:
             census = survey_consumers(self._app, connection, self._store.id)
         self._next_census = time.monotonic() + max(_CENSUS_EVERY, len(census.answered) / _ANSWERS_PER_SECOND)
-        self._store.step(queues.note_consumers, census.foreign, foreign=True)
+        self._store.autocommit(queues.note_consumers, census.foreign, foreign=True)
         for queue in sorted((census.foreign - tracking.foreign) & tracking.known):
             logger.warning(
                 "A worker without Tempus, or on another store, consumes %r. Runs there end `sent`.", queue

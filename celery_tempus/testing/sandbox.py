@@ -93,7 +93,7 @@ class Sandbox:
         self._broker = Broker(self._clock)
         self._store = SandboxStore(read_settings(app), self._clock, self._database_url)
         stack.callback(self._store.discard)
-        self._store.listeners += [self._on_news, partial(send_signals, self._store)]
+        self._store.listeners += [self._on_commit, partial(send_signals, self._store)]
         stack.enter_context(self._context.using(self._store))
         isolation.make_current(stack, app)
         isolation.use_clock(stack, app, self._clock)
@@ -107,11 +107,11 @@ class Sandbox:
         self._beat = Beat(self._context)
         self._beat.declare()
 
-    def _on_news(self, news: AfterCommit) -> None:
-        self._touched += [run_id for run_id, _ in news.runs]
-        if news.owed_to_celery:
+    def _on_commit(self, after_commit: AfterCommit) -> None:
+        self._touched += [run_id for run_id, _ in after_commit.runs]
+        if after_commit.owed_to_celery:
             # Not on a thread, as beat does it: that could outlive the test and reach the real backend.
-            result_backend.tell_backend_now(self.app, self._store, news.owed_to_celery)
+            result_backend.tell_backend_now(self.app, self._store, after_commit.owed_to_celery)
 
     def _instant(self, given: Instant) -> datetime:
         return to_utc(parse_instant(given), get_zone(self._context.zone))

@@ -78,11 +78,13 @@ class Heartbeat:
         now = time.monotonic()
         consumed = self._consumed_queues()
         if consumed != self._queues or now - self._queues_noted_at > _NOTE_QUEUES_EVERY:
-            self._store.step(queues.note_consumers, consumed)
+            self._store.autocommit(queues.note_consumers, consumed)
             self._queues, self._queues_noted_at, self._checked_in_at = consumed, now, float("-inf")
         if now - self._checked_in_at >= min(self._lease.total_seconds() / 10, 2):
             is_stopping, report = self._is_stopping, self._report(consumed)
-            self._store.step(workers.check_in, self._worker_id, self._name, self._lease, report, is_stopping)
+            self._store.autocommit(
+                workers.check_in, self._worker_id, self._name, self._lease, report, is_stopping
+            )
             self.is_cut_off = False
             self._outage.end()
             if is_stopping == self._is_stopping:

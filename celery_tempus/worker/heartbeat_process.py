@@ -48,7 +48,7 @@ def _keep(store: Store, worker_id: str, worker_pid: int, listening: int) -> NoRe
                 store.close()
             elif not _is_frozen(worker_pid):
                 with suppress(Exception):
-                    store.step(workers.extend_lease, worker_id, lease)
+                    store.autocommit(workers.extend_lease, worker_id, lease)
     finally:
         os._exit(0)
 

@@ -165,7 +165,7 @@ class StoreCalls:
         store, claimant = self._store, claim.claimant
         try:
             with withholding_run_signals() as events:
-                row = store.step(claims.claim_ready, claimant)
+                row = store.autocommit(claims.claim_ready, claimant)
                 if row is None and claimant.ticket.store_id != store.id:
                     return Answer(answer_for_other_store(claimant.ticket, store))
                 row = row or store.write(claims.claim, claimant, claim.lost_row())
@@ -188,7 +188,7 @@ class StoreCalls:
 
     def _finish(self, claim: Claim, outcome: Outcome) -> RunEvents:
         store, claimant = self._store, claim.claimant
-        run = store.step if store.dialect.chains_updates else store.write
+        run = store.autocommit if store.dialect.chains_updates else store.write
         with withholding_run_signals() as events:
             try:
                 is_simple = succeeding.is_simple(claim.row, outcome)

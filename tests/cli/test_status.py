@@ -11,7 +11,7 @@ BEAT = replicas.Identity("id", "host:1", "driven")
 def check_in(driver, is_serving):
     driver.store.write(replicas.join, BEAT, {})
     driver.store.shift_clock(timedelta(seconds=2))
-    driver.store.step(lambda tx: replicas.check_in(tx, BEAT, tx.now if is_serving else None, 0))
+    driver.store.autocommit(lambda tx: replicas.check_in(tx, BEAT, tx.now if is_serving else None, 0))
 
 
 def test_a_beat_that_cannot_send_is_not_healthy(cli, driver):

@@ -33,13 +33,13 @@ def send_again(beat, run_id):
 
 def claim(beat, ticket):
     claimant = claims.ClaimRequest(ticket, f"{ticket.is_sealed}", "worker", "worker")
-    return beat.store.step(claims.claim_ready, claimant) or beat.store.write(claims.claim, claimant)
+    return beat.store.autocommit(claims.claim_ready, claimant) or beat.store.write(claims.claim, claimant)
 
 
 @pytest.fixture
 def beat(start_beat):
     beat = start_beat()
-    beat.store.step(queues.note_consumers, ["celery"])
+    beat.store.autocommit(queues.note_consumers, ["celery"])
     return beat
 
 
@@ -47,7 +47,7 @@ def test_a_run_goes_out_plain_only_once_its_sealed_copies_cannot_claim(cluster, 
     save(cluster, "job", None)
     run_id = cluster.tempus.jobs.run("job").id
     beat.work()
-    beat.store.step(queues.note_consumers, ["celery"], foreign=True)
+    beat.store.autocommit(queues.note_consumers, ["celery"], foreign=True)
     send_again(beat, run_id)
 
     [(sealed, _), (plain, _)] = received(cluster)

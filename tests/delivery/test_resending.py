@@ -32,7 +32,7 @@ class Leader:
     def __init__(self, cluster, beat):
         self.cluster, self._beat, self._store = cluster, beat, beat.store
         self._resender = Resender(Context.of(beat.app))
-        self._store.step(queues.note_consumers, ["celery"])
+        self._store.autocommit(queues.note_consumers, ["celery"])
 
     def close(self):
         self._resender.close()
@@ -138,7 +138,7 @@ def test_a_message_that_is_only_waiting_is_not_multiplied(leader):
 def test_a_run_follows_its_job_out_of_a_queue_that_has_lost_its_workers(cluster, start_beat, new_queue):
     cluster.write_app(SOURCE)
     beat, jobs = start_beat(), cluster.tempus.jobs
-    beat.store.step(queues.note_consumers, ["old"])
+    beat.store.autocommit(queues.note_consumers, ["old"])
     for name in ("moved", "edited"):
         jobs.save({"name": name, "task": "work", "queue": "old"})
     moved, edited = jobs.run("moved"), jobs.run("edited")

@@ -43,7 +43,7 @@ def test_a_plain_message_runs_and_a_sealed_one_stays_unacknowledged(make_cluster
     cluster.write_app(SOURCE)
     beat = start_beat(on=cluster)
     [plain] = submit(cluster, beat, 1)
-    beat.store.step(queues.note_consumers, ["celery"])
+    beat.store.autocommit(queues.note_consumers, ["celery"])
     [sealed] = submit(cluster, beat, 1)
 
     cluster.database_server.stop()

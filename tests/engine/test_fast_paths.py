@@ -12,13 +12,13 @@ SUCCESS = Outcome("succeeded")
 def claim_next(driver):
     [ticket] = driver.dispatch()
     claimant = claims.ClaimRequest(ticket, uuid4().hex, "worker", "worker")
-    return claimant, driver.store.step(claims.claim_ready, claimant)
+    return claimant, driver.store.autocommit(claims.claim_ready, claimant)
 
 
 def succeed(driver, claimant, row):
     """As a worker does. Returns whether the quick path was enough."""
     store = driver.store
-    run = store.step if store.dialect.chains_updates else store.write
+    run = store.autocommit if store.dialect.chains_updates else store.write
     is_done = succeeding.is_simple(row, SUCCESS) and run(succeeding.succeed, row, SUCCESS)
     if not is_done:
         store.write(finishing.finish, claimant.ticket, claimant.token, SUCCESS)

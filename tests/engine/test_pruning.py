@@ -96,8 +96,8 @@ def test_unfinished_runs_stay_and_go_in_a_later_round_with_their_attempts_and_ke
 def test_workers_and_queues_that_are_long_gone_are_forgotten(driver):
     for moment, name in ((0, "old"), (8 * DAY, "recent")):
         driver.move_to(moment)
-        driver.store.step(workers.check_in, name, name, timedelta(seconds=20), workers.Report(), False)
-        driver.store.step(queues.note_consumers, [name])
+        driver.store.autocommit(workers.check_in, name, name, timedelta(seconds=20), workers.Report(), False)
+        driver.store.autocommit(queues.note_consumers, [name])
     driver.move_to(8.5 * DAY)
     prune(Pruner(driver.store))
     assert column(driver, "workers", "name") == column(driver, "queues", "name") == ["recent"]

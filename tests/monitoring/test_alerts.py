@@ -43,7 +43,7 @@ def test_runs_late(driver, look):
 def test_no_worker_and_then_runs_unclaimed(driver, look):
     def check_in(is_stopping):
         report = workers.Report([QUEUE])
-        driver.store.step(workers.check_in, "worker", "worker", timedelta(hours=1), report, is_stopping)
+        driver.store.autocommit(workers.check_in, "worker", "worker", timedelta(hours=1), report, is_stopping)
 
     driver.submit(driver.app.signature("work"))
     [ticket] = driver.dispatch()

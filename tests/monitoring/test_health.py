@@ -26,7 +26,7 @@ def beat_is_up(driver, declared=None, refused=None, broker_error=None):
 
 
 def worker_is_up(driver):
-    driver.store.step(workers.check_in, "w", "w", timedelta(seconds=20), workers.Report([QUEUE]), False)
+    driver.store.autocommit(workers.check_in, "w", "w", timedelta(seconds=20), workers.Report([QUEUE]), False)
 
 
 def set_job(driver, **values):
@@ -66,7 +66,7 @@ def no_broker(driver):
 
 def another_beat_stands_by(driver):
     beat_is_up(driver)
-    driver.store.step(replicas.note_standing_by, "It is of another app.")
+    driver.store.autocommit(replicas.note_standing_by, "It is of another app.")
 
 
 def worker_stopped(driver):

@@ -110,8 +110,13 @@ def test_a_run_whose_worker_reported_after_all_is_left_as_it_is(driver, with_bac
 def test_one_of_racing_processes_takes_a_row_and_another_takes_it_if_that_one_dies(driver, make_driver):
     driver.store.write(notifications.add, "mail", ["first", "second"])
     stores = [make_driver().store for _ in range(4)]
-    taken = race([lambda store=store: store.step(notifications.take_oldest, "mail") for store in stores])
+    taken = race(
+        [lambda store=store: store.autocommit(notifications.take_oldest, "mail") for store in stores]
+    )
     assert [row.subject for row in taken if row] == ["first"]
     driver.move_to(notifications.LEASE.total_seconds())
-    assert driver.store.step(notifications.take_oldest, "mail").subject == "first"
-    assert [driver.store.step(notifications.give_up, notifications.LEASE * n) for n in (2, 0.5)] == [0, 2]
+    assert driver.store.autocommit(notifications.take_oldest, "mail").subject == "first"
+    assert [driver.store.autocommit(notifications.give_up, notifications.LEASE * n) for n in (2, 0.5)] == [
+        0,
+        2,
+    ]

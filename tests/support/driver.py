@@ -115,7 +115,7 @@ class Driver:
     def claim(self, ticket, worker="worker", **fields):
         """Deliver the message once. Returns the `ClaimRequest` if it won, and None if it lost."""
         claimant = claims.ClaimRequest(ticket, uuid4().hex, worker, worker, **fields)
-        won = self.store.step(claims.claim_ready, claimant) or self.store.write(claims.claim, claimant)
+        won = self.store.autocommit(claims.claim_ready, claimant) or self.store.write(claims.claim, claimant)
         return claimant if won else None
 
     def finish(self, claimant, result=None):

@@ -74,7 +74,7 @@ FILL = (
         {"name": "stalled", "task": "shop.work", "queue": "idle"},
     ])
     tempus.jobs.pause("paused", "Until the audit is over.")
-    tempus.store.step(queues.note_consumers, ["idle"])  # as if its worker had just been stopped
+    tempus.store.autocommit(queues.note_consumers, ["idle"])  # as if its worker had just been stopped
     rich = [datetime.datetime(2030, 1, 2, tzinfo=datetime.timezone.utc), decimal.Decimal("1.10"), "ş"]
     runs = {
         "succeeded": reach(tempus.submit(work.s(*rich)), "succeeded"),

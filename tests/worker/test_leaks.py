@@ -36,7 +36,7 @@ def test_neither_beat_nor_a_gevent_worker_piles_up_connections(make_cluster, red
     cluster.write_app(
         SOURCE, result_backend=backend, result_backend_thread_safe=True, redis_max_connections=2 * CONCURRENCY
     )
-    cluster.tempus.store.step(queues.note_consumers, ["unserved"])
+    cluster.tempus.store.autocommit(queues.note_consumers, ["unserved"])
     beat, worker = cluster.beat(), cluster.worker(pool="gevent", concurrency=CONCURRENCY)
     fire(cluster, "served", 2 * CONCURRENCY, "celery")
     fire(cluster, "unserved", CONCURRENCY, "unserved")

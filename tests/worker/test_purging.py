@@ -54,7 +54,7 @@ def queue_runs(driver, number):
 def test_a_run_that_a_worker_has_fetched_goes_on(driver):
     fetched, _ = queue_runs(driver, 2)
     report = workers.Report([QUEUE], held=[fetched.run_id])
-    driver.store.step(workers.check_in, "id", "worker", timedelta(seconds=30), report, False)
+    driver.store.autocommit(workers.check_in, "id", "worker", timedelta(seconds=30), report, False)
     driver.app.send_task("work")
     assert driver.app.control.purge() == 1
     assert [run.state for run in driver.history()] == ["queued", "cancelled"]

@@ -41,4 +41,4 @@ class Lease:
         while not self._is_over.wait(pause):
             pause = _RENEW_EVERY
             with suppress(StoreError):
-                self._until = self._store.step(outbox.renew, self._batch) or self._until
+                self._until = self._store.autocommit(outbox.renew, self._batch) or self._until

@@ -40,7 +40,7 @@ def create(tx: Tx, project: str | None, creator: str) -> tuple[str, str]:
         "created_by": creator,
     }
     tx.insert(tx.tables.api_keys, [row])
-    projects.deed(tx, project, "key created", key_id)
+    projects.record_audit_entry(tx, project, "key created", key_id)
     return key_id, key
 
 
@@ -68,4 +68,4 @@ def end(tx: Tx, row: Row, after: timedelta) -> None:
         tx.execute(table.update().where(table.c.id == row.id).values(expires_at=expires_at))
     else:
         tx.execute(table.delete().where(table.c.id == row.id))
-    projects.deed(tx, row.project, "key revoked", row.id)
+    projects.record_audit_entry(tx, row.project, "key revoked", row.id)

@@ -19,9 +19,9 @@ from celery_tempus.model.text import is_name
 EVERYWHERE = "*"
 
 
-def deed(tx: Tx, project: str | None, action: str, detail: str | None = None) -> None:
+def record_audit_entry(tx: Tx, project: str | None, action: str, detail: str | None = None) -> None:
     """Recorded under the name that the project's jobs start with, so that it is as private as they are."""
-    tx.news.deeds.append(
+    tx.after_commit.audit_entries.append(
         AuditEntry(action, None if project in (None, EVERYWHERE) else f"{project}/", detail=detail)
     )
 
@@ -49,7 +49,7 @@ def save(tx: Tx, project: Project, only_new: bool) -> None:
         tx.insert(table, [{"name": project.name, "settings_json": text}])
     elif only_new:
         raise Conflict(f"There is already a project named {project.name!r}.")
-    deed(tx, project.name, "project saved")
+    record_audit_entry(tx, project.name, "project saved")
 
 
 def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -> Counter[str]:
@@ -76,7 +76,7 @@ def delete(tx: Tx, name: str) -> None:
     tx.execute(tx.tables.projects.delete().where(tx.tables.projects.c.name == name))
     for table in (tx.tables.members, tx.tables.api_keys):
         tx.execute(table.delete().where(table.c.project == name))
-    deed(tx, name, "project deleted")
+    record_audit_entry(tx, name, "project deleted")
 
 
 def members(tx: Tx, project: str) -> Sequence[Row]:
@@ -104,7 +104,7 @@ def set_member(tx: Tx, project: str, person: str, grant: Grant | None) -> bool:
     )
     if grant:
         tx.insert(table, [{"project": project, "person": person, **grant._asdict()}])
-        deed(tx, project, "member set", f"{person}: {grant.role}")
+        record_audit_entry(tx, project, "member set", f"{person}: {grant.role}")
     elif was_member:
-        deed(tx, project, "member removed", person)
+        record_audit_entry(tx, project, "member removed", person)
     return was_member

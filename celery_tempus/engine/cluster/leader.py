@@ -32,7 +32,7 @@ def take(tx: Tx, replica_id: str) -> datetime | None:
 def give_up(tx: Tx, replica_id: str) -> None:
     table = tx.tables.leader
     if tx.execute(table.update().where(table.c.replica == replica_id).values(replica=None)).rowcount:
-        tx.news.notices.append("resign")
+        tx.after_commit.notices.append("resign")
 
 
 def current(tx: Tx) -> str | None:

@@ -33,7 +33,7 @@ def add(
 def tell_celery(tx: Tx, run_ids: Collection[str]) -> None:
     """These calls have ended where Celery could not see it."""
     add(tx, "backend", run_ids, has_head_start=True)
-    tx.news.owed_to_celery.extend(run_ids)
+    tx.after_commit.owed_to_celery.extend(run_ids)
 
 
 def _is_due(tx: Tx) -> ColumnElement[bool]:

@@ -53,7 +53,7 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
         except ValueError as error:
             refused[row.id] = f"Run {row.id} cannot be replayed: {error}"
         else:
-            tx.news.deeds.append(
+            tx.after_commit.audit_entries.append(
                 AuditEntry("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
             )
     _close(tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new])
@@ -98,7 +98,7 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
 def discard(tx: Tx, chosen: Sequence[str], note: str | None = None) -> Verdicts:
     letters, refused = _lock(tx, chosen)
     _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters])
-    tx.news.deeds += [AuditEntry("discarded", row.job, row.id, note) for row in letters]
+    tx.after_commit.audit_entries += [AuditEntry("discarded", row.job, row.id, note) for row in letters]
     return {row.id: row.id for row in letters}, refused
 
 

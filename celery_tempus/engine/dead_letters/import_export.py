@@ -56,7 +56,7 @@ def restore(tx: Tx, letters: Sequence[DeadLetterRecord], incomplete: Collection[
                 )
             else:
                 _insert(tx, letter)
-            tx.news.deeds.append(AuditEntry("imported", letter.job, letter.id))
+            tx.after_commit.audit_entries.append(AuditEntry("imported", letter.job, letter.id))
             verdicts.append("added")
         else:
             verdicts.append("known")

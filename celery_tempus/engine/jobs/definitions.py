@@ -157,7 +157,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             updated.append({**values, "name": job.name})
         else:
             continue
-        tx.news.jobs.append((job.name, "updated" if old else "created"))
+        tx.after_commit.jobs.append((job.name, "updated" if old else "created"))
     tx.insert(table, created)
     tx.update_each(table, updated)
 

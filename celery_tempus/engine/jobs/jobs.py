@@ -245,7 +245,7 @@ def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
     values = {**changes, **clock_after(row, changes, tx.now), "updated_at": tx.now}
     settle_old_clock(tx, row, values)
     tx.execute(jobs.update().where(jobs.c.name == row.name).values(values))
-    tx.news.jobs.append((row.name, what))
+    tx.after_commit.jobs.append((row.name, what))
 
 
 def uncount_run(tx: Tx, name: str) -> None:
@@ -283,7 +283,7 @@ def has_paused_itself(tables: Tables) -> ColumnElement[bool]:
 
 def pause(tx: Tx, name: str, reason: str) -> None:
     hold(tx, require(tx, name, lock=True), "operator", reason)
-    tx.news.deeds.append(AuditEntry("paused", name, detail=reason))
+    tx.after_commit.audit_entries.append(AuditEntry("paused", name, detail=reason))
 
 
 def resume(tx: Tx, name: str) -> None:
@@ -307,4 +307,4 @@ def delete(tx: Tx, name: str) -> None:
     require(tx, name, lock=True)
     tx.execute(jobs.delete().where(jobs.c.name == name))
     cancelling.cancel_waiting(tx, name, "Its job was deleted.")
-    tx.news.jobs.append((name, "deleted"))
+    tx.after_commit.jobs.append((name, "deleted"))

@@ -18,6 +18,6 @@ def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
             anchor = min(last_runs[row.name], tx.now)
             following = decode_timing(row.timing_json).timetable(row.zone, anchor).next_after(anchor)
             moved.append({"name": row.name, "anchor": anchor, "next_run_at": following})
-            tx.news.jobs.append((row.name, "updated"))
+            tx.after_commit.jobs.append((row.name, "updated"))
     tx.update_each(tx.tables.jobs, moved)
     return len(moved)

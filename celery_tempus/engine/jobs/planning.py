@@ -92,7 +92,7 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
     jobs = [_Job(*row) for row in due.lock_due(tx, _due_jobs(tx.tables, bool(in_code)), in_code)]
     planned = _plan(tx, jobs, horizon, in_code, take)
     # Whoever plans dispatches next, so nobody else needs waking.
-    planned.has_left_runs, tx.news.has_work = tx.news.has_work, False
+    planned.has_left_runs, tx.after_commit.has_work = tx.after_commit.has_work, False
     return planned
 
 

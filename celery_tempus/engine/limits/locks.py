@@ -99,4 +99,4 @@ def wake_next(tx: Tx, keys: Collection[str]) -> None:
         if heads := tx.column(_heads(tx.tables, tx.dialect), {"keys": tx.dialect.listed(chunk)}):
             is_parked = (c.state == "pending") & c.wake_at.is_(None)
             tx.execute(table.update().where(c.seq.in_(heads), is_parked).values(wake_at=tx.now))
-            tx.news.has_work = True
+            tx.after_commit.has_work = True

@@ -18,7 +18,7 @@ def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
         return Answer(False, f"There is no run {run_id[:220]!r}.")
     answer = cancel_row(tx, row, reason)
     if answer:
-        tx.news.deeds.append(AuditEntry("cancelled", row.job, row.id))
+        tx.after_commit.audit_entries.append(AuditEntry("cancelled", row.job, row.id))
     return answer
 
 

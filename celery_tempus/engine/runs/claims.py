@@ -82,7 +82,7 @@ def claim_ready(tx: Tx, claimant: ClaimRequest) -> Row | None:
     result = tx.execute(_claim_if_ready(tx.tables, returning, ticket.is_sealed), given)
     row = result.first() if returning else runs.find(tx, ticket.run_id) if result.rowcount else None
     if row:
-        tx.news.runs.append((row.id, "running"))
+        tx.after_commit.runs.append((row.id, "running"))
     return row
 
 
@@ -113,7 +113,7 @@ def claim(tx: Tx, claimant: ClaimRequest, lost: LostRow | None = None) -> Row | 
         send_again(tx, [row], _SEND_AGAIN_IN, waited=True)
         return None
     runs.update(tx, [row], **_running(tx, claimant), lock_wanted=row.lock_key, lock_held=row.lock_key)
-    tx.news.runs.append((row.id, "running"))
+    tx.after_commit.runs.append((row.id, "running"))
     return runs.find(tx, row.id)
 
 
@@ -161,7 +161,7 @@ def send_again(tx: Tx, rows: list[Row], after: timedelta = timedelta(0), **value
         "lock_wanted": c.lock_key,
     }
     runs.update(tx, rows, **unstarted, **values, state="pending", wake_at=tx.now + after)
-    tx.news.has_work |= bool(rows)
+    tx.after_commit.has_work |= bool(rows)
 
 
 def _is_claimed_by(row: Row | None, claimant: ClaimRequest) -> bool:

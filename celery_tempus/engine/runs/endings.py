@@ -43,7 +43,7 @@ def end(
     locks.wake_next(tx, {row.lock_wanted for row in rows if row.lock_wanted})
     if state == "sent":
         return
-    tx.news.runs.extend((row.id, state) for row in rows)
+    tx.after_commit.runs.extend((row.id, state) for row in rows)
     if state in NOT_RUN:
         notifications.tell_celery(tx, [row.id for row in rows if row.triggered_by in CALLS])
     started_at = rows[0].started_at if len(rows) == 1 else None

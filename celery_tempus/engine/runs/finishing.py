@@ -177,8 +177,8 @@ def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime) -> None:
             ("sender", "sent_at", "started_at", "finished_at", "dead_at", "worker", "worker_id", "task_lock")
         ),
     )
-    tx.news.runs.append((row.id, "retrying"))
-    tx.news.has_work |= due_at - tx.now < timedelta(minutes=1)
+    tx.after_commit.runs.append((row.id, "retrying"))
+    tx.after_commit.has_work |= due_at - tx.now < timedelta(minutes=1)
 
 
 def _pause_if_failing(tx: Tx, row: Row, max_failures: int) -> None:

@@ -33,7 +33,7 @@ def run_now(tx: Tx, name: str) -> str:
     job = jobs.require(tx, name)
     run = runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
     runs.insert(tx, [run])
-    tx.news.deeds.append(AuditEntry("ran", name, run["id"]))
+    tx.after_commit.audit_entries.append(AuditEntry("ran", name, run["id"]))
     return str(run["id"])
 
 
@@ -81,6 +81,6 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
 
 
 def record_backfill(tx: Tx, name: str, made: int, first: datetime, last: datetime) -> None:
-    tx.news.deeds.append(
+    tx.after_commit.audit_entries.append(
         AuditEntry("backfilled", name, detail=f"{made} runs, from {stamp(first)} to {stamp(last)}")
     )

@@ -129,7 +129,7 @@ def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | N
     runs.insert(tx, [row])
     batch = outbox.take_one(tx, shot.run_id)
     if batch.runs:
-        tx.news.has_work = False
+        tx.after_commit.has_work = False
     return shot.run_id, batch
 
 

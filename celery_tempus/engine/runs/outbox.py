@@ -239,7 +239,7 @@ def settle(tx: Tx, batch: Batch, receipt: PublishResult) -> None:
     for (sender, sent_at, wake_at), parcels in unpublished.items():
         waiting = {"wake_at": wake_at, "reason": QUEUE_FULL} if wake_at else {"wake_at": c.due_at}
         _change(tx, batch, parcels, sender=sender, sent_at=sent_at, **waiting)
-    tx.news.has_work = True
+    tx.after_commit.has_work = True
 
 
 def _next_try(tx: Tx, parcel: OutboxRun) -> datetime:

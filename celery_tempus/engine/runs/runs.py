@@ -94,8 +94,8 @@ def not_run(run: NewRun, state: State, reason: str) -> NewRun:
 
 def insert(tx: Tx, new: Sequence[NewRun], *, skip_duplicates: bool = False) -> None:
     tx.insert(tx.tables.runs, new, skip_duplicates=skip_duplicates)
-    tx.news.runs.extend((run["id"], run["state"]) for run in new if run["state"] != "pending")
-    tx.news.has_work |= any(run["state"] == "pending" for run in new)
+    tx.after_commit.runs.extend((run["id"], run["state"]) for run in new if run["state"] != "pending")
+    tx.after_commit.has_work |= any(run["state"] == "pending" for run in new)
 
 
 def insert_new(tx: Tx, new: Sequence[NewRun]) -> dict[str, int]:

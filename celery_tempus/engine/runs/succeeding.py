@@ -64,5 +64,5 @@ def succeed(tx: Tx, row: Row, outcome: Outcome) -> bool:
         if is_done and row.job:
             endings.count(tx, row.job, "succeeded", 1, seconds)
     if is_done:
-        tx.news.runs.append((row.id, "succeeded"))
+        tx.after_commit.runs.append((row.id, "succeeded"))
     return is_done
