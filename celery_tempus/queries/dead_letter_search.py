@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.scopes import Within
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import runs
@@ -42,18 +43,21 @@ def count(tx: Tx, wanted: Filter) -> int:
 
 def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> list[Row]:
     table = tx.tables.runs
-    # Ordered by an expression, so that no planner walks the whole history by its primary key.
+    # Or a planner may walk the whole history by its primary key.
     query = (
-        select(table.c.seq).where(*_conditions(tx, wanted)).order_by((table.c.seq + 0).desc()).limit(limit)
+        select(table.c.seq)
+        .where(*_conditions(tx, wanted))
+        .order_by(unindexed(table.c.seq).desc())
+        .limit(limit)
     )
-    numbers = tx.column(query if before is None else query.where(table.c.seq + 0 < before))
+    numbers = tx.column(query if before is None else query.where(unindexed(table.c.seq) < before))
     return list(tx.all(select(table).where(table.c.seq.in_(numbers)).order_by(table.c.seq.desc())))
 
 
 def ids(tx: Tx, wanted: Filter) -> list[str]:
     """Oldest first."""
     c = tx.tables.runs.c
-    return tx.column(select(c.id).where(*_conditions(tx, wanted)).order_by(c.seq + 0))
+    return tx.column(select(c.id).where(*_conditions(tx, wanted)).order_by(unindexed(c.seq)))
 
 
 def groups(tx: Tx, wanted: Filter, limit: int) -> Sequence[Row]:

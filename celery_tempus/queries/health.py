@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
 from celery_tempus.db import store_info
+from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.scopes import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues, replicas, workers
@@ -99,7 +100,7 @@ def longest_due(tx: Tx, within: Within = None) -> tuple[datetime, str] | None:
     c, runs = tx.tables.jobs.c, tx.tables.runs.c
     job = tx.first(
         select(c.next_run_at, c.name)
-        .where(c.next_run_at <= tx.now, confined(c.name + "", within))
+        .where(c.next_run_at <= tx.now, confined(unindexed(c.name), within))
         .order_by(c.next_run_at)
         .limit(1)
     )
@@ -222,9 +223,9 @@ def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
 def _of_streaks(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
     c = tx.tables.jobs.c
     query = select(c.name, c.failures_in_row, c.skips_in_row, c.held_reason).limit(MOST_PER_KIND)
-    # Ordered by an expression, so that no planner walks every job by its name.
-    query = query.where(c.retired_reason.is_(None), ~c.paused, confined(c.name + "", within)).order_by(
-        c.name + ""
+    # Or a planner may walk every job by its name.
+    query = query.where(c.retired_reason.is_(None), ~c.paused, confined(unindexed(c.name), within)).order_by(
+        unindexed(c.name)
     )
     # A partial index serves only its own condition, spelled out.
     zero = literal_column("0", c.skips_in_row.type)

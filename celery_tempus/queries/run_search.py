@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, func, select
 
-from celery_tempus.db.planner_hints import newest_with
+from celery_tempus.db.planner_hints import newest_with, unindexed
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.scopes import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
@@ -34,7 +34,7 @@ class Filter:
 
 def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
     """Spelled so that no index serves it: the job's would lead through a project's whole history."""
-    return confined(tx.tables.runs.c.job + "", within)
+    return confined(unindexed(tx.tables.runs.c.job), within)
 
 
 def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequence[Row], int | None]:
@@ -54,12 +54,12 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     )
     if wanted.queue is not None:
         query = query.where(c.queue == wanted.queue)
-    # No index serves a column with "" added, which leaves the planner the other one.
+    # The planner is left one index: that of the job, or that of the state.
     if wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
         query = newest_with(tx.dialect, query, c.job, wanted.job)
-        queries = [query.where((c.state + "").in_(wanted.states)) if wanted.states else query]
+        queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
     else:
-        query = query if wanted.job is None else query.where(c.job + "" == wanted.job)
+        query = query if wanted.job is None else query.where(unindexed(c.job) == wanted.job)
         queries = [newest_with(tx.dialect, query, c.state, state) for state in set(wanted.states)]
         queries = queries or [query.order_by(c.seq.desc())]
     rows = sorted((row for each in queries for row in tx.all(each)), key=lambda row: -row.seq)
