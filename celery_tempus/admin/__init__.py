@@ -8,7 +8,7 @@ from celery_tempus.admin.jobs import JobService
 from celery_tempus.admin.overview import OverviewService
 from celery_tempus.admin.projects import ProjectService
 from celery_tempus.admin.runs import RunService
-from celery_tempus.admin.words import ENGLISH, Wording
+from celery_tempus.admin.wording import ENGLISH, Wording
 from celery_tempus.context import Context
 from celery_tempus.model.access import Access
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
-from celery_tempus.admin.part import BaseService
+from celery_tempus.admin.base import BaseService
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.timing import TICK, decode_timing
 from celery_tempus.queries import activity
@@ -17,9 +17,9 @@ DAY = timedelta(days=1)
 SLOT = timedelta(minutes=15)
 _BARS = 48
 _STEPS = (5, 15, 30, 60, 120, 300, 600, 900, 1800)
-_MOST_GROUPS = 20_000
+_MAX_GROUPS = 20_000
 _TIME_BUDGET = 1.5
-_MOST_EXAMPLES = 3
+_MAX_EXAMPLES = 3
 
 
 @dataclass(slots=True)
@@ -82,7 +82,7 @@ class ChartService(BaseService):
         now = self._store.now()
         start = _floor(now, SLOT.total_seconds())
         slots = [Slot(start + number * SLOT) for number in range(DAY // SLOT)]
-        groups = self._store.read(activity.coming, self._access.within, start + DAY, _MOST_GROUPS)
+        groups = self._store.read(activity.coming, self._access.within, start + DAY, _MAX_GROUPS)
         deadline = time.monotonic() + _TIME_BUDGET
         for group in groups:
             # Past the budget, a group counts only at its next instant, which takes no computing.
@@ -92,10 +92,10 @@ class ChartService(BaseService):
                 while instant and instant < start + DAY:
                     slot = slots[(instant - start) // SLOT]
                     slot.jobs += group.number
-                    slot.examples = [*slot.examples, group.example][:_MOST_EXAMPLES]
+                    slot.examples = [*slot.examples, group.example][:_MAX_EXAMPLES]
                     instant = (
                         timetable.next_after(slot.start + SLOT - TICK)
                         if time.monotonic() < deadline
                         else None
                     )
-        return Timeline(slots, is_whole=len(groups) < _MOST_GROUPS and time.monotonic() < deadline)
+        return Timeline(slots, is_whole=len(groups) < _MAX_GROUPS and time.monotonic() < deadline)

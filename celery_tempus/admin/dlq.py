@@ -1,4 +1,4 @@
-"""Dead letters, as people and keys read and handle them."""
+"""Dead dead_letters, as people and keys read and handle them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from celery_tempus.admin.part import BaseService, cursor
+from celery_tempus.admin.base import BaseService, cursor
 from celery_tempus.admin.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
@@ -20,7 +20,7 @@ from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.text import as_name
 from celery_tempus.queries import dead_letter_search, run_search
 
-_MOST_GROUPS = 100
+_MAX_GROUPS = 100
 
 
 class DeadLetterService(BaseService):
@@ -46,7 +46,7 @@ class DeadLetterService(BaseService):
                 },
                 may_change=self._access.may_change(row.job),
             )
-            for row in self._store.read(dead_letter_search.groups, self._filter(job, None), _MOST_GROUPS)
+            for row in self._store.read(dead_letter_search.groups, self._filter(job, None), _MAX_GROUPS)
         ]
 
     def choose(
@@ -105,17 +105,17 @@ class DeadLetterService(BaseService):
         return Handled(done={run_id: run_id for run_id in discarded}, refused=discarded.refused)
 
     def _checked(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
-        letters = self._store.read(runs.get_many, chosen)
-        if len(letters) == 1:
-            stored = codec.as_json({"args": letters[0].args, "kwargs": letters[0].kwargs})
+        dead_letters = self._store.read(runs.get_many, chosen)
+        if len(dead_letters) == 1:
+            stored = codec.as_json({"args": dead_letters[0].args, "kwargs": dead_letters[0].kwargs})
             corrections = unmasked(corrections, stored)
         if has_mask(corrections):
             raise InvalidInput("A masked value stands for no stored one here. Write it out.")
-        for letter in letters:
-            name = project_of(letter.job)
+        for run in dead_letters:
+            name = project_of(run.job)
             project = self._store.read(projects.find, name) if name else None
-            if project and letter.task == HTTP_TASK and "kwargs" in corrections:
-                if {project_of(other.job) for other in letters} != {name}:
+            if project and run.task == HTTP_TASK and "kwargs" in corrections:
+                if {project_of(other.job) for other in dead_letters} != {name}:
                     raise InvalidInput("Correct the HTTP calls of one project at a time.")
                 try:
                     return {**corrections, "kwargs": project.admit_call(dict(corrections["kwargs"]))}

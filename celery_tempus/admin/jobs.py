@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from celery_tempus.admin import preview
-from celery_tempus.admin.admission import Admission
-from celery_tempus.admin.job_reading import JobQueries
+from celery_tempus.admin.job_queries import JobQueries
+from celery_tempus.admin.project_rules import ProjectRules
 from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.api.jobs import Jobs
 from celery_tempus.engine.access import projects
@@ -25,7 +25,7 @@ from celery_tempus.sources.source import with_stored_secrets
 
 class JobService(JobQueries):
     def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
-        job = Admission(self._store, self._access).admit(data)
+        job = ProjectRules(self._store, self._access).admit(data)
         with self._changing(job.name):
             job = with_stored_secrets(self._store, self._with_unseen_links(job))
             try:
@@ -124,7 +124,7 @@ class JobService(JobQueries):
                     "To prune, name the jobs' owner with `source`, so that nobody else's are paused."
                 )
             source = source or "api"
-            admitted = map(Admission(self._store, access).admit_or_refuse, declared)
+            admitted = map(ProjectRules(self._store, access).admit_or_refuse, declared)
             owner = f"project:{access.key_of}:{source}" if access.key_of else source
             report = Jobs(self._context).sync(admitted, prune, dry_run, source=owner)
         return self._synced(report, dry_run)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from celery_tempus.admin.part import BaseService
+from celery_tempus.admin.base import BaseService
 from celery_tempus.admin.views import ActionView, Problem, ReplicaView, Status, WorkerView
 from celery_tempus.db.scopes import confined
 from celery_tempus.db.transaction import Tx

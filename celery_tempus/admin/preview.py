@@ -9,7 +9,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from celery_tempus.admin.views import Instant, Preview
-from celery_tempus.admin.words import ENGLISH, Wording, in_zone
+from celery_tempus.admin.wording import ENGLISH, Wording, in_zone
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain, problems
 from celery_tempus.model.timing import Timing
@@ -32,7 +32,7 @@ def of(
             raise ValueError("a preview starts between the years 1900 and 9000")
     except ValueError as error:
         raise InvalidInput(explain(error), dict(problems(error))) from None
-    notes = surprises(timing.schedule, zone, now, wording)
+    notes = dst_notes(timing.schedule, zone, now, wording)
     instants = upcoming(timing.timetable(zone, now), zone, now, count, notes)
     return Preview(
         words=wording.schedules(timing.schedule), timezone=zone, instants=instants, surprises=notes
@@ -47,14 +47,14 @@ def upcoming(
     return [_instant(at, get_zone(zone), noted.get(at)) for at in instants]
 
 
-def surprises(schedules: Sequence[Schedule], zone: str, now: datetime, wording: Wording) -> list[Instant]:
+def dst_notes(schedules: Sequence[Schedule], zone: str, now: datetime, wording: Wording) -> list[Instant]:
     """One instant for each clock change of the coming year that touches a cron schedule."""
     found = []
     for cron in (schedule for schedule in schedules if isinstance(schedule, Cron)):
         local = get_zone(cron.timezone or zone)
-        for change in _changes(local, now):
-            if surprise := _surprise(cron, local, change, wording):
-                found.append(surprise)
+        for change in _clock_changes(local, now):
+            if note := _dst_note(cron, local, change, wording):
+                found.append(note)
     return sorted((instant for instant in found if instant.at > now), key=lambda instant: instant.at)
 
 
@@ -62,14 +62,14 @@ def _instant(at: datetime, zone: ZoneInfo, note: str | None) -> Instant:
     return Instant(at=at, local=in_zone(at, zone.key).isoformat(timespec="seconds"), note=note)
 
 
-def _changes(zone: ZoneInfo, now: datetime) -> Iterator[datetime]:
+def _clock_changes(zone: ZoneInfo, now: datetime) -> Iterator[datetime]:
     for week in range(min(_YEAR // _WEEK + 1, (_LAST - now) // _WEEK - 1)):
         start, end = now + week * _WEEK, now + (week + 1) * _WEEK
         if start.astimezone(zone).utcoffset() != end.astimezone(zone).utcoffset():
             yield clock_change(start, end, zone)
 
 
-def _surprise(cron: Cron, zone: ZoneInfo, change: datetime, wording: Wording) -> Instant | None:
+def _dst_note(cron: Cron, zone: ZoneInfo, change: datetime, wording: Wording) -> Instant | None:
     _ = wording.translations.gettext
     before, after = wall_time(change - SECOND, zone) + SECOND, wall_time(change, zone)
     pattern = parse_pattern(cron.expr, cron.days == "and")

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
-from celery_tempus.admin.part import BaseService
+from celery_tempus.admin.base import BaseService
 from celery_tempus.admin.views import Done, KeyView, Member, NewKey, ProjectView
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row, Tx

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import Model, Name, validated
 from celery_tempus.model.run import State
-from celery_tempus.queries.job_search import Standing
+from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration, parse_instant
 from celery_tempus.sources.files import job_files
 
@@ -43,7 +43,7 @@ class Paging(Model):
 
 class JobsQuery(Paging):
     search: Text | None = Field(default=None, description="Part of a job's name or its task's.")
-    state: Standing | None = None
+    state: JobStatus | None = None
 
 
 class RunsQuery(Paging):
@@ -56,7 +56,7 @@ class RunsQuery(Paging):
     until: Time | None = None
 
 
-class LettersQuery(Paging):
+class DeadLettersQuery(Paging):
     job: Text | None = None
     like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
 

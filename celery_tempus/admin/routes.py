@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from celery_tempus.admin import Admin, requests, views
 from celery_tempus.model.project import Project
 
-# Bodies that the desk validates itself: one job, or a whole jobs file.
+# Bodies that the admin validates itself: one job, or a whole jobs file.
 RawBody = Literal["job", "jobs"]
 
 
@@ -21,7 +21,7 @@ RawBody = Literal["job", "jobs"]
 class Route:
     method: str
     path: str
-    answer: Callable[..., Any]  # given the desk, the path's parts, and `query` or `body` if it takes them
+    answer: Callable[..., Any]  # given the admin, the path's parts, and `query` or `body` if it takes them
     response: Any
     query: type[BaseModel] | None
     body: type[BaseModel] | RawBody | None
@@ -46,162 +46,162 @@ def route(
 
 
 @route("GET /status", views.Status)
-def get_status(desk: Admin) -> Any:
+def get_status(admin: Admin) -> Any:
     """Judge the cluster."""
-    return desk.overview.status()
+    return admin.overview.status()
 
 
 @route("GET /preview", views.Preview, requests.PreviewQuery)
-def preview_schedule(desk: Admin, query: requests.PreviewQuery) -> Any:
+def preview_schedule(admin: Admin, query: requests.PreviewQuery) -> Any:
     """A schedule in words, and its next instants."""
-    return desk.jobs.preview(query.parsed_schedule(), query.timezone, query.count)
+    return admin.jobs.preview(query.parsed_schedule(), query.timezone, query.count)
 
 
 @route("GET /jobs", views.Page[views.JobView], requests.JobsQuery)
-def list_jobs(desk: Admin, query: requests.JobsQuery) -> Any:
+def list_jobs(admin: Admin, query: requests.JobsQuery) -> Any:
     """List jobs by name."""
-    return desk.jobs.page(**dict(query))
+    return admin.jobs.page(**dict(query))
 
 
 @route("POST /jobs", views.JobDetail, requests.SaveQuery, "job")
-def save_job(desk: Admin, query: requests.SaveQuery, body: Any) -> Any:
+def save_job(admin: Admin, query: requests.SaveQuery, body: Any) -> Any:
     """Create a job, or replace the one of its name. A masked value keeps the stored one."""
-    return desk.jobs.save(body, only_new=query.only_new)
+    return admin.jobs.save(body, only_new=query.only_new)
 
 
 @route("GET /jobs/{name}", views.JobDetail)
-def get_job(desk: Admin, name: str) -> Any:
+def get_job(admin: Admin, name: str) -> Any:
     """A job with its definition, its history and why it does or does not run."""
-    return desk.jobs.show(name)
+    return admin.jobs.show(name)
 
 
 @route("POST /jobs/{name}/run", views.Started)
-def run_job(desk: Admin, name: str) -> Any:
+def run_job(admin: Admin, name: str) -> Any:
     """Run a job now."""
-    return desk.jobs.run(name)
+    return admin.jobs.run(name)
 
 
 @route("POST /jobs/{name}/pause", views.Done, body=requests.Pause)
-def pause_job(desk: Admin, name: str, body: requests.Pause) -> Any:
+def pause_job(admin: Admin, name: str, body: requests.Pause) -> Any:
     """Stop a job's new instants until it is resumed."""
-    return desk.jobs.pause(name, body.reason)
+    return admin.jobs.pause(name, body.reason)
 
 
 @route("POST /jobs/{name}/resume", views.Done)
-def resume_job(desk: Admin, name: str) -> Any:
+def resume_job(admin: Admin, name: str) -> Any:
     """End a pause."""
-    return desk.jobs.resume(name)
+    return admin.jobs.resume(name)
 
 
 @route("POST /jobs/{name}/backfill", views.Started, body=requests.Backfill)
-def backfill_job(desk: Admin, name: str, body: requests.Backfill) -> Any:
+def backfill_job(admin: Admin, name: str, body: requests.Backfill) -> Any:
     """Run the past instants in a range that have had no run."""
-    return desk.jobs.backfill(name, body.start, body.end)
+    return admin.jobs.backfill(name, body.start, body.end)
 
 
 @route("POST /jobs/{name}/delete", views.Done)
-def delete_job(desk: Admin, name: str) -> Any:
+def delete_job(admin: Admin, name: str) -> Any:
     """Delete a job and cancel its waiting runs."""
-    return desk.jobs.delete(name)
+    return admin.jobs.delete(name)
 
 
 @route("POST /sync", views.Synced, requests.SyncQuery, "jobs")
-def sync_jobs(desk: Admin, query: requests.SyncQuery, body: Any) -> Any:
+def sync_jobs(admin: Admin, query: requests.SyncQuery, body: Any) -> Any:
     """Apply a jobs file. The status is 207 if some jobs were refused; the others are applied."""
-    return desk.jobs.sync(body, **dict(query))
+    return admin.jobs.sync(body, **dict(query))
 
 
 @route("POST /reload", views.Done)
-def reload_jobs(desk: Admin) -> Any:
+def reload_jobs(admin: Admin) -> Any:
     """Have every beat read its declarations again."""
-    return desk.jobs.reload()
+    return admin.jobs.reload()
 
 
 @route("GET /runs", views.Page[views.RunView], requests.RunsQuery)
-def list_runs(desk: Admin, query: requests.RunsQuery) -> Any:
+def list_runs(admin: Admin, query: requests.RunsQuery) -> Any:
     """List runs, newest first."""
-    return desk.runs.page(**dict(query))
+    return admin.runs.page(**dict(query))
 
 
 @route("GET /runs/{id}", views.RunDetail)
-def get_run(desk: Admin, id: str) -> Any:
+def get_run(admin: Admin, id: str) -> Any:
     """A run with its attempts, parent and children. The start of an id is enough."""
-    return desk.runs.show(id)
+    return admin.runs.show(id)
 
 
 @route("POST /runs/{id}/cancel", views.Done)
-def cancel_run(desk: Admin, id: str) -> Any:
+def cancel_run(admin: Admin, id: str) -> Any:
     """Cancel a waiting run, or ask a running one to stop."""
-    return desk.runs.cancel(id)
+    return admin.runs.cancel(id)
 
 
-@route("GET /dlq", views.Page[views.RunView], requests.LettersQuery)
-def list_dead_letters(desk: Admin, query: requests.LettersQuery) -> Any:
+@route("GET /dlq", views.Page[views.RunView], requests.DeadLettersQuery)
+def list_dead_letters(admin: Admin, query: requests.DeadLettersQuery) -> Any:
     """List dead letters, newest first."""
-    return desk.dlq.page(**dict(query))
+    return admin.dlq.page(**dict(query))
 
 
 @route("GET /dlq/groups", list[views.LetterGroup], requests.GroupsQuery)
-def group_dead_letters(desk: Admin, query: requests.GroupsQuery) -> Any:
+def group_dead_letters(admin: Admin, query: requests.GroupsQuery) -> Any:
     """Count dead letters by job and error."""
-    return desk.dlq.groups(query.job)
+    return admin.dlq.groups(query.job)
 
 
 @route("POST /dlq/replay", views.Handled, body=requests.Replay)
-def replay_dead_letters(desk: Admin, body: requests.Replay) -> Any:
+def replay_dead_letters(admin: Admin, body: requests.Replay) -> Any:
     """Run dead letters again. Choose them in one of the four ways."""
-    return desk.dlq.replay(desk.dlq.choose(body.ids, body.job, body.like, body.all), body.args, body.kwargs)
+    return admin.dlq.replay(admin.dlq.choose(body.ids, body.job, body.like, body.all), body.args, body.kwargs)
 
 
 @route("POST /dlq/discard", views.Handled, body=requests.Choice)
-def discard_dead_letters(desk: Admin, body: requests.Choice) -> Any:
+def discard_dead_letters(admin: Admin, body: requests.Choice) -> Any:
     """Give dead letters up. Choose them in one of the four ways."""
-    return desk.dlq.discard(desk.dlq.choose(**dict(body)))
+    return admin.dlq.discard(admin.dlq.choose(**dict(body)))
 
 
 @route("GET /projects", list[views.ProjectView])
-def list_projects(desk: Admin) -> Any:
+def list_projects(admin: Admin) -> Any:
     """List your projects."""
-    return desk.projects.listed()
+    return admin.projects.listed()
 
 
 @route("POST /projects", views.ProjectView, requests.SaveQuery, Project)
-def save_project(desk: Admin, query: requests.SaveQuery, body: Project) -> Any:
+def save_project(admin: Admin, query: requests.SaveQuery, body: Project) -> Any:
     """Create a project or change its limits."""
-    return desk.projects.save(body, only_new=query.only_new)
+    return admin.projects.save(body, only_new=query.only_new)
 
 
 @route("POST /projects/{name}/delete", views.Done)
-def delete_project(desk: Admin, name: str) -> Any:
+def delete_project(admin: Admin, name: str) -> Any:
     """Delete a project that has no jobs."""
-    return desk.projects.delete(name)
+    return admin.projects.delete(name)
 
 
 @route("POST /projects/{name}/members", views.Done, body=views.Member)
-def set_member(desk: Admin, name: str, body: views.Member) -> Any:
+def set_member(admin: Admin, name: str, body: views.Member) -> Any:
     """Give someone a role in a project."""
-    return desk.projects.set_member(name, body)
+    return admin.projects.set_member(name, body)
 
 
 @route("POST /projects/{name}/members/remove", views.Done, body=requests.Person)
-def remove_member(desk: Admin, name: str, body: requests.Person) -> Any:
+def remove_member(admin: Admin, name: str, body: requests.Person) -> Any:
     """Take someone out of a project."""
-    return desk.projects.remove_member(name, body.person)
+    return admin.projects.remove_member(name, body.person)
 
 
 @route("POST /keys", views.NewKey, body=requests.KeyRequest)
-def create_key(desk: Admin, body: requests.KeyRequest) -> Any:
+def create_key(admin: Admin, body: requests.KeyRequest) -> Any:
     """Make an API key, which is shown only this once."""
-    return desk.projects.add_key(body.project)
+    return admin.projects.add_key(body.project)
 
 
 @route("POST /keys/{id}/rotate", views.NewKey, body=requests.Rotation)
-def rotate_key(desk: Admin, id: str, body: requests.Rotation) -> Any:
+def rotate_key(admin: Admin, id: str, body: requests.Rotation) -> Any:
     """Replace a key with a new one."""
-    return desk.projects.rotate_key(id, body.grace)
+    return admin.projects.rotate_key(id, body.grace)
 
 
 @route("POST /keys/{id}/revoke", views.Done)
-def revoke_key(desk: Admin, id: str) -> Any:
+def revoke_key(admin: Admin, id: str) -> Any:
     """End a key at once."""
-    return desk.projects.revoke_key(id)
+    return admin.projects.revoke_key(id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from celery_tempus.admin.part import BaseService, cursor
+from celery_tempus.admin.base import BaseService, cursor
 from celery_tempus.admin.views import AttemptView, Done, Page, RunDetail, RunView
 from celery_tempus.api.runs import Runs, check_states
 from celery_tempus.engine.runs import runs
@@ -16,8 +16,8 @@ from celery_tempus.outage_log import Outage
 from celery_tempus.queries import run_search
 from celery_tempus.schedules import get_zone, to_utc
 
-_MOST_CHILDREN = 50
-_PER_LOOK = 1000
+_MAX_CHILDREN = 50
+_PER_POLL = 1000
 _OUT_OF_ORDER = 200  # a run can be committed after one with a higher number
 
 
@@ -52,7 +52,7 @@ class RunService(BaseService):
     def show(self, id_or_prefix: str) -> RunDetail:
         row, within = self._run_row(id_or_prefix), self._access.within
         parents = self._store.read(run_search.with_ids, within, [row.parent_id] if row.parent_id else [])
-        children = self._store.read(run_search.children, within, row.id, _MOST_CHILDREN)
+        children = self._store.read(run_search.children, within, row.id, _MAX_CHILDREN)
         view, *relatives = self._run_views([row, *parents, *children])
         (run,) = self._store.read(runs.with_attempts, [row])
         attempts = [AttemptView.model_validate(attempt) for attempt in run.attempts]
@@ -81,10 +81,10 @@ class RunService(BaseService):
         """The last few runs, and then each time it is asked, those that are new or have changed."""
         wanted = run_search.Filter(self._access.within, job and as_name(self._access.stored(job)))
         _, position = self._store.read(run_search.bounds)
-        earlier = self._store.read(run_search.numbered_from, wanted, position - _OUT_OF_ORDER, _PER_LOOK)
+        earlier = self._store.read(run_search.numbered_from, wanted, position - _OUT_OF_ORDER, _PER_POLL)
         known = {row.id: (row.seq, row.state, row.attempt) for row in earlier if row.seq < position}
         unfinished, _ = self._store.read(
-            run_search.page, run_search.Filter(wanted.within, wanted.job, UNFINISHED), position, _PER_LOOK
+            run_search.page, run_search.Filter(wanted.within, wanted.job, UNFINISHED), position, _PER_POLL
         )
         latest, _ = self._store.read(run_search.page, wanted, position, max(backlog, 1))
         known.update((row.id, (row.seq, row.state, row.attempt)) for row in [*unfinished, *latest])
@@ -96,7 +96,7 @@ class RunService(BaseService):
             older = [key for key, seen in known.items() if seen[0] < floor]
             try:
                 rows = self._store.read(run_search.with_ids, wanted.within, older)
-                rows += self._store.read(run_search.numbered_from, wanted, floor, _PER_LOOK)
+                rows += self._store.read(run_search.numbered_from, wanted, floor, _PER_POLL)
                 changed = [row for row in rows if known.get(row.id) != (row.seq, row.state, row.attempt)]
                 views = self._run_views(changed)
             except StoreUnavailable as error:

@@ -1,4 +1,4 @@
-"""What the desk answers. These are the API's models, and what `--json` prints."""
+"""What the admin answers. These are the API's models, and what `--json` prints."""
 
 from __future__ import annotations
 

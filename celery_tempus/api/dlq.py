@@ -29,7 +29,7 @@ class Handled(list[T]):
         self.refused: dict[str, str] = {}
 
     def __repr__(self) -> str:
-        return super().__repr__() + "".join(f"\n{why}" for why in self.refused.values())
+        return super().__repr__() + "".join(f"\n{refusal}" for refusal in self.refused.values())
 
 
 class Replay(Handle):

@@ -20,6 +20,6 @@ def install(app: Celery) -> None:
 def replay_dlq(task: Task, **choice: Any) -> list[dict[str, str]]:
     """Takes the arguments of `tempus.dlq.replay`. Returns each dead letter's id with that of its new run."""
     replays = DeadLetters(Context.of(task.app)).replay(**choice)
-    for why in replays.refused.values():
-        logger.warning("%s", why)
+    for refusal in replays.refused.values():
+        logger.warning("%s", refusal)
     return [{"dead_letter": replay.parent_id, "run": replay.id} for replay in replays]

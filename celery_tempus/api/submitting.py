@@ -55,11 +55,11 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
         when = parse_duration(after) if after is not None else None if at is None else _instant(context, at)
     except ValueError as error:
         raise InvalidInput(f"{'at' if after is None else 'after'}: {error}") from None
-    shot = describe(context.app, signature.task, args, kwargs, signature.options, when=when)
+    one_shot = describe(context.app, signature.task, args, kwargs, signature.options, when=when)
     is_id_given = bool(signature.options.get("task_id"))
     stored_key = None if key is None else as_name(str(key))
-    sessions.write(store, session, lambda tx: one_shots.submit(tx, shot, stored_key, is_id_given))
-    return Handle(context, shot.run_id)
+    sessions.write(store, session, lambda tx: one_shots.submit(tx, one_shot, stored_key, is_id_given))
+    return Handle(context, one_shot.run_id)
 
 
 def _instant(context: Context, at: Any) -> datetime:

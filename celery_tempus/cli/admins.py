@@ -21,7 +21,7 @@ def admins() -> None:
 @pass_session
 def list_admins(session: Session, as_json: bool) -> None:
     """List them."""
-    named = session.local_desk.projects.administrators()
+    named = session.local_admin.projects.administrators()
     output.present(named, as_json, lambda people: output.say("\n".join(people) or _NOBODY))
 
 
@@ -31,7 +31,7 @@ def list_admins(session: Session, as_json: bool) -> None:
 @pass_session
 def add(session: Session, person: str, as_json: bool) -> None:
     """Name one, as they are known at Flower's login. Everyone else then needs a role."""
-    output.print_done(session.local_desk.projects.set_administrator(person, True), as_json)
+    output.print_done(session.local_admin.projects.set_administrator(person, True), as_json)
 
 
 @admins.command()
@@ -41,6 +41,6 @@ def add(session: Session, person: str, as_json: bool) -> None:
 @pass_session
 def remove(session: Session, person: str, yes: bool, as_json: bool) -> None:
     """Remove one."""
-    desk = session.local_desk.projects
-    confirm(f"{_NOBODY} Remove the last one?", yes or desk.administrators() != [person])
-    output.print_done(desk.set_administrator(person, False), as_json)
+    service = session.local_admin.projects
+    confirm(f"{_NOBODY} Remove the last one?", yes or service.administrators() != [person])
+    output.print_done(service.set_administrator(person, False), as_json)

@@ -26,7 +26,7 @@ from celery_tempus.cli.session import (
 from celery_tempus.db.audit import acting_as
 from celery_tempus.sources.files import letter_files
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 @click.group(cls=Group)
@@ -49,9 +49,9 @@ def _choice(command: Callable[..., Any]) -> Callable[..., Any]:
 def _choose(session: Session, ids: Sequence[str], job: str | None, everything: bool) -> list[str]:
     if sum(map(bool, (ids, job, everything))) != 1:
         raise click.UsageError("Give ids, --job or --all, and only one of them.")
-    chosen = session.desk.dlq.choose(ids or None, job, all=everything)
+    chosen = session.admin.dlq.choose(ids or None, job, all=everything)
     if job and not chosen:
-        session.desk.runs.check_job(job)
+        session.admin.runs.check_job(job)
     return chosen
 
 
@@ -60,11 +60,11 @@ def _report(handled: Handled, verb: str, as_json: bool) -> None:
         output.print_json(handled)
     else:
         output.say(f"{verb} {output.counted(len(handled.done), 'dead letter')}.")
-        for old, new in list(handled.done.items())[:_MOST_LISTED]:
+        for old, new in list(handled.done.items())[:_MAX_LISTED]:
             if new != old:
                 output.say(f"  {old[:8]} runs again as {new}")
-    for why in handled.refused.values():
-        output.warn(why)
+    for refusal in handled.refused.values():
+        output.warn(refusal)
     if handled.refused:
         raise click.exceptions.Exit(SOME_REFUSED if handled.done else 1)
 
@@ -74,11 +74,11 @@ def _report(handled: Handled, verb: str, as_json: bool) -> None:
 @limit_option(100)
 @json_option
 @pass_session
-def list_letters(session: Session, job: str | None, limit: int, as_json: bool) -> None:
+def list_dead_letters(session: Session, job: str | None, limit: int, as_json: bool) -> None:
     """List dead letters, newest first."""
-    found = list(collect(session.desk.dlq.page, limit, job=job))
+    found = list(collect(session.admin.dlq.page, limit, job=job))
     if job and not found:
-        session.desk.runs.check_job(job)
+        session.admin.runs.check_job(job)
     if as_json:
         output.print_json(found)
     elif found:
@@ -107,9 +107,9 @@ def replay(
 ) -> None:
     """Run dead letters again, each as a new run."""
     chosen = _choose(session, ids, job, everything)
-    desk = session.desk if args is None and kwargs is None else session.desk_with_tasks()
+    admin = session.admin if args is None and kwargs is None else session.admin_with_tasks()
     with output.progress(f"Replaying {len(chosen):,}"):
-        handled = desk.dlq.replay(chosen, args, kwargs)
+        handled = admin.dlq.replay(chosen, args, kwargs)
     if handled.done:
         session.warn_if_no_beat()
     _report(handled, "Replayed", as_json)
@@ -127,7 +127,7 @@ def discard(
     chosen = _choose(session, ids, job, everything)
     confirm(f"Discard {output.counted(len(chosen), 'dead letter')}?", yes or not chosen)
     with output.progress(f"Discarding {len(chosen):,}"):
-        handled = session.desk.dlq.discard(chosen)
+        handled = session.admin.dlq.discard(chosen)
     _report(handled, "Discarded", as_json)
 
 
@@ -153,7 +153,7 @@ def export(
             f"Export {output.counted(len(chosen), 'dead letter')}, and take them off the queue?",
             yes or not (purge and chosen),
         )
-        with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.local_desk.access.actor):
+        with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.local_admin.access.actor):
             exported = letter_files.write_file(context, chosen, file, reveal)
             purged = f", and purged {letter_files.purge(context, exported.whole):,}" if purge else ""
         written = output.counted(len(exported.whole) + len(exported.masked), "dead letter")
@@ -169,9 +169,9 @@ def export(
 @click.argument("file", type=click.File("rb"))
 @json_option
 @pass_session
-def import_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
+def import_dead_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
     """Bring back what `dlq export` wrote. Importing twice adds once."""
-    with output.progress("Importing"), acting_as(session.local_desk.access.actor):
+    with output.progress("Importing"), acting_as(session.local_admin.access.actor):
         imported = letter_files.restore(session.context, file)
     if as_json:
         output.print_json(imported)
@@ -179,8 +179,8 @@ def import_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
         output.say(
             f"Added {output.counted(imported.added, 'dead letter')}; {imported.known:,} already known."
         )
-    for why in imported.refused[:_MOST_LISTED]:
-        output.warn(why)
+    for refusal in imported.refused[:_MAX_LISTED]:
+        output.warn(refusal)
     if imported.refused:
         output.warn(f"{len(imported.refused):,} refused.")
         raise click.exceptions.Exit(SOME_REFUSED if imported.added or imported.known else 1)

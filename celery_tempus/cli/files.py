@@ -23,7 +23,7 @@ _MARKS = {
     "resumed": ("~", "yellow"),
     "retired": ("-", "red"),
 }
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 
 
 @click.command()
@@ -59,7 +59,7 @@ def sync(
             if is_piped
             else job_files.content_of(file)
         )
-        synced = session.desk_with_tasks().jobs.sync_file(
+        synced = session.admin_with_tasks().jobs.sync_file(
             content,
             format,
             "The input" if is_piped else str(file),
@@ -87,7 +87,7 @@ def report(synced: Synced, as_json: bool) -> None:
 
 def _print_changes(synced: Synced) -> None:
     changed = [change for change in synced.changes if change.action in _MARKS or change.note]
-    listed = changed if synced.dry_run else changed[:_MOST_LISTED]
+    listed = changed if synced.dry_run else changed[:_MAX_LISTED]
     for line in (line for change in listed for line in _lines(change, synced.dry_run)):
         click.echo(line)
     if len(listed) < len(changed):
@@ -130,7 +130,7 @@ def export(
 ) -> None:
     """Write every job as a jobs file that `sync` reads."""
     with output.progress("Reading the jobs"):
-        found = list(session.local_desk.jobs.export(reveal))
+        found = list(session.local_admin.jobs.export(reveal))
         jobs = [job for job in found if not isinstance(job, str)]
         text = job_files.dump(
             jobs, "json" if as_json else format or job_files.format_of(file or "") or "yaml"

@@ -45,7 +45,7 @@ def from_django(
     session: Session, source: str, zone: str | None, naive_zone: str | None, dry_run: bool, as_json: bool
 ) -> None:
     """SOURCE is the URL of Django's database, or its SQLite file."""
-    _import(session, lambda haul: django_beat.gather(haul, source, zone, naive_zone), dry_run, as_json)
+    _import(session, lambda batch: django_beat.gather(batch, source, zone, naive_zone), dry_run, as_json)
 
 
 @importing.command("redbeat")
@@ -59,7 +59,7 @@ def from_redbeat(
     session: Session, source: str, key_prefix: str | None, zone: str | None, dry_run: bool, as_json: bool
 ) -> None:
     """SOURCE is the URL of RedBeat's Redis."""
-    _import(session, lambda haul: redbeat.gather(haul, source, zone, key_prefix), dry_run, as_json)
+    _import(session, lambda batch: redbeat.gather(batch, source, zone, key_prefix), dry_run, as_json)
 
 
 @importing.command("crontab")
@@ -90,19 +90,19 @@ def from_crontab(
         raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from None
     _import(
         session,
-        lambda haul: CrontabImport(haul, task, zone, system, prefix).gather(content, name),
+        lambda batch: CrontabImport(batch, task, zone, system, prefix).gather(content, name),
         dry_run,
         as_json,
     )
 
 
 def _import(session: Session, gather: Callable[[ImportBatch], None], dry_run: bool, as_json: bool) -> None:
-    with output.progress("Importing"), acting_as(session.local_desk.access.actor):
-        session.desk_with_tasks()
-        haul = ImportBatch(session.context)
-        gather(haul)
-        applied = haul.apply(dry_run)
-    for notice in haul.notices:
+    with output.progress("Importing"), acting_as(session.local_admin.access.actor):
+        session.admin_with_tasks()
+        batch = ImportBatch(session.context)
+        gather(batch)
+        applied = batch.apply(dry_run)
+    for notice in batch.notices:
         output.warn(notice)
     changes = [
         Change(

@@ -29,7 +29,7 @@ from celery_tempus.cli.session import (
 from celery_tempus.errors import InvalidInput, StoreUnavailable
 from celery_tempus.model.job import Refused
 from celery_tempus.model.run import UNFINISHED
-from celery_tempus.queries.job_search import Standing
+from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration
 from celery_tempus.sources.files import job_files, yaml_text
 
@@ -43,14 +43,14 @@ def jobs() -> None:
 
 @jobs.command("list")
 @click.option("--search", help="Only those with this in their name or their task's.")
-@click.option("--state", type=click.Choice(get_args(Standing)), help="Only those that are so.")
+@click.option("--state", type=click.Choice(get_args(JobStatus)), help="Only those that are so.")
 @limit_option(0)
 @json_option
 @pass_session
 def list_jobs(session: Session, search: str | None, state: str | None, limit: int, as_json: bool) -> None:
     """List jobs by name."""
     with output.progress("Reading the jobs"):
-        found = list(collect(session.desk.jobs.page, limit, search=search, state=state))
+        found = list(collect(session.admin.jobs.page, limit, search=search, state=state))
     if as_json:
         output.print_json(found)
     elif found:
@@ -69,7 +69,7 @@ def list_jobs(session: Session, search: str | None, state: str | None, limit: in
 @pass_session
 def show(session: Session, name: str, as_json: bool) -> None:
     """Show a job, and why it did or did not run."""
-    output.present(session.desk.jobs.show(name), as_json, print_job)
+    output.present(session.admin.jobs.show(name), as_json, print_job)
 
 
 @jobs.command()
@@ -79,7 +79,7 @@ def show(session: Session, name: str, as_json: bool) -> None:
 @pass_session
 def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
     """Add a job."""
-    saved = session.desk_with_tasks().jobs.save({**fields_from(options), "name": name}, only_new=True)
+    saved = session.admin_with_tasks().jobs.save({**fields_from(options), "name": name}, only_new=True)
     output.present(saved, as_json, print_saved)
     session.warn_of_unknown([saved.task])
 
@@ -94,8 +94,8 @@ def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
 @pass_session
 def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **options: Any) -> None:
     """Change a job's fields. With no option, open it in your editor."""
-    desk = session.desk_with_tasks()
-    job, changes = desk.jobs.show(name), fields_from(options)
+    admin = session.admin_with_tasks()
+    job, changes = admin.jobs.show(name), fields_from(options)
     if not job.definition:
         raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
     other_form = ("task", "args", "kwargs") if "http" in changes else ("http",) if "task" in changes else ()
@@ -105,7 +105,7 @@ def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **
         edited = _in_editor(job.definition)
     if edited.get("name") != name:
         raise InvalidInput("A job cannot be renamed. Add one under the new name, and delete this one.")
-    saved = desk.jobs.save(edited)
+    saved = admin.jobs.save(edited)
     for field in job.declared_fields:
         if saved.definition.get(field) != job.definition.get(field):
             output.warn(f"{job.origin} declares `{field}`, and will put it back. Change it there too.")
@@ -132,7 +132,7 @@ def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
 @pass_session
 def pause(session: Session, name: str, reason: str | None, as_json: bool) -> None:
     """Stop a job's new instants until it is resumed."""
-    output.print_done(session.desk.jobs.pause(name, reason), as_json)
+    output.print_done(session.admin.jobs.pause(name, reason), as_json)
 
 
 @jobs.command()
@@ -141,7 +141,7 @@ def pause(session: Session, name: str, reason: str | None, as_json: bool) -> Non
 @pass_session
 def resume(session: Session, name: str, as_json: bool) -> None:
     """End a pause. The instants that passed meanwhile are not run."""
-    output.print_done(session.desk.jobs.resume(name), as_json)
+    output.print_done(session.admin.jobs.resume(name), as_json)
 
 
 @jobs.command()
@@ -151,9 +151,9 @@ def resume(session: Session, name: str, as_json: bool) -> None:
 @pass_session
 def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
     """Delete a job and cancel its waiting runs. Its history stays."""
-    session.desk.jobs.show(name)
+    session.admin.jobs.show(name)
     confirm(f"Delete the job {name!r} and cancel its waiting runs?", yes)
-    output.print_done(session.desk.jobs.delete(name), as_json)
+    output.print_done(session.admin.jobs.delete(name), as_json)
 
 
 @jobs.command()
@@ -169,12 +169,12 @@ def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
 @pass_session
 def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_json: bool) -> None:
     """Run a job now, also while it is paused."""
-    (run_id,) = session.desk.jobs.run(name).ids
+    (run_id,) = session.admin.jobs.run(name).ids
     if not as_json:
         output.say(f"Run {run_id} of {name!r} is on its way.")
     session.warn_if_no_beat()
     is_awaited = wait or timeout is not None
-    found = _awaited(session.desk, name, run_id, timeout) if is_awaited else session.desk.runs.show(run_id)
+    found = _awaited(session.admin, name, run_id, timeout) if is_awaited else session.admin.runs.show(run_id)
     if as_json:
         output.print_json(found)
     elif is_awaited:
@@ -186,9 +186,9 @@ def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_j
         raise click.exceptions.Exit(DID_NOT_SUCCEED)
 
 
-def _awaited(desk: Admin, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
+def _awaited(admin: Admin, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
     started, has_hinted = time.monotonic(), False
-    found = desk.runs.show(run_id)
+    found = admin.runs.show(run_id)
     with output.progress("Waiting for it to end"):
         # A Tempus worker may yet claim a run that was only sent.
         while found.state in UNFINISHED or (found.state == "sent" and not found.started_at):
@@ -198,10 +198,10 @@ def _awaited(desk: Admin, name: str, run_id: str, timeout: timedelta | None) -> 
                 break
             time.sleep(min(0.05 + waited / 10, 1))
             try:
-                found = desk.runs.show(run_id)
+                found = admin.runs.show(run_id)
                 if waited > _HINT_AFTER and not has_hinted and found.state != "running":
                     has_hinted = True
-                    output.warn(" ".join(desk.jobs.show(name).why))
+                    output.warn(" ".join(admin.jobs.show(name).why))
             except StoreUnavailable:
                 continue
     return found
@@ -215,7 +215,7 @@ def _awaited(desk: Admin, name: str, run_id: str, timeout: timedelta | None) -> 
 @pass_session
 def backfill(session: Session, name: str, start: str, end: str, as_json: bool) -> None:
     """Run the instants from START to END that have had no run. Times without a zone are in the job's."""
-    started = session.desk.jobs.backfill(name, start, end)
+    started = session.admin.jobs.backfill(name, start, end)
     session.warn_if_no_beat()
     if as_json:
         output.print_json(started)
@@ -232,5 +232,5 @@ def backfill(session: Session, name: str, start: str, end: str, as_json: bool) -
 @pass_session
 def reload(session: Session, as_json: bool) -> None:
     """Have every beat read tempus_jobs again."""
-    output.print_done(session.desk.jobs.reload(), as_json)
+    output.print_done(session.admin.jobs.reload(), as_json)
     session.warn_if_no_beat()

@@ -24,9 +24,11 @@ def keys() -> None:
 @pass_session
 def list_keys(session: Session, as_json: bool) -> None:
     """List the keys that work."""
-    desk = session.local_desk.projects
+    service = session.local_admin.projects
     output.present(
-        [*desk.keys(None), *(key for project in desk.listed() for key in project.keys)], as_json, _print_all
+        [*service.keys(None), *(key for project in service.listed() for key in project.keys)],
+        as_json,
+        _print_all,
     )
 
 
@@ -39,7 +41,7 @@ def add(session: Session, project: str | None, all_jobs: bool, as_json: bool) ->
     """Make a key and print it, this once."""
     if bool(project) == all_jobs:
         raise click.UsageError("Give --project NAME or --all-jobs.")
-    output.present(session.local_desk.projects.add_key(project or None), as_json, _print_new)
+    output.present(session.local_admin.projects.add_key(project or None), as_json, _print_new)
 
 
 @keys.command()
@@ -56,7 +58,7 @@ def add(session: Session, project: str | None, all_jobs: bool, as_json: bool) ->
 @pass_session
 def rotate(session: Session, id: str, grace: timedelta, as_json: bool) -> None:
     """Replace a key, and print the new one."""
-    output.present(session.local_desk.projects.rotate_key(id, grace), as_json, _print_new)
+    output.present(session.local_admin.projects.rotate_key(id, grace), as_json, _print_new)
     output.warn(f"The old key works for {output.duration(grace.total_seconds())} more.")
 
 
@@ -68,7 +70,7 @@ def rotate(session: Session, id: str, grace: timedelta, as_json: bool) -> None:
 def revoke(session: Session, id: str, yes: bool, as_json: bool) -> None:
     """End a key at once."""
     confirm("End this key at once?", yes)
-    output.print_done(session.local_desk.projects.revoke_key(id), as_json)
+    output.print_done(session.local_admin.projects.revoke_key(id), as_json)
 
 
 def _print_new(new: NewKey) -> None:

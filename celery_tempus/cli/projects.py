@@ -57,7 +57,7 @@ def projects() -> None:
 @pass_session
 def list_projects(session: Session, as_json: bool) -> None:
     """List the projects."""
-    output.present(session.local_desk.projects.listed(), as_json, _print_all)
+    output.present(session.local_admin.projects.listed(), as_json, _print_all)
 
 
 @projects.command()
@@ -66,7 +66,7 @@ def list_projects(session: Session, as_json: bool) -> None:
 @pass_session
 def show(session: Session, name: str, as_json: bool) -> None:
     """Show a project's limits, members and keys."""
-    output.present(session.local_desk.projects.show(name), as_json, _print)
+    output.present(session.local_admin.projects.show(name), as_json, _print)
 
 
 @projects.command()
@@ -76,7 +76,7 @@ def show(session: Session, name: str, as_json: bool) -> None:
 @pass_session
 def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
     """Add a project. The options for lists may be repeated."""
-    saved = session.local_desk.projects.save(
+    saved = session.local_admin.projects.save(
         validated(Project, {"name": name, **_given(options)}), only_new=True
     )
     output.present(saved, as_json, _print)
@@ -91,9 +91,9 @@ def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
 @pass_session
 def edit(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
     """Change a project's limits. An option replaces its whole list, and an empty value clears it."""
-    desk = session.local_desk.projects
-    edited = validated(Project, {**dict(desk.show(name).settings), **_given(options)})
-    saved = desk.save(edited)
+    service = session.local_admin.projects
+    edited = validated(Project, {**dict(service.show(name).settings), **_given(options)})
+    saved = service.save(edited)
     output.present(saved, as_json, _print)
     for note in saved.notes:
         output.warn(note)
@@ -106,10 +106,10 @@ def edit(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
 @pass_session
 def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
     """Delete a project that has no jobs."""
-    desk = session.local_desk.projects
-    desk.show(name)
+    service = session.local_admin.projects
+    service.show(name)
     confirm(f"Delete the project {name!r}, with its members and keys?", yes)
-    output.print_done(desk.delete(name), as_json)
+    output.print_done(service.delete(name), as_json)
 
 
 @projects.command()
@@ -121,8 +121,8 @@ def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
 @pass_session
 def grant(session: Session, /, name: str, as_json: bool, **member: Any) -> None:
     """Give a role to a PERSON, named as at Flower's login."""
-    output.print_done(session.local_desk.projects.set_member(name, validated(Member, member)), as_json)
-    if not session.local_desk.projects.administrators():
+    output.print_done(session.local_admin.projects.set_member(name, validated(Member, member)), as_json)
+    if not session.local_admin.projects.administrators():
         output.warn(
             "Roles count once `admins add` has named a global administrator. Until then everyone is one."
         )
@@ -135,7 +135,7 @@ def grant(session: Session, /, name: str, as_json: bool, **member: Any) -> None:
 @pass_session
 def revoke(session: Session, name: str, person: str, as_json: bool) -> None:
     """Take a person's role away."""
-    output.print_done(session.local_desk.projects.remove_member(name, person), as_json)
+    output.print_done(session.local_admin.projects.remove_member(name, person), as_json)
 
 
 def _print_all(found: Sequence[ProjectView]) -> None:

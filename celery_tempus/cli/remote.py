@@ -1,4 +1,4 @@
-"""The desk of a store that is reached through the HTTP API, for `tempus --url`."""
+"""The admin of a store that is reached through the HTTP API, for `tempus --url`."""
 
 from __future__ import annotations
 
@@ -182,7 +182,7 @@ class _Overview:
     cluster = status
 
 
-class RemoteDesk:
+class RemoteAdmin:
     """Has the methods of `Admin` that the commands use, except those that need the store itself."""
 
     def __init__(self, url: str, key: str | None) -> None:

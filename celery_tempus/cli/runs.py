@@ -15,7 +15,7 @@ from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, collect, json_option, limit_option, pass_session
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
-_LOOK_EVERY = 0.5
+_POLL_INTERVAL = 0.5
 _LONGEST_OUTCOME = 120
 
 
@@ -53,9 +53,9 @@ def list_runs(
     as_json: bool,
 ) -> None:
     """List runs, newest first."""
-    found = list(collect(session.desk.runs.page, limit, job=job, state=state, queue=queue, since=since))
+    found = list(collect(session.admin.runs.page, limit, job=job, state=state, queue=queue, since=since))
     if job and not found:
-        session.desk.runs.check_job(job)
+        session.admin.runs.check_job(job)
     if as_json:
         output.print_json(found)
     elif found:
@@ -72,7 +72,7 @@ def list_runs(
 @pass_session
 def show(session: Session, id: str, as_json: bool) -> None:
     """Tell a run's story, with each attempt's traceback."""
-    output.present(session.desk.runs.show(id), as_json, _print_story)
+    output.present(session.admin.runs.show(id), as_json, _print_run)
 
 
 @runs.command()
@@ -81,7 +81,7 @@ def show(session: Session, id: str, as_json: bool) -> None:
 @pass_session
 def cancel(session: Session, id: str, as_json: bool) -> None:
     """Cancel a waiting run, or ask a running one to stop."""
-    output.print_done(session.desk.runs.cancel(id), as_json)
+    output.print_done(session.admin.runs.cancel(id), as_json)
 
 
 @runs.command()
@@ -99,12 +99,12 @@ def cancel(session: Session, id: str, as_json: bool) -> None:
 @pass_session
 def tail(session: Session, job: str | None, state: Sequence[str], limit: int, as_json: bool) -> None:
     """Follow runs as they change, until Ctrl-C."""
-    desk = session.local_desk.runs
-    desk.page(state=state, limit=1)  # refuses a misspelt state
+    service = session.local_admin.runs
+    service.page(state=state, limit=1)  # refuses a misspelt state
     if job:
-        desk.check_job(job)
+        service.check_job(job)
     with suppress(KeyboardInterrupt):
-        for changed in desk.follow(job, limit):
+        for changed in service.follow(job, limit):
             for run in (run for run in changed if not state or run.state in state):
                 if as_json:
                     output.print_json(run, indent=None)
@@ -117,7 +117,7 @@ def tail(session: Session, job: str | None, state: Sequence[str], limit: int, as
                         run.job or run.task,
                         _outcome(run),
                     )
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_POLL_INTERVAL)
 
 
 def print_runs(found: Sequence[RunView], with_job: bool = True) -> None:
@@ -145,13 +145,13 @@ def print_actions(actions: Sequence[ActionView]) -> None:
 
 
 def _outcome(run: RunView) -> str:
-    words = " ".join(
+    text = " ".join(
         (run.error or run.reason or ("" if run.result is None else output.compact(run.result))).split()
     )
-    return words if len(words) <= _LONGEST_OUTCOME else f"{words[:_LONGEST_OUTCOME]}..."
+    return text if len(text) <= _LONGEST_OUTCOME else f"{text[:_LONGEST_OUTCOME]}..."
 
 
-def _print_story(run: RunDetail) -> None:
+def _print_run(run: RunDetail) -> None:
     output.facts(
         [
             ("run", run.id),

@@ -28,7 +28,7 @@ T = TypeVar("T")
 SOME_REFUSED = 3
 DID_NOT_SUCCEED = 4
 _PAGE = 500
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -53,7 +53,7 @@ class Session:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if "local_desk" in vars(self):
+        if "local_admin" in vars(self):
             self._warn_if_no_store()
         if "context" in vars(self):
             self.context.close()
@@ -77,43 +77,43 @@ class Session:
         return Context.of(app)
 
     @cached_property
-    def desk(self) -> Admin:
+    def admin(self) -> Admin:
         if not self._options["url"]:
-            return self.local_desk
+            return self.local_admin
         try:
-            from celery_tempus.cli.remote import RemoteDesk
+            from celery_tempus.cli.remote import RemoteAdmin
         except ImportError:
             raise InvalidInput("--url needs httpx. Install celery-tempus with its `http` extra.") from None
-        return cast(Admin, RemoteDesk(self._options["url"], self._options["key"]))
+        return cast(Admin, RemoteAdmin(self._options["url"], self._options["key"]))
 
     @cached_property
-    def local_desk(self) -> Admin:
+    def local_admin(self) -> Admin:
         user = "someone"
         with suppress(KeyError, OSError):  # a container's user may have no name
             user = getpass.getuser()
         return Admin(self.context, operator(f"{user}@{socket.gethostname()}"))
 
-    def desk_with_tasks(self) -> Admin:
+    def admin_with_tasks(self) -> Admin:
         """For commands that check arguments against the tasks' signatures."""
         if self._options["url"]:
-            return self.desk
+            return self.admin
         loader = self.context.app.loader
         try:
             loader.import_default_modules()
         except Exception as error:
             raise InvalidInput(f"The app's tasks cannot be loaded: {describe_error(error)}") from None
-        return self.desk
+        return self.admin
 
     def warn_of_unknown(self, tasks: Iterable[str]) -> None:
         """Another app's worker may have the task, so this is only a warning."""
         has_app = (self._app or self._options["app"]) and not self._options["url"]
         known = [*self.context.app.tasks] if has_app else []
         if any(not name.startswith(("celery.", "tempus.")) for name in known):
-            for task in sorted(set(tasks) - {*known, HTTP_TASK})[:_MOST_WARNINGS]:
+            for task in sorted(set(tasks) - {*known, HTTP_TASK})[:_MAX_WARNINGS]:
                 click.echo(f"The task {task!r} is not known here{did_you_mean(task, known) or '.'}", err=True)
 
     def warn_if_no_beat(self) -> None:
-        if not self.desk.overview.cluster().scheduler_alive:
+        if not self.admin.overview.cluster().scheduler_alive:
             click.echo("No beat is running, so nothing happens until one starts.", err=True)
 
     def _warn_if_no_store(self) -> None:

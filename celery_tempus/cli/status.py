@@ -8,7 +8,7 @@ from celery_tempus.admin.views import ReplicaView, Status, WorkerView
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, json_option, pass_session
 
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 
 @click.command()
@@ -16,7 +16,7 @@ _MOST_PROBLEMS = 20
 @pass_session
 def status(session: Session, as_json: bool) -> None:
     """Judge the cluster. Exits with 1 if something needs a person."""
-    found = session.desk.overview.status()
+    found = session.admin.overview.status()
     output.present(found, as_json, _print)
     if not found.healthy:
         raise click.exceptions.Exit(1)
@@ -26,10 +26,10 @@ def _print(found: Status) -> None:
     output.say(
         "Healthy" if found.healthy else "Unhealthy", style="bold green" if found.healthy else "bold red"
     )
-    for problem in found.problems[:_MOST_PROBLEMS]:
+    for problem in found.problems[:_MAX_PROBLEMS]:
         output.say(f"  - {problem.message}")
-    if len(found.problems) > _MOST_PROBLEMS:
-        output.say(f"  and {len(found.problems) - _MOST_PROBLEMS:,} more")
+    if len(found.problems) > _MAX_PROBLEMS:
+        output.say(f"  and {len(found.problems) - _MAX_PROBLEMS:,} more")
     output.say()
     processes = [
         ("leader", found.leader or "none"),
@@ -37,12 +37,12 @@ def _print(found: Status) -> None:
         ("workers", "\n".join(map(_worker, found.workers)) or "none with Tempus"),
         ("lateness", output.duration(found.lateness)),
     ]
-    letters = f"{found.dead_letters:,}; see `dlq list`" if found.dead_letters else "0"
+    dead_letters = f"{found.dead_letters:,}; see `dlq list`" if found.dead_letters else "0"
     output.facts(
         [
             *([] if found.processes_hidden else processes),
             ("jobs", f"{found.jobs:,}"),
-            ("dead letters", letters),
+            ("dead letters", dead_letters),
         ]
     )
 

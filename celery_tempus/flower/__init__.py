@@ -1,1 +1,1 @@
-"""The Tempus tab in Flower, and the HTTP API behind it. Both are fronts over the desk."""
+"""The Tempus tab in Flower, and the HTTP API behind it. Both are fronts over the admin."""

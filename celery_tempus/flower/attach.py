@@ -10,7 +10,7 @@ from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
 from celery_tempus.flower import guard
-from celery_tempus.flower.api import ApiHandler
+from celery_tempus.flower.api_handler import ApiHandler
 from celery_tempus.flower.page_handler import PageHandler
 from celery_tempus.flower.pages import PAGES
 

@@ -14,12 +14,12 @@ from tornado.web import HTTPError, url
 from celery_tempus.context import Context
 from celery_tempus.engine.access import projects
 from celery_tempus.errors import TempusError
-from celery_tempus.flower.backstage import DatabaseExecutor
+from celery_tempus.flower.executor import DatabaseExecutor
 from celery_tempus.model.text import as_name
 
 _OPEN = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)
-_PATIENCE = 0.25
-_PATIENCE_AT_FIRST = 2.0
+_WAIT = 0.25
+_FIRST_WAIT = 2.0
 _UNSURE = (
     "The Tempus database has not answered since Flower started, so it is not known who may see this page. "
     "If you name no administrators, set tempus_flower_open_when_unsure."
@@ -55,14 +55,12 @@ def guarded(route: Any) -> Any:
 
 
 async def _admit(handler: Any) -> bool:
-    backstage = DatabaseExecutor.of(handler.application)
-    known = backstage.administrators
-    asking = asyncio.wrap_future(known.refresh(lambda: _administrators(backstage.context)))
+    executor = DatabaseExecutor.of(handler.application)
+    known = executor.administrators
+    asking = asyncio.wrap_future(known.refresh(lambda: _administrators(executor.context)))
     asking.add_done_callback(lambda done: done.exception())  # a failure leaves the last answer standing
-    await asyncio.wait(
-        [asking], timeout=known.time_left(_PATIENCE_AT_FIRST if known.value is None else _PATIENCE)
-    )
-    if known.value is None and not _is_safe_to_open(handler, backstage.context):
+    await asyncio.wait([asking], timeout=known.time_left(_FIRST_WAIT if known.value is None else _WAIT))
+    if known.value is None and not _is_safe_to_open(handler, executor.context):
         raise HTTPError(503, _UNSURE)
     if not known.value:
         return True

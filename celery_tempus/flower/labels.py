@@ -45,7 +45,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
             "call": _("by a call"),
             "replay": _("by a replay"),
         },
-        "standing": {
+        "job_status": {
             "active": _("active"),
             "paused": _("paused"),
             "failing": _("failing"),

@@ -12,7 +12,7 @@ from babel import Locale, dates, numbers, units
 from babel.core import get_global, parse_locale
 from babel.messages import mofile, pofile
 
-from celery_tempus.admin.words import Wording, in_zone
+from celery_tempus.admin.wording import Wording, in_zone
 
 CATALOGUES = Path(__file__).parent / "locale"
 

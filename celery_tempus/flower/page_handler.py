@@ -13,8 +13,8 @@ from tornado.web import HTTPError, authenticated
 from celery_tempus.admin import Admin, requests
 from celery_tempus.errors import TempusError
 from celery_tempus.flower import guard, labels, languages
-from celery_tempus.flower.handler import Handler, status_of
-from celery_tempus.flower.pages import Content, Page, Visit
+from celery_tempus.flower.base_handler import Handler, status_of
+from celery_tempus.flower.pages import Content, Page, PageRequest
 from celery_tempus.model.access import Access
 
 _LANGUAGE_COOKIE = "tempus_language"
@@ -38,12 +38,12 @@ class PageHandler(Handler):
 
     @authenticated
     async def get(self, *parts: str) -> None:
-        page, backstage = self._page, self.backstage
+        page, executor = self._page, self.executor
         if page is None:
-            await self.at_desk(lambda desk: None)
+            await self.with_admin(lambda admin: None)
             raise HTTPError(404)
 
-        def read(desk: Admin) -> Content:
+        def read(admin: Admin) -> Content:
             # A shared link may have picked up parameters on its way.
             known = {
                 name: values
@@ -51,15 +51,15 @@ class PageHandler(Handler):
                 if name in page.query.model_fields
             }
             query = requests.parse_query(page.query, known)
-            content = page.read(Visit(desk, query, backstage, self._home), *parts)
+            content = page.read(PageRequest(admin, query, executor, self._home), *parts)
             return {
                 **content,
                 "query": query,
-                "has_projects": desk.projects.are_in_use(),
-                "zone": backstage.context.zone,
+                "has_projects": admin.projects.are_in_use(),
+                "zone": executor.context.zone,
             }
 
-        content = await self.at_desk(read, wording=self._language.wording)
+        content = await self.with_admin(read, wording=self._language.wording)
         self.render(f"tempus/{page.template}.html", **content)
 
     def write_error(self, status_code: int, **details: Any) -> None:

@@ -16,13 +16,13 @@ from celery_tempus.db.scopes import Within, confined
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 
-Standing = Literal["active", "paused", "failing", "broken"]
+JobStatus = Literal["active", "paused", "failing", "broken"]
 
 RECENT = 20
 _JOBS_PER_QUERY = 25
 
 
-def _has_standing(tx: Tx, standing: Standing) -> ColumnElement[bool]:
+def _has_status(tx: Tx, status: JobStatus) -> ColumnElement[bool]:
     c = tx.tables.jobs.c
     is_paused = c.paused | c.held_reason.is_not(None) | c.retired_reason.is_not(None)
     is_failing = c.failures_in_row > literal_column("0", c.failures_in_row.type)
@@ -31,11 +31,11 @@ def _has_standing(tx: Tx, standing: Standing) -> ColumnElement[bool]:
         "paused": is_paused,
         "failing": is_failing,
         "broken": c.problem.is_not(None),
-    }[standing]
+    }[status]
 
 
 def page(
-    tx: Tx, within: Within, search: str | None, standing: Standing | None, after: str | None, limit: int
+    tx: Tx, within: Within, search: str | None, status: JobStatus | None, after: str | None, limit: int
 ) -> Sequence[Row]:
     jobs = tx.tables.jobs
     query = select(jobs).where(confined(jobs.c.name, within)).order_by(jobs.c.name).limit(limit)
@@ -45,8 +45,8 @@ def page(
             | jobs.c.name.icontains(search, autoescape=True)
             | jobs.c.task.icontains(search, autoescape=True)
         )
-    if standing:
-        query = query.where(_has_standing(tx, standing))
+    if status:
+        query = query.where(_has_status(tx, status))
     return tx.all(query if after is None else query.where(jobs.c.name > after))
 
 

@@ -14,8 +14,15 @@ def shown_to_reader(error, sees_data):
         driver.save("billing/job")
         run = driver.jobs.run("billing/job")
         driver.work(error)
-        desk = Admin(Context.of(driver.app), Access("rita", projects={"billing": Grant("reader", sees_data)}))
-        views = [desk.runs.show(run.id), desk.runs.page(), desk.jobs.show("billing/job"), *desk.dlq.groups()]
+        admin = Admin(
+            Context.of(driver.app), Access("rita", projects={"billing": Grant("reader", sees_data)})
+        )
+        views = [
+            admin.runs.show(run.id),
+            admin.runs.page(),
+            admin.jobs.show("billing/job"),
+            *admin.dlq.groups(),
+        ]
         return [view.model_dump_json() for view in views]
 
 

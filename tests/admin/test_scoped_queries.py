@@ -16,21 +16,21 @@ from tests.admin.world import MARK, World, remove_all_but_billing
 LOOKALIKES = ("Billing/", "billing0", "billing.", "billing /", "bílling/", "billing")
 
 
-def everything(desk, world):
+def everything(admin, world):
     return {
-        "jobs": desk.jobs.page(),
-        "search": desk.jobs.page(search="invoices"),
-        "job": desk.jobs.show("billing/middle"),
-        "export": [*desk.jobs.export()],
-        "runs": desk.runs.page(),
-        "failed": desk.runs.page(state=["failed"]),
-        "run": desk.runs.show(world.middle),
-        "letters": (desk.dlq.page(), desk.dlq.groups(), desk.dlq.count()),
-        "status": desk.overview.status(),
-        "actions": desk.overview.actions(),
-        "projects": desk.projects.listed(),
-        "outcomes": desk.charts.outcomes(),
-        "timeline": desk.charts.timeline(),
+        "jobs": admin.jobs.page(),
+        "search": admin.jobs.page(search="invoices"),
+        "job": admin.jobs.show("billing/middle"),
+        "export": [*admin.jobs.export()],
+        "runs": admin.runs.page(),
+        "failed": admin.runs.page(state=["failed"]),
+        "run": admin.runs.show(world.middle),
+        "letters": (admin.dlq.page(), admin.dlq.groups(), admin.dlq.count()),
+        "status": admin.overview.status(),
+        "actions": admin.overview.actions(),
+        "projects": admin.projects.listed(),
+        "outcomes": admin.charts.outcomes(),
+        "timeline": admin.charts.timeline(),
     }
 
 

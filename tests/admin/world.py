@@ -30,22 +30,22 @@ class World:
         ):
             self._tempus = Tempus(app)
             with Sandbox(app, self.started, database_url) as self._sandbox:
-                self._desk = Admin(Context.of(app), operator("root"))
+                self._admin = Admin(Context.of(app), operator("root"))
                 self._fill()
 
     def _fill(self):
-        desk = self._desk
-        desk.projects.set_administrator("root", True)
-        self.keys = {"operator": desk.projects.add_key(None)}
+        admin = self._admin
+        admin.projects.set_administrator("root", True)
+        self.keys = {"operator": admin.projects.add_key(None)}
         for name in ("billing", OTHER):
-            desk.projects.save(Project(name=name, base_url=f"{self._target.url}/{name}"))
-            self.keys[name] = desk.projects.add_key(name)
-        desk.projects.save(Project(name=f"{MARK}-empty"))
-        self.keys["revoked"] = desk.projects.add_key("billing")
-        desk.projects.revoke_key(self.keys["revoked"].id)
+            admin.projects.save(Project(name=name, base_url=f"{self._target.url}/{name}"))
+            self.keys[name] = admin.projects.add_key(name)
+        admin.projects.save(Project(name=f"{MARK}-empty"))
+        self.keys["revoked"] = admin.projects.add_key("billing")
+        admin.projects.revoke_key(self.keys["revoked"].id)
         for person, role in ROLES.items():
-            desk.projects.set_member("billing", Member(person=person, role=role, sees_data=person == "dana"))
-        desk.projects.set_member(OTHER, Member(person=f"{MARK}-person", role="admin"))
+            admin.projects.set_member("billing", Member(person=person, role=role, sees_data=person == "dana"))
+        admin.projects.set_member(OTHER, Member(person=f"{MARK}-person", role="admin"))
 
         self.own = self._things("billing", "billing/invoices", "/", DATA)
         self.others = [
@@ -54,7 +54,7 @@ class World:
         ]
         self._link_across()
         for things in (self.own, *self.others):
-            (things["waiting"],) = desk.jobs.run(things["job"]).ids
+            (things["waiting"],) = admin.jobs.run(things["job"]).ids
         self.foreign_ids = [
             *(run.id[:8] for run in self._tempus.runs.list() if not run.job.startswith("billing/")),
             *(things["key"] for things in self.others),
@@ -62,25 +62,27 @@ class World:
 
     def _things(self, owner, job, url, data):
         self._target.will(reply(500 if data == DATA else 418, data.encode()))
-        self._desk.jobs.save(
+        self._admin.jobs.save(
             {"name": job, "schedule": "0 3 1 1 *", "http": {"url": url + data, "body": data}}
         )
         for _ in range(3):
-            (letter,) = self._desk.jobs.run(job).ids
+            (letter,) = self._admin.jobs.run(job).ids
             self._sandbox.advance()
-        self._desk.jobs.save({"name": f"{job}-daily", "schedule": {"every": "1d"}, "http": url})
+        self._admin.jobs.save({"name": f"{job}-daily", "schedule": {"every": "1d"}, "http": url})
         project = f"{MARK}-empty" if owner == "operator" else owner
         return {"project": project, "job": job, "letter": letter, "key": self.keys[owner].id}
 
     def _link_across(self):
         """Only an operator can: into the project, and out of it."""
         self._target.will(reply())
-        self._desk.jobs.save({"name": f"after-{MARK}", "http": self._target.url})
-        self._desk.jobs.save(
+        self._admin.jobs.save({"name": f"after-{MARK}", "http": self._target.url})
+        self._admin.jobs.save(
             {"name": "billing/middle", "http": "/", "then": [f"after-{MARK}", f"gone-{MARK}"]}
         )
-        self._desk.jobs.save({"name": f"before-{MARK}", "http": self._target.url, "then": ["billing/middle"]})
-        self._desk.jobs.run(f"before-{MARK}")
+        self._admin.jobs.save(
+            {"name": f"before-{MARK}", "http": self._target.url, "then": ["billing/middle"]}
+        )
+        self._admin.jobs.run(f"before-{MARK}")
         self.middle = next(run.id for run in self._sandbox.advance() if run.job == "billing/middle")
 
     def leaks_in(self, text):

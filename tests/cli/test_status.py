@@ -29,7 +29,7 @@ def test_a_project_hears_of_its_own_waiting_runs_only(driver):
     check_in(driver, is_serving=True)
 
     def problems(project):
-        desk = Admin(Context.of(driver.app), Access(projects={project: Grant("reader")}))
-        return [problem.kind for problem in desk.overview.status().problems]
+        admin = Admin(Context.of(driver.app), Access(projects={project: Grant("reader")}))
+        return [problem.kind for problem in admin.overview.status().problems]
 
     assert (problems("bank"), problems("shop")) == (["runs_unclaimed"], [])

@@ -18,7 +18,9 @@ TURKISH = {"Accept-Language": "tr-TR,tr;q=0.9,en;q=0.8"}
 
 
 def messages_in_the_source():
-    sources = [path.read_text("utf-8") for path in [*CONSOLE.glob("*.py"), *CONSOLE.parent.glob("desk/*.py")]]
+    sources = [
+        path.read_text("utf-8") for path in [*CONSOLE.glob("*.py"), *CONSOLE.parent.glob("admin/*.py")]
+    ]
     for path in CONSOLE.glob("templates/*.html"):
         tags = re.findall(r"\{\{(.*?)\}\}(?!\})|\{%(.*?)%\}", path.read_text("utf-8"), re.S)
         sources.append("\n".join((expression or statement).strip() for expression, statement in tags))

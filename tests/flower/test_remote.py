@@ -1,6 +1,6 @@
 """What `tempus --url` does, against a real Flower."""
 
-from celery_tempus.cli.remote import RemoteDesk
+from celery_tempus.cli.remote import RemoteAdmin
 from celery_tempus.engine.access import api_keys
 from celery_tempus.engine.runs import runs
 from celery_tempus.model.call import Call
@@ -19,6 +19,6 @@ def test_more_dead_letters_than_one_request_takes_are_replayed(site, monkeypatch
     store = site.driver.store
     store.write(add_dead_letters, 10_001)
     _, key = store.write(api_keys.create, None, "test")
-    dlq = RemoteDesk(site.flower.url, key).dlq
+    dlq = RemoteAdmin(site.flower.url, key).dlq
     handled = dlq.replay(dlq.choose(None, None, all=True), None, None)
     assert (len(handled.done), handled.refused, site.driver.dlq.list()) == (10_001, {}, [])

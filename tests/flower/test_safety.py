@@ -6,7 +6,7 @@ import re
 import pytest
 
 from celery_tempus.admin.routes import ROUTES
-from celery_tempus.flower.api import MAX_BODY
+from celery_tempus.flower.api_handler import MAX_BODY
 from tests.flower.site import WITH_LOGIN, client, ok
 from tests.support.flower import start_flower
 

@@ -28,7 +28,7 @@ def sandbox(tempus_sandbox):
 
 
 @pytest.fixture
-def desk(tempus, sandbox):
+def admin(tempus, sandbox):
     return Admin(Context.of(tempus.app), operator("olga"))
 
 
@@ -38,12 +38,12 @@ def target(cleanup):
 
 
 @pytest.fixture
-def call(desk, sandbox):
+def call(admin, sandbox):
     """`call(http, **fields)`: saves a job, runs it, and returns the run after its first attempt."""
 
     def call(http, name="hook", **fields):
-        desk.jobs.save({"name": name, "http": http, **fields})
-        (run_id,) = desk.jobs.run(name).ids
+        admin.jobs.save({"name": name, "http": http, **fields})
+        (run_id,) = admin.jobs.run(name).ids
         return next(run for run in sandbox.advance() if run.id == run_id)
 
     return call

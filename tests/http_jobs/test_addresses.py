@@ -27,8 +27,8 @@ def test_public_and_listed_addresses_are_allowed():
 
 
 @pytest.fixture
-def url(desk, target, network):
-    desk.projects.save(Project(name="billing", networks=[NETWORK]))
+def url(admin, target, network):
+    admin.projects.save(Project(name="billing", networks=[NETWORK]))
     return f"http://hooks.test:{target.server_port}/"
 
 
@@ -41,8 +41,8 @@ def test_a_name_is_judged_by_its_address_and_the_operator_is_not(call, url, netw
     assert call(url).state == "succeeded"
 
 
-def test_a_listed_network_is_reached_under_the_name(call, desk, url, network, target):
-    desk.projects.save(Project(name="billing", networks=[HOST, NETWORK]))
+def test_a_listed_network_is_reached_under_the_name(call, admin, url, network, target):
+    admin.projects.save(Project(name="billing", networks=[HOST, NETWORK]))
     network.answers = [[UNLISTED, LISTED, HOST]]
     assert call(url, name="billing/hook").state == "succeeded"
     assert network.connections == [LISTED, HOST]
@@ -61,8 +61,8 @@ def test_a_name_that_does_not_resolve_fails(call, url):
     assert "hooks.test cannot be resolved" in call(url, name="billing/hook").error
 
 
-def test_a_job_cannot_borrow_another_projects_networks(call, desk, url, network):
-    desk.projects.save(Project(name="trusted", networks=[HOST]))
+def test_a_job_cannot_borrow_another_projects_networks(call, admin, url, network):
+    admin.projects.save(Project(name="trusted", networks=[HOST]))
     network.answers = [[HOST]]
     assert call({"url": url, "project": "trusted"}, name="billing/hook").state == "failed"
     assert network.connections == []

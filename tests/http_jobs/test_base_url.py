@@ -57,17 +57,17 @@ def test_whatever_is_admitted_stays_below_however_it_is_decoded(start, pieces):
         path = unicodedata.normalize("NFKC", unquote(path))
 
 
-def test_a_job_calls_below_the_base_url_as_it_is_at_the_time(call, desk, sandbox, target):
-    desk.projects.save(Project(name="billing", base_url=f"{target.url}/v1"))
+def test_a_job_calls_below_the_base_url_as_it_is_at_the_time(call, admin, sandbox, target):
+    admin.projects.save(Project(name="billing", base_url=f"{target.url}/v1"))
     call("/invoices?all=1", name="billing/hook")
-    desk.projects.save(Project(name="billing", base_url=f"{target.url}/v2"))
-    desk.jobs.run("billing/hook")
+    admin.projects.save(Project(name="billing", base_url=f"{target.url}/v2"))
+    admin.jobs.run("billing/hook")
     sandbox.advance()
     assert target.paths == ["/v1/invoices?all=1", "/v2/invoices?all=1"]
 
 
-def test_the_worker_checks_a_job_that_was_saved_around_the_desk(tempus, call, desk, sandbox, target):
-    desk.projects.save(Project(name="billing", base_url=f"{target.url}/hooks"))
+def test_the_worker_checks_a_job_that_was_saved_around_the_admin(tempus, call, admin, sandbox, target):
+    admin.projects.save(Project(name="billing", base_url=f"{target.url}/hooks"))
     with pytest.raises(InvalidInput, match="only a path"):
         call("/../admin", name="billing/hook")
     tempus.jobs.save({"name": "billing/hook", "http": "/../admin"})

@@ -11,8 +11,8 @@ from tests.http_jobs.target import reply
 
 
 @pytest.fixture
-def writer(tempus, desk, target):
-    desk.projects.save(Project(name="billing", base_url=f"{target.url}/hooks", env=["BILLING_TOKEN"]))
+def writer(tempus, admin, target):
+    admin.projects.save(Project(name="billing", base_url=f"{target.url}/hooks", env=["BILLING_TOKEN"]))
     return Admin(Context.of(tempus.app), Access("wanda", projects={"billing": Grant("writer")}))
 
 
@@ -32,22 +32,22 @@ def test_corrected_arguments_are_held_to_the_limits(call, writer, sandbox, targe
     assert target.paths == ["/hooks/typo", "/hooks/right"]
 
 
-def test_a_deleted_projects_letter_does_not_become_the_operators(call, desk, sandbox, target):
-    desk.projects.save(Project(name="billing"))
+def test_a_deleted_projects_letter_does_not_become_the_operators(call, admin, sandbox, target):
+    admin.projects.save(Project(name="billing"))
     letter = call(target.url, name="billing/hook")
-    desk.jobs.delete("billing/hook")
-    desk.projects.delete("billing")
-    desk.dlq.replay([letter.id])
+    admin.jobs.delete("billing/hook")
+    admin.projects.delete("billing")
+    admin.dlq.replay([letter.id])
     replay = sandbox.advance()[-1]
     assert (replay.state, target.requests) == ("failed", [])
     assert "does not exist" in replay.error
 
 
-def test_a_variable_that_is_taken_away_is_no_longer_sent(call, desk, writer, sandbox, target, monkeypatch):
+def test_a_variable_that_is_taken_away_is_no_longer_sent(call, admin, writer, sandbox, target, monkeypatch):
     monkeypatch.setenv("BILLING_TOKEN", "k3y")
     target.will(reply(500))
     letter = call({"url": "/", "headers": {"Cookie": {"env": "BILLING_TOKEN"}}}, name="billing/hook")
-    desk.projects.save(Project(name="billing", base_url=target.url))
+    admin.projects.save(Project(name="billing", base_url=target.url))
     writer.dlq.replay([letter.id])
     assert "may not read" in sandbox.advance()[-1].error
     assert len(target.requests) == 1

@@ -26,13 +26,13 @@ def test_a_secret_header_cannot_be_written_out(call, target, header):
 
 
 @pytest.mark.parametrize("status", [200, 401])
-def test_it_is_sent_and_masked_where_the_reply_repeats_it(call, desk, target, status):
+def test_it_is_sent_and_masked_where_the_reply_repeats_it(call, admin, target, status):
     target.will(echo(status))
     run = call({"url": target.url, "headers": HEADERS})
     assert target.requests[0].headers["Authorization"] == f"Bearer {SECRET}"
     assert "Authorization: Bearer ********" in run.result["body"]
-    assert "k3y" not in desk.runs.show(run.id).model_dump_json()
-    assert [job["http"]["headers"] for job in desk.jobs.export()] == [HEADERS]
+    assert "k3y" not in admin.runs.show(run.id).model_dump_json()
+    assert [job["http"]["headers"] for job in admin.jobs.export()] == [HEADERS]
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,11 @@ def test_an_unusable_variable_fails_for_good_without_a_request(call, target, mon
     assert "k3y" not in f"{run.error} {run.traceback}"
 
 
-def test_a_token_in_a_reply_reaches_no_log_and_no_page(call, desk, target, caplog):
+def test_a_token_in_a_reply_reaches_no_log_and_no_page(call, admin, target, caplog):
     caplog.set_level("INFO")
     target.will(reply(200, b'{"access_token": "k3y"}'))
     run = call(target.url)
     assert "k3y" in run.result["body"]  # for a linked job
     assert "succeeded" in caplog.text
     assert "access_token" not in caplog.text
-    assert "k3y" not in desk.runs.show(run.id).model_dump_json()
+    assert "k3y" not in admin.runs.show(run.id).model_dump_json()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from flower.views import BaseHandler
 
 from celery_tempus.admin import Admin, identities
-from celery_tempus.admin.words import ENGLISH, Wording
+from celery_tempus.admin.wording import ENGLISH, Wording
 from celery_tempus.db.transaction import Tx
 from celery_tempus.errors import (
     Conflict,
@@ -21,7 +21,7 @@ from celery_tempus.errors import (
     TempusError,
 )
 from celery_tempus.flower import guard
-from celery_tempus.flower.backstage import DatabaseExecutor
+from celery_tempus.flower.executor import DatabaseExecutor
 from celery_tempus.model.access import Access
 from celery_tempus.outage_log import Outage
 
@@ -67,15 +67,15 @@ class Handler(BaseHandler):  # type: ignore[misc]
         return None
 
     @property
-    def backstage(self) -> DatabaseExecutor:
+    def executor(self) -> DatabaseExecutor:
         return DatabaseExecutor.of(self.application)
 
-    async def at_desk(
+    async def with_admin(
         self, work: Callable[[Admin], T], key: str | None = None, wording: Wording = ENGLISH
     ) -> T:
         """Without a key, the caller has made sure that Flower's login is satisfied."""
         person = None if key is not None else guard.person_of(self)
-        context, is_read_only = self.backstage.context, self.application.options.read_only
+        context, is_read_only = self.executor.context, self.application.options.read_only
 
         def identify(tx: Tx) -> Access | None:
             if key is not None:
@@ -93,7 +93,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
         try:
             # A change is awaited to its end: after a timeout nobody would know whether it was made.
-            result = await self.backstage.run(
+            result = await self.executor.run(
                 identify_and_work, _READ_TIMEOUT if self.request.method == "GET" else None
             )
         except StoreError as error:

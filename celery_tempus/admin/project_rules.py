@@ -14,7 +14,7 @@ from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in, refusal
 
 
-class Admission:
+class ProjectRules:
     def __init__(self, store: Store, access: Access) -> None:
         self._access = access
         self._project = cache(lambda name: store.read(projects.find, name))

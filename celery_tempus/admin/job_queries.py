@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from celery_tempus.admin import preview, why
+from celery_tempus.admin import explanations, preview
+from celery_tempus.admin.base import BaseService
 from celery_tempus.admin.overview import OverviewService
-from celery_tempus.admin.part import BaseService
 from celery_tempus.admin.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues
@@ -23,7 +23,7 @@ from celery_tempus.queries import dead_letter_search, job_search, run_search
 
 _HISTORY = 40
 _UPCOMING = 5
-_MOST_LINKS = 12
+_MAX_LINKS = 12
 _PAGE = 1000
 
 
@@ -31,7 +31,7 @@ class JobQueries(BaseService):
     def page(
         self,
         search: str | None = None,
-        state: job_search.Standing | None = None,
+        state: job_search.JobStatus | None = None,
         after: str | None = None,
         limit: int = 50,
     ) -> Page[JobView]:
@@ -53,25 +53,25 @@ class JobQueries(BaseService):
             definition={} if isinstance(job, UnreadableJob) else self._definition(job, row.paused),
             declared_fields=list(job.declared_fields),
             data_hidden=not self._access.sees_data_of(job.name),
-            why=self._why(job, rows, history),
+            why=self._explanation(job, rows, history),
             upcoming=self._upcoming(job),
             links=self._links(job),
             history=history,
             actions=self._action_views(self._store.tables.actions.c.job == row.name),
         )
 
-    def _why(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
+    def _explanation(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
         older = self._store.read(run_search.telling, job.name, rows) if len(rows) == _HISTORY else []
-        letters = self._store.read(
+        dead_letters = self._store.read(
             dead_letter_search.count, dead_letter_search.Filter(self._access.within, job.name)
         )
         cluster = OverviewService(self._context, self._access, self._wording).cluster()
         known = None
         if self._access.everywhere:
             served = {queue for worker in cluster.workers for queue in worker.queues}
-            known = why.Queues(served, self._store.read(queues.unserved))
+            known = explanations.Queues(served, self._store.read(queues.unserved))
         runs = history + self._run_views(older) if older else history
-        return why.explain_job(job, runs, letters, cluster, known, self._wording)
+        return explanations.explain_job(job, runs, dead_letters, cluster, known, self._wording)
 
     def export(self, reveal: bool = False) -> Iterator[dict[str, Any] | str]:
         """Each job as a file would declare it, and a sentence about any that needs one."""
@@ -125,12 +125,12 @@ class JobQueries(BaseService):
             return []
         after = max(job.next_run_at, self._store.clock.now() + TICK) - TICK
         count = min(_UPCOMING, job.max_runs - job.run_count) if job.max_runs else _UPCOMING
-        notes = preview.surprises(job.schedule, job.zone, after, self._wording)
+        notes = preview.dst_notes(job.schedule, job.zone, after, self._wording)
         return preview.upcoming(job.timetable(job.zone, job.anchor), job.zone, after, max(count, 0), notes)
 
     def _links(self, job: StoredJob) -> list[LinkView]:
         """Those that lead to it, and the chain that follows it."""
-        before = self._store.read(job_search.linking_to, self._access.within, job.name, _MOST_LINKS)
+        before = self._store.read(job_search.linking_to, self._access.within, job.name, _MAX_LINKS)
         pairs = [
             (row.name, link)
             for row in before
@@ -138,9 +138,9 @@ class JobQueries(BaseService):
             if link.job == job.name
         ]
         seen, waiting = {job.name}, [job]
-        while waiting and len(seen) <= _MOST_LINKS:
+        while waiting and len(seen) <= _MAX_LINKS:
             source = waiting.pop(0)
-            visible = [link for link in source.then if self._access.grant_for(link.job)][:_MOST_LINKS]
+            visible = [link for link in source.then if self._access.grant_for(link.job)][:_MAX_LINKS]
             pairs += [(source.name, link) for link in visible]
             targets = {link.job for link in visible} - seen
             waiting += map(jobs.as_stored_job, self._store.read(jobs.by_name, targets).values())

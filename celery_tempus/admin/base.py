@@ -1,4 +1,4 @@
-"""What the desk's parts share."""
+"""What the admin's parts share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement
 
 from celery_tempus.admin.views import ActionView, RunView
-from celery_tempus.admin.words import Wording
+from celery_tempus.admin.wording import Wording
 from celery_tempus.context import Context
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row
@@ -27,8 +27,8 @@ from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
 from celery_tempus.queries import job_search, run_search
 
-_MOST_NAMES_COMPARED = 2_000
-_MOST_ACTIONS = 20
+_MAX_NAMES_COMPARED = 2_000
+_MAX_ACTIONS = 20
 _ABOUT_HTTP_STATUS = re.compile(r"HttpError: \d{3}[A-Za-z' -]*")
 _RUN_FIELDS = [field.name for field in fields(Run) if field.name in RunView.model_fields]
 
@@ -60,7 +60,7 @@ class BaseService:
 
     def _no_job(self, name: str) -> NotFound:
         known = map(
-            self._access.shown, self._store.read(job_search.names, self._access.within, _MOST_NAMES_COMPARED)
+            self._access.shown, self._store.read(job_search.names, self._access.within, _MAX_NAMES_COMPARED)
         )
         return NotFound(f"There is no job named {name[:220]!r}{did_you_mean(name[:220], [*known]) or '.'}")
 
@@ -111,7 +111,7 @@ class BaseService:
     def _action_views(self, condition: ColumnElement[bool]) -> list[ActionView]:
         return [
             ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
-            for row in self._store.read(audit.newest, condition, _MOST_ACTIONS)
+            for row in self._store.read(audit.newest, condition, _MAX_ACTIONS)
         ]
 
 

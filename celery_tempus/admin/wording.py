@@ -55,20 +55,20 @@ class Wording:
         _ = self.translations.gettext
         second, minute, hour, day, month, weekday = split_fields(cron.expr.lower())
         clock = f"{minute} {hour}" if second == "0" else f"{second} {minute} {hour}"
-        is_twofold = not {day, weekday} & {"*", "?"}
+        has_both_day_fields = not {day, weekday} & {"*", "?"}
         # The library's versions disagree about two restricted day fields, so it is given one at a time.
-        if is_twofold and cron.days == "or":
+        if has_both_day_fields and cron.days == "or":
             parts = (f"{clock} {day} {month} *", f"{clock} * {month} {weekday}")
             return "; ".join(_describe(part, self.locale) for part in parts)
-        if is_twofold:
+        if has_both_day_fields:
             parts = (f"{clock} {day} {month} *", f"* * * * {weekday}")
             first, other = (_describe(part, self.locale) for part in parts)
             return f"{first}, {other.partition(', ')[2]}"
-        words = _describe(f"{clock} {day} {month} {weekday}", self.locale)
+        text = _describe(f"{clock} {day} {month} {weekday}", self.locale)
         is_daily = (day, month, weekday) == ("*", "*", "*") and f"{second}{minute}{hour}".replace(
             ",", ""
         ).isdigit()
-        return _("{times}, every day").format(times=words) if is_daily else words
+        return _("{times}, every day").format(times=text) if is_daily else text
 
     def _every(self, interval: timedelta) -> str:
         _, ngettext = self.translations.gettext, self.translations.ngettext

@@ -12,12 +12,12 @@ from celery_tempus.admin.routes import ROUTES, Route
 from celery_tempus.admin.views import Synced, to_json
 from celery_tempus.errors import InvalidInput, TempusError
 from celery_tempus.flower import guard
-from celery_tempus.flower.handler import Handler, status_of
+from celery_tempus.flower.base_handler import Handler, status_of
 from celery_tempus.model.fields import validated
 from celery_tempus.sources.files import job_files
 
 MAX_BODY = 4 * 1024 * 1024
-_MOST_WAITED_FOR = 8 * MAX_BODY
+_MAX_WAITED_FOR = 8 * MAX_BODY
 _TOO_LARGE = "The body is larger than the limit of 4 MiB."
 _NO_TOKEN = "A change needs an API key, or the _xsrf cookie repeated in the header X-XSRFToken."
 
@@ -34,7 +34,7 @@ class ApiHandler(Handler):
         # Tornado hangs up on a request that is refused before its body is read, and a client that is still
         # sending never sees why. So only a body too large to wait for is refused here.
         length = self.request.headers.get("Content-Length", "")
-        if length.isascii() and length.isdigit() and len(length) < 20 and int(length) > _MOST_WAITED_FOR:
+        if length.isascii() and length.isdigit() and len(length) < 20 and int(length) > _MAX_WAITED_FOR:
             raise HTTPError(413, _TOO_LARGE)
 
     def _check_login(self) -> None:
@@ -61,22 +61,22 @@ class ApiHandler(Handler):
             raise HTTPError(413, _TOO_LARGE)
         if (self.request.method, path) == ("GET", "/openapi.json"):
             base = f"{self.reverse_url('tempus')}/api/v1"
-            self._reply(await self.at_desk(lambda desk: openapi.document(base), self._key))
+            self._reply(await self.with_admin(lambda admin: openapi.document(base), self._key))
             return
         matches = [(route, match) for route in ROUTES if (match := route.pattern.fullmatch(path))]
         route, match = next((pair for pair in matches if pair[0].method == self.request.method), (None, None))
         if route is None or match is None:
             raise HTTPError(405 if matches else 404, "There is no such route. openapi.json lists them.")
-        answer = await self.at_desk(lambda desk: self._answer(desk, route, match.groupdict()), self._key)
+        answer = await self.with_admin(lambda admin: self._answer(admin, route, match.groupdict()), self._key)
         if isinstance(answer, Synced) and any(change.error for change in answer.changes):
             self.set_status(207)
         self._reply(answer)
 
     post = get
 
-    def _answer(self, desk: Admin, route: Route, parts: dict[str, Any]) -> Any:
-        if route.method == "POST" and desk.access.why_read_only:
-            desk.access.check_change(None)
+    def _answer(self, admin: Admin, route: Route, parts: dict[str, Any]) -> Any:
+        if route.method == "POST" and admin.access.why_read_only:
+            admin.access.check_change(None)
         query = requests.parse_query(route.query or requests.Nothing, self.request.query_arguments)
         if route.query:
             parts["query"] = query
@@ -87,7 +87,7 @@ class ApiHandler(Handler):
         elif route.body:
             data = self._json()
             parts["body"] = data if route.body == "job" else validated(route.body, data)
-        return route.answer(desk, **parts)
+        return route.answer(admin, **parts)
 
     def _json(self) -> Any:
         try:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from celery_tempus.admin.views import RunView, Status
-from celery_tempus.admin.words import Wording
+from celery_tempus.admin.wording import Wording
 from celery_tempus.model.job import StoredJob
 from celery_tempus.model.run import NOT_RUN, UNFINISHED
 

@@ -16,8 +16,8 @@ from celery_tempus.errors import StoreUnavailable
 T = TypeVar("T")
 
 _QUICK = 0.05
-_MOST_WAITING = 64
-_MOST_REMEMBERED = 200
+_MAX_WAITING = 64
+_MAX_REMEMBERED = 200
 
 
 class CachedQuery(Generic[T]):
@@ -41,9 +41,9 @@ class CachedQuery(Generic[T]):
             self._asking = self._threads.submit(remember)
         return self._asking
 
-    def time_left(self, patience: float) -> float:
+    def time_left(self, max_wait: float) -> float:
         """Counted from the asking, so that a question which hangs delays only the first requests."""
-        return max(self._asked_at + patience - time.monotonic(), 0)
+        return max(self._asked_at + max_wait - time.monotonic(), 0)
 
 
 class DatabaseExecutor:
@@ -58,13 +58,13 @@ class DatabaseExecutor:
 
     @classmethod
     def of(cls, flower: Any) -> DatabaseExecutor:
-        if "tempus_backstage" not in flower.settings:
-            flower.settings["tempus_backstage"] = cls(flower.capp)
-        backstage: DatabaseExecutor = flower.settings["tempus_backstage"]
-        return backstage
+        if "tempus_executor" not in flower.settings:
+            flower.settings["tempus_executor"] = cls(flower.capp)
+        executor: DatabaseExecutor = flower.settings["tempus_executor"]
+        return executor
 
     async def run(self, work: Callable[[], T], timeout: float | None) -> T:
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= _MAX_WAITING:
             raise StoreUnavailable("Too many requests are waiting for the database.")
         self._waiting += 1
         try:
@@ -74,11 +74,11 @@ class DatabaseExecutor:
         finally:
             self._waiting -= 1
 
-    def lately(self, key: Hashable, ask: Callable[[], T], patience: float) -> T | None:
+    def cached(self, key: Hashable, ask: Callable[[], T], max_wait: float) -> T | None:
         """A fresh answer if it comes soon, and otherwise the last one, if any."""
-        if len(self._remembered) > _MOST_REMEMBERED:
+        if len(self._remembered) > _MAX_REMEMBERED:
             self._remembered = {}
         remembered = self._remembered.setdefault(key, CachedQuery(self._charts, rest_factor=30))
         asking = remembered.refresh(ask)
-        wait([asking], remembered.time_left(patience))
+        wait([asking], remembered.time_left(max_wait))
         return remembered.value
