@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from celery_tempus.admin.base import BaseService
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.timing import TICK, decode_timing
-from celery_tempus.queries import activity
+from celery_tempus.queries import chart_data
 
 DAY = timedelta(days=1)
 SLOT = timedelta(minutes=15)
@@ -62,7 +62,7 @@ class ChartService(BaseService):
     def outcomes(self) -> list[Bar]:
         """The last day, or as much of it as there are runs for and a page can afford."""
         now, within = self._store.now(), self._access.within
-        first = self._store.read(activity.earliest, within, now - DAY)
+        first = self._store.read(chart_data.earliest, within, now - DAY)
         if first is None:
             return []
         step = next(
@@ -70,7 +70,7 @@ class ChartService(BaseService):
         )
         start = _floor(now, step) - timedelta(seconds=step * _BARS)
         bars = [Bar(start + timedelta(seconds=step * number)) for number in range(_BARS + 1)]
-        for row in self._store.read(activity.outcomes, within, first.seq, start, step):
+        for row in self._store.read(chart_data.outcomes, within, first.seq, start, step):
             if row.bucket is not None and 0 <= row.bucket <= _BARS:
                 bar = bars[int(row.bucket)]
                 bar.counts[_kind(row.state)] += row.number
@@ -82,7 +82,7 @@ class ChartService(BaseService):
         now = self._store.now()
         start = _floor(now, SLOT.total_seconds())
         slots = [Slot(start + number * SLOT) for number in range(DAY // SLOT)]
-        groups = self._store.read(activity.coming, self._access.within, start + DAY, _MAX_GROUPS)
+        groups = self._store.read(chart_data.coming, self._access.within, start + DAY, _MAX_GROUPS)
         deadline = time.monotonic() + _TIME_BUDGET
         for group in groups:
             # Past the budget, a group counts only at its next instant, which takes no computing.

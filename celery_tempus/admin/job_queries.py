@@ -61,7 +61,11 @@ class JobQueries(BaseService):
         )
 
     def _explanation(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
-        older = self._store.read(run_search.telling, job.name, rows) if len(rows) == _HISTORY else []
+        older = (
+            self._store.read(run_search.last_significant_runs, job.name, rows)
+            if len(rows) == _HISTORY
+            else []
+        )
         dead_letters = self._store.read(
             dead_letter_search.count, dead_letter_search.Filter(self._access.within, job.name)
         )

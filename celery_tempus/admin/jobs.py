@@ -16,8 +16,8 @@ from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.job import Job
-from celery_tempus.model.report import SyncReport
 from celery_tempus.model.secrets import masked
+from celery_tempus.model.sync_report import SyncReport
 from celery_tempus.model.text import storable
 from celery_tempus.sources.files import job_files
 from celery_tempus.sources.source import with_stored_secrets

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from celery_tempus.admin.requests import Error
 from celery_tempus.admin.routes import ROUTES, Route
-from celery_tempus.model.schema import job_schema
+from celery_tempus.model.json_schema import job_schema
 
 _REFERENCE = "#/components/schemas/{model}"
 _ERRORS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from celery_tempus.admin.base import BaseService
 from celery_tempus.admin.views import ActionView, Problem, ReplicaView, Status, WorkerView
-from celery_tempus.db.scopes import confined
+from celery_tempus.db.project_filter import confined
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.alert import Alert
@@ -41,7 +41,7 @@ class OverviewService(BaseService):
             for row in live
             if sees_all
         ]
-        problems = [*map(self._problem, health.of_scheduling(tx, live, self._access.within))]
+        problems = [*map(self._problem, health.scheduling_problems(tx, live, self._access.within))]
         return Status(
             healthy=not problems,
             now=tx.now,

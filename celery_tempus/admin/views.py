@@ -13,8 +13,8 @@ from celery_tempus.model.access import Role
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.fields import Name
 from celery_tempus.model.project import Project
-from celery_tempus.model.report import Action
 from celery_tempus.model.run import State, Trigger
+from celery_tempus.model.sync_report import Action
 
 T = TypeVar("T")
 

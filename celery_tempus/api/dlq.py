@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import check_limit
 from celery_tempus.context import Context
-from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import argument_error, known_task
+from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.run import Run
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class DeadLetters:
             for run in store.read(runs.get_many, step):
                 call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
                 if problem := argument_error(
-                    known_task(self._context.app, run.task), call["args"], call["kwargs"]
+                    self._context.app.tasks.get(run.task), call["args"], call["kwargs"]
                 ):
                     raise InvalidInput(f"Nothing was replayed: {problem}")
         return self._handle(
@@ -110,7 +110,7 @@ class DeadLetters:
     def _steps(self, chosen: Sequence[str], added: int = 0) -> Iterable[Sequence[str]]:
         store = self._context.store
         sizes = store.read(dead_letters.sizes, chosen)
-        return in_steps(store, chosen, _PER_TRANSACTION, lambda run_id: sizes.get(run_id, 0) + added)
+        return paced_chunks(store, chosen, _PER_TRANSACTION, lambda run_id: sizes.get(run_id, 0) + added)
 
     def _handle(
         self,

@@ -12,14 +12,14 @@ from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.context import Context
 from celery_tempus.db import store_info
-from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
-from celery_tempus.model.report import JobChange, SyncReport
+from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
 from celery_tempus.schedules import parse_instant
 from celery_tempus.sources.source import Source
@@ -105,7 +105,7 @@ class Jobs:
         jobs.require_its_code(job)
         made: builtins.list[str] = []
         try:
-            for step in in_steps(store, instants, _PER_STEP, lambda instant: len(job.call_json)):
+            for step in paced_chunks(store, instants, _PER_STEP, lambda instant: len(job.call_json)):
                 made += store.write(on_demand.backfill, name, step)
         finally:
             if made:
@@ -137,7 +137,7 @@ class Jobs:
             self._context.store_for_new_jobs()
         changes, dropped = declared.apply(dry_run)
         if prune:
-            for chunk in [] if dry_run else in_steps(self._context.store, dropped, _PER_STEP):
+            for chunk in [] if dry_run else paced_chunks(self._context.store, dropped, _PER_STEP):
                 self._context.store.write(
                     definitions.retire, declared.name, chunk, f"{declared.name} no longer declares it."
                 )

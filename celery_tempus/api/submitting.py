@@ -17,7 +17,7 @@ from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import argument_error, known_task
+from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.fields import explain
 from celery_tempus.model.retry import policy_json
@@ -45,7 +45,7 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
         )
     if at is not None and after is not None:
         raise InvalidInput("Give `at` or `after`, not both.")
-    task, args, kwargs = known_task(context.app, signature.task), signature.args, signature.kwargs
+    task, args, kwargs = context.app.tasks.get(signature.task), signature.args, signature.kwargs
     if problem := argument_error(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
     if task is not None and task._dump_pydantic_arguments is not None:
@@ -114,7 +114,7 @@ def describe(
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidInput(f"The call of {task} is refused: {explain(error)}") from None
     parent_id = options.get("parent_id") and as_name(options["parent_id"])
-    when, policy = wait if when is None else when, policy_json(known_task(app, task))
+    when, policy = wait if when is None else when, policy_json(app.tasks.get(task))
     return OneShot(run_id, call, call_json, when, parent_id, attempt, expires_in, lock_key, policy)
 
 

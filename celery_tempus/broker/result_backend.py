@@ -28,9 +28,9 @@ _BACKEND_TOLD = 2
 
 def tell_backend_soon(app: Celery, store: Store, after_commit: AfterCommit) -> None:
     """A process without the app's result backend leaves this to one that may have it."""
-    if after_commit.owed_to_celery and app.conf.result_backend:
+    if after_commit.for_result_backend and app.conf.result_backend:
         # On a thread, because a result backend that hangs must not hold up beat.
-        arguments = (app, store, after_commit.owed_to_celery)
+        arguments = (app, store, after_commit.for_result_backend)
         threading.Thread(target=tell_backend_now, args=arguments, name="tempus-results").start()
 
 

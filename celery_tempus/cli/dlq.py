@@ -24,7 +24,7 @@ from celery_tempus.cli.session import (
     yes_option,
 )
 from celery_tempus.db.audit import acting_as
-from celery_tempus.sources.files import letter_files
+from celery_tempus.sources.files import dead_letter_files
 
 _MAX_LISTED = 20
 
@@ -147,15 +147,15 @@ def export(
         raise click.UsageError("--purge needs a FILE, since nothing shows that a pipe has kept what it got.")
     context, chosen = session.context, _choose(session, (), job, not job)
     if file is None or is_printed:
-        exported = letter_files.write(context, chosen, sys.stdout, reveal)
+        exported = dead_letter_files.write(context, chosen, sys.stdout, reveal)
     else:
         confirm(
             f"Export {output.counted(len(chosen), 'dead letter')}, and take them off the queue?",
             yes or not (purge and chosen),
         )
         with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.local_admin.access.actor):
-            exported = letter_files.write_file(context, chosen, file, reveal)
-            purged = f", and purged {letter_files.purge(context, exported.whole):,}" if purge else ""
+            exported = dead_letter_files.write_file(context, chosen, file, reveal)
+            purged = f", and purged {dead_letter_files.purge(context, exported.whole):,}" if purge else ""
         written = output.counted(len(exported.whole) + len(exported.masked), "dead letter")
         output.say(f"Wrote {written} to {file}{purged}.")
     if exported.masked:
@@ -172,7 +172,7 @@ def export(
 def import_dead_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
     """Bring back what `dlq export` wrote. Importing twice adds once."""
     with output.progress("Importing"), acting_as(session.local_admin.access.actor):
-        imported = letter_files.restore(session.context, file)
+        imported = dead_letter_files.restore(session.context, file)
     if as_json:
         output.print_json(imported)
     else:

@@ -13,7 +13,7 @@ from celery_tempus.admin.views import Change, Synced
 from celery_tempus.cli import output
 from celery_tempus.cli.session import SOME_REFUSED, Session, json_option, pass_session
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.schema import file_schema
+from celery_tempus.model.json_schema import file_schema
 from celery_tempus.model.secrets import has_mask
 from celery_tempus.sources.files import job_files
 

@@ -9,12 +9,12 @@ import click
 
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import JOB_FIELDS
-from celery_tempus.sources.files import yaml_text
+from celery_tempus.sources.files import strict_yaml
 
 
 def value(text: str) -> Any:
     """JSON, or YAML's shorter spelling of it."""
-    return yaml_text.plain(yaml_text.load(text), is_free_form=True)
+    return strict_yaml.plain(strict_yaml.load(text), is_free_form=True)
 
 
 def assignment(text: str) -> tuple[str, Any]:
@@ -22,9 +22,9 @@ def assignment(text: str) -> tuple[str, Any]:
     if not equals:
         raise ValueError("write it as FIELD=VALUE")
     is_text = field in ("description", "schedule") and not given.startswith(("[", "{"))
-    return field, given if is_text else yaml_text.plain({field: yaml_text.load(given)}, is_free_form=False)[
-        field
-    ]
+    return field, given if is_text else strict_yaml.plain(
+        {field: strict_yaml.load(given)}, is_free_form=False
+    )[field]
 
 
 _OPTIONS = (

@@ -31,7 +31,7 @@ from celery_tempus.model.job import Refused
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration
-from celery_tempus.sources.files import job_files, yaml_text
+from celery_tempus.sources.files import job_files, strict_yaml
 
 _HINT_AFTER = 5
 
@@ -116,7 +116,7 @@ def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **
 def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
     if not sys.stdin.isatty():
         raise click.UsageError("Say what to change, such as --schedule or --set FIELD=VALUE.")
-    text = click.edit(yaml_text.dump([definition]), extension=".yaml")
+    text = click.edit(strict_yaml.dump([definition]), extension=".yaml")
     edited = [definition] if text is None else job_files.parse(text.encode(), "yaml", "The edited job")
     if len(edited) == 1 and isinstance(edited[0], Refused):
         raise edited[0].error

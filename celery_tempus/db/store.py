@@ -16,7 +16,7 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from celery_tempus.db import audit, commits, migrate
+from celery_tempus.db import audit, commit_markers, migrate
 from celery_tempus.db.clock import Clock
 from celery_tempus.db.connections import Connections
 from celery_tempus.db.dialects import CONNECT_TIMEOUT, transaction
@@ -185,13 +185,13 @@ class Store:
                         kind == "confirmed write" or tx.after_commit.jobs or tx.after_commit.audit_entries
                     )
                     if is_asked_for and not self.dialect.shares_one_connection:  # SQLite always answers
-                        progress.mark = commits.mark(tx)
+                        progress.mark = commit_markers.mark(tx)
                     progress.is_committing = True
 
     def _was_committed(self, progress: _Progress, error: DBAPIError) -> bool:
         if progress.mark:
             with suppress(StoreError):
-                return self.autocommit(commits.was_made, progress.mark)
+                return self.autocommit(commit_markers.was_made, progress.mark)
         raise self._failure(error, is_in_doubt=True) from None
 
     def tx(self, connection: Connection) -> Tx:

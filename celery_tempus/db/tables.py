@@ -26,7 +26,7 @@ class Tables:
     workers: Table
     queues: Table
     alerts: Table
-    owed: Table
+    notifications: Table
     commits: Table
     actions: Table
     projects: Table
@@ -242,7 +242,7 @@ def tables_for(prefix: str) -> Tables:
         _required("raised_by", String(32)),  # tells the process whose insert won
     )
     # What a commit has yet to tell the outside. Any beat or worker delivers a row, and then deletes it.
-    owed = table(
+    notifications = table(
         "owed",
         Column("seq", Serial, primary_key=True),
         _required("channel", String(16)),
@@ -253,8 +253,8 @@ def tables_for(prefix: str) -> Tables:
         _counter("tries"),
         _counter("steps_done"),
     )
-    index(owed, "channel", "seq")
-    index(owed, "subject")
+    index(notifications, "channel", "seq")
+    index(notifications, "subject")
     commits = table(
         "commits", Column("id", String(32), primary_key=True), _required("at", Moment), _flag("was_made")
     )
@@ -304,7 +304,7 @@ def tables_for(prefix: str) -> Tables:
         workers,
         queues,
         alerts,
-        owed,
+        notifications,
         commits,
         actions,
         projects,

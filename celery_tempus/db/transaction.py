@@ -32,7 +32,7 @@ class AuditEntry(NamedTuple):
 class AfterCommit:
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
-    owed_to_celery: list[str] = field(default_factory=list)  # filled by `owed.tell_celery`
+    for_result_backend: list[str] = field(default_factory=list)  # runs whose outcome it has yet to be told
     audit_entries: list[AuditEntry] = field(
         default_factory=list
     )  # recorded if a person or a key asked for them

@@ -26,10 +26,6 @@ _OPTIONS = (
 )
 
 
-def known_task(app: Celery, name: str) -> Task | None:
-    return app.tasks.get(name)
-
-
 def _why_it_cannot_run(task: Task | None) -> str | None:
     if task is None or task_has_custom(task, "__call__"):  # which may run an event loop
         return None
@@ -64,7 +60,7 @@ def check_arguments(app: Celery, job: Job) -> None:
             raise refusal(
                 job.name, ValueError(f"options: unknown option {option!r}{did_you_mean(option, _OPTIONS)}")
             )
-    task = known_task(app, job.task)
+    task = app.tasks.get(job.task)
     if problem := _why_it_cannot_run(task):
         raise refusal(job.name, ValueError(f"task: {problem}"))
     problem = argument_error(task, job.args, job.kwargs)

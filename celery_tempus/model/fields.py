@@ -20,16 +20,18 @@ from pydantic import (
 )
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model import forms
+from celery_tempus.model import field_schemas
 from celery_tempus.model.text import check_name
 from celery_tempus.schedules import Schedule, parse_duration, parse_instant
 
 M = TypeVar("M", bound=BaseModel)
 
-Name = Annotated[str, AfterValidator(check_name), WithJsonSchema(forms.NAME)]
-Duration = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema(forms.DURATION)]
-PositiveDuration = Annotated[Duration, Field(gt=timedelta(0)), WithJsonSchema(forms.POSITIVE_DURATION)]
-Instant = Annotated[datetime, BeforeValidator(parse_instant), WithJsonSchema(forms.INSTANT)]
+Name = Annotated[str, AfterValidator(check_name), WithJsonSchema(field_schemas.NAME)]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema(field_schemas.DURATION)]
+PositiveDuration = Annotated[
+    Duration, Field(gt=timedelta(0)), WithJsonSchema(field_schemas.POSITIVE_DURATION)
+]
+Instant = Annotated[datetime, BeforeValidator(parse_instant), WithJsonSchema(field_schemas.INSTANT)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 

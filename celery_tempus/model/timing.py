@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from celery_tempus.model import codec, forms
+from celery_tempus.model import codec, field_schemas
 from celery_tempus.model.fields import (
     Count,
     Duration,
@@ -30,7 +30,7 @@ TICK = timedelta(microseconds=1)
 _MOST_PER_PASS = 100
 _MOST_COUNTED = 10_000
 _LONGEST_BATCH = timedelta(seconds=3)  # on a slow broker
-_Written = Annotated[Schedule, WithJsonSchema(forms.SCHEDULE)]
+_Written = Annotated[Schedule, WithJsonSchema(field_schemas.SCHEDULE)]
 
 
 def _schedules(value: Any) -> list[Schedule]:
@@ -75,7 +75,7 @@ class Timing(Model):
         return self
 
     @property
-    def is_judged_in_code(self) -> bool:
+    def has_schedule_in_code(self) -> bool:
         return bool(self.schedule) and type(self.schedule[0]) is InCode
 
     def timetable(self, zone: str, anchor: datetime) -> Timetable:
@@ -131,20 +131,20 @@ def due_instants(
     anchor: datetime,
     first: datetime,
     now: datetime,
-    horizon: datetime,
+    downtime_cutoff: datetime,
     done: Container[datetime] = (),
 ) -> Due:
-    """Sort the instants from `first` to `now`. Those before `horizon` came during downtime."""
+    """Sort the instants from `first` to `now`. Those before `downtime_cutoff` came during downtime."""
     late: list[datetime] = []
     missed = None
     instant: datetime | None = first
     if first <= anchor:
         # A one-shot that was already past when it was saved has been promised to run.
         return Due([], [first], None, instant_after(timetable, anchor, first, done))
-    if first < horizon:
-        instant = timetable.next_after(horizon - TICK)
+    if first < downtime_cutoff:
+        instant = timetable.next_after(downtime_cutoff - TICK)
         superseded = instant is not None and instant <= now
-        late, missed = _catch_up(timing, timetable, first, now, horizon - TICK, superseded)
+        late, missed = _catch_up(timing, timetable, first, now, downtime_cutoff - TICK, superseded)
     on_time: list[datetime] = []
     while instant is not None and instant <= now and len(on_time) < _MOST_PER_PASS:
         on_time.append(instant)

@@ -9,7 +9,7 @@ from datetime import datetime
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
 from celery_tempus.model.alert import Alert
-from celery_tempus.monitoring.notifier import Heartbeat, Notifier
+from celery_tempus.monitoring.alert_notifier import AlertNotifier, HeartbeatPinger
 from celery_tempus.queries import health
 
 _HEARTBEAT_EVERY = 30
@@ -21,13 +21,13 @@ class AlertMonitor:
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._settings = context.settings
-        self._notifier = Notifier(context)
-        self._heartbeat = Heartbeat(context.settings.heartbeat_secret_url)
+        self._notifier = AlertNotifier(context)
+        self._heartbeat = HeartbeatPinger(context.settings.heartbeat_secret_url)
         self._first_found: dict[tuple[str, str], datetime] = {}
         self._last_skipped: dict[str, datetime] = {}
         self._pinged_at = float("-inf")
 
-    def look(self) -> None:
+    def check(self) -> None:
         after = self._settings.alert_after
         found = {alert.key: alert for alert in self._store.read(health.problems, self._settings)}
         standing = {alert.key: alert for alert in self._store.read(alerts.standing)}
@@ -40,7 +40,7 @@ class AlertMonitor:
         ]
         over = self._over(found, standing)
         if new or over:
-            self._notifier.tell(new, over)
+            self._notifier.raise_and_resolve(new, over)
         is_time = time.monotonic() - self._pinged_at >= min(_HEARTBEAT_EVERY, after.total_seconds() / 2)
         if not found and is_time:
             self._pinged_at = time.monotonic()

@@ -18,8 +18,8 @@ from celery_tempus.model.alert import Kind
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import describe_error
 from celery_tempus.outage_log import Outage
-from celery_tempus.queries import totals
-from celery_tempus.queries.totals import COUNTERS, OTHER, Totals
+from celery_tempus.queries import metric_totals
+from celery_tempus.queries.metric_totals import COUNTERS, OTHER, Totals
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FRESH_FOR = 2.0
@@ -70,7 +70,7 @@ class Metrics:
 
     def _read(self) -> None:
         try:
-            found = self._store.read(totals.read, self._store.settings)
+            found = self._store.read(metric_totals.read, self._store.settings)
             self._families = [*self._of_cluster(found), *self._of_jobs(found)]
             self._fault.end()
         except Exception as error:

@@ -16,7 +16,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import describe_error
-from celery_tempus.monitoring.notifier import NotAccepted, Notifier, describe_safely
+from celery_tempus.monitoring.alert_notifier import AlertNotifier, NotAccepted, describe_safely
 from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")
@@ -41,12 +41,14 @@ class NotificationSender:
             for channel, route in self._routes.items()
         }
 
-    def look(self) -> None:
+    def send_due(self) -> None:
         """Start on what is due. Each channel has a thread, so that a slow server holds up nothing else."""
         for channel in self._store.read(notifications.channels_due):
             thread = self._threads.get(channel)
             if channel in self._routes and not (thread and thread.is_alive()):
-                thread = threading.Thread(target=self._run, args=[channel], name="tempus-owed", daemon=True)
+                thread = threading.Thread(
+                    target=self._run, args=[channel], name="tempus-notifications", daemon=True
+                )
                 self._threads[channel] = thread
                 thread.start()
 
@@ -77,7 +79,7 @@ class NotificationSender:
 
 def _routes(context: Context, is_in_worker: bool) -> dict[notifications.Channel, _Route]:
     """The channels for which this process has the settings."""
-    app, notifier = context.app, Notifier(context)
+    app, notifier = context.app, AlertNotifier(context)
     # A beat that runs without the app's code has no result backend, though the workers may have one.
     wait = None if is_in_worker or app.conf.result_backend else _LEFT_TO_WORKERS
     routes: dict[notifications.Channel, _Route] = {

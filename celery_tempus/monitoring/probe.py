@@ -11,7 +11,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.model.text import describe_error
 
 if TYPE_CHECKING:
-    from celery_tempus.monitoring.endpoint import Page
+    from celery_tempus.monitoring.http_server import Page
 
 logger = logging.getLogger("celery_tempus")
 
@@ -54,7 +54,7 @@ class Probe:
         self._endpoints.close()
 
     def _open(self, setting: str, host: str, port: int, pages: dict[str, Page], content_type: str) -> None:
-        from celery_tempus.monitoring.endpoint import Endpoint
+        from celery_tempus.monitoring.http_server import Endpoint
 
         try:
             self._endpoints.callback(Endpoint(host, port, pages, content_type).close)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from celery_tempus.db.planner_hints import unindexed
-from celery_tempus.db.scopes import Within
+from celery_tempus.db.project_filter import Within
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import runs
 from celery_tempus.queries import run_search

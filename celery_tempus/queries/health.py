@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, case, func, literal_column, select
 
 from celery_tempus.db import store_info
 from celery_tempus.db.planner_hints import unindexed
-from celery_tempus.db.scopes import Within, confined
+from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues, replicas, workers
 from celery_tempus.engine.jobs import jobs
@@ -36,7 +36,7 @@ def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
     """All is well if there are none. Projects hear what concerns their jobs, and no process's name."""
     after, live = settings.alert_after, replicas.live(tx)
     found = [
-        *of_scheduling(tx, live, within),
+        *scheduling_problems(tx, live, within),
         *([] if settings.workers_scale_to_zero else _no_worker_left(tx, after)),
         *_late(tx, after, within),
         *_refused(tx, within),
@@ -55,7 +55,7 @@ def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
     ]
 
 
-def of_scheduling(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
+def scheduling_problems(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
     """The part of `problems` that says whether any of these replicas sends anything."""
     if not live:
         yield no_scheduler(tx)

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, u
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.planner_hints import newest_with
 from celery_tempus.db.prebuilt import prebuilt
-from celery_tempus.db.scopes import Within, confined
+from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, bindparam, func, select
 
 from celery_tempus.db.planner_hints import newest_with, unindexed
 from celery_tempus.db.prebuilt import prebuilt
-from celery_tempus.db.scopes import Within, confined, starts_with
+from celery_tempus.db.project_filter import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
@@ -68,7 +68,7 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     return rows, reach if reach > floor else None
 
 
-def telling(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
+def last_significant_runs(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
     """What a streak of skips or a backfill has pushed out of a job's latest runs, newest first."""
     runs, before = tx.tables.runs, latest[-1].seq
     found: list[Row] = []

@@ -10,7 +10,7 @@ from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.jobs import planning
 from celery_tempus.engine.runs import outbox
-from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
 from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
@@ -37,8 +37,8 @@ class FetchedBatches:
 
 
 class BatchFetcher:
-    def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
-        self.ask_code = {name: entry.schedule and entry.ask for name, entry in declarations.in_code.items()}
+    def __init__(self, context: Context, declarations: Declarations, uptime: SchedulingUptime) -> None:
+        self.due_checks = declarations.in_code.due_checks
         self.unsettled: set[str] = set()  # the leases that the dispatcher has yet to account for
         self._store = context.store
         self._uptime = uptime
@@ -61,8 +61,10 @@ class BatchFetcher:
         return load
 
     def _plan(self, tx: Tx) -> planning.Planned:
-        return planning.plan(tx, self._uptime.horizon(tx.now), self.ask_code, take=True)
+        return planning.plan(tx, self._uptime.downtime_cutoff(tx.now), self.due_checks, take=True)
 
     def _take(self, tx: Tx) -> outbox.Batch:
         spare_lapsed = time.monotonic() < self._spare_lapsed_until
-        return outbox.take(tx, self._uptime.horizon(tx.now), self.ask_code, spare_lapsed, set(self.unsettled))
+        return outbox.take(
+            tx, self._uptime.downtime_cutoff(tx.now), self.due_checks, spare_lapsed, set(self.unsettled)
+        )

@@ -26,7 +26,7 @@ class Election:
         """Renew the lease, or take it if it is free."""
         left = self._until and self._until - self._store.clock.now()
         # More than a whole lease is left only if the clock was set back, and then another may have taken it.
-        if not left or not leader.LEASE * 0.7 <= left <= leader.LEASE:
+        if not left or not leader.LEADER_LEASE * 0.7 <= left <= leader.LEADER_LEASE:
             led_before = self._until is not None
             self._until = self._store.autocommit(leader.take, self._replica_id)
             if led_before != (self._until is not None):

@@ -22,7 +22,7 @@ from celery_tempus.scheduler.election import Election
 from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
-from celery_tempus.scheduler.unserved import move_stranded_runs, note_unserved_queues
+from celery_tempus.scheduler.unserved_queues import move_stranded_runs, note_unserved_queues
 
 logger = logging.getLogger("celery_tempus")
 
@@ -61,7 +61,7 @@ class Maintenance:
 
     def start(self) -> None:
         for name in self._chores:
-            threading.Thread(target=self._run, args=(name,), name="tempus-upkeep", daemon=True).start()
+            threading.Thread(target=self._run, args=(name,), name="tempus-maintenance", daemon=True).start()
 
     def wake(self) -> None:
         self._wakes["rescue"].set()
@@ -123,13 +123,13 @@ class Maintenance:
     def _watch(self) -> float:
         if not self._election.is_leader or self._in_contact_for < _TIME_TO_SETTLE:
             return _PASS_EVERY
-        self._watchdog.look()
+        self._watchdog.check()
         self._wakes["delivering what is owed"].set()
         return self._look_every
 
     def _deliver(self) -> float:
         if self._membership.is_member:
-            self._courier.look()
+            self._courier.send_due()
         return _PASS_EVERY
 
     def _watch_queues(self) -> float:

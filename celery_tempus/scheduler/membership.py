@@ -19,7 +19,7 @@ from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.queries import health
 from celery_tempus.scheduler.duplicate_beats import DuplicateBeatDetector
-from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
 from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
@@ -40,7 +40,7 @@ _TWIN = (
 
 
 class Membership:
-    def __init__(self, context: Context, declarations: Declarations, uptime: Uptime) -> None:
+    def __init__(self, context: Context, declarations: Declarations, uptime: SchedulingUptime) -> None:
         name = as_name(f"{socket.gethostname()}:{os.getpid()}")
         self.me = replicas.Identity(uuid.uuid4().hex, name, context.name)
         self.is_member = False
@@ -94,7 +94,7 @@ class Membership:
     def _reconcile(self) -> None:
         is_sure = time.monotonic() >= self._in_doubt_until
         if self._must_reload:
-            self._declarations.read_places()
+            self._declarations.read_job_sources()
             self._store.write(replicas.redeclare, self.me, self._declarations.digests())
             self._must_reload, self._must_declare = False, True
         if self._must_declare:

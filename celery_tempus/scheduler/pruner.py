@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import datetime, timedelta
 
-from celery_tempus.db import commits
+from celery_tempus.db import commit_markers
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import pruning
 
@@ -39,6 +39,6 @@ class Pruner:
         if self._store.autocommit(pruning.prune_actions, self._keep) == pruning.BATCH:
             return True
         self._store.autocommit(pruning.forget_the_departed)
-        self._store.autocommit(commits.forget_old)
+        self._store.autocommit(commit_markers.forget_old)
         self._after, self._started_at = 0, now
         return False

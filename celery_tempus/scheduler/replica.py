@@ -22,7 +22,7 @@ from celery_tempus.scheduler.clock_monitor import ClockMonitor
 from celery_tempus.scheduler.dispatch import Dispatcher
 from celery_tempus.scheduler.maintenance import Maintenance
 from celery_tempus.scheduler.membership import Membership
-from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
 from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
@@ -37,7 +37,7 @@ class Replica:
     def __init__(self, context: Context, declarations: Declarations) -> None:
         self._store = context.store
         self._broker = Broker(context.app)
-        self._uptime = Uptime(context.settings.grace)
+        self._uptime = SchedulingUptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
         self._rewinder = ClockMonitor(self._store)
         self._supply = BatchFetcher(context, declarations, self._uptime)
@@ -116,12 +116,12 @@ class Replica:
             self._upkeep.wake()
         self._rewinder.check()
         if self._is_in_burst:
-            self._uptime.horizon(self._store.clock.now())
+            self._uptime.downtime_cutoff(self._store.clock.now())
             self._work(plan=True, take=True)
             return 0
-        times = self._store.read(due.next_times, self._supply.ask_code)
+        times = self._store.read(due.next_times, self._supply.due_checks)
         now = self._store.clock.now()
-        self._uptime.horizon(now)
+        self._uptime.downtime_cutoff(now)
         wait = min(((moment - now).total_seconds() for moment in times if moment), default=float("inf"))
         if wait <= 0:
             return 0 if self._work(*self._due_of(*times)) else _WHILE_OTHERS_HOLD_IT

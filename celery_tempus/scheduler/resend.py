@@ -90,7 +90,7 @@ class Resender:
             drained_to = self._drained_to(row, depth, consumers)
             if drained_to is None or row.oldest > self._store.clock.now() - resending.FIRST_RESEND:
                 continue
-            before = drained_to - outbox.LEASE  # a batch is stamped before it is published
+            before = drained_to - outbox.PUBLISH_LEASE  # a batch is stamped before it is published
             held = {run_id for worker in consumers for run_id in worker.report.held}
             if row.oldest < before and self._store.read(resending.any_unheld, row, before, held):
                 self._resend(row, before, held, depth, consumers)

@@ -11,9 +11,8 @@ from celery.beat import ScheduleEntry
 from celery.schedules import crontab, maybe_schedule
 
 from celery_tempus.model import codec
-from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import encode_call
-from celery_tempus.model.code_entry import CodeEntry
+from celery_tempus.model.in_code import CodeEntry
 from celery_tempus.model.text import is_name
 from celery_tempus.schedules import InCode, needs_code
 
@@ -108,7 +107,7 @@ def _fits_json(
         encode_call(call)
     except ValueError:
         return False
-    task = known_task(app, str(task_name))
+    task = app.tasks.get(str(task_name))
     serializer = options.get("serializer") or getattr(task, "serializer", None) or defaults.serializer
     # Another serializer keeps what JSON changes.
     return serializer == "json" or codec.comes_back_the_same(call)

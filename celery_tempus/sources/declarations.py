@@ -13,9 +13,9 @@ from celery_tempus.db.transaction import chunks
 from celery_tempus.decorator import declared_on_tasks
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model import codec
-from celery_tempus.model.code_entry import CodeEntry
+from celery_tempus.model.in_code import InCodeEntries
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Job, refusal
-from celery_tempus.model.report import JobChange
+from celery_tempus.model.sync_report import JobChange
 from celery_tempus.model.text import as_name, digest
 from celery_tempus.sources.beat_schedule import Defaults, read_entry
 from celery_tempus.sources.importers.stock_beat import StockBeatLastRuns
@@ -32,7 +32,7 @@ class Declarations:
     ) -> None:
         self._context = context
         self._source = Source(context, CODE)
-        self.in_code: dict[str, CodeEntry] = {}
+        self.in_code = InCodeEntries()
         self._phases = StockBeatLastRuns(context, stock_file)
         for fields, module in declared_on_tasks(context.app):
             self._source.add(fields, module)
@@ -47,13 +47,13 @@ class Declarations:
             self._source.add(fields, BEAT_SCHEDULE, in_code=in_code is not None)
             self._phases.consider(name, fields["schedule"])
             if in_code:
-                self.in_code[name] = in_code
+                self.in_code.add(name, in_code)
         self._from_code = self._source
-        self.read_places()
+        self.read_job_sources()
 
-    def read_places(self) -> None:
+    def read_job_sources(self) -> None:
         """Read the files and functions of `tempus_jobs`, at the start and on `jobs reload`."""
-        self._source = self._from_code.with_places(self._context.settings.jobs, earlier=self._source)
+        self._source = self._from_code.with_job_sources(self._context.settings.jobs, earlier=self._source)
         self.refused = _errors(self._source.refusals)
         self._fingerprints: list[str] | None = None
 

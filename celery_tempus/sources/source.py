@@ -9,15 +9,15 @@ from typing import Any
 from celery.utils.imports import import_from_cwd, symbol_by_name
 
 from celery_tempus.context import Context
-from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.store import Store
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, Refused, as_job, name_in, refusal
-from celery_tempus.model.report import JobChange
 from celery_tempus.model.secrets import has_mask, unmasked
+from celery_tempus.model.sync_report import JobChange
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.sources.files import job_files
 
@@ -34,7 +34,7 @@ class Source:
         self._accepted: dict[str, tuple[Job, definitions.Encoded]] = {}
         self._refused: list[JobChange] = []
 
-    def with_places(self, places: Iterable[Any], earlier: Source) -> Source:
+    def with_job_sources(self, places: Iterable[Any], earlier: Source) -> Source:
         """A copy that also has what the files and functions of `tempus_jobs` now declare."""
         source = Source(self._context, self.name)
         source.names, source.in_doubt = dict(self.names), set(self.in_doubt)
@@ -129,7 +129,7 @@ class Source:
                 differing.append((job, encoded))
         # Beat, which applies the code's declarations, has no need to wait for itself.
         waits_for = None if dry_run or self.name == CODE else store
-        for chunk in in_steps(waits_for, differing, 500, lambda pair: pair[1].size):
+        for chunk in paced_chunks(waits_for, differing, 500, lambda pair: pair[1].size):
             changes += (store.read if dry_run else store.write)(
                 definitions.declare, chunk, self._zone, dry_run
             )

@@ -16,7 +16,7 @@ from celery_tempus.engine.cluster import queues, replicas
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox
 from celery_tempus.scheduler.batch_fetcher import BatchFetcher
-from celery_tempus.scheduler.uptime import Uptime
+from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
 from celery_tempus.sources.declarations import Declarations
 
 
@@ -30,7 +30,7 @@ class Beat:
         self._context = context
         self._store = context.store
         self._declared: replicas.Declared | None = None
-        self.uptime = Uptime(context.settings.grace)
+        self.uptime = SchedulingUptime(context.settings.grace)
 
     def declare(self) -> None:
         """Called again for each advance, since a test may declare jobs in its own body."""
@@ -44,7 +44,7 @@ class Beat:
         self._publisher = Publisher(self._context.app, self._store, declarations.in_code)
 
     def next_times(self) -> tuple[datetime | None, datetime | None]:
-        return self._store.read(due.next_times, self._supply.ask_code)
+        return self._store.read(due.next_times, self._supply.due_checks)
 
     def step(self) -> bool:
         """Plan and publish a batch. False if nothing was due."""

@@ -109,9 +109,9 @@ class Sandbox:
 
     def _on_commit(self, after_commit: AfterCommit) -> None:
         self._touched += [run_id for run_id, _ in after_commit.runs]
-        if after_commit.owed_to_celery:
+        if after_commit.for_result_backend:
             # Not on a thread, as beat does it: that could outlive the test and reach the real backend.
-            result_backend.tell_backend_now(self.app, self._store, after_commit.owed_to_celery)
+            result_backend.tell_backend_now(self.app, self._store, after_commit.for_result_backend)
 
     def _instant(self, given: Instant) -> datetime:
         return to_utc(parse_instant(given), get_zone(self._context.zone))

@@ -122,7 +122,7 @@ class Reporter:
                 self._pay_debts()
                 self._cancel_revoked_runs()
                 self._stop_cancelled_runs()
-                self._lookout.look()
+                self._lookout.check()
             except Exception as error:
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
             if is_last_pass and not self._has_writes_left():

@@ -42,7 +42,7 @@ def test_a_batch_that_a_dead_replica_published_is_only_recorded(cluster, start_b
     assert len(take_sent(doomed)) == COUNT
     assert states(cluster) == {"pending"}
 
-    survivor.work_at(cluster.tempus.store.now() + outbox.LEASE)
+    survivor.work_at(cluster.tempus.store.now() + outbox.PUBLISH_LEASE)
     assert take_sent(survivor) == []
     assert states(cluster) == {"sent"}
 

@@ -6,7 +6,7 @@ from celery.schedules import solar
 from jsonschema import Draft202012Validator
 
 from celery_tempus import Job
-from celery_tempus.model.schema import file_schema, job_schema
+from celery_tempus.model.json_schema import file_schema, job_schema
 
 PUBLISHED = Path(__file__).parents[2] / "docs" / "jobs.schema.json"
 RIGHT = {

@@ -13,8 +13,8 @@ def listing(*names, queue="slow"):
 
 @pytest.fixture
 def start_beat(cluster, cleanup):
-    def start(*places, entries=None):
-        beat = SteppedBeat(cluster, entries or {}, {"tempus_jobs": places})
+    def start(*job_sources, entries=None):
+        beat = SteppedBeat(cluster, entries or {}, {"tempus_jobs": job_sources})
         cleanup.callback(beat.stop)
         beat.work()
         return beat
@@ -42,8 +42,8 @@ def active(cluster):
 def test_files_and_functions_are_read_again_on_reload(cluster, start_beat, reload, tmp_path):
     file, tenants = tmp_path / "jobs.yaml", ["x", "y"]
     file.write_text(listing("a", "b"))
-    places = (file, lambda: ({"name": name, "task": "t"} for name in tenants))
-    beats = [start_beat(*places, entries={"entry": {"task": "t", "schedule": 3600}}) for _ in range(2)]
+    job_sources = (file, lambda: ({"name": name, "task": "t"} for name in tenants))
+    beats = [start_beat(*job_sources, entries={"entry": {"task": "t", "schedule": 3600}}) for _ in range(2)]
     assert active(cluster) == {"a": "slow", "b": "slow", "x": None, "y": None, "entry": None}
     assert cluster.tempus.jobs.get("a").origin == str(file)
 

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 import sqlalchemy as sa
 
-from celery_tempus.db import commits
+from celery_tempus.db import commit_markers
 from celery_tempus.errors import StoreInDoubt, StoreUnavailable
 from tests.support.driver import Driver
 
@@ -89,13 +89,13 @@ def test_an_unconfirmed_write_is_in_doubt_and_not_repeated(driver, server):
 def test_a_step_stays_in_doubt_when_its_repeat_cannot_connect(driver, server):
     lose_answer(driver, server, to="DELETE", stays_away=True)
     with pytest.raises(StoreInDoubt):
-        driver.store.autocommit(commits.forget_old)
+        driver.store.autocommit(commit_markers.forget_old)
 
 
 def test_marks_are_forgotten_after_an_hour(driver):
     for seconds, left in ((3599, 1), (3601, 0)):
         driver.move_to(seconds)
-        driver.store.autocommit(commits.forget_old)
+        driver.store.autocommit(commit_markers.forget_old)
         assert len(driver.store.read(lambda tx: tx.all(tx.tables.commits.select()))) == left
 
 

@@ -130,7 +130,7 @@ def test_a_replica_that_wakes_after_its_batch_was_taken_over_sends_nothing(clust
     def freeze_at_the_last_moment(buffer, commands, atomically, guard=None):
         def take_over():
             with mock.patch.object(RedisBatch, "_execute", execute):
-                other.work_at(cluster.tempus.store.now() + outbox.LEASE * 2)
+                other.work_at(cluster.tempus.store.now() + outbox.PUBLISH_LEASE * 2)
             return True
 
         return execute(buffer, commands, atomically, guard and guard._replace(lease_holds=take_over))
@@ -152,5 +152,5 @@ def test_a_beat_that_dies_repeats_only_a_few_plain_messages_where_there_are_no_n
         cluster.tempus.submit(cluster.app.signature("work"))
     with mock.patch.object(outbox, "settle", side_effect=StoreUnavailable("It died here.")):
         doomed.work()
-    survivor.work_at(cluster.tempus.store.now() + outbox.LEASE)
+    survivor.work_at(cluster.tempus.store.now() + outbox.PUBLISH_LEASE)
     assert count <= cluster.depth() < count + MOST_UNRECORDED

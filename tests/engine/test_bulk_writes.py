@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from celery_tempus.db import bulk_steps
+from celery_tempus.db import pacing
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import on_demand
@@ -46,7 +46,7 @@ def test_a_backfill_that_would_store_too_much_is_refused_with_the_size_that_fits
 
 
 def test_backfills_and_replays_with_large_arguments_go_in_steps(driver, monkeypatch):
-    monkeypatch.setattr(bulk_steps, "MOST_BYTES", 3500)
+    monkeypatch.setattr(pacing, "MOST_BYTES", 3500)
     backfilled = sizes_of_steps(monkeypatch, on_demand, "backfill")
     replayed = sizes_of_steps(monkeypatch, dead_letters, "replay")
     driver.save(every=1, args=LARGE)
@@ -69,4 +69,4 @@ def test_a_writer_that_waits_for_sqlite_gets_through_between_steps(tmp_path, cle
             )  # the work of a step, and long enough for the other's waits to reach their longest
             return jobs.find(tx, "job") is not None
 
-        assert any(bulk.store.write(hold_the_file) for _ in bulk_steps.in_steps(bulk.store, range(5), 1))
+        assert any(bulk.store.write(hold_the_file) for _ in pacing.paced_chunks(bulk.store, range(5), 1))

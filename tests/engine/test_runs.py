@@ -92,7 +92,7 @@ def test_a_batch_is_taken_again_only_after_its_lease(driver):
     run_id = driver.jobs.run("job").id
     abandoned = driver.take()
     assert not driver.take().runs
-    driver.move_to(outbox.LEASE.total_seconds())
+    driver.move_to(outbox.PUBLISH_LEASE.total_seconds())
     assert [run.id for run in driver.take().runs] == [run_id]
     driver.settle(abandoned, tracked=False)
     assert driver.runs.get(run_id).state == "pending"

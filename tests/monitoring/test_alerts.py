@@ -6,7 +6,7 @@ from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts, replicas, workers
 from celery_tempus.monitoring.alert_monitor import AlertMonitor
 from celery_tempus.monitoring.no_beat_monitor import NoBeatMonitor
-from celery_tempus.queries import health, totals
+from celery_tempus.queries import health, metric_totals
 from tests.support.driver import QUEUE, race
 from tests.support.waiting import wait_for
 
@@ -16,15 +16,15 @@ BEAT = replicas.Identity("beat", "beat@host", "driven")
 @pytest.fixture
 def look(driver, heard):
     """`look(seconds)`: what a live leader newly raises (+) and resolves (-) at that time."""
-    watchdog = AlertMonitor(Context.of(driver.app))
+    monitor = AlertMonitor(Context.of(driver.app))
 
     def changes(seconds, drift=0):
         driver.move_to(seconds)
         driver.store.write(replicas.join, BEAT, {})
         driver.store.write(replicas.check_in, BEAT, None, drift)
         heard.clear()
-        watchdog.look()
-        watchdog.look()
+        monitor.check()
+        monitor.check()
         return sorted(
             f"{'-' if alert.resolved else '+'}{alert.kind} {alert.subject}".strip() for alert in heard
         )
@@ -78,9 +78,13 @@ def test_a_job_that_paused_itself_is_failing_until_it_is_resumed(driver, look):
     driver.save(every=10, max_failures=1)
     driver.tick(10, KeyError("boom"))
     assert look(10) == ["+job_failing job"]
-    assert [job.failures_in_row for job in driver.store.read(totals.read, driver.store.settings).named] == [1]
+    assert [
+        job.failures_in_row for job in driver.store.read(metric_totals.read, driver.store.settings).named
+    ] == [1]
     driver.jobs.pause("job", "Someone is looking at it.")
-    assert [job.failures_in_row for job in driver.store.read(totals.read, driver.store.settings).named] == [0]
+    assert [
+        job.failures_in_row for job in driver.store.read(metric_totals.read, driver.store.settings).named
+    ] == [0]
     driver.jobs.resume("job")
     assert look(11) == ["-job_failing job"]
 
@@ -113,7 +117,7 @@ def test_a_new_leader_does_not_resolve_job_skipped_between_two_streaks(driver, l
     assert look(40) == ["+job_skipped job"]
     driver.finish(claimant)
     driver.tick(50)
-    AlertMonitor(Context.of(driver.app)).look()
+    AlertMonitor(Context.of(driver.app)).check()
     assert [alert.resolved for alert in heard if alert.kind == "job_skipped"] == [False]
 
 
@@ -127,13 +131,13 @@ def test_run_overdue(driver, look):
 
 
 def test_no_scheduler_does_not_count_the_time_that_the_database_was_away(driver, look, heard):
-    lookout = NoBeatMonitor(Context.of(driver.app))
+    monitor = NoBeatMonitor(Context.of(driver.app))
     look(0)
     for seconds, count in ((5, 0), (20, 0), (70, 0), (90, 0), (140, 0), (160, 1), (300, 1)):
         driver.move_to(seconds)
         if seconds == 90:
-            lookout.interrupt()
-        lookout.look()
+            monitor.interrupt()
+        monitor.check()
         assert [alert.kind for alert in heard] == ["no_scheduler"] * count
     assert look(301) == ["-no_scheduler"]
 

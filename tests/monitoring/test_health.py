@@ -148,14 +148,14 @@ CASES = [
 @pytest.mark.parametrize(("happen", "problem", "concerns_project"), CASES)
 def test_everything_that_judges_health_agrees(driver, happen, problem, concerns_project):
     driver.save("bank/job", every=24 * HOUR)
-    watchdog, expected = AlertMonitor(Context.of(driver.app)), [problem] if problem else []
+    monitor, expected = AlertMonitor(Context.of(driver.app)), [problem] if problem else []
     happen(driver)
-    watchdog.look()
+    monitor.check()
     driver.move_to(70)
     happen(driver)
-    watchdog._pinged_at = float("-inf")
-    with patch("celery_tempus.monitoring.notifier.Heartbeat.ping") as ping:
-        watchdog.look()
+    monitor._pinged_at = float("-inf")
+    with patch("celery_tempus.monitoring.alert_notifier.HeartbeatPinger.ping") as ping:
+        monitor.check()
     seen = samples(Metrics(driver.store, "beat").page()[1])
 
     assert problems(driver) == expected
@@ -199,24 +199,24 @@ def test_a_run_that_waits_for_its_time_or_behind_a_singleton_is_not_late(driver)
 
 
 def test_a_passing_trouble_is_unhealthy_at_once_and_no_alert(driver, heard):
-    watchdog = AlertMonitor(Context.of(driver.app))
+    monitor = AlertMonitor(Context.of(driver.app))
     for seconds, happen in ((0, no_broker), (50, nothing), (55, no_broker), (100, no_broker)):
         driver.move_to(seconds)
         happen(driver)
-        watchdog.look()
+        monitor.check()
         assert status(driver).healthy == (happen is nothing)
     assert heard == []
 
 
 def test_queue_untracked_outlives_a_leader_that_does_not_know_it_and_ends_by_itself(driver, heard):
-    watchdog = AlertMonitor(Context.of(driver.app))
+    monitor = AlertMonitor(Context.of(driver.app))
     messages_vanish(driver)
-    watchdog.look()
+    monitor.check()
     driver.store.write(alerts.resolve, heard)
     assert problems(driver) == [("queue_untracked", QUEUE)]
-    watchdog.look()
+    monitor.check()
     driver.move_to(queues.FOREIGN_REMEMBERED.total_seconds())
     beat_is_up(driver)
-    watchdog.look()
+    monitor.check()
     assert [alert.resolved for alert in heard] == [False, False, True]
     assert "locks and retries do not hold" in heard[0].message

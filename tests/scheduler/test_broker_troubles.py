@@ -2,7 +2,7 @@ from celery_tempus.broker.connection import Broker
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
 from celery_tempus.monitoring.alert_monitor import AlertMonitor
-from celery_tempus.scheduler.unserved import note_unserved_queues
+from celery_tempus.scheduler.unserved_queues import note_unserved_queues
 from tests.scheduler.stepping import save
 from tests.support.waiting import wait_for
 
@@ -19,13 +19,13 @@ def test_a_misspelt_queue_raises_no_worker_until_it_has_one(cluster, start_beat,
     cluster.write_app(TASKS, tempus=False)
     beat = start_beat()
     context = Context.of(beat.app)
-    broker, watchdog = Broker(beat.app), AlertMonitor(context)
+    broker, monitor = Broker(beat.app), AlertMonitor(context)
     cleanup.callback(broker.close)
 
     def look():
         beat.work()
         note_unserved_queues(context, broker)
-        watchdog.look()
+        monitor.check()
         return [alert.subject for alert in beat.store.read(alerts.standing) if alert.kind == "no_worker"]
 
     save(cluster, "job", None, queue="emial")

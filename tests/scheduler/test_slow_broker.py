@@ -13,7 +13,7 @@ def test_a_publish_that_outlasts_the_lease_is_not_repeated_by_another_replica(cl
 
     def stall(**_):
         if not stalls:
-            stalls.append(store.now() + outbox.LEASE * 1.25)
+            stalls.append(store.now() + outbox.PUBLISH_LEASE * 1.25)
             wait_for(lambda: store.now() > stalls[0])
             other.work()
 

@@ -10,15 +10,15 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import outbox
 from celery_tempus.errors import StoreError
 
-_RENEW_EVERY = outbox.LEASE.total_seconds() / 3
+_RENEW_EVERY = outbox.PUBLISH_LEASE.total_seconds() / 3
 _MARGIN = timedelta(seconds=0.3)
 
 
-class Lease:
+class PublishLease:
     def __init__(self, store: Store, batch: outbox.Batch) -> None:
         self._store = store
         self._batch = batch
-        self._until = batch.taken_at + outbox.LEASE
+        self._until = batch.taken_at + outbox.PUBLISH_LEASE
         self._is_over = threading.Event()
 
     @property
@@ -26,7 +26,7 @@ class Lease:
         """False after a freeze, when another replica may have the batch."""
         return self._store.clock.now() < self._until - _MARGIN
 
-    def __enter__(self) -> Lease:
+    def __enter__(self) -> PublishLease:
         threading.Thread(target=self._renew, name="tempus-lease", daemon=True).start()
         return self
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from celery import Celery, Task
@@ -18,9 +17,8 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
-from celery_tempus.model.arguments import known_task
 from celery_tempus.model.call import APPLIED, EVALUATED, open_call
-from celery_tempus.model.code_entry import CodeEntry
+from celery_tempus.model.in_code import InCodeEntries
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import check_name, describe_error
@@ -43,7 +41,7 @@ class Messages:
         store: Store,
         batch: Batch,
         watch: RunProducer,
-        in_code: Mapping[str, CodeEntry],
+        in_code: InCodeEntries,
         draft: PreparedMessage | None,
     ) -> None:
         self._app = app
@@ -57,7 +55,7 @@ class Messages:
 
     def send(self, run: OutboxRun) -> None:
         if run.task not in self._policies:
-            self._policies[run.task] = policy_json(known_task(self._app, run.task))
+            self._policies[run.task] = policy_json(self._app.tasks.get(run.task))
         self._watch.expect(run, run.task_retry_json or self._policies[run.task])
         if self._draft:
             for body, made in self._draft.messages:
@@ -78,18 +76,16 @@ class Messages:
             body, made = stencil.fill(run.id, args, kwargs)
             watch.publish(body, **made)
             return
-        entry = self._in_code.get(run.job) if run.job and run.in_code else None
         is_evaluated = options.pop(EVALUATED, False)
         is_applied = options.pop(APPLIED, False) or run.triggered_by == "call"
-        if entry and entry.call:
-            options = {**entry.call[2], **options}
-            if not is_evaluated:
+        if run.in_code:
+            options = {**self._in_code.options(run.job), **options}
+            if not is_evaluated and (evaluated := self._in_code.arguments(run.job)):
                 passed_result = args[:1] if run.triggered_by == "link" else []
-                args, kwargs = entry.evaluate_arguments()
-                args = [*passed_result, *args]
+                args, kwargs = [*passed_result, *evaluated[0]], evaluated[1]
         if is_applied or run.triggered_by == "replay":
             watch.callers_headers = options.get("headers") or {}
-        task = known_task(self._app, call.task)
+        task = self._app.tasks.get(call.task)
         options = options_for(run, call, options, task, self._batch.taken_at)
         if task is None:
             self._app.send_task(call.task, args, kwargs, producer=watch, **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Producer
 
 from celery_tempus.broker.connection import is_outage
-from celery_tempus.broker.publishing.lease import Lease
+from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch, can_buffer
@@ -22,7 +22,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import outbox
 from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun, PublishResult
 from celery_tempus.errors import BrokerUnavailable, StoreError
-from celery_tempus.model.code_entry import CodeEntry
+from celery_tempus.model.in_code import InCodeEntries
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
 
@@ -44,14 +44,14 @@ class Publisher:
         self,
         app: Celery,
         store: Store,
-        in_code: Mapping[str, CodeEntry] | None = None,
+        in_code: InCodeEntries | None = None,
         draft: PreparedMessage | None = None,
     ) -> None:
         """A `draft` is the message of the one run that there will be."""
         self._app = app
         self._draft = draft
         self._store = store
-        self._in_code = in_code or {}
+        self._in_code = in_code or InCodeEntries()
         self._notes: deque[str] = deque()
 
     def publish(self, batch: Batch, producer: Producer, receipt: PublishResult) -> None:
@@ -65,7 +65,7 @@ class Publisher:
     ) -> None:
         """Fills the receipts as it goes, so that they are true even when an error is raised."""
         with ExitStack() as stack:
-            leases = [stack.enter_context(Lease(self._store, batch)) for batch, _ in batches]
+            leases = [stack.enter_context(PublishLease(self._store, batch)) for batch, _ in batches]
             for (batch, receipt), lease in zip(batches, leases, strict=True):
                 buffer = RedisBatch(producer)
                 unsent = _still_to_send(batch, producer, buffer, receipt)
@@ -80,7 +80,7 @@ class Publisher:
         runs: list[OutboxRun],
         producer: Producer,
         buffer: RedisBatch,
-        lease: Lease,
+        lease: PublishLease,
         receipt: PublishResult,
     ) -> list[_Gathered]:
         """Those that the buffer does not gather are published at once."""
@@ -114,7 +114,7 @@ class Publisher:
         gathered: list[_Gathered],
         producer: Producer,
         buffer: RedisBatch,
-        lease: Lease,
+        lease: PublishLease,
         receipt: PublishResult,
     ) -> None:
         # No claim would stop a copy of a plain message, so Redis keeps a note of those that it has taken.

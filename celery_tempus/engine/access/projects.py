@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import func, select
 
-from celery_tempus.db.scopes import Within, confined
+from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import Conflict

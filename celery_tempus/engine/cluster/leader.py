@@ -11,7 +11,7 @@ from celery_tempus.db.prebuilt import NOW, moment, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Tx
 
-LEASE = timedelta(seconds=6)
+LEADER_LEASE = timedelta(seconds=6)
 
 
 @prebuilt
@@ -24,8 +24,14 @@ def _update_if_free(tables: Tables) -> Any:
 
 def take(tx: Tx, replica_id: str) -> datetime | None:
     """When this replica's lease ends, or None if another holds it."""
-    until = tx.now + LEASE
-    given = {"replica": replica_id, "until": until, "me": replica_id, "now": tx.now, "latest": until + LEASE}
+    until = tx.now + LEADER_LEASE
+    given = {
+        "replica": replica_id,
+        "until": until,
+        "me": replica_id,
+        "now": tx.now,
+        "latest": until + LEADER_LEASE,
+    }
     return until if tx.execute(_update_if_free(tx.tables), given).rowcount else None
 
 

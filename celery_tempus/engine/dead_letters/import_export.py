@@ -10,7 +10,7 @@ from sqlalchemy import select
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.runs import runs
 from celery_tempus.model import codec
-from celery_tempus.model.letter import DeadLetterAttempt, DeadLetterRecord
+from celery_tempus.model.dead_letter import DeadLetterAttempt, DeadLetterRecord
 
 Verdict = Literal["added", "known", "incomplete"]
 

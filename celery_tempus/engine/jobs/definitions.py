@@ -27,8 +27,8 @@ from celery_tempus.model.job import (
     refusal,
 )
 from celery_tempus.model.link import find_cycle
-from celery_tempus.model.report import JobChange
 from celery_tempus.model.run import UNFINISHED
+from celery_tempus.model.sync_report import JobChange
 from celery_tempus.model.text import digest
 from celery_tempus.model.timing import decode_timing
 from celery_tempus.schedules import InCode, get_zone, to_utc
@@ -124,7 +124,7 @@ def _moves_due_instants(tx: Tx, old: Row | None, job: Encoded) -> bool:
     is_moved = old.zone != job.columns["zone"] or any(
         getattr(before, name) != getattr(after, name) for name in fields
     )
-    return is_moved and not before.is_judged_in_code
+    return is_moved and not before.has_schedule_in_code
 
 
 def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> None:

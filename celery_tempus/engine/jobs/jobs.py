@@ -171,7 +171,7 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         return {**stopped, "anchor": anchor}
     timetable = timing.timetable(new["zone"], anchor)
     following: datetime | None
-    if timing.is_judged_in_code:
+    if timing.has_schedule_in_code:
         following = now
         if old and pause_reason(old):
             stopped["last_planned_at"] = now  # or `is_due` would make up for the pause
@@ -226,7 +226,7 @@ def settle_old_clock(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
         return
     with suppress(ValueError):
         timing = decode_timing(old.timing_json)
-        if timing.is_judged_in_code:
+        if timing.has_schedule_in_code:
             return
         taken = runs.instants_with_runs(tx, old, owed)
         while owed in taken:

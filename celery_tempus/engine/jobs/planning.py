@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
-from celery_tempus.db.bulk_steps import MOST_BYTES
 from celery_tempus.db.keepalive import kept_alive
+from celery_tempus.db.pacing import MOST_BYTES
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
@@ -186,7 +186,7 @@ def _shared_instants(
     """Jobs that are due together mostly share their schedule, and so the answer."""
     if damage := clock_damage(job):
         raise ValueError(damage)
-    if timing.is_judged_in_code or job.owed_since or job.next_run_at <= job.anchor:
+    if timing.has_schedule_in_code or job.owed_since or job.next_run_at <= job.anchor:
         return _instants(tx, job, timing, horizon, ask)
     # A lone interval's grid follows from its next instant, whatever the anchor.
     key = (job.timing_json, job.zone, job.next_run_at, job.anchor if len(timing.schedule) > 1 else None)
@@ -196,7 +196,7 @@ def _shared_instants(
 
 
 def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode | None) -> Due:
-    if not timing.is_judged_in_code:
+    if not timing.has_schedule_in_code:
         timetable = timing.timetable(job.zone, job.anchor)
         first, done = job.next_run_at, one_shots_done(job)
         if job.owed_since:  # set while the row could not be read, so it need not be one of its instants

@@ -44,7 +44,7 @@ def instants_between(job: Row, start: datetime, end: datetime, now: datetime) ->
     if end < start:
         raise InvalidInput("The backfill's end is before its start.")
     timing = decode_timing(job.timing_json)
-    if not timing.schedule or timing.is_judged_in_code:
+    if not timing.schedule or timing.has_schedule_in_code:
         raise InvalidInput(f"Job {job.name!r} has no schedule whose instants can be listed.")
     instants = list(
         islice(timing.timetable(job.zone, job.anchor).between(start - TICK, min(end, now)), MAX_BACKFILL + 1)

@@ -24,7 +24,7 @@ from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Trigger
 from celery_tempus.model.timing import decode_timing, why_too_late
 
-LEASE = timedelta(seconds=2)
+PUBLISH_LEASE = timedelta(seconds=2)
 _LONGEST_POSTPONEMENT = timedelta(seconds=30)
 QUEUE_FULL = "The broker has refused its message for now, as it does when a queue is full."
 _IN_DOUBT = "It is in doubt whether its message arrived, so it is not sent again."
@@ -75,7 +75,7 @@ class Batch:
     has_waiters: bool = False  # some run is waiting for a lock, or has just got it
 
     def lease(self) -> dict[str, Any]:
-        return {"sender": self.sender, "wake_at": self.taken_at + LEASE, "sent_at": self.taken_at}
+        return {"sender": self.sender, "wake_at": self.taken_at + PUBLISH_LEASE, "sent_at": self.taken_at}
 
 
 class Destination(NamedTuple):
@@ -179,8 +179,8 @@ def renew(tx: Tx, batch: Batch) -> datetime | None:
     c = table.c
     mine = (c.seq.in_([row.seq for row in batch.runs]), c.sender == batch.sender, c.wake_at > tx.now)
     return (
-        tx.now + LEASE
-        if tx.execute(table.update().where(*mine).values(wake_at=tx.now + LEASE)).rowcount
+        tx.now + PUBLISH_LEASE
+        if tx.execute(table.update().where(*mine).values(wake_at=tx.now + PUBLISH_LEASE)).rowcount
         else None
     )
 

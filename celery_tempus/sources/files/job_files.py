@@ -16,7 +16,7 @@ from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Refused, as_job, name_in, refusal
-from celery_tempus.sources.files import yaml_text
+from celery_tempus.sources.files import strict_yaml
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -95,7 +95,7 @@ def _placed(nameless: Any, place: str) -> Any:
 def load(text: str, format: Format) -> Any:
     """Raises ValueError."""
     if format == "yaml":
-        return yaml_text.load(text)
+        return strict_yaml.load(text)
     if format == "toml" and _DEEP_TOML_KEY.search(text):
         raise ValueError(_TOO_DEEP)
     try:
@@ -144,7 +144,7 @@ def _unambiguous(job: Any) -> Any:
     fields = {}
     for field, value in job.items():
         try:
-            fields.update(yaml_text.plain({field: value}, is_free_form=False))
+            fields.update(strict_yaml.plain({field: value}, is_free_form=False))
         except ValueError as error:
             name = name_in(job) or ""
             return Refused(name, refusal(name or None, ValueError(f"{field}: {error}")))
@@ -162,7 +162,7 @@ def dump(jobs: list[Any], format: Format) -> str:
     if _SURROGATE.search(json.dumps(jobs, ensure_ascii=False)):
         raise InvalidInput("A job's arguments hold half of a surrogate pair. Export as JSON.")
     if format == "yaml":
-        return yaml_text.dump({"jobs": jobs})
+        return strict_yaml.dump({"jobs": jobs})
     import tomli_w
 
     try:

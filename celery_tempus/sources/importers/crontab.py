@@ -8,7 +8,7 @@ from typing import Any
 
 import tzlocal
 
-from celery_tempus.model.arguments import argument_error, known_task
+from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.text import digest, storable
 from celery_tempus.sources.importers import crontab_file
 from celery_tempus.sources.importers.crontab_file import Entry, Line
@@ -25,10 +25,10 @@ _PLAIN_WORD = re.compile(r"[\w./~$][\w./~$-]*")
 
 
 class CrontabImport:
-    def __init__(self, haul: ImportBatch, task: str, zone: str | None, has_user: bool, prefix: str) -> None:
-        self._haul = haul
+    def __init__(self, batch: ImportBatch, task: str, zone: str | None, has_user: bool, prefix: str) -> None:
+        self._batch = batch
         self._task = task
-        self._known_task = known_task(haul.app, task)
+        self._known_task = batch.app.tasks.get(task)
         self._zone = zone
         self._has_user = has_user
         self._prefix = prefix
@@ -37,9 +37,9 @@ class CrontabImport:
 
     def gather(self, content: bytes, file_name: str) -> None:
         for line in crontab_file.lines(content, file_name):
-            with self._haul.refusing(f"line {line.number}"):
+            with self._batch.refusing(f"line {line.number}"):
                 self._add(line, crontab_file.entry(line.text, self._has_user))
-        self._haul.notices += sorted(self._notices)
+        self._batch.notices += sorted(self._notices)
 
     def _add(self, line: Line, entry: Entry) -> None:
         kwargs, note = self._kwargs(line, entry)
@@ -52,7 +52,7 @@ class CrontabImport:
             "kwargs": kwargs or None,
             "description": storable(line.comment) or None,
         }
-        self._haul.add(fields, note)
+        self._batch.add(fields, note)
 
     def _machine_zone(self) -> str:
         zone = tzlocal.get_localzone_name() or "UTC"

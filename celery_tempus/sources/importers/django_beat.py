@@ -17,9 +17,9 @@ from celery_tempus.sources.importers.import_batch import ImportBatch
 _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 
 
-def gather(haul: ImportBatch, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
+def gather(batch: ImportBatch, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
     tasks = [_as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source)]
-    haul.add_entries({task["name"]: partial(_job, haul, task, zone) for task in tasks})
+    batch.add_entries({task["name"]: partial(_job, batch, task, zone) for task in tasks})
 
 
 def _as_it_reads(value: Any, naive_zone: str) -> Any:
@@ -31,9 +31,9 @@ def _as_it_reads(value: Any, naive_zone: str) -> Any:
     return value
 
 
-def _job(haul: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
-    schedule, timing = _timing(haul, task, zone)
-    fields = haul.call_and_schedule(
+def _job(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
+    schedule, timing = _timing(batch, task, zone)
+    fields = batch.call_and_schedule(
         task["task"], schedule, _json(task, "args"), _json(task, "kwargs"), _options(task)
     )
     fields.update(timing, description=storable(task["description"] or "") or None)
@@ -43,7 +43,7 @@ def _job(haul: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, A
     note = None
     if ends_at := _instant(task["expires"]):
         fields["ends_at"] = ends_at
-        if ends_at <= max(haul.now, fields.get("starts_at") or haul.now):
+        if ends_at <= max(batch.now, fields.get("starts_at") or batch.now):
             fields["starts_at"], note = None, "(paused: it has expired, or will before it starts)"
     if _has_had_its_one_run(task):
         note = "(paused: a one-off that has already run)"
@@ -52,14 +52,14 @@ def _job(haul: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, A
     return fields, note
 
 
-def _timing(haul: ImportBatch, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:
+def _timing(batch: ImportBatch, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:
     start = _instant(task.get("start_time"))
     if row := task.get("interval"):
         interval = timedelta(**{row["period"]: row["every"]})
         # A task that has never run is first due at its start time, or else an interval after its last edit.
         last = _instant(task["last_run_at"]) or (None if start else _instant(task["date_changed"]))
         if last and (not start or start <= last + interval):
-            start = haul.phase(last, interval)
+            start = batch.phase(last, interval)
         return interval, {"starts_at": start}
     if row := task.get("crontab"):
         schedule = crontab(**{column: row[column] for column in _CRON_COLUMNS})

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from celery_tempus.context import Context
-from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
@@ -17,7 +17,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import Job, as_job, refusal
 from celery_tempus.model.passwords import hide_passwords
-from celery_tempus.model.report import JobChange, SyncReport
+from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.sources.beat_schedule import Defaults, read_entry
 
@@ -109,7 +109,7 @@ class ImportBatch:
         """Create the jobs as the operator's own. A name that is taken keeps its job and its clock."""
         store = self._context.store if dry_run else self._context.store_for_new_jobs()
         changes = []
-        for chunk in in_steps(store, self._found.values(), 500, lambda found: found.encoded.size):
+        for chunk in paced_chunks(store, self._found.values(), 500, lambda found: found.encoded.size):
             taken = (store.read if dry_run else store.write)(_create, chunk, dry_run)
             changes += [_change(found, taken.get(found.job.name)) for found in chunk]
         return SyncReport(changes + self._left_out)

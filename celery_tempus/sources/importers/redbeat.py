@@ -28,15 +28,16 @@ _NOT_A_URL = (
 )
 
 
-def gather(haul: ImportBatch, source: str, zone: str | None = None, key_prefix: str | None = None) -> None:
+def gather(batch: ImportBatch, source: str, zone: str | None = None, key_prefix: str | None = None) -> None:
     if key_prefix is None:
-        key_prefix = haul.app.conf.get("redbeat_key_prefix") or "redbeat:"
+        key_prefix = batch.app.conf.get("redbeat_key_prefix") or "redbeat:"
     hashes, static = _read(source, key_prefix)
-    readers = {name: partial(_job, haul, stored, zone) for name, stored in hashes.items()}
-    haul.add_entries(readers, static)
-    if not zone and not haul.app.conf.timezone:
-        haul.notices.append(
-            f"RedBeat stores no zone, so crontabs are read in {haul.zone}. Give -A or --timezone for another."
+    readers = {name: partial(_job, batch, stored, zone) for name, stored in hashes.items()}
+    batch.add_entries(readers, static)
+    if not zone and not batch.app.conf.timezone:
+        batch.notices.append(
+            f"RedBeat stores no zone, so crontabs are read in {batch.zone}. "
+            "Give -A or --timezone for another."
         )
 
 
@@ -83,7 +84,7 @@ def _client(source: str) -> Any:
     raise InvalidInput(_NOT_A_URL)
 
 
-def _job(haul: ImportBatch, stored: Any, zone: str | None) -> tuple[dict[str, Any], str | None]:
+def _job(batch: ImportBatch, stored: Any, zone: str | None) -> tuple[dict[str, Any], str | None]:
     if isinstance(stored, Exception) or not stored[0]:
         raise ValueError("it is in RedBeat's schedule but has no definition")
     try:
@@ -91,8 +92,8 @@ def _job(haul: ImportBatch, stored: Any, zone: str | None) -> tuple[dict[str, An
     except json.JSONDecodeError as error:
         raise ValueError(f"its entry is not JSON: {error}") from None
     last_run_at = meta.get("last_run_at")
-    schedule, timing = _timing(haul, entry["schedule"], last_run_at)
-    fields = haul.call_and_schedule(
+    schedule, timing = _timing(batch, entry["schedule"], last_run_at)
+    fields = batch.call_and_schedule(
         entry["task"], schedule, entry.get("args"), entry.get("kwargs"), entry.get("options")
     )
     fields.update(timing, timezone=zone)
@@ -101,7 +102,7 @@ def _job(haul: ImportBatch, stored: Any, zone: str | None) -> tuple[dict[str, An
     return fields, "(paused: a one-off that has already run)" if timing.get("paused") else None
 
 
-def _timing(haul: ImportBatch, data: Any, last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:
+def _timing(batch: ImportBatch, data: Any, last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:
     kind = data.pop("__type__", None) if isinstance(data, dict) else None
     if kind == "crontab":
         return crontab(**data), {}
@@ -112,7 +113,7 @@ def _timing(haul: ImportBatch, data: Any, last_run_at: datetime | None) -> tuple
     if data.get("relative"):
         raise ValueError("schedule: a relative interval works only in beat_schedule; or write it as cron")
     interval = timedelta(seconds=data["every"])
-    return interval, {"starts_at": last_run_at and haul.phase(last_run_at, interval)}
+    return interval, {"starts_at": last_run_at and batch.phase(last_run_at, interval)}
 
 
 def _rrule(rule: dict[str, Any], last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:

@@ -9,7 +9,7 @@ from tests.scheduler.stepping import runs_of
 from tests.support.driver import Driver, race
 from tests.support.waiting import wait_for
 
-LEASE = leader.LEASE.total_seconds()
+LEASE = leader.LEADER_LEASE.total_seconds()
 
 
 def candidates(pair):
@@ -64,7 +64,7 @@ def test_a_clock_that_is_set_back_leaves_one_leader(pair):
 def test_a_clean_stop_hands_over_without_waiting_for_the_lease_or_the_next_attempt(
     cluster, start_beat, monkeypatch
 ):
-    monkeypatch.setattr(leader, "LEASE", timedelta(hours=1))
+    monkeypatch.setattr(leader, "LEADER_LEASE", timedelta(hours=1))
     monkeypatch.setattr(maintenance, "_PASS_EVERY", 3600)
     first, second = start_beat(), start_beat()
     first_id, second_id = (row.id for row in members(cluster))

@@ -45,7 +45,7 @@ def describe_safely(error: Exception) -> str:
     return describe_error(error) if isinstance(error, OSError) else type(error).__name__
 
 
-class Notifier:
+class AlertNotifier:
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._settings = context.settings
@@ -62,7 +62,7 @@ class Notifier:
                 partial(self._post, url),
             )
 
-    def tell(self, new: Sequence[Alert], over: Sequence[Alert] = ()) -> None:
+    def raise_and_resolve(self, new: Sequence[Alert], over: Sequence[Alert] = ()) -> None:
         """Raise and resolve alerts. However many change, they owe one mail and one request."""
         batch = uuid.uuid4().hex
         self._store.write(self._record, batch, new, over)
@@ -114,7 +114,7 @@ class Notifier:
                 raise
 
 
-class Heartbeat:
+class HeartbeatPinger:
     """A ping says that all is well now, so one that fails is not tried again."""
 
     def __init__(self, url: str | None) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from celery_tempus.model.field_schemas import Schema
 from celery_tempus.model.fields import plain
-from celery_tempus.model.forms import Schema
 from celery_tempus.model.http_call import HttpCall
 from celery_tempus.model.job import JOB_FIELDS, Job
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import Integer, case, cast, func, select
 
-from celery_tempus.db.scopes import Within, confined
+from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.queries import run_search
 

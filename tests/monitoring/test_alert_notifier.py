@@ -9,9 +9,9 @@ from celery_tempus.context import Context
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model.alert import Alert
 from celery_tempus.monitoring.alert_monitor import AlertMonitor
+from celery_tempus.monitoring.alert_notifier import AlertNotifier, HeartbeatPinger
 from celery_tempus.monitoring.notification_sender import NotificationSender
-from celery_tempus.monitoring.notifier import Heartbeat, Notifier
-from tests.monitoring.test_owed_results import let_threads_end, look
+from tests.monitoring.test_result_delivery import let_threads_end, send_due
 from tests.support.driver import START, Driver
 from tests.support.ports import HOST, Port
 from tests.support.waiting import wait_for
@@ -27,8 +27,8 @@ def make_context(tmp_path, cleanup):
 
 
 def tell(context, new, over=()):
-    Notifier(context).tell(new, over)
-    look(NotificationSender(context))
+    AlertNotifier(context).raise_and_resolve(new, over)
+    send_due(NotificationSender(context))
 
 
 def later(context):
@@ -75,14 +75,14 @@ def test_a_flood_of_alerts_is_one_request_and_one_short_mail(make_context, web, 
 def test_a_refused_delivery_is_tried_again_and_keeps_its_place(make_context, web, mail, caplog):
     web.refusals = mail.refusals = 1
     context = make_context(alert_webhook_secret_url=web.url(f"/{SECRET}"), **mail.settings())
-    notifier, courier = Notifier(context), NotificationSender(context)
-    notifier.tell([ALERT])
-    look(courier)
-    notifier.tell([], [ALERT])
-    look(courier)
+    notifier, sender = AlertNotifier(context), NotificationSender(context)
+    notifier.raise_and_resolve([ALERT])
+    send_due(sender)
+    notifier.raise_and_resolve([], [ALERT])
+    send_due(sender)
     assert web.received == mail.received == []
     later(context)
-    look(courier)
+    send_due(sender)
 
     assert [request.body["alerts"][0]["resolved"] for request in web.received] == [False, True]
     assert [letter.message["Subject"].split()[1] for letter in mail.received] == ["Alert:", "Resolved:"]
@@ -93,10 +93,10 @@ def test_a_refused_delivery_is_tried_again_and_keeps_its_place(make_context, web
 def test_an_alert_outlives_the_process_that_could_not_deliver_it(make_context, web):
     web.refusals = 1
     tell(make_context(alert_webhook_secret_url=web.url("/")), [ALERT])
-    look(NotificationSender(later(make_context())))  # it has no webhook
+    send_due(NotificationSender(later(make_context())))  # it has no webhook
     assert web.received == []
     for _ in range(2):
-        look(NotificationSender(later(make_context(alert_webhook_secret_url=web.url("/")))))
+        send_due(NotificationSender(later(make_context(alert_webhook_secret_url=web.url("/")))))
     assert [request.body["alerts"][0]["subject"] for request in web.received] == ["café"]
 
 
@@ -105,9 +105,9 @@ def test_the_signal_is_sent_though_its_process_died_after_the_commit(make_contex
         patch("celery_tempus.engine.cluster.notifications.take_own", side_effect=SystemExit),
         pytest.raises(SystemExit),
     ):
-        Notifier(make_context()).tell([ALERT])
+        AlertNotifier(make_context()).raise_and_resolve([ALERT])
     assert heard == []
-    look(NotificationSender(later(make_context())))
+    send_due(NotificationSender(later(make_context())))
     assert heard == [ALERT]
 
 
@@ -123,8 +123,8 @@ def test_an_alert_that_is_refused_for_its_content_holds_up_no_other(make_context
 def test_a_silent_webhook_holds_up_neither_the_caller_nor_the_mail(make_context, web, mail):
     web.is_answering.clear()
     context = make_context(alert_webhook_secret_url=web.url("/"), **mail.settings())
-    Notifier(context).tell([ALERT])
-    NotificationSender(context).look()
+    AlertNotifier(context).raise_and_resolve([ALERT])
+    NotificationSender(context).send_due()
     wait_for(lambda: mail.received, "the mail", timeout=8)
     assert not web.received
     web.is_answering.set()
@@ -143,7 +143,7 @@ def test_no_failure_logs_a_secret_and_no_password_is_sent_in_the_clear(
         alert_webhook_secret_url=url, heartbeat_secret_url=url, **mail.settings(f"ops:{SECRET}@")
     )
     tell(context, [ALERT])
-    Heartbeat(url).ping()
+    HeartbeatPinger(url).ping()
 
     wait_for(lambda: caplog.text.count("_secret_url is not available") == 3, "three failures")
     assert SECRET not in caplog.text
@@ -170,9 +170,9 @@ def test_the_heartbeat_is_pinged_only_while_all_is_well(make_context, web):
         )
         context.store.write(replicas.join, beat, {})
         context.store.write(replicas.check_in, beat, None, drift, broker_error)
-        watchdog = AlertMonitor(context)
-        watchdog.look()
-        watchdog.look()
+        monitor = AlertMonitor(context)
+        monitor.check()
+        monitor.check()
 
     watch("/not-serving", broker_error="It is down.")
     watch("/drifting", drift=60)

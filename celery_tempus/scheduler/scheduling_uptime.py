@@ -9,7 +9,7 @@ from celery_tempus.db.transaction import Row
 from celery_tempus.model.timing import longest_gap
 
 
-class Uptime:
+class SchedulingUptime:
     def __init__(self, grace: timedelta) -> None:
         self._grace = grace
         self._gap = longest_gap(grace)
@@ -20,7 +20,7 @@ class Uptime:
         is_serving = self._last_served is not None and abs(now - self._last_served) <= self._gap
         return self._since if is_serving else None
 
-    def horizon(self, now: datetime) -> datetime:
+    def downtime_cutoff(self, now: datetime) -> datetime:
         """Note that this replica is serving now. Instants before the result are late by downtime."""
         since, last = self.serving_since(now), self._last_served
         # In a burst two threads tell the time, and not always in order.

@@ -73,7 +73,7 @@ def test_the_younger_waits_for_an_elder_that_is_slower_to_find_redis_again(clust
 
 
 @pytest.mark.parametrize(
-    ("own", "are_twins"),
+    ("own", "are_duplicates"),
     [
         ({"entries": {"tock": {"task": "bank.work", "schedule": 1}}, "task_default_queue": "bank"}, False),
         ({"task_default_queue": "bank"}, False),
@@ -81,14 +81,14 @@ def test_the_younger_waits_for_an_elder_that_is_slower_to_find_redis_again(clust
         ({"entries": {**TICKING, "added": {"task": "shop.work", "schedule": 60}}}, True),
     ],
 )
-def test_services_of_one_name_both_fire_unless_they_have_the_same_job(cluster, start_in, own, are_twins):
+def test_services_of_one_name_both_fire_unless_they_have_the_same_job(cluster, start_in, own, are_duplicates):
     beats = [start_in("one"), start_in("two", **own)]
-    assert [is_scheduling(beat) for beat in beats] == [True, not are_twins]
-    if not are_twins:
+    assert [is_scheduling(beat) for beat in beats] == [True, not are_duplicates]
+    if not are_duplicates:
         work_until(lambda: cluster.depth() and cluster.depth("bank"), "a message of each", *beats)
 
 
-def test_beats_on_one_file_or_on_other_redis_databases_are_no_twins(cluster, start_in, caplog):
+def test_beats_on_one_file_or_on_other_redis_databases_are_no_duplicates(cluster, start_in, caplog):
     beats = [start_in("one"), start_in("one"), start_in("two", cluster.broker_url.replace("/0", "/1"))]
     assert [len(beat.store.read(replicas.live)) for beat in beats] == [2, 2, 1]
     assert errors(caplog) == []

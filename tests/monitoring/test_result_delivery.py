@@ -16,18 +16,18 @@ from tests.support.waiting import wait_for
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
-def debts(driver):
-    return driver.store.read(lambda tx: tx.all(tx.tables.owed.select()))
+def undelivered(driver):
+    return driver.store.read(lambda tx: tx.all(tx.tables.notifications.select()))
 
 
 def let_threads_end():
     for thread in threading.enumerate():
-        if thread.name in ("tempus-results", "tempus-owed"):
+        if thread.name in ("tempus-results", "tempus-notifications"):
             thread.join()
 
 
-def look(courier):
-    courier.look()
+def send_due(sender):
+    sender.send_due()
     let_threads_end()
 
 
@@ -53,9 +53,9 @@ def test_a_cancel_while_the_backend_is_down_reaches_it_later(with_backend, redis
     assert worker.app.backend.get_state(run.id) == "PENDING"
 
     worker.move_to(5)
-    NoBeatMonitor(Context.of(worker.app)).look()
+    NoBeatMonitor(Context.of(worker.app)).check()
 
-    wait_for(lambda: not debts(worker), "the delivery")
+    wait_for(lambda: not undelivered(worker), "the delivery")
     assert worker.app.backend.get_state(run.id) == "REVOKED"
 
 
@@ -67,7 +67,7 @@ def test_a_try_that_fails_halfway_goes_on_where_it_stopped(with_backend):
     run = driver.submit(signature)
     driver.start()
     driver.move_to(600)
-    courier = NotificationSender(Context.of(driver.app))
+    sender = NotificationSender(Context.of(driver.app))
     with (
         patch.object(Backend, "_call_task_errbacks", side_effect=[OSError("no broker"), None]) as errbacks,
         patch.object(Backend, "store_result", autospec=True, side_effect=Backend.store_result) as stores,
@@ -77,8 +77,8 @@ def test_a_try_that_fails_halfway_goes_on_where_it_stopped(with_backend):
         assert driver.app.backend.get_state(run.id) == "FAILURE"
         for seconds in (610, 700):
             driver.move_to(seconds)
-            look(courier)
-    assert (errbacks.call_count, stores.call_count, debts(driver)) == (2, 1, [])
+            send_due(sender)
+    assert (errbacks.call_count, stores.call_count, undelivered(driver)) == (2, 1, [])
 
 
 @on_sqlite
@@ -86,10 +86,10 @@ def test_a_process_without_the_backend_leaves_it_to_one_that_has_it(driver, with
     run = driver.submit(driver.app.signature("work"), after="1h")
     driver.runs.cancel(run.id)
     driver.move_to(60)
-    look(NotificationSender(Context.of(driver.app)))
+    send_due(NotificationSender(Context.of(driver.app)))
     other = with_backend()
     other.move_to(60)
-    look(NotificationSender(Context.of(other.app)))
+    send_due(NotificationSender(Context.of(other.app)))
     assert other.app.backend.get_state(run.id) == "REVOKED"
 
 
@@ -102,9 +102,9 @@ def test_a_run_whose_worker_reported_after_all_is_left_as_it_is(driver, with_bac
     driver.finish(claimant)
     other = with_backend()
     other.move_to(700)
-    assert debts(driver)
-    look(NotificationSender(Context.of(other.app)))
-    assert (other.app.backend.get_state(run.id), debts(driver)) == ("PENDING", [])
+    assert undelivered(driver)
+    send_due(NotificationSender(Context.of(other.app)))
+    assert (other.app.backend.get_state(run.id), undelivered(driver)) == ("PENDING", [])
 
 
 def test_one_of_racing_processes_takes_a_row_and_another_takes_it_if_that_one_dies(driver, make_driver):
@@ -114,9 +114,11 @@ def test_one_of_racing_processes_takes_a_row_and_another_takes_it_if_that_one_di
         [lambda store=store: store.autocommit(notifications.take_oldest, "mail") for store in stores]
     )
     assert [row.subject for row in taken if row] == ["first"]
-    driver.move_to(notifications.LEASE.total_seconds())
+    driver.move_to(notifications.DELIVERY_LEASE.total_seconds())
     assert driver.store.autocommit(notifications.take_oldest, "mail").subject == "first"
-    assert [driver.store.autocommit(notifications.give_up, notifications.LEASE * n) for n in (2, 0.5)] == [
+    assert [
+        driver.store.autocommit(notifications.give_up, notifications.DELIVERY_LEASE * n) for n in (2, 0.5)
+    ] == [
         0,
         2,
     ]

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from celery_tempus.context import Context
-from celery_tempus.db.bulk_steps import in_steps
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.dead_letters import dead_letters, import_export
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.dead_letter import DeadLetterRecord
 from celery_tempus.model.fields import explain
-from celery_tempus.model.letter import DeadLetterRecord
 from celery_tempus.model.secrets import has_mask, masked
 
 MAX_LINE = 16 * 1024 * 1024
@@ -78,13 +78,13 @@ def purge(context: Context, ids: Iterable[str]) -> int:
     store = context.store
     return sum(
         len(store.write(dead_letters.discard, chunk, import_export.PURGED)[0])
-        for chunk in in_steps(store, ids, _PER_TRANSACTION)
+        for chunk in paced_chunks(store, ids, _PER_TRANSACTION)
     )
 
 
 def restore(context: Context, file: BinaryIO) -> Imported:
     imported = Imported()
-    for chunk in in_steps(
+    for chunk in paced_chunks(
         context.store,
         _letters_in(file, imported.refused),
         _PER_TRANSACTION,

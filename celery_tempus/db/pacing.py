@@ -19,7 +19,7 @@ _LONGEST_TURN = 0.1
 _PAUSE = 0.11
 
 
-def in_steps(
+def paced_chunks(
     store: Store | None, items: Iterable[T], most: int, size_of: Callable[[T], int] = lambda item: 0
 ) -> Iterator[list[T]]:
     """Yield lists of at most `most` items and `MOST_BYTES`, pausing for the other writers of `store`."""
