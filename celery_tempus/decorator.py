@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from celery import Celery, Task
 from celery.local import PromiseProxy, Proxy
 
+from celery_tempus.celery_hooks.tasks import decorated_function
 from celery_tempus.model.job import as_job
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ def declared_on_tasks(app: Celery) -> Iterator[tuple[Fields, str]]:
     """The fields of each job that a decorator declares, and the module in which it does."""
     found: list[tuple[Task, Fields]] = []
     for task in list(app.tasks.values()):
-        for marked in (task, type(task), getattr(task, "_decorated_fun", None)):
+        for marked in (task, type(task), decorated_function(task)):
             found += [(task, fields) for fields in getattr(marked, "__dict__", {}).get(_MARK, ())]
     for proxy, fields in _on_proxies:
         task = _task_behind(proxy, app)

@@ -11,6 +11,7 @@ from celery import Celery, Task
 
 from celery_tempus.api import calls, submitting
 from celery_tempus.broker.publishing.own_apply_async import is_recording
+from celery_tempus.celery_hooks import tasks as hooks
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
@@ -57,7 +58,7 @@ class TempusTask(Task):  # type: ignore[misc]
         task_id: str | None = None,
         **options: Any,
     ) -> Any:
-        app = self._get_app()
+        app = self.app
         run_id = None
         if not app.conf.task_always_eager and not is_recording(self):
             run_id = self._store_call(app, args or (), kwargs or {}, {**options, "task_id": task_id})
@@ -81,10 +82,9 @@ class TempusTask(Task):  # type: ignore[misc]
     def _store_call(
         self, app: Celery, args: Sequence[Any], kwargs: Mapping[str, Any], options: dict[str, Any]
     ) -> str | None:
-        if self.typing and hasattr(self, "__header__"):
-            self.__header__(*args, **kwargs)
-        if self._dump_pydantic_arguments is not None:
-            args, kwargs = self._dump_pydantic_arguments(args, kwargs)
+        if check := hooks.argument_check(self):
+            check(*args, **kwargs)
+        args, kwargs = hooks.dump_pydantic_arguments(self, args, kwargs)
         if self.expires is not None:
             options.setdefault("expires", self.expires)
         if str(app.conf.result_backend).startswith("rpc"):
@@ -140,7 +140,7 @@ class SingletonTask(TempusTask):
         # A function given to the decorator lands on the class, where it would pass for a method.
         narrowing = (
             vars(type(self)).get("lock_key", self.lock_key)
-            if getattr(self, "_decorated", False)
+            if hooks.is_made_by_decorator(self)
             else self.lock_key
         )
         if callable(narrowing):

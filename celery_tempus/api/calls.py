@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
 import uuid
 from contextlib import suppress
@@ -21,12 +22,13 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import one_shots, outbox
 from celery_tempus.engine.runs.one_shots import OneShot
-from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError
+from celery_tempus.errors import BrokerUnavailable, InvalidInput, StoreError, StoreUnavailable
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
 
 logger = logging.getLogger("celery_tempus")
 
+_RECORD_AGAIN_IN = 0.5
 _TRACKING_KEPT_FOR = 1.0  # a belief about a queue that is out of date can only delay a run
 _tracking: WeakKeyDictionary[Store, tuple[float, queues.Tracking]] = WeakKeyDictionary()
 
@@ -55,7 +57,7 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
             store.autocommit(one_shots.insert_as_sealed, shot, destination)
             _publish_stored(context, draft, tracking)
             return shot.run_id
-    run_id, batch = store.write(one_shots.call, shot, is_id_given, joins)
+    run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins)
     if batch and batch.runs:
         _publish_leased(context, batch, draft)
     return run_id
@@ -104,10 +106,20 @@ def _publish_leased(context: Context, batch: outbox.Batch, draft: PreparedMessag
     except BrokerUnavailable as error:
         _warn_of_delay(run, error)
     # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.
-    with suppress(StoreError):
+    try:
         context.store.write(outbox.settle, batch, receipt)
+    except StoreError:
+        threading.Thread(target=_keep_recording, args=(context.store, batch, receipt), daemon=True).start()
     if outcome := receipt.refused.get(run.id):
         raise _refused(run, outcome)
+
+
+def _keep_recording(store: Store, batch: outbox.Batch, receipt: outbox.PublishResult) -> None:
+    """Record a publish once the database is back, or beat would repeat it, plain or not."""
+    while True:
+        time.sleep(_RECORD_AGAIN_IN)
+        with suppress(StoreUnavailable):
+            return store.write(outbox.settle, batch, receipt)
 
 
 def _refused(run: outbox.OutboxRun, outcome: Outcome) -> InvalidInput:

@@ -13,6 +13,7 @@ from celery.utils.time import maybe_iso8601
 
 from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
+from celery_tempus.celery_hooks.tasks import dump_pydantic_arguments
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
@@ -48,8 +49,7 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
     task, args, kwargs = context.app.tasks.get(signature.task), signature.args, signature.kwargs
     if problem := argument_error(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
-    if task is not None and task._dump_pydantic_arguments is not None:
-        args, kwargs = task._dump_pydantic_arguments(args, kwargs)
+    args, kwargs = dump_pydantic_arguments(task, args, kwargs)
     store = context.store_for_new_runs()
     try:
         when = parse_duration(after) if after is not None else None if at is None else _instant(context, at)

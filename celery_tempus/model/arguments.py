@@ -10,6 +10,7 @@ from typing import Any
 from celery import Celery, Task
 from celery.app.trace import task_has_custom
 
+from celery_tempus.celery_hooks.tasks import argument_check, own_function
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
 
@@ -29,7 +30,7 @@ _OPTIONS = (
 def _why_it_cannot_run(task: Task | None) -> str | None:
     if task is None or task_has_custom(task, "__call__"):  # which may run an event loop
         return None
-    function = getattr(task, "_orig_run", task.run)  # `autoretry_for` wraps it
+    function = own_function(task)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         return f"{task.name} is an `async def`, which Celery never awaits; use asyncio.run() in a `def`"
     if inspect.isgeneratorfunction(function):
@@ -41,8 +42,8 @@ def argument_error(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, 
     """Celery's own check, as `.delay()` makes it, and that a call would run the task's body."""
     if problem := _why_it_cannot_run(task):
         return problem
-    header = getattr(task, "__header__", None)
-    if task is None or header is None or not task.typing:
+    header = argument_check(task)
+    if task is None or header is None:
         return None
     try:
         header(*args, **kwargs)

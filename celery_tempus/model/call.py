@@ -19,6 +19,8 @@ Overlap = Literal["skip", "queue", "replace", "allow"]
 EVALUATED = "tempus_evaluated"
 # An option of a run whose row holds what its task's own `apply_async` made, so that is not called again.
 APPLIED = "tempus_applied"
+# An option of a run whose arguments only its message held, so that no other message can be made for it.
+NO_ARGUMENTS = "tempus_no_arguments"
 ROUTING = ("queue", "exchange", "routing_key")  # the options that say where a message goes
 
 _LONGEST_SHARED = 1000

@@ -135,7 +135,7 @@ def _no_worker_left(tx: Tx, after: timedelta) -> Iterator[Alert]:
     on_a_queue, other_kind = tx.all(select(*map(func.max, times)))[0]
     # A worker's row is pruned sooner than its queue's.
     last = tx.scalar(select(func.max(c.seen_at))) or on_a_queue
-    if last and abs(tx.now - last) > after and not (other_kind and other_kind > last):
+    if last and abs(tx.now - max(last, other_kind or last)) > after:
         message = f"No worker with Tempus is running. The last was seen at {stamp(last)}."
         yield Alert("no_worker", "", message, tx.now)
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from datetime import datetime
-from unittest.mock import patch
 
-from celery import Celery
 from celery.beat import DEFAULT_MAX_INTERVAL
 
 from celery_tempus.broker.publishing.publisher import Publisher
+from celery_tempus.celery_hooks.sandboxing import change_setting
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues, replicas
 from celery_tempus.engine.jobs import due
@@ -58,16 +56,8 @@ class Beat:
     def _publish(self, batch: outbox.Batch) -> None:
         app, receipt = self._context.app, outbox.PublishResult()
         batch.tracking = _EveryQueue()
-        with _not_eager(app), app.producer_or_acquire() as producer:
+        with ExitStack() as stack, app.producer_or_acquire() as producer:
+            if app.conf.task_always_eager:  # the body would run unclaimed, and leave no outcome
+                change_setting(stack, app, "task_always_eager", False)
             self._publisher.publish(batch, producer, receipt)
         self._store.write(outbox.settle, batch, receipt)
-
-
-@contextmanager
-def _not_eager(app: Celery) -> Iterator[None]:
-    """An eager `apply_async` would run the body past the gate, and leave the run with no outcome."""
-    if not app.conf.task_always_eager:
-        yield
-        return
-    with patch.dict(app.conf.changes, dict.fromkeys(app.conf._to_keys("task_always_eager"), False)):
-        yield

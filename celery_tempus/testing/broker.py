@@ -13,6 +13,7 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu import Connection, Message
 from kombu.transport import memory, virtual
 
+from celery_tempus.celery_hooks.sandboxing import DivertedChannel
 from celery_tempus.db.clock import Clock
 
 Payload = dict[str, Any]
@@ -54,7 +55,7 @@ class Broker:
                 queue, payload = due
                 payload["headers"].update(eta=None, expires=None)  # it would judge them by the wall clock
                 self.unacknowledged += queue in self._consumed
-                memory.Channel._put(self._channel, queue, payload)
+                self._channel.deliver(queue, payload)
 
     def acknowledge(self) -> None:
         with self._lock:
@@ -89,14 +90,14 @@ def _moment(text: str | None) -> datetime | None:
 def _private_transport(broker: Broker) -> type:
     """kombu keeps a memory transport's queues on its classes, so each test gets classes of its own."""
 
-    class PrivateChannel(memory.Channel):  # type: ignore[misc]
+    class PrivateChannel(DivertedChannel):
         queues: dict[str, Any] = {}  # noqa: RUF012
 
-        def _put(self, queue: str, message: Payload, **options: Any) -> None:
+        def divert(self, queue: str, message: Payload) -> None:
             if message["properties"].get("correlation_id"):  # events and control replies have none
                 broker.put(queue, message)
             else:
-                super()._put(queue, message, **options)
+                self.deliver(queue, message)
 
         def basic_ack(self, *args: Any, **options: Any) -> None:
             super().basic_ack(*args, **options)

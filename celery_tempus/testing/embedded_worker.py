@@ -11,9 +11,9 @@ from celery.contrib.testing.worker import test_worker_started, test_worker_start
 from celery.worker import state
 
 from celery_tempus.api.runs import Runs
+from celery_tempus.celery_hooks.sandboxing import replace
 from celery_tempus.context import Context
 from celery_tempus.testing.broker import Broker
-from celery_tempus.testing.isolation import replace
 from celery_tempus.worker import bootstep
 
 _PATIENCE = 60

@@ -1,4 +1,4 @@
-"""Runs messages on the test's own thread, through Celery's tracer and the worker's gate."""
+"""Runs messages on the test's own thread, through Celery's tracer and the worker's `execute_run`."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from celery.worker.request import Request
 from celery.worker.strategy import proto1_to_proto2
 from kombu import Message
 
+from celery_tempus.celery_hooks.sandboxing import make_current, restore_later, trace_as_a_worker
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import RunHeader
 from celery_tempus.testing.broker import Broker
-from celery_tempus.testing.isolation import make_current, restore_later
 from celery_tempus.worker import execution, strategy, task_wrapper
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened
 from celery_tempus.worker.store_calls import StoreCalls
@@ -93,10 +93,7 @@ def _claimant(ticket: RunHeader, **about_task: Any) -> claims.ClaimRequest:
 
 def _act_as_worker(stack: ExitStack, task: Task) -> None:
     """A worker changes its tasks for good. Here that lasts one message, so a test can mock between two."""
-    for name in ("run", "before_start", "signature_from_request", "__trace__", task_wrapper._WATCHED):
+    for name in ("run", "before_start", "signature_from_request", task_wrapper.IS_WRAPPED):
         restore_later(stack, task, name)
     restore_later(stack, type(task), "__call__")
-    restore_later(stack, Task, "__call__")
-    restore_later(stack, Task, "_stackprotected")
-    trace._install_stack_protection()  # keeps `self.request` for a task with a `__call__` of its own
-    task.__trace__ = None
+    trace_as_a_worker(stack, task)

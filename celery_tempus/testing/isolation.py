@@ -2,78 +2,39 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
-from celery import Celery, _state, states
+from celery import Celery, states
 from celery.backends.base import DisabledBackend
 from celery.backends.cache import CacheBackend
 from celery.exceptions import TimeoutError as CeleryTimeout
-from kombu.pools import ProducerPool
 
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import Runs
+from celery_tempus.celery_hooks.sandboxing import replace, use_backend
 from celery_tempus.context import Context
 from celery_tempus.db.clock import Clock
 from celery_tempus.model.run import UNFINISHED, Run
-from celery_tempus.testing.broker import Broker
 
 # Lets time pass until the condition holds, for so many seconds at most. Returns whether it does.
 Wait = Callable[[Callable[[], bool], float | None], bool]
-
-_MISSING = object()
-
-
-def replace(stack: ExitStack, target: Any, **values: Any) -> None:
-    """Set the object's own attributes until the stack unwinds."""
-    for name, value in values.items():
-        restore_later(stack, target, name)
-        setattr(target, name, value)
-
-
-def restore_later(stack: ExitStack, target: Any, name: str) -> None:
-    before = vars(target).get(name, _MISSING)
-
-    @stack.callback
-    def restore() -> None:
-        if before is not _MISSING:
-            setattr(target, name, before)
-        elif name in vars(target):
-            delattr(target, name)
-
-
-def make_current(stack: ExitStack, app: Celery) -> None:
-    """A `shared_task` is sent through whichever app is current."""
-    replace(stack, _state._tls, current_app=app)
-    replace(stack, _state, default_app=app)
 
 
 def use_clock(stack: ExitStack, app: Celery, clock: Clock) -> None:
     replace(stack, app, now=lambda: clock.now().astimezone(app.timezone))
 
 
-def use_broker(stack: ExitStack, app: Celery, broker: Broker) -> None:
-    # Settings would not do: the environment beats them, and a pool that is already open ignores them.
-    pool = broker.connect().Pool()
-    stack.callback(pool.force_close_all)
-    replace(stack, app, _connection=broker.connect, _pool=pool)
-    replace(stack, app.amqp, _producer_pool=ProducerPool(pool))
-
-
 def use_memory_backend(stack: ExitStack, app: Celery, wait: Wait) -> None:
     backend = _MemoryBackend(app, wait)
-    for task in app.tasks.values():
-        if task._backend is not None:
-            replace(stack, task, _backend=backend)
 
     def get_backend() -> Any:
         # An app without a result backend stays without, so that a test fails where production would.
         return backend if app.backend_cls or app.conf.result_backend else DisabledBackend(app)
 
-    replace(stack, app, _backend_cache=None, _local=threading.local(), _get_backend=get_backend)
+    use_backend(stack, app, backend, get_backend)
 
 
 class _MemoryBackend(CacheBackend):  # type: ignore[misc]

@@ -11,6 +11,7 @@ from typing import Any
 from celery import Celery
 
 from celery_tempus.broker import result_backend
+from celery_tempus.celery_hooks import sandboxing
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import AfterCommit, chunks
 from celery_tempus.engine.events import send_signals
@@ -95,9 +96,9 @@ class Sandbox:
         stack.callback(self._store.discard)
         self._store.listeners += [self._on_commit, partial(send_signals, self._store)]
         stack.enter_context(self._context.using(self._store))
-        isolation.make_current(stack, app)
+        sandboxing.make_current(stack, app)
         isolation.use_clock(stack, app, self._clock)
-        isolation.use_broker(stack, app, self._broker)
+        sandboxing.use_broker(stack, app, self._broker.connect)
         app.loader.import_default_modules()
         app.finalize()
         isolation.use_memory_backend(stack, app, self._wait)

@@ -8,17 +8,17 @@ import threading
 from typing import Any
 
 from celery import Celery, bootsteps, signals
-from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.exceptions import NotRegistered
 from celery.worker import control
 
 from celery_tempus.api import purging
+from celery_tempus.celery_hooks import reconnecting
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import failure
 from celery_tempus.model.ticket import HEADER
-from celery_tempus.worker import execution, reconnecting, strategy
+from celery_tempus.worker import execution, strategy
 from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.heartbeat_process import HeartbeatProcess
 from celery_tempus.worker.reporter import Reporter
@@ -38,6 +38,8 @@ def _active_queues(state: Any) -> list[dict[str, Any]]:
 
 
 class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """The bootstep that makes a worker's consumer open, claim and report runs."""
+
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
     def __init__(self, consumer: Any, **options: Any) -> None:
@@ -47,32 +49,34 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         except TempusError as error:
             raise SystemExit(f"celery_tempus: {error}") from None
         self._consumer = consumer
-        shares_its_process = not isinstance(consumer.pool, PreforkPool)
+        self._deliveries = deliveries = self._reporter.deliveries
         is_embedded = threading.current_thread().name != "MainThread"  # as Celery's test worker is
-        if shares_its_process and not is_embedded and hasattr(os, "fork"):
-            self._reporter.presence.keeper = HeartbeatProcess(self._reporter.store, self._reporter.worker_id)
+        if not deliveries.is_prefork and not is_embedded and hasattr(os, "fork"):
+            self._reporter.heartbeat.process = HeartbeatProcess(
+                self._deliveries.store, self._deliveries.worker_id
+            )
         reconnecting.shield(consumer)
-        consumer.tempus_store = self._reporter.store
+        consumer.tempus_store = self._deliveries.store
         control.Panel.data["active_queues"] = _active_queues
         self._update_stock_strategies = consumer.update_strategies
         consumer.update_strategies = self._update_strategies
         create_handler = consumer.create_task_handler
         consumer.create_task_handler = lambda: strategy.open_messages(
-            create_handler(), consumer, self._reporter
+            create_handler(), consumer, deliveries, self._reporter.heartbeat.received
         )
         self._on_unknown_stock_task = consumer.on_unknown_task
         consumer.on_unknown_task = self._on_unknown_task
-        execution.apps_by_worker[self._reporter.worker_id] = consumer.app
+        execution.apps_by_worker[self._deliveries.worker_id] = consumer.app
         signals.worker_shutdown.connect(self._on_worker_shutdown)
 
     def start(self, consumer: Any) -> None:
-        self._reporter.start(consumer)
+        self._reporter.start()
 
     def register_with_event_loop(self, consumer: Any, hub: Any) -> None:
-        self._reporter.held.attach(hub)
+        self._deliveries.held.attach(hub)
 
     def stop(self, consumer: Any) -> None:
-        self._reporter.held.leave_to_the_broker()
+        self._deliveries.leave_to_the_broker()
 
     def shutdown(self, consumer: Any) -> None:
         self.stop(consumer)
@@ -82,8 +86,8 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer = self._consumer
         self._update_stock_strategies()
         for name, task in consumer.app.tasks.items():
-            consumer.strategies[name] = strategy.sort_messages(
-                task, consumer.strategies[name], consumer, self._reporter
+            consumer.strategies[name] = strategy.wrap_strategy(
+                task, consumer.strategies[name], consumer, self._deliveries
             )
 
     def _on_unknown_task(self, body: Any, message: Any, error: Exception) -> None:
@@ -92,17 +96,17 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
             self._on_unknown_stock_task(body, message, error)
             return
         name = message.headers.get("task") or message.payload["task"]
-        reason = f"The worker {self._reporter.name} has no task named {name}."
+        reason = f"The worker {self._deliveries.worker_name} has no task named {name}."
         # Celery would fail the AsyncResult at once, though another attempt may follow, and log the arguments.
         logger.error("Run %s cannot start. %s", envelope.ticket.run_id, reason)
         policy = envelope.origin and envelope.origin.task_retry_json
-        claimant = strategy.claimant_for(self._reporter, envelope.ticket, task_retry_json=policy)
+        claimant = self._deliveries.claim_request(envelope.ticket, task_retry_json=policy)
         outcome = failure(NotRegistered(name), traceback=None, reason=reason, is_unseen=True)
-        self._reporter.owe(claims.refuse, claimant, outcome)
+        self._deliveries.writes.add(claims.refuse, claimant, outcome)
         message.ack_log_error(logger, self._consumer.connection_errors)
         signals.task_unknown.send(
             sender=self._consumer, message=message, exc=error, name=name, id=envelope.ticket.run_id
         )
 
     def _on_worker_shutdown(self, **_: Any) -> None:
-        self._reporter.finish(pool_is_gone=isinstance(self._consumer.pool, PreforkPool))
+        self._reporter.finish()

@@ -1,4 +1,4 @@
-"""One message in the pool, as the worker's main process sees it: the endings that the gate cannot see."""
+"""One message in the pool, as the worker's main process sees it: the endings that the pool cannot report."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ import signal
 import threading
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from billiard.einfo import ExceptionInfo
 from celery import exceptions
 from celery.worker import state
 from celery.worker.request import Request
 
+from celery_tempus.celery_hooks import requests
 from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
 from celery_tempus.worker import execution
+from celery_tempus.worker.deliveries import Deliveries
 from celery_tempus.worker.store_calls import Claim
-
-if TYPE_CHECKING:
-    from celery_tempus.worker.reporter import Reporter
 
 logger = logging.getLogger("celery_tempus")
 
@@ -32,12 +31,12 @@ _UNTIL_KILLED = 0.3
 class Delivery:
     """Stands between the pool and Celery's `Request`, whose callbacks it takes over."""
 
-    def __init__(self, reporter: Reporter, claim: Claim, request: Request, pool: Any) -> None:
+    def __init__(self, deliveries: Deliveries, claim: Claim, request: Request, pool: Any) -> None:
         self.claim = claim
-        self.claimant = claim.claimant
         self.request = request
         self.held_since = 0.0
-        self._reporter = reporter
+        self._claimant = claim.claimant
+        self._deliveries = deliveries
         self._pool = pool
         self._is_told_to_stop = False
         self._is_hidden_from_celery = False
@@ -46,23 +45,23 @@ class Delivery:
 
     @property
     def is_worth_offering(self) -> bool:
-        """Whether the pool, given this held message again, could get another answer for it."""
-        return self._reporter.calls.is_worth_asking(self.claim)
+        return self._deliveries.calls.is_worth_asking(self.claim)
 
     @property
-    def has_failed_to_claim(self) -> bool:
+    def can_be_given_back(self) -> bool:
         call = self.claim.call
-        return self.claim.needs_claim and (call is None or not call.done() or call.exception() is not None)
+        has_answer = call is not None and call.done() and call.exception() is None
+        return self._claimant.ticket.is_sealed and not has_answer
 
     def stop(self) -> None:
-        """The threads and solo pools cannot stop a task; there it runs to its end."""
+        """Stop the task. The threads and solo pools cannot; there it runs to its end."""
         if not self._is_told_to_stop and self.claim.verdict == "run" and self.request.worker_pid:
             self._is_told_to_stop = True
             with suppress(NotImplementedError):
                 self._pool.terminate_job(self.request.worker_pid, signal.SIGTERM)
 
     def on_accepted(self, pid: int, time_accepted: float) -> None:
-        """Celery would acknowledge the message now. That waits until its body is sure to start."""
+        """Let Celery accept the task, but not acknowledge its message before the body is sure to start."""
         request = self.request
         with self._acknowledging:
             was_acknowledged, request.acknowledged = request.acknowledged, True
@@ -75,30 +74,34 @@ class Delivery:
 
     def _on_verdict(self) -> None:
         if self.claim.verdict != "wait":
-            self._reporter.held.forget(self)
             self._acknowledge_early()
-            self._reporter.held.wake_event_loop()
+            self._deliveries.held.wake_event_loop()
 
     def _acknowledge_early(self) -> None:
+        # The row brings a claimed run back. If the broker did too, any worker could run its plain message.
+        is_claimed_plain = self.claim.verdict == "run" and not self._claimant.ticket.is_sealed
         with self._acknowledging:
             try:
-                if not self.request.task.acks_late:
+                if is_claimed_plain or not self.request.task.acks_late:
                     self.request.acknowledge()
             except Exception as error:
                 logger.warning("Run %s goes ahead unacknowledged: %s", self.request.id, describe_error(error))
 
     def give_back(self) -> None:
         """Drop a held message, and have its run sent again."""
-        self._reporter.forget(self, claims.give_back, self.claimant, self.claim.lost_row())
+        if self._deliveries.store.id == self._claimant.ticket.store_id:
+            self._deliveries.remove(self, claims.give_back, self.claim.lost_row())
+        else:  # its own store will find that it has vanished
+            self._deliveries.remove(self)
         self.request.acknowledge()
 
     def leave_to_the_broker(self) -> None:
-        """Forget a held message without acknowledging it, and undo a claim that was won too late."""
+        """Forget a message that has not started without acknowledging it, and undo a claim that was won too late."""
         with self.claim.lock:
             has_started = self.claim.verdict != "wait"
-            self.claim.is_closed = not has_started
+            self.claim.is_closed |= not has_started
         if not has_started:
-            self._reporter.forget(self, claims.release, self.claimant)
+            self._deliveries.remove(self, claims.release if self.claim.was_asked else None)
 
     def on_result(self, value: Any) -> None:
         if not isinstance(value, execution.ExecutionResult):
@@ -108,18 +111,22 @@ class Delivery:
         elif value.traced is None:
             self._hold()
         else:
-            self._reporter.forget(self)
+            self._deliveries.remove(self)
             if value.unsaved:
-                self._reporter.owe(finishing.finish, self.claimant.ticket, self.claimant.token, value.unsaved)
+                self._deliveries.writes.add(
+                    finishing.finish, self._claimant.ticket, self._claimant.token, value.unsaved
+                )
             self.request.on_success(value.traced)
 
     def _hold(self) -> None:
         state.task_ready(self.request)
         self.request.time_start = self.request.worker_pid = None
+        with self.claim.lock:
+            self.claim.is_offered = False
         if self.claim.verdict != "wait":  # the answer did not reach the pool, and the message is used up
             self.give_back()
         elif not self.claim.is_closed:
-            self._reporter.held.hold(self)
+            self._deliveries.held.hold(self)
 
     def on_error(self, info: ExceptionInfo) -> None:
         self._end(execution.error_in(info))
@@ -142,22 +149,28 @@ class Delivery:
 
     def _end(self, error: BaseException) -> None:
         request, outcome = self.request, self._outcome(error)
+        if outcome.state != "cancelled" and not self._claimant.ticket.is_sealed and not self.claim.is_closed:
+            self.leave_to_the_broker()
+            if self.claim.is_closed:  # it never started, and only the broker can bring it back
+                request.reject(requeue=True)
+                self._is_hidden_from_celery = True
+                state.task_ready(request)
         if not self._report_death(outcome):
             return
         self._acknowledge_early()
         if outcome.state == "cancelled":
-            if not request._already_revoked:
-                request._announce_revoked("terminated", True, signal.SIGTERM, False)
+            if not requests.is_revoked(request):
+                requests.announce_terminated(request)
             self._is_hidden_from_celery = True
-        elif outcome.state != "failed" and not request._already_cancelled:
+        elif outcome.state != "failed" and not requests.is_cancelled(request):
             self._keep_celery_in_step(outcome, error)
 
     def _report_death(self, outcome: Outcome) -> bool:
         """True the first time, since the pool reports some endings twice."""
         if self.claim.has_outcome or self.claim.verdict == "run untracked":
-            return self._reporter.forget(self)
+            return self._deliveries.remove(self)
         wait = _UNTIL_KILLED if outcome.state == "timeout" else 0
-        return self._reporter.forget(self, claims.report_death, self.claimant, outcome, wait=wait)
+        return self._deliveries.remove(self, claims.report_death, outcome, wait=wait)
 
     def _outcome(self, error: BaseException) -> Outcome:
         request, task = self.request, self.request.task
@@ -165,17 +178,17 @@ class Delivery:
             redeliver = bool(task.acks_late and not task.acks_on_timeout)
             reason = "It was killed at its hard time limit."
             return failure(error, "timeout", traceback=None, reason=reason, redeliver=redeliver)
-        if request._already_revoked or self._is_told_to_stop:
+        if requests.is_revoked(request) or self._is_told_to_stop:
             return Outcome("cancelled", reason="It was revoked while it ran.")
         if isinstance(
             error, (exceptions.WorkerLostError, exceptions.Terminated, SystemExit, KeyboardInterrupt)
         ):
-            return self._lost(error, is_shutdown=request._already_cancelled)
+            return self._lost(error, is_shutdown=requests.is_cancelled(request))
         return failure(error, final=True)
 
     def _lost(self, error: BaseException, is_shutdown: bool) -> Outcome:
         task = self.request.task
-        has_retries_left = task.max_retries is None or self.claimant.ticket.attempt <= task.max_retries
+        has_retries_left = task.max_retries is None or self._claimant.ticket.attempt <= task.max_retries
         wants_retry = task.retry_on_worker_lost and has_retries_left
         return failure(
             error,
@@ -191,7 +204,7 @@ class Delivery:
 
     def _keep_celery_in_step(self, outcome: Outcome, error: BaseException) -> None:
         """Celery must fail the task, with its errbacks and its chord, only when no attempt follows."""
-        store, request, row = self._reporter.store, self.request, self.claim.row
+        store, request, row = self._deliveries.store, self.request, self.claim.row
         if self.claim.verdict == "run untracked":
             return
         if row is None or self.claim.has_outcome:
@@ -200,9 +213,7 @@ class Delivery:
             verdict = exceptions.Retry(exc=error)
         elif outcome.redeliver or outcome.retry_in is not None:
             # Celery would send the message once more instead of failing it.
-            request.task.backend.mark_as_failure(
-                request.id, error, request=request._context, store_result=request.store_errors
-            )
+            requests.mark_as_failure(request, error)
             verdict = exceptions.Ignore()
         else:
             return

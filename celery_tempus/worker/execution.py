@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
-from celery import Celery, current_app
+from celery import Celery
 from celery.exceptions import Ignore, Reject, Retry
 
+from celery_tempus.celery_hooks.tasks import app_behind_current_app
 from celery_tempus.context import Context
 from celery_tempus.engine.events import RunEvents, signal_runs
 from celery_tempus.engine.runs.claims import ClaimRequest
@@ -30,7 +31,7 @@ apps_by_worker: dict[str, Celery] = {}
 
 @dataclass(frozen=True, slots=True)
 class ExecutionResult:
-    """What the gate hands back to the worker's main process."""
+    """What `execute_run` hands back to the worker's main process."""
 
     traced: Traced | None  # None if the message must wait for the database
     unsaved: Outcome | None = None  # which the main process could not be told in the usual way
@@ -45,7 +46,7 @@ def execute_run(
     *message: Any,
 ) -> ExecutionResult:
     """Ask for the run's claim, execute its task if that is won, and report how it ended."""
-    app = apps_by_worker.get(claimant.worker_id) or current_app._get_current_object()
+    app = apps_by_worker.get(claimant.worker_id) or app_behind_current_app()
     try:
         answer = calls.claim(claimant.token)
     except Exception as error:
@@ -61,7 +62,7 @@ def execute_run(
     attempt = Running(answer.row, answer.clock)
     token = running.set(attempt)
     try:
-        task_wrapper.watch(app.tasks[name], claimant.worker)
+        task_wrapper.wrap(app.tasks[name], claimant.worker)
         traced = tracer(name, *message)
     except Exception:
         logger.exception("Celery failed outside the body of run %s.", claimant.ticket.run_id)

@@ -10,14 +10,13 @@ from typing import Any
 from celery.concurrency.solo import TaskPool as SoloPool
 from celery.worker import state
 
-from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
+from celery_tempus.worker.deliveries import Deliveries
 from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.heartbeat_process import HeartbeatProcess
-from celery_tempus.worker.holding import HeldMessages
 
 _PASS_EVERY = 0.5
 _NOTE_QUEUES_EVERY = 600
@@ -25,27 +24,27 @@ _FIRST_CHECK_IN_TIMEOUT = 5
 
 
 class Heartbeat:
-    def __init__(self, store: Store, worker_id: str, name: str, outage: Outage, held: HeldMessages) -> None:
-        self.is_cut_off = False  # the latest check-in failed
-        self._held = held
-        self.keeper: HeartbeatProcess | None = None
-        self.received: Counter[tuple[str, int | None]] = Counter()  # by routing key and priority
-        self._store = store
-        self._worker_id = worker_id
-        self._name = name
+    """Checks the worker in every few seconds, on a thread of its own."""
+
+    def __init__(self, deliveries: Deliveries, consumer: Any, outage: Outage) -> None:
+        self.process: HeartbeatProcess | None = None
+        self.received: Counter[tuple[str, int | None]] = Counter()  # messages so far, by queue and priority
+        self._deliveries = deliveries
+        self._store = store = deliveries.store
+        self._worker_id = deliveries.worker_id
+        self._name = deliveries.worker_name
         self._outage = outage
-        self._consumer: Any = None
+        self._consumer = consumer
         self._lease = store.settings.worker_lease
-        self._thread = threading.Thread(target=self._run, name="tempus-presence", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="tempus-heartbeat", daemon=True)
         self._has_tried = threading.Event()
         self._wake = threading.Event()
         self._is_stopping = self._has_ended = False
         self._checked_in_at = self._queues_noted_at = float("-inf")
         self._queues: list[str] = []
 
-    def start(self, consumer: Any) -> None:
-        """Its queues are tracked before it takes a message."""
-        self._consumer = consumer
+    def start(self) -> None:
+        """Check in at once, so that the worker's queues are tracked before it takes a message."""
         if self._thread.ident is None:
             self._thread.start()
             self._has_tried.wait(_FIRST_CHECK_IN_TIMEOUT)
@@ -67,7 +66,7 @@ class Heartbeat:
             try:
                 self._check_in()
             except Exception as error:
-                self.is_cut_off = True
+                self._deliveries.is_cut_off = True
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
             self._has_tried.set()
             if is_last_pass:
@@ -85,12 +84,12 @@ class Heartbeat:
             self._store.autocommit(
                 workers.check_in, self._worker_id, self._name, self._lease, report, is_stopping
             )
-            self.is_cut_off = False
+            self._deliveries.is_cut_off = False
             self._outage.end()
             if is_stopping == self._is_stopping:
                 self._checked_in_at = now
-            if self.keeper:
-                self.keeper.reassure()
+            if self.process:
+                self.process.reassure()
 
     def _report(self, consumed: list[str]) -> workers.Report:
         # Counted first, so that a message which the count includes is among the held ones or has run.
@@ -111,4 +110,7 @@ class Heartbeat:
         buckets = [bucket for bucket in list(self._consumer.task_buckets.values()) if bucket]
         rate_limited = [request for bucket in buckets for request, _ in list(bucket.contents)]
         requests = [*list(state.requests.values()), *rate_limited]
-        return [*(request.id for request in requests if envelope_of(request.message)), *self._held.run_ids]
+        return [
+            *(request.id for request in requests if envelope_of(request.message)),
+            *self._deliveries.held.run_ids,
+        ]

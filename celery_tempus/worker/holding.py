@@ -3,34 +3,52 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from celery.worker import state
-
-if TYPE_CHECKING:
-    from celery_tempus.worker.delivery import Delivery
+from celery.worker.request import Request
 
 _LOOK_EVERY = 0.25
-_MOST_EXTRA_PREFETCH = 1000
+_MOST = 1000  # beyond that, sealed messages are dropped at once
 _LONGEST = 600  # RabbitMQ closes a channel that keeps a message for half an hour
 _LONGEST_WITH_FIXED_PREFETCH = 1
 
 
+class Held(Protocol):
+    """A message that was told to wait."""
+
+    request: Request
+    held_since: float
+
+    @property
+    def is_worth_offering(self) -> bool:
+        """Whether the pool, given the message again, could get another answer for it."""
+
+    @property
+    def can_be_given_back(self) -> bool:
+        """Whether dropping the message would only delay its run."""
+
+    def give_back(self) -> None:
+        """Drop the message, and have its run sent again."""
+
+
 class HeldMessages:
-    """They wait as Celery's own messages with an ETA do, and the prefetch count is raised for each."""
+    """Holds messages as Celery holds those with an ETA: the prefetch count is raised for each."""
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
-        self._deliveries: set[Delivery] = set()  # including those that are on their way back into the pool
-        self._extra_prefetch = 0
+        self._held: dict[Held, Any] = {}  # each with the QoS whose count was raised
+        self._lock = threading.Lock()
+        self._timer_entry: Any = None
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
 
     @property
     def run_ids(self) -> list[str]:
-        return [delivery.request.id for delivery in list(self._deliveries)]
+        return [message.request.id for message in list(self._held)]
 
     def attach(self, hub: Any) -> None:
         hub.add_reader(self._woken, os.read, self._woken, 4096)
@@ -41,42 +59,48 @@ class HeldMessages:
             with suppress(BlockingIOError):
                 os.write(self._wake, b".")
 
-    def hold(self, delivery: Delivery) -> None:
-        self._deliveries.add(delivery)
-        delivery.held_since = delivery.held_since or time.monotonic()
-        qos = self._consumer.qos if self._extra_prefetch < _MOST_EXTRA_PREFETCH else None
-        if qos:
-            self._extra_prefetch += 1
-            qos.increment_eventually()
-        self._consumer.timer.call_after(_LOOK_EVERY, self._look, (delivery, qos))
+    def hold(self, message: Held) -> None:
+        if len(self._held) >= _MOST and message.can_be_given_back:
+            message.give_back()
+            return
+        message.held_since = message.held_since or time.monotonic()
+        self._consumer.qos.increment_eventually()
+        self._held[message] = self._consumer.qos
+        self._look_soon()
         self.wake_event_loop()
 
-    def forget(self, delivery: Delivery) -> None:
-        self._deliveries.discard(delivery)
-
-    def leave_to_the_broker(self) -> None:
-        """The connection is closing, so the broker will deliver these messages again."""
-        for delivery in list(self._deliveries):
-            delivery.leave_to_the_broker()
-
-    def _look(self, delivery: Delivery, qos: Any) -> None:
-        if delivery in self._deliveries:
-            is_too_long = time.monotonic() - delivery.held_since > self._longest()
-            if delivery.is_worth_offering and not (is_too_long and delivery.has_failed_to_claim):
-                state.task_reserved(delivery.request)
-                self._restore_prefetch(qos)
-                self._consumer.on_task_request(delivery.request)
-                return
-            if not (is_too_long and delivery.claim.needs_claim):
-                self._consumer.timer.call_after(_LOOK_EVERY, self._look, (delivery, qos))
-                return
-            delivery.give_back()
-        self._restore_prefetch(qos)
-
-    def _restore_prefetch(self, qos: Any) -> None:
-        if qos:
-            self._extra_prefetch -= 1
+    def forget(self, message: Held) -> bool:
+        """False if it is not held."""
+        qos = self._held.pop(message, None)
+        if qos is not None:
             qos.decrement_eventually()
+        return qos is not None
+
+    def cancel_timer(self) -> None:
+        """For when the consumer loses its connection, and with it perhaps its timers."""
+        with self._lock:
+            entry, self._timer_entry = self._timer_entry, None
+        if entry:
+            entry.cancel()
+
+    def _look_soon(self) -> None:
+        # One timer for all, since kombu's loop runs only ten in each of its turns.
+        with self._lock:
+            if self._held and self._timer_entry is None:
+                self._timer_entry = self._consumer.timer.call_after(_LOOK_EVERY, self._look)
+
+    def _look(self) -> None:
+        self._timer_entry = None
+        too_old = time.monotonic() - self._longest()
+        try:
+            for message in list(self._held):
+                if message.held_since < too_old and message.can_be_given_back:
+                    message.give_back()
+                elif message.is_worth_offering and self.forget(message):
+                    state.task_reserved(message.request)
+                    self._consumer.on_task_request(message.request)
+        finally:
+            self._look_soon()
 
     def _longest(self) -> float:
         """With quorum queues the prefetch count cannot be raised, so held messages would block all others."""

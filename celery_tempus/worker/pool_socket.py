@@ -8,11 +8,12 @@ from __future__ import annotations
 import os
 import secrets
 import sys
-import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener, answer_challenge, deliver_challenge
+from threading import Thread
 from typing import Any
 
 from celery_tempus.engine.events import RunEvents
@@ -63,9 +64,10 @@ def serve(calls: Calls) -> RemoteCalls:
 
     def accept() -> None:
         while True:
-            with suppress(OSError):
-                arguments = (listener.accept(),)
-                threading.Thread(target=answer, args=arguments, name="tempus-pool", daemon=True).start()
+            try:
+                Thread(target=answer, args=(listener.accept(),), name="tempus-pool", daemon=True).start()
+            except (OSError, RuntimeError):  # out of descriptors or threads, so that message is held
+                time.sleep(0.1)
 
-    threading.Thread(target=accept, name="tempus-pool", daemon=True).start()
+    Thread(target=accept, name="tempus-pool", daemon=True).start()
     return RemoteCalls(address or str(listener.address), key)

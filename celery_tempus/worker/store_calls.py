@@ -32,6 +32,7 @@ from celery_tempus.outage_log import Outage
 logger = logging.getLogger("celery_tempus")
 
 _PATIENCE = 0.5
+_PATIENCE_AFTER_LATE_ANSWER = 5.0
 _THREADS = 4  # one fewer than the store has connections, which leaves one for the heartbeat
 
 
@@ -63,33 +64,42 @@ class Claim:
     verdict: str = "wait"
     row: Row | None = None
     has_outcome: bool = False
+    is_offered: bool = True  # the pool has the message, so it may be asking
+    was_asked: bool = False  # of the database
     is_closed: bool = False
     call: Future[Answer] | None = None  # whose answer nobody has had yet
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class StoreCalls:
-    """`owe` repeats a write until it works. `is_cut_off` tells whether the store is known to be away."""
+    """Answers the pool's claims and outcomes, on a few threads that share the store's connections.
+
+    `queue_write` repeats a write until it works. `is_cut_off` tells whether the store is known to be away.
+    """
 
     def __init__(
         self,
         store: Store,
-        owe: Callable[..., object],
+        queue_write: Callable[..., object],
         is_cut_off: Callable[[], bool],
         executor: Executor | None = None,
     ) -> None:
         self._store = store
-        self._owe = owe
+        self._queue_write = queue_write
         self._is_cut_off = is_cut_off
         self._executor = executor or ThreadPoolExecutor(_THREADS, "tempus-store")
         self._claims: dict[str, Claim] = {}
-        self._unfinished: set[Future[Any]] = set()
+        self._unfinished: dict[Future[Any], str] = {}  # each with its claim's token
         self._began: dict[int, float] = {}  # when each busy thread began its call
         self._outage = Outage("Claiming runs", "Their messages wait, and other tasks go on.")
 
     @property
     def is_idle(self) -> bool:
         return not self._unfinished
+
+    @property
+    def tokens_in_flight(self) -> list[str]:
+        return list(self._unfinished.copy().values())
 
     def open(self, claim: Claim) -> None:
         self._claims[claim.claimant.token] = claim
@@ -115,14 +125,21 @@ class StoreCalls:
         claim = self._claims.get(token)
         if claim is None:
             return Answer("wait")
+        patience = _PATIENCE
+        events: RunEvents = ()
         with claim.lock:
+            if claim.call and claim.call.done():
+                # Nobody was waiting for this answer, and the run may have been given up since. Ask again.
+                if claim.call.exception() is None:
+                    patience, events = _PATIENCE_AFTER_LATE_ANSWER, claim.call.result().events
+                claim.call = None
             if not (claim.is_closed or claim.call or self._is_cut_off() or self._is_stuck()):
-                claim.call = self._submit(self._claim, claim)
+                claim.call, claim.was_asked = self._submit(self._claim, claim, events), True
             call = claim.call
         if call and not self._is_cut_off():
-            self._await(call)
+            self._await(call, patience)
         with claim.lock:
-            if claim.is_closed:
+            if claim.is_closed or not claim.is_offered:
                 return Answer("wait")
             answer = self._answer(claim, call)
             claim.verdict, claim.row = answer.verdict, answer.row
@@ -136,7 +153,7 @@ class StoreCalls:
         claim.has_outcome = True
         outcome = replace(outcome, ended_at=self._store.clock.now())
         if self._is_cut_off() or self._is_stuck():
-            self._owe(finishing.finish, claim.claimant.ticket, token, outcome)
+            self._queue_write(finishing.finish, claim.claimant.ticket, token, outcome)
             return ()
         call: Future[RunEvents] = self._submit(self._finish, claim, outcome)
         if self._await(call):
@@ -156,12 +173,12 @@ class StoreCalls:
             at = self._store.clock.now()
 
             def record(_: object = None) -> None:
-                self._owe(claims.note_unclaimed_start, claim.claimant, at)
+                self._queue_write(claims.note_unclaimed_start, claim.claimant, at)
 
             claim.call.add_done_callback(record) if claim.call else record()
         return Answer("run untracked")
 
-    def _claim(self, claim: Claim) -> Answer:
+    def _claim(self, claim: Claim, earlier_events: RunEvents) -> Answer:
         store, claimant = self._store, claim.claimant
         try:
             with withholding_run_signals() as events:
@@ -183,8 +200,8 @@ class StoreCalls:
             logger.info(
                 "Dropped a message for run %s, which is not to start from it.", claimant.ticket.run_id
             )
-            return Answer("drop", events=events)
-        return Answer("run", SimpleNamespace(**row._mapping), store.clock, events)
+            return Answer("drop", events=[*earlier_events, *events])
+        return Answer("run", SimpleNamespace(**row._mapping), store.clock, [*earlier_events, *events])
 
     def _finish(self, claim: Claim, outcome: Outcome) -> RunEvents:
         store, claimant = self._store, claim.claimant
@@ -195,29 +212,29 @@ class StoreCalls:
                 if not (is_simple and run(succeeding.succeed, claim.row, outcome)):
                     store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
             except Exception:
-                self._owe(finishing.finish, claimant.ticket, claimant.token, outcome)
+                self._queue_write(finishing.finish, claimant.ticket, claimant.token, outcome)
         return events
 
     def _signal(self, events: RunEvents) -> None:
         with suppress(StoreError):
             signal_runs(self._store, events)
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def _submit(self, function: Callable[..., Any], claim: Claim, *arguments: Any) -> Future[Any]:
         def timed() -> Any:
             self._began[threading.get_ident()] = time.monotonic()
             try:
-                return function(*arguments)
+                return function(claim, *arguments)
             finally:
                 del self._began[threading.get_ident()]
 
         call = self._executor.submit(timed)
-        self._unfinished.add(call)
-        call.add_done_callback(self._unfinished.discard)
+        self._unfinished[call] = claim.claimant.token
+        call.add_done_callback(self._unfinished.pop)
         return call
 
-    def _await(self, call: Future[Any]) -> bool:
+    def _await(self, call: Future[Any], patience: float = _PATIENCE) -> bool:
         """Wait for a call's turn for as long as those before it are answered, and briefly for its answer."""
-        while not wait([call], _PATIENCE).done:
+        while not wait([call], patience).done:
             if call.running() or self._is_stuck():
                 return False
         return True

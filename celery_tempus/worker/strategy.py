@@ -1,8 +1,8 @@
-"""Sends a run's messages through the gate, and every other message the way Celery always does."""
+"""Sends a run's messages through `execute_run`, and every other message the way Celery always does."""
 
 from __future__ import annotations
 
-import uuid
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -23,18 +23,14 @@ from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import RunHeader
 from celery_tempus.worker import execution, masking
+from celery_tempus.worker.deliveries import Deliveries
 from celery_tempus.worker.delivery import Delivery
 from celery_tempus.worker.envelope import Envelope, envelope_of, opened
-from celery_tempus.worker.reporter import Reporter
 from celery_tempus.worker.store_calls import Claim, answer_for_other_store
 
 logger = get_logger("celery_tempus")
 
 Handler = Callable[..., Any]
-
-
-def claimant_for(reporter: Reporter, ticket: RunHeader, **about_task: Any) -> ClaimRequest:
-    return ClaimRequest(ticket, uuid.uuid4().hex, reporter.worker_id, reporter.name, **about_task)
 
 
 class TaskOptions:
@@ -67,8 +63,11 @@ def claim_for(store: Store, claimant: ClaimRequest, envelope: Envelope, message:
     return Claim(claimant, envelope.needs_claim, lost_row)
 
 
-def open_messages(stock: Handler, consumer: Any, reporter: Reporter) -> Handler:
-    """Wrap the consumer's handler of all messages, so that it gets runs' messages as Celery made them."""
+def open_messages(stock: Handler, consumer: Any, deliveries: Deliveries, received: Counter[Any]) -> Handler:
+    """Wrap the consumer's handler of all messages, so that it gets runs' messages as Celery made them.
+
+    It counts every message in `received`, by queue and priority.
+    """
 
     def handle(sealed: Any) -> Any:
         try:
@@ -79,9 +78,9 @@ def open_messages(stock: Handler, consumer: Any, reporter: Reporter) -> Handler:
             return sealed.ack_log_error(logger, consumer.connection_errors)
         envelope = envelope_of(message)
         if queue := envelope.ticket.queue if envelope else _queue_of(message):
-            reporter.presence.received[queue, message.properties.get("priority")] += 1
-        if envelope and reporter.store.id not in ("", envelope.ticket.store_id):
-            if answer_for_other_store(envelope.ticket, reporter.store) == "drop":
+            received[queue, message.properties.get("priority")] += 1
+        if envelope and deliveries.store.id not in ("", envelope.ticket.store_id):
+            if answer_for_other_store(envelope.ticket, deliveries.store) == "drop":
                 return message.ack_log_error(logger, consumer.connection_errors)
             del message.tempus_envelope
         return stock(message)
@@ -95,50 +94,51 @@ def _queue_of(message: Any) -> str | None:
     return None if route.get("exchange") else route.get("routing_key")
 
 
-def sort_messages(task: Task, stock: Handler, consumer: Any, reporter: Reporter) -> Handler:
-    """Wrap a task's strategy, so that its runs enter the pool through the gate."""
-    gated = cache(lambda: task.start_strategy(consumer.app, _Consumer(consumer, reporter, task)))
+def wrap_strategy(task: Task, stock: Handler, consumer: Any, deliveries: Deliveries) -> Handler:
+    """Wrap a task's strategy, so that its runs enter the pool through `execute_run`."""
+    tracking_strategy = cache(
+        lambda: task.start_strategy(consumer.app, _Consumer(consumer, deliveries, task))
+    )
 
     def handle(message: Any, body: Any, ack: Any, *rest: Any, **options: Any) -> Any:
         if (envelope := envelope_of(message)) is None:
             return stock(message, body, ack, *rest, **options)
         ticket = envelope.ticket
         if task.Strategy != Task.Strategy:
-            # It would not pass the gate, so it may only run from a message that is never sent again.
-            reporter.owe(claims.leave_to_own_strategy, claimant_for(reporter, ticket))
+            # It would not pass `execute_run`, so it may only run from a message that is never sent again.
+            deliveries.writes.add(claims.leave_to_own_strategy, deliveries.claim_request(ticket))
             if ticket.is_sealed:
                 return ack(logger, consumer.connection_errors)
             return stock(message, body, ack, *rest, **options)
         if _is_already_here(ticket):
             # In the pool, a second copy would take the first one's place in Celery's table of requests.
             return ack(logger, consumer.connection_errors)
-        if ticket.store_id == reporter.store.id and not reporter.presence.is_cut_off:
+        if ticket.store_id == deliveries.store.id and not deliveries.is_cut_off:
             message.headers["expires"] = None  # the claim judges the deadline
 
         def acknowledge(*arguments: Any) -> Any:
-            _note_if_revoked(reporter, envelope)
+            _end_if_dropped(deliveries, envelope, message)
             return ack(*arguments)
 
         try:
-            return gated()(message, body, acknowledge, *rest, **options)
+            return tracking_strategy()(message, body, acknowledge, *rest, **options)
         except (InvalidTaskError, ContentDisallowed, DecodeError) as error:
             outcome = failure(error, reason="The worker could not read its message.", final=True)
-            reporter.owe(claims.refuse, claimant_for(reporter, ticket), outcome)
+            deliveries.writes.add(claims.refuse, deliveries.claim_request(ticket), outcome)
             raise
 
     return handle
 
 
-def _note_if_revoked(reporter: Reporter, envelope: Envelope) -> None:
-    """End a run that Celery is dropping, as revoked or expired, before it has passed the gate."""
+def _end_if_dropped(deliveries: Deliveries, envelope: Envelope, message: Any) -> None:
+    """End a run whose message Celery acknowledges before its claim: it is revoked, or has expired."""
     delivery = envelope.delivery
-    if envelope.ticket.run_id not in state.revoked or (delivery and delivery.claim.verdict != "wait"):
-        return
-    outcome = Outcome("cancelled", reason="It was revoked.")
-    if delivery:
-        reporter.forget(delivery, claims.refuse, delivery.claimant, outcome)
-    else:
-        reporter.owe(claims.refuse, claimant_for(reporter, envelope.ticket), outcome)
+    reason = "It was revoked, or expired." if message.headers.get("expires") else "It was revoked."
+    outcome = Outcome("cancelled", reason=reason)
+    if delivery is None:
+        deliveries.writes.add(claims.refuse, deliveries.claim_request(envelope.ticket), outcome)
+    elif delivery.claim.verdict == "wait":
+        deliveries.remove(delivery, claims.refuse, outcome)
 
 
 def _is_already_here(ticket: RunHeader) -> bool:
@@ -158,40 +158,41 @@ class _StandIn:
 
 
 class _Consumer(_StandIn):
-    """What Celery's own strategy is given, so that its requests enter the pool through the gate."""
+    """What Celery's own strategy is given, so that its requests enter the pool through `execute_run`."""
 
-    def __init__(self, consumer: Any, reporter: Reporter, task: Task) -> None:
+    def __init__(self, consumer: Any, deliveries: Deliveries, task: Task) -> None:
         super().__init__(consumer)
         self.event_dispatcher = consumer.event_dispatcher and _Events(consumer.event_dispatcher)
-        self.pool = _Pool(consumer.pool, reporter, task, consumer.event_dispatcher)
+        self.pool = _Pool(consumer.pool, deliveries, task, consumer.event_dispatcher)
 
 
 class _Events(_StandIn):
     def send(self, kind: str, **fields: Any) -> None:
-        if kind not in ("task-received", "task-started"):  # the gate sends these for the copy that wins
+        if kind not in ("task-received", "task-started"):  # `execute_run` sends these for the copy that wins
             self._real.send(kind, **masking.hide_secrets(fields))
 
 
 class _Pool(_StandIn):
-    def __init__(self, pool: Any, reporter: Reporter, task: Task, events: Any) -> None:
+    def __init__(self, pool: Any, deliveries: Deliveries, task: Task, events: Any) -> None:
         super().__init__(pool)
-        self._reporter = reporter
+        self._deliveries = deliveries
         self._task = task
         self._events = events
         self._traits = TaskOptions(task)
 
     def apply_async(self, tracer: Handler, args: tuple[Any, ...], **options: Any) -> Any:
         request = options["callback"].__self__
-        envelope, reporter = envelope_of(request.message), self._reporter
+        envelope, deliveries = envelope_of(request.message), self._deliveries
         assert envelope is not None
         if envelope.delivery is None:  # or it has been held, and is offered again
             about_task = self._traits.for_claim(request)
             time_limit = options["timeout"] or options["soft_timeout"]
-            claimant = claimant_for(reporter, envelope.ticket, time_limit=time_limit, **about_task)
-            claim = claim_for(reporter.store, claimant, envelope, request.message)
-            envelope.delivery = Delivery(reporter, claim, request, self._real)
-            reporter.remember(envelope.delivery)
+            claimant = deliveries.claim_request(envelope.ticket, time_limit=time_limit, **about_task)
+            claim = claim_for(deliveries.store, claimant, envelope, request.message)
+            envelope.delivery = Delivery(deliveries, claim, request, self._real)
+            deliveries.add(envelope.delivery)
         delivery = envelope.delivery
+        delivery.claim.is_offered = True
         options.update(
             accept_callback=delivery.on_accepted,
             callback=delivery.on_result,
@@ -199,7 +200,9 @@ class _Pool(_StandIn):
             timeout_callback=delivery.on_timeout,
         )
         received = self._received_event(request)
-        target = partial(execution.execute_run, tracer, reporter.calls_for_pool, delivery.claimant, received)
+        target = partial(
+            execution.execute_run, tracer, deliveries.calls_for_pool, delivery.claim.claimant, received
+        )
         return self._real.apply_async(target, args=args, **options)
 
     def _received_event(self, request: Any) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from celery import Task, exceptions
 from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
+from celery_tempus.celery_hooks.tasks import rebuild_tracer
 from celery_tempus.engine.runs import finishing
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model.call import EVALUATED, ROUTING, encode_call
@@ -24,16 +25,16 @@ from celery_tempus.schedules import parse_duration
 from celery_tempus.worker import masking
 from celery_tempus.worker.current import Running, running
 
-_WATCHED = "_tempus_is_watched"
-_watching = threading.Lock()
+IS_WRAPPED = "tempus_is_wrapped"
+_wrapping = threading.Lock()
 
 
-def watch(task: Task, hostname: str) -> None:
-    """Done at a task's first tracked run, so that a task which never has one is left as it is."""
-    if vars(task).get(_WATCHED):
+def wrap(task: Task, hostname: str) -> None:
+    """Wrap a task's methods. It is done at its first tracked run, so any other task is left as it is."""
+    if vars(task).get(IS_WRAPPED):
         return
-    with _watching:
-        if vars(task).get(_WATCHED):
+    with _wrapping:
+        if vars(task).get(IS_WRAPPED):
             return
         if trace.task_has_custom(task, "__call__"):
             type(task).__call__ = _observed(task, type(task).__call__)
@@ -42,9 +43,9 @@ def watch(task: Task, hostname: str) -> None:
         if trace.task_has_custom(task, "before_start"):
             task.before_start = _observed_start(task, task.before_start)
         task.signature_from_request = _diverted(task, task.signature_from_request)
-        task.__trace__ = trace.build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
+        rebuild_tracer(task, hostname)
         masking.mask_log()
-        setattr(task, _WATCHED, True)
+        setattr(task, IS_WRAPPED, True)
 
 
 def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:

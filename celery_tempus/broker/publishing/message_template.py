@@ -14,6 +14,8 @@ from celery import Celery, Task, signals
 from celery.app.routes import MapRoute
 from celery.utils.saferepr import saferepr
 
+from celery_tempus.celery_hooks import tasks as hooks
+
 _SIGNALS = (signals.before_task_publish, signals.after_task_publish, signals.task_sent)
 
 
@@ -30,21 +32,21 @@ def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bo
     methods = [app.send_task, amqp.create_task_message, amqp.send_task_message, amqp.router.route]
     methods += [amqp.router.lookup_route, amqp.router.query_router]
     if task is not None:
-        methods += [task.apply_async, task.shadow_name, task._get_exec_options]
+        methods += [task.apply_async, task.shadow_name, hooks.options_method(task)]
     return (
         all(map(_is_celerys, methods))
         and all(type(route) is MapRoute for route in amqp.router.routes)
         and not options.keys() & {"argsrepr", "kwargsrepr", "expiration"}  # a route may set these
         and not any(signal.receivers for signal in _SIGNALS)
         and not (app.conf.task_send_sent_event or app.conf.task_always_eager or app.conf.task_protocol != 2)
-        and (task is None or (task._dump_pydantic_arguments is None and task.expires is None))
+        and (task is None or (not hooks.takes_pydantic_models(task) and task.expires is None))
     )
 
 
 class MessageTemplate:
     def __init__(self, app: Celery, task: Task | None, body: Any, options: Mapping[str, Any]) -> None:
         """`body` and `options` are what Celery gave the producer, before kombu has touched them."""
-        self._check = getattr(task, "__header__", None) if task and task.typing else None
+        self._check = hooks.argument_check(task)
         self._embedded = body[2]
         self._options = options
         self._sizes = app.amqp.argsrepr_maxsize, app.amqp.kwargsrepr_maxsize

@@ -17,7 +17,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
-from celery_tempus.model.call import APPLIED, EVALUATED, open_call
+from celery_tempus.model.call import APPLIED, EVALUATED, NO_ARGUMENTS, open_call
 from celery_tempus.model.in_code import InCodeEntries
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
@@ -76,6 +76,8 @@ class Messages:
             body, made = stencil.fill(run.id, args, kwargs)
             watch.publish(body, **made)
             return
+        if NO_ARGUMENTS in options:
+            raise ValueError("JSON cannot hold its arguments, and the message that had them is gone")
         is_evaluated = options.pop(EVALUATED, False)
         is_applied = options.pop(APPLIED, False) or run.triggered_by == "call"
         if run.in_code:

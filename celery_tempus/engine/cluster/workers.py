@@ -100,3 +100,9 @@ def asked_to_stop(tx: Tx, worker_id: str) -> list[str]:
     return tx.column(
         select(c.claim).where(c.state == "running", c.worker_id == worker_id, c.cancel_reason.is_not(None))
     )
+
+
+def claims_of(tx: Tx, worker_id: str) -> list[str]:
+    """The tokens of the runs that the store has as running on this worker."""
+    c = tx.tables.runs.c
+    return tx.column(select(c.claim).where(c.state == "running", c.worker_id == worker_id))

@@ -54,7 +54,6 @@ def _running(tx: Tx, claimant: ClaimRequest) -> dict[str, Any]:
         "sender": None,
         "reason": None,
         "vanished": 0,
-        "message_json": None,
     }
 
 
@@ -168,21 +167,26 @@ def _is_claimed_by(row: Row | None, claimant: ClaimRequest) -> bool:
     return row is not None and row.state == "running" and row.claim == claimant.token
 
 
-def release(tx: Tx, claimant: ClaimRequest) -> bool:
-    """Undo this delivery's claim, if it has won one, since its body will not start."""
+def release(tx: Tx, claimant: ClaimRequest, is_used_up: bool = False) -> bool:
+    """Undo this delivery's claim, if it has won one, since its body will not start.
+
+    Unless its message is used up, the broker delivers that again. So a plain one must not be repeated.
+    """
     row: Row = runs.find(tx, claimant.ticket.run_id, lock=True)
     if not _is_claimed_by(row, claimant):
         return False
     if row.cancel_reason:
         endings.end(tx, [row], "cancelled", row.cancel_reason, started_at=None)
-    else:
+    elif claimant.ticket.is_sealed or is_used_up:
         send_again(tx, [row], claim=None, worker=None, worker_id=None)
+    else:
+        endings.end(tx, [row], "sent", None, started_at=None, claim=None, worker=None, worker_id=None)
     return True
 
 
 def give_back(tx: Tx, claimant: ClaimRequest, lost: LostRow | None = None) -> None:
     """Have the run sent again: its message is used up and its body never started."""
-    if release(tx, claimant):
+    if release(tx, claimant, is_used_up=True):
         return
     with suppress(NoRow):
         row = _row_of(tx, claimant.ticket, lost)

@@ -9,7 +9,7 @@ from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import finishing, runs
-from celery_tempus.model.call import Call, encode_call
+from celery_tempus.model.call import NO_ARGUMENTS, Call, encode_call
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.ticket import Origin, RunHeader
 
@@ -61,4 +61,4 @@ def remake(tx: Tx, ticket: RunHeader, lost: LostRow) -> Row | None:
 
 def once_without_arguments(task: str) -> str:
     """The call of a run whose arguments only its message holds, and which therefore has no other attempt."""
-    return encode_call({"task": task, "retry": {"attempts": 1}})
+    return encode_call({"task": task, "retry": {"attempts": 1}, "options": {NO_ARGUMENTS: True}})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -42,8 +42,21 @@ def is_needed(tx: Tx, lease: timedelta) -> bool:
 def rescue(tx: Tx, lease: timedelta) -> list[str]:
     """End, as `lost`, a batch of attempts whose worker has let its lease lapse."""
     rows = _lock_with_their_jobs(tx, _abandoned(tx.tables), claimed_before=tx.now - lease)
+    return _end_as_lost(tx, rows, "stopped answering")
+
+
+def end_forgotten(tx: Tx, worker_id: str, tokens: Collection[str]) -> None:
+    """End, as `lost`, attempts that their live worker knows nothing of."""
+    c = tx.tables.runs.c
+    rows = _lock_with_their_jobs(
+        tx, and_(c.state == "running", c.worker_id == worker_id, c.claim.in_(tokens))
+    )
+    _end_as_lost(tx, rows, "no longer runs it, and the store has no outcome")
+
+
+def _end_as_lost(tx: Tx, rows: Sequence[Row], cause: str) -> list[str]:
     for row in rows:
-        reason = f"Its worker, {row.worker}, stopped answering."
+        reason = f"Its worker, {row.worker}, {cause}."
         outcome = Outcome(
             "lost", error=f"WorkerLostError: {reason}", reason=reason, redeliver=row.acks_late, is_unseen=True
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 
 def shield(consumer: Any) -> None:
+    """Wrap the consumer's own handling of a lost connection, for which Celery has no signal or step."""
     clean_up, schedule = consumer.on_connection_error_after_connected, consumer.call_soon_ack
 
     def on_connection_error(error: Exception) -> None:
