@@ -32,6 +32,7 @@ nav:
   - Deploy:
       - deployment.md
       - databases.md
+      - brokers.md
       - replicas.md
       - alerts.md
       - metrics.md

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,17 +10,13 @@ from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Connection, Producer
 
+from celery_tempus.broker.error_kinds import is_outage
+from celery_tempus.celery_hooks.google_pubsub import AwaitedPublisher
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
 
 TIMEOUT = 3
-# Redis answers, yet refuses every write, while it is full, read-only, busy or unable to save.
-_REDIS_DOWN = {"OutOfMemoryError", "ReadOnlyError", "MasterDownError", "ClusterDownError", "TryAgainError"}
-# AMQP counts these as errors of the connection, yet the same message would cause them again.
-_BAD_AMQP_MESSAGE = {"FrameError", "FrameSyntaxError", "InvalidCommand", "AMQPNotImplementedError"}
-_NOT_CONNECTED = {"ConnectionRefusedError", "EndpointConnectionError", "ConnectTimeoutError"}
-_REDIS_REFUSALS = re.compile(r"\b(MISCONF|NOREPLICAS|BUSY)\b")
 
 
 def bounded_connection(app: Celery) -> Connection:
@@ -47,48 +42,6 @@ def bounded_connection(app: Celery) -> Connection:
     return app.connection_for_write(transport_options=limits, connect_timeout=TIMEOUT, heartbeat=0)
 
 
-def is_outage(error: Exception, connection: Connection) -> bool:
-    """Whether the broker is at fault rather than one message."""
-    names = _class_names(error)
-    if names & _BAD_AMQP_MESSAGE:
-        return False
-    if "ClientError" in names:  # SQS has answered
-        return _is_sqs_busy(error) or _http_status(error) >= 500
-    refuses_all = bool(names & _REDIS_DOWN) or (
-        "RedisError" in names and _REDIS_REFUSALS.search(str(error)) is not None
-    )
-    return (
-        refuses_all
-        or bool(names & {"OperationalError", "HTTPClientError", *_NOT_CONNECTED})
-        or isinstance(error, (OSError, *connection.connection_errors))
-    )
-
-
-def is_queue_full(error: Exception) -> bool:
-    """Whether the broker has refused this message for now, and may well take those of other queues."""
-    return "MessageNacked" in _class_names(error)
-
-
-def may_have_arrived(outage: Exception) -> bool:
-    """Whether a publish that failed so can have been delivered. Only a refusal proves that it was not."""
-    return not (_class_names(outage) & _NOT_CONNECTED or _is_sqs_busy(outage))
-
-
-def _class_names(error: Exception) -> set[str]:
-    """Errors are known by name, since importing each broker's client would cost every other broker."""
-    return {base.__name__ for base in type(error).__mro__}
-
-
-def _http_status(error: Exception) -> int:
-    return int(getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
-
-
-def _is_sqs_busy(error: Exception) -> bool:
-    return "ClientError" in _class_names(error) and (
-        _http_status(error) in (429, 503) or "Throttl" in str(error)
-    )
-
-
 class Broker:
     def __init__(self, app: Celery) -> None:
         self._app = app
@@ -108,7 +61,10 @@ class Broker:
             connection = self._connection = self._connection or bounded_connection(self._app)
             try:
                 connection.ensure_connection(max_retries=0, timeout=TIMEOUT)
-                self._producer = self._app.amqp.Producer(connection.default_channel, auto_declare=False)
+                channel = connection.default_channel
+                if connection.transport.driver_type == "gcpubsub":
+                    channel.publisher = AwaitedPublisher(channel.publisher, TIMEOUT)
+                self._producer = self._app.amqp.Producer(channel, auto_declare=False)
                 _ping(self._producer)
             except SoftTimeLimitExceeded:
                 raise

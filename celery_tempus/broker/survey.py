@@ -88,10 +88,10 @@ def look_at(connection: Connection, queue: str) -> QueueState:
 
 
 def _sqs_depth(channel: Any, queue: str) -> int:
-    from kombu.transport.SQS import DoesNotExistQueueException
+    from kombu.transport.SQS import DoesNotExistQueueException, UndefinedQueueException
 
     try:
         channel._resolve_queue_url(queue)
-    except DoesNotExistQueueException:
+    except (DoesNotExistQueueException, UndefinedQueueException):
         return 0
     return int(channel._size(queue))

@@ -96,7 +96,7 @@ class Delivery:
         self.request.acknowledge()
 
     def leave_to_the_broker(self) -> None:
-        """Forget a message that has not started without acknowledging it, and undo a claim that was won too late."""
+        """Forget the message unacknowledged unless its task has started, and undo a late claim."""
         with self.claim.lock:
             has_started = self.claim.verdict != "wait"
             self.claim.is_closed |= not has_started

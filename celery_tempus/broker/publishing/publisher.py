@@ -12,7 +12,7 @@ from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Producer
 
-from celery_tempus.broker.connection import is_outage
+from celery_tempus.broker.error_kinds import is_outage
 from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage

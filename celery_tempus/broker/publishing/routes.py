@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,15 @@ def queue_reached(options: Mapping[str, Any]) -> str | None:
         return as_name(key) if key else None
     for queue in options.get("declare") or ():
         bound_to = getattr(queue, "exchange", None)
-        if bound_to and bound_to.name == exchange and (bound_to.type != "direct" or queue.routing_key == key):
+        if bound_to and bound_to.name == exchange and _takes(bound_to.type, queue.routing_key, key):
             return as_name(queue.name)
     return None
+
+
+def _takes(exchange_type: str, binding: str | None, key: str | None) -> bool:
+    if exchange_type == "topic":
+        wildcards = {"*": r"\.[^.]*", "#": r"(?:\.[^.]*)*"}  # one word, and any number of words
+        words = (binding or "").split(".")
+        pattern = "".join(wildcards.get(word) or re.escape(f".{word}") for word in words)
+        return re.fullmatch(pattern, f".{key or ''}") is not None
+    return exchange_type != "direct" or binding == key

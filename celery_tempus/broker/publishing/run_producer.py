@@ -9,7 +9,8 @@ from celery import Celery
 from kombu import Producer
 
 from celery_tempus.broker import sealing
-from celery_tempus.broker.connection import TIMEOUT, is_outage, is_queue_full, may_have_arrived
+from celery_tempus.broker.connection import TIMEOUT
+from celery_tempus.broker.error_kinds import is_outage, is_queue_full, may_have_arrived
 from celery_tempus.broker.publishing.argument_text import hide_secrets
 from celery_tempus.broker.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.engine.cluster.queues import Tracking
