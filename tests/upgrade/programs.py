@@ -13,6 +13,10 @@ APP = """
         start()
         return [args, kwargs]
 
+    @app.task(base=TempusTask)
+    def called():
+        start()
+
     @app.task(base=TempusTask, retry_policy=Retry(delays=["1h"]))
     def hold():
         start()
@@ -118,3 +122,5 @@ START_TICKING = f"""
     tick = dict(task="shop.work", schedule=dict(every=1), overlap="allow", catch_up="all")
     tempus.jobs.save_many([dict(tick, name=name) for name in {TICKS}])
 """
+
+CALL = "from shop import called; print(*(called.delay().id for _ in range(4)))"

@@ -132,12 +132,23 @@ def test_a_rolling_upgrade(old):
 
         wait_for(have_run, f"ticks on workers: {releases}", timeout=60)
 
+    calls = []
+
+    def call(env=None):
+        calls.extend(cluster.python(programs.CALL, env).split())
+        runs = cluster.tempus.runs
+        wait_for(
+            lambda: {runs.get(run_id).state for run_id in calls} == {"succeeded"}, "the calls", timeout=90
+        )
+
     wait_for_ticks_on("old")
     old.check_that_all_opens_whole()  # and upgrades the store under the old beat and worker
     wait_for_ticks_on("old")
+    call()
 
     cluster.worker(pool="threads")
     wait_for_ticks_on("old", "new")
+    call()
 
     new_beat = cluster.beat()
     new_beat.wait_for_log("beat: Starting")
@@ -150,9 +161,10 @@ def test_a_rolling_upgrade(old):
     cluster.release("hold")
     old.worker.stop()
     wait_for_ticks_on("new")
+    call(old.env)  # a web process that is replaced last
     ticks = [run for job in programs.TICKS for run in stop_ticking(cluster, job)]
     started = Counter(entry["task_id"] for entry in cluster.ledger("start"))
-    assert started - Counter(old.runs.values()) == Counter(run.id for run in ticks)
+    assert started - Counter(old.runs.values()) == Counter([run.id for run in ticks] + calls)
 
     cluster.worker("-Q", "idle,unknown", pool="threads")
     old.finish_the_work_in_flight(running_takes=[1])
