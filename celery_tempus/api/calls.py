@@ -47,19 +47,19 @@ def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str
 def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     store = context.store_for_new_runs()
     needs_no_turn = shot.when == timedelta(0) and not (is_id_given or shot.lock_key)
-    draft = None
+    prepared = None
     if (needs_no_turn or signals.before_task_publish.receivers) and shot.call.task in context.app.tasks:
         tracking = _recent_tracking(store)
-        draft = PreparedMessage(context.app, shot, store.clock.now())
-        shot = draft.shot_with_headers()
-        destination = destination_of(context.app, draft.run, draft.messages[0][1], tracking)
+        prepared = PreparedMessage(context.app, shot, store.clock.now())
+        shot = prepared.shot_with_headers()
+        destination = destination_of(context.app, prepared.run, prepared.messages[0][1], tracking)
         if needs_no_turn and destination.is_sealed:
             store.autocommit(one_shots.insert_as_sealed, shot, destination)
-            _publish_stored(context, draft, tracking)
+            _publish_stored(context, prepared, tracking)
             return shot.run_id
     run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins)
     if batch and batch.runs:
-        _publish_leased(context, batch, draft)
+        _publish_leased(context, batch, prepared)
     return run_id
 
 
@@ -71,24 +71,26 @@ def _recent_tracking(store: Store) -> queues.Tracking:
     return tracking
 
 
-def _publish_stored(context: Context, draft: PreparedMessage, tracking: queues.Tracking) -> None:
+def _publish_stored(context: Context, prepared: PreparedMessage, tracking: queues.Tracking) -> None:
     """Publish a call whose row already says that it is queued."""
-    run, store, watch = draft.run, context.store, None
+    run, store, run_producer = prepared.run, context.store, None
     try:
         with context.producers.borrowing() as producer:
-            watch = RunProducer(
+            run_producer = RunProducer(
                 context.app, producer, outbox.Batch(run.planned_at, tracking=tracking), store.id
             )
-            watch.expect(run, run.task_retry_json)
+            run_producer.expect(run, run.task_retry_json)
             try:
-                for body, options in draft.messages:
-                    watch.publish(body, **options)
+                for body, options in prepared.messages:
+                    run_producer.publish(body, **options)
             except Exception as error:
-                raise (watch.failure or error) from None
+                raise (run_producer.failure or error) from None
     except Exception as error:
         is_interrupted = isinstance(error, SoftTimeLimitExceeded)  # the caller is a task that is out of time
-        if not (watch and watch.is_published):
-            outcome = refusal(error) if watch and not (watch.failure or is_interrupted) else None
+        if not (run_producer and run_producer.is_published):
+            outcome = (
+                refusal(error) if run_producer and not (run_producer.failure or is_interrupted) else None
+            )
             with suppress(StoreError):  # then it is found to have vanished
                 store.write(one_shots.take_back, run.id, outcome)
             if outcome:
@@ -98,11 +100,11 @@ def _publish_stored(context: Context, draft: PreparedMessage, tracking: queues.T
             raise
 
 
-def _publish_leased(context: Context, batch: outbox.Batch, draft: PreparedMessage | None) -> None:
+def _publish_leased(context: Context, batch: outbox.Batch, prepared: PreparedMessage | None) -> None:
     [run], receipt = batch.runs, outbox.PublishResult()
     try:
         with context.producers.borrowing() as producer:
-            Publisher(context.app, context.store, draft=draft).publish(batch, producer, receipt)
+            Publisher(context.app, context.store, prepared=prepared).publish(batch, producer, receipt)
     except BrokerUnavailable as error:
         _warn_of_delay(run, error)
     # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.

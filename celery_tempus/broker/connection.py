@@ -12,6 +12,7 @@ from kombu import Connection, Producer
 
 from celery_tempus.broker.error_kinds import is_outage
 from celery_tempus.celery_hooks.google_pubsub import AwaitedPublisher
+from celery_tempus.celery_hooks.transports import redis_client
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
@@ -20,6 +21,7 @@ TIMEOUT = 3
 
 
 def bounded_connection(app: Celery) -> Connection:
+    """A connection to the app's broker on which nothing waits or retries for long."""
     limits: dict[str, Any] = {}
     with app.connection_for_write() as probe:
         driver = probe.transport.driver_type
@@ -43,13 +45,15 @@ def bounded_connection(app: Celery) -> Connection:
 
 
 class Broker:
+    """One connection for publishing and for asking about queues. It is made anew after any failure."""
+
     def __init__(self, app: Celery) -> None:
         self._app = app
         self._connection: Connection | None = None
         self._producer: Producer | None = None
 
     def producer(self) -> Producer:
-        """One that has just been seen to work, since a publish that fails may or may not have arrived."""
+        """Return a producer that has just answered a ping, since a publish that fails is in doubt."""
         if self._producer is not None:
             try:
                 _ping(self._producer)
@@ -76,6 +80,7 @@ class Broker:
 
     @contextmanager
     def inspecting(self) -> Iterator[Connection]:
+        """Lend the connection for questions about queues, and turn an outage into BrokerUnavailable."""
         connection = self.producer().connection
         try:
             yield connection
@@ -101,14 +106,6 @@ class Broker:
             with suppress(Exception):
                 self._connection.release()
         self._connection = self._producer = None
-
-
-def redis_client(channel: Any) -> Any:
-    """Kept, since making one is slow. The channel's own `client` may be in the middle of a blocking read."""
-    client = vars(channel).get("_tempus_client")
-    if client is None or client.connection_pool is not channel.pool:
-        client = channel._tempus_client = channel._create_client()
-    return client
 
 
 def _ping(producer: Producer) -> None:

@@ -19,6 +19,8 @@ _LEAVE_ALONE_FOR = 2  # after a failure, so that a silent broker does not slow e
 
 
 class Producers:
+    """A pool of up to ten broker connections, which starts afresh after a fork."""
+
     def __init__(self, app: Celery) -> None:
         self._app = app
         self._failed_at = float("-inf")

@@ -20,6 +20,7 @@ _RECONNECT_AFTER = 1
 
 
 def announce(link: RedisLink, store: Store, after_commit: AfterCommit) -> None:
+    """Publish what a commit has changed."""
     events: dict[str, list[str]] = {
         event: [] for event in (["due"] if after_commit.has_work else []) + after_commit.notices
     }
@@ -32,6 +33,8 @@ def announce(link: RedisLink, store: Store, after_commit: AfterCommit) -> None:
 
 
 class Listener:
+    """Subscribes on a thread of its own, and passes each event of this store to `on_event`."""
+
     def __init__(self, link: RedisLink, store: Store, on_event: Callable[[str], None]) -> None:
         self._link = link
         self._store = store

@@ -28,6 +28,8 @@ _LIMITS = {
 
 
 class RedisLink:
+    """A connection to the Redis that carries pub/sub, if there is one."""
+
     def __init__(self, app: Celery, settings: Settings) -> None:
         self._app = app
         self._settings = settings

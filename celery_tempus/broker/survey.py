@@ -6,13 +6,13 @@ The answers decide when a message is sent and of which kind. Nothing's safety re
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from celery import Celery
 from kombu import Connection
 from kombu.exceptions import ChannelError
 
-from celery_tempus.broker.connection import redis_client
+from celery_tempus.celery_hooks.transports import count_redis_subscribers, sqs_depth
 from celery_tempus.model.text import as_name
 from celery_tempus.model.ticket import HEADER
 
@@ -27,6 +27,8 @@ class QueueState(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ConsumerSurvey:
+    """What the workers answered to Celery's `active_queues` command."""
+
     driver: str
     answered: list[str]  # hostnames
     foreign: set[str]  # queues on which a worker answered that does not report to this store
@@ -42,12 +44,17 @@ class ConsumerSurvey:
 
 
 def survey_consumers(app: Celery, connection: Connection, store_id: str) -> ConsumerSurvey:
+    """Ask every worker for its queues, and wait a second for the answers."""
     driver = connection.transport.driver_type
     if driver not in ("redis", "amqp") or not app.conf.worker_enable_remote_control:
         return ConsumerSurvey(driver, [], set(), None)
     mailbox = app.control.mailbox(connection)
     mailbox.producer_pool = None  # the app's own producers have no timeouts
-    listeners = _count_listeners(connection, mailbox.exchange.name) if driver == "redis" else None
+    listeners = (
+        count_redis_subscribers(connection.default_channel, mailbox.exchange.name)
+        if driver == "redis"
+        else None
+    )
     replies = [] if listeners == 0 else mailbox.multi_call("active_queues", timeout=_WAIT_FOR_REPLIES)
     answers = [
         (name, queues) for reply in replies for name, queues in reply.items() if isinstance(queues, list)
@@ -63,17 +70,11 @@ def survey_consumers(app: Celery, connection: Connection, store_id: str) -> Cons
     return ConsumerSurvey(driver, [as_name(name) for name, _ in answers], foreign, listeners, consumed)
 
 
-def _count_listeners(connection: Connection, exchange: str) -> int:
-    channel: Any = connection.default_channel
-    # kombu ignores an empty message.
-    return int(redis_client(channel).publish(channel._get_publish_topic(exchange, ""), ""))
-
-
 def look_at(connection: Connection, queue: str) -> QueueState:
     """Count a queue's messages without creating it."""
     driver = connection.transport.driver_type
     if driver == "sqs":
-        return QueueState(_sqs_depth(connection.default_channel, queue), 0)
+        return QueueState(sqs_depth(connection.default_channel, queue), 0)
     if driver not in _TELL_THEIR_DEPTH:
         return QueueState(None, 0)
     with connection.channel() as channel:  # RabbitMQ closes the channel if the queue is missing
@@ -85,13 +86,3 @@ def look_at(connection: Connection, queue: str) -> QueueState:
                 raise
             return QueueState(0, 0)
     return QueueState(depth, consumers)
-
-
-def _sqs_depth(channel: Any, queue: str) -> int:
-    from kombu.transport.SQS import DoesNotExistQueueException, UndefinedQueueException
-
-    try:
-        channel._resolve_queue_url(queue)
-    except (DoesNotExistQueueException, UndefinedQueueException):
-        return 0
-    return int(channel._size(queue))

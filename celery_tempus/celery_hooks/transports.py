@@ -51,10 +51,10 @@ def collecting_commands(producer: Producer, commands: list[tuple[Any, ...]]) -> 
 
 def sqs_depth(channel: Any, queue: str) -> int:
     """Count an SQS queue's messages. The public `queue_declare` creates a queue that is missing."""
-    from kombu.transport.SQS import DoesNotExistQueueException
+    from kombu.transport.SQS import DoesNotExistQueueException, UndefinedQueueException
 
     try:
         channel._resolve_queue_url(queue)
-    except DoesNotExistQueueException:
+    except (DoesNotExistQueueException, UndefinedQueueException):
         return 0
     return int(channel._size(queue))

@@ -13,7 +13,7 @@ from contextlib import suppress
 from kombu import Producer
 
 from celery_tempus.broker.publishing.publisher import Publisher
-from celery_tempus.broker.publishing.redis_batch import can_buffer
+from celery_tempus.celery_hooks.transports import can_collect_commands
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import outbox
 from celery_tempus.scheduler.batch_fetcher import BatchFetcher, FetchedBatches
@@ -25,6 +25,8 @@ _MOST_LOGGED = 20
 
 
 class Dispatcher:
+    """Publishes the batches that `BatchFetcher` supplies, and records what became of them."""
+
     def __init__(self, context: Context, declarations: Declarations, supply: BatchFetcher) -> None:
         self._store = context.store
         self._supply = supply
@@ -42,7 +44,7 @@ class Dispatcher:
         fetching, self._fetching = self._fetching, None
         load = fetching.result() if fetching else self._supply.fetch(plan, take)
         self._supply.unsettled.update(batch.sender for batch in load.batches if batch.runs)
-        if load.has_more and plan and can_buffer(producer):
+        if load.has_more and plan and can_collect_commands(producer):
             self._fetching = self._helper.submit(self._supply.fetch, True, True)
         owed = [(batch, outbox.PublishResult()) for batch in load.batches if batch.runs]
         try:

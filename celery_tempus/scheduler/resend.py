@@ -26,7 +26,7 @@ from celery_tempus.scheduler.queue_progress import QueueProgress
 logger = logging.getLogger("celery_tempus")
 
 _PASS_EVERY = 2.0
-_CENSUS_EVERY = 5.0
+_SURVEY_EVERY = 5.0
 _ANSWERS_PER_SECOND = 20  # a large fleet is asked less often
 _WATCH_AFTER = timedelta(seconds=3)
 _ON_ITS_WAY = timedelta(seconds=0.5)  # from the broker into a worker's report
@@ -34,15 +34,17 @@ _FROZEN_AFTER = 5.0
 
 
 class Resender:
+    """Watches the queues in which runs wait, on the leader."""
+
     def __init__(self, context: Context) -> None:
         self._app = context.app
         self._store = context.store
         self._broker = Broker(context.app)
-        self._lanes: dict[str, QueueProgress] = {}
-        self._next_census = self._store_failed_at = float("-inf")
+        self._progress: dict[str, QueueProgress] = {}
+        self._next_survey = self._store_failed_at = float("-inf")
 
     def step(self) -> float:
-        """Returns the seconds until the next pass."""
+        """Look at the queues once. Returns the seconds until the next look."""
         started = time.monotonic()
         try:
             waiting = self._store.read(lambda tx: resending.lanes(tx, tx.now - _WATCH_AFTER))
@@ -53,12 +55,12 @@ class Resender:
         if took > _FROZEN_AFTER:
             self._store_failed_at = time.monotonic()
         keys = [workers.lane(row.queue, row.priority) for row in waiting]
-        self._lanes = {key: self._lanes.get(key) or QueueProgress() for key in keys}
+        self._progress = {key: self._progress.get(key) or QueueProgress() for key in keys}
         with suppress(BrokerUnavailable):  # the scheduling loop reports an outage
             if waiting:
                 with self._broker.inspecting() as connection:
                     self._resend_vanished(connection, waiting)
-            if started >= self._next_census:
+            if started >= self._next_survey:
                 self._look_for_other_workers()
         # A huge backlog is counted less often.
         return max(_PASS_EVERY, 20 * took) if waiting and took < _FROZEN_AFTER else _PASS_EVERY
@@ -68,20 +70,21 @@ class Resender:
 
     def _look_for_other_workers(self) -> None:
         """Where one is seen, runs go out plain at once, not only after their messages have vanished."""
-        self._next_census = time.monotonic() + _CENSUS_EVERY
+        self._next_survey = time.monotonic() + _SURVEY_EVERY
         tracking = self._store.read(queues.tracking)
-        if not (tracking.known or self._lanes):
+        if not (tracking.known or self._progress):
             return
         with self._broker.inspecting() as connection:
-            census = survey_consumers(self._app, connection, self._store.id)
-        self._next_census = time.monotonic() + max(_CENSUS_EVERY, len(census.answered) / _ANSWERS_PER_SECOND)
-        self._store.autocommit(queues.note_consumers, census.foreign, foreign=True)
-        for queue in sorted((census.foreign - tracking.foreign) & tracking.known):
+            survey = survey_consumers(self._app, connection, self._store.id)
+        self._next_survey = time.monotonic() + max(_SURVEY_EVERY, len(survey.answered) / _ANSWERS_PER_SECOND)
+        self._store.autocommit(queues.note_consumers, survey.foreign, foreign=True)
+        for queue in sorted((survey.foreign - tracking.foreign) & tracking.known):
             logger.warning(
                 "A worker without Tempus, or on another store, consumes %r. Runs there end `sent`.", queue
             )
 
     def _resend_vanished(self, connection: Connection, waiting: Sequence[Row]) -> None:
+        """Send again the runs that no worker holds and that their queue has had time to deliver."""
         live = [worker for worker in self._store.read(workers.live) if not worker.is_stopping]
         depths = {queue: look_at(connection, queue).depth for queue in {row.queue for row in waiting}}
         for row in waiting:
@@ -100,12 +103,12 @@ class Resender:
         key, now = workers.lane(row.queue, row.priority), self._store.clock.now()
         if depth is None:
             return now
-        lane = self._lanes[key]
+        progress = self._progress[key]
         reporting = [worker for worker in consumers if not worker.is_kept] or consumers
         counts = {worker.id: worker.report.received.get(key, 0) for worker in consumers}
-        lane.hear(counts, as_of=min((worker.seen_at for worker in reporting), default=now) - _ON_ITS_WAY)
-        lane.look(now, depth, has_our_workers=bool(consumers))
-        return lane.drained_to
+        progress.hear(counts, as_of=min((worker.seen_at for worker in reporting), default=now) - _ON_ITS_WAY)
+        progress.look(now, depth, has_our_workers=bool(consumers))
+        return progress.drained_to
 
     def _resend(
         self, row: Row, before: datetime, held: set[str], depth: int | None, consumers: Sequence[Worker]

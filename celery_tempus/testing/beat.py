@@ -24,6 +24,8 @@ class _EveryQueue(queues.Tracking):
 
 
 class Beat:
+    """The sandbox's beat."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store

@@ -23,6 +23,8 @@ _LONGEST_DRAIN = 0.01  # a worker acknowledges messages, and notices a stop, onl
 
 
 class Broker:
+    """The sandbox's broker: a heap of messages, ordered by their ETA."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._waiting: list[tuple[datetime, int, str, Payload]] = []

@@ -21,6 +21,8 @@ _POLL = 0.002
 
 
 class EmbeddedWorker:
+    """Follows Celery's test worker, and hands it the sandbox's messages while it runs."""
+
     def __init__(self, stack: ExitStack, context: Context, broker: Broker) -> None:
         self._app = app = context.app
         self._runs = Runs(context)

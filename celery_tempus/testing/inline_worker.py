@@ -32,6 +32,8 @@ _NAME = "sandbox"
 
 
 class InlineWorker:
+    """The sandbox's worker, unless Celery's test worker is running."""
+
     def __init__(self, context: Context, broker: Broker) -> None:
         self._app = context.app
         self._store = context.store

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Running:
+    """An attempt in progress: its row, and how its body has ended so far."""
+
     row: Row
     clock: Clock
     has_entered_body: bool = False

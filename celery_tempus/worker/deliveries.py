@@ -71,9 +71,12 @@ class Deliveries:
         if self.by_token.pop(claim.claimant.token, None) is None:
             return False
         self.held.forget(delivery)
-        self.calls.close(
-            claim, lambda: last_write and self.writes.add(last_write, claim.claimant, *arguments, wait=wait)
-        )
+
+        def queue_last_write() -> None:
+            if last_write:
+                self.writes.add(last_write, claim.claimant, *arguments, wait=wait)
+
+        self.calls.close(claim, queue_last_write)
         return True
 
     def leave_to_the_broker(self) -> None:

@@ -18,7 +18,7 @@ from celery_tempus.engine.cluster import workers
 
 
 class HeartbeatProcess:
-    """Make it before the worker connects to its broker, so that the child inherits no such socket."""
+    """Forks the process. Do so before the worker connects, so that it inherits no broker socket."""
 
     def __init__(self, store: Store, worker_id: str) -> None:
         worker_pid = os.getpid()
@@ -30,7 +30,7 @@ class HeartbeatProcess:
         os.set_blocking(self._speaking, False)
 
     def reassure(self) -> None:
-        """While it hears this, the keeper does nothing and holds no connection."""
+        """While it hears this, the process does nothing and holds no connection."""
         with suppress(OSError):
             os.write(self._speaking, b".")
 

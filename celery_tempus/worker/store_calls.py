@@ -122,6 +122,7 @@ class StoreCalls:
         return claim.call.done() if claim.call else not self._is_stuck()
 
     def claim(self, token: str) -> Answer:
+        """Claim the run of the message with this token, waiting only briefly for the database."""
         claim = self._claims.get(token)
         if claim is None:
             return Answer("wait")
@@ -147,6 +148,7 @@ class StoreCalls:
         return answer
 
     def finish(self, token: str, outcome: Outcome) -> RunEvents:
+        """Record an attempt's outcome, now or later. Returns the events to signal if it was now."""
         claim = self._claims.get(token)
         if claim is None:
             return ()

@@ -8,8 +8,8 @@ from kombu import Exchange, Queue, serialization
 from kombu.exceptions import ChannelError
 
 from celery_tempus.context import Context
-from celery_tempus.scheduler.resend import Resender
 from celery_tempus.engine.cluster import queues
+from celery_tempus.scheduler.resend import Resender
 from tests.scheduler.replicas.redis_kinds import MASTER, Sentinel
 from tests.scheduler.stepping import SteppedBeat
 from tests.support.cluster import NO_CLEANUP_JOB, Cluster
@@ -57,7 +57,7 @@ class Fleet:
 
     def step_until(self, condition, what):
         def is_met():
-            self.beat.replica.autocommit()
+            self.beat.replica.step()
             return condition()
 
         wait_for(is_met, what, timeout=60)
@@ -66,7 +66,7 @@ class Fleet:
         for _ in range(passes):
             self.cluster.move_clock(seconds)
             self.beat.store.clock.expire()
-            self._resender.autocommit()
+            self._resender.step()
             self.beat.work()
 
     def pass_time_until(self, condition, what):

@@ -15,6 +15,8 @@ _MARGIN = timedelta(seconds=0.3)
 
 
 class PublishLease:
+    """Renews a batch's lease on a thread of its own, for the length of a `with` block."""
+
     def __init__(self, store: Store, batch: outbox.Batch) -> None:
         self._store = store
         self._batch = batch

@@ -28,6 +28,7 @@ def _is_celerys(method: Any) -> bool:
 
 
 def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bool:
+    """Whether Celery would make the same message again, with no code of the app's involved."""
     amqp = app.amqp
     methods = [app.send_task, amqp.create_task_message, amqp.send_task_message, amqp.router.route]
     methods += [amqp.router.lookup_route, amqp.router.query_router]
@@ -44,6 +45,8 @@ def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bo
 
 
 class MessageTemplate:
+    """A message that Celery has made, to be filled with other runs' ids and arguments."""
+
     def __init__(self, app: Celery, task: Task | None, body: Any, options: Mapping[str, Any]) -> None:
         """`body` and `options` are what Celery gave the producer, before kombu has touched them."""
         self._check = hooks.argument_check(task)

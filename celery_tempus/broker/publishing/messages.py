@@ -33,48 +33,48 @@ class LeaseLost(Exception):
 
 
 class Messages:
-    """Hands the messages of one batch to `watch`."""
+    """Hands the messages of one batch to `run_producer`."""
 
     def __init__(
         self,
         app: Celery,
         store: Store,
         batch: Batch,
-        watch: RunProducer,
+        run_producer: RunProducer,
         in_code: InCodeEntries,
-        draft: PreparedMessage | None,
+        prepared: PreparedMessage | None,
     ) -> None:
         self._app = app
         self._store = store
         self._batch = batch
-        self._watch = watch
+        self._run_producer = run_producer
         self._in_code = in_code
-        self._draft = draft
-        self._stencils: dict[Any, MessageTemplate | None] = {}
+        self._prepared = prepared
+        self._templates: dict[Any, MessageTemplate | None] = {}
         self._policies: dict[str, str | None] = {}
 
     def send(self, run: OutboxRun) -> None:
         if run.task not in self._policies:
             self._policies[run.task] = policy_json(self._app.tasks.get(run.task))
-        self._watch.expect(run, run.task_retry_json or self._policies[run.task])
-        if self._draft:
-            for body, made in self._draft.messages:
-                self._watch.publish(body, **made)
+        self._run_producer.expect(run, run.task_retry_json or self._policies[run.task])
+        if self._prepared:
+            for body, made in self._prepared.messages:
+                self._run_producer.publish(body, **made)
         elif stored := own_apply_async.stored_message(self._app, run):
-            self._watch.publish(stored[0], **stored[1])
+            self._run_producer.publish(stored[0], **stored[1])
         else:
             self._make(run)
 
     def _make(self, run: OutboxRun) -> None:
-        watch = self._watch
+        run_producer = self._run_producer
         # The arguments are read anew, since a task's `apply_async` or a signal's receiver may change them.
         call, args, kwargs, options = open_call(run.call_json)
         # What a message depends on, apart from its run's id and arguments.
         shape = (call.task, call.queue, call.priority, call.timeout, run.triggered_by)
         is_simple = not (options or run.in_code or run.expires_at) and run.attempt == 1
-        if is_simple and (stencil := self._stencils.get(shape)):
-            body, made = stencil.fill(run.id, args, kwargs)
-            watch.publish(body, **made)
+        if is_simple and (template := self._templates.get(shape)):
+            body, made = template.fill(run.id, args, kwargs)
+            run_producer.publish(body, **made)
             return
         if NO_ARGUMENTS in options:
             raise ValueError("JSON cannot hold its arguments, and the message that had them is gone")
@@ -86,26 +86,26 @@ class Messages:
                 passed_result = args[:1] if run.triggered_by == "link" else []
                 args, kwargs = [*passed_result, *evaluated[0]], evaluated[1]
         if is_applied or run.triggered_by == "replay":
-            watch.callers_headers = options.get("headers") or {}
+            run_producer.callers_headers = options.get("headers") or {}
         task = self._app.tasks.get(call.task)
         options = options_for(run, call, options, task, self._batch.taken_at)
         if task is None:
-            self._app.send_task(call.task, args, kwargs, producer=watch, **options)
+            self._app.send_task(call.task, args, kwargs, producer=run_producer, **options)
         elif is_applied or not own_apply_async.has_own_apply_async(task):
-            Task.apply_async(task, args, kwargs, producer=watch, **options)
+            Task.apply_async(task, args, kwargs, producer=run_producer, **options)
         else:
             self._make_with_its_own_code(run, task, args, kwargs, options)
             return
-        if is_simple and shape not in self._stencils and len(self._batch.runs) > 1 and watch.message:
-            is_repeatable = can_repeat(self._app, task, watch.message[1])
-            self._stencils[shape] = (
-                MessageTemplate(self._app, task, *watch.message) if is_repeatable else None
+        if is_simple and shape not in self._templates and len(self._batch.runs) > 1 and run_producer.message:
+            is_repeatable = can_repeat(self._app, task, run_producer.message[1])
+            self._templates[shape] = (
+                MessageTemplate(self._app, task, *run_producer.message) if is_repeatable else None
             )
 
     def _make_with_its_own_code(
         self, run: OutboxRun, task: Task, args: Any, kwargs: Any, options: dict[str, Any]
     ) -> None:
-        recorder = own_apply_async.Recorder(self._app, run, self._watch)
+        recorder = own_apply_async.Recorder(self._app, run, self._run_producer)
         try:
             with recorder.recording():
                 result = task.apply_async(args, kwargs, producer=recorder, **options)
@@ -127,4 +127,4 @@ class Messages:
         ]
         if not self._store.write(own_messages.store, self._batch, made):
             raise LeaseLost
-        self._watch.publish(messages[0][0], **messages[0][1])
+        self._run_producer.publish(messages[0][0], **messages[0][1])

@@ -14,6 +14,7 @@ from celery_tempus.model.call import Call
 def options_for(
     run: OutboxRun, call: Call, given: dict[str, Any], task: Task | None, now: datetime
 ) -> dict[str, Any]:
+    """Combine a run's `given` options with its id, queue, deadline, time limits and attempt."""
     options = {"task_id": run.id, "add_to_parent": False, **given}
     if not (run.from_beat_schedule and run.attempt == 1):
         options.pop("countdown", None)  # it has been waited for as a row

@@ -41,20 +41,20 @@ def is_recording(task: Task) -> bool:
 class Recorder:
     """Stands in for the producer. Events pass through it, and task messages stay in `messages`."""
 
-    def __init__(self, app: Celery, run: OutboxRun, watch: RunProducer) -> None:
+    def __init__(self, app: Celery, run: OutboxRun, run_producer: RunProducer) -> None:
         self.run = run
         self.messages: list[Publishing] = []
         self._app = app
-        self._watch = watch
+        self._run_producer = run_producer
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._watch, name)
+        return getattr(self._run_producer, name)
 
     def publish(self, body: Any, **options: Any) -> None:
         if options.get("correlation_id"):
             self.messages.append((body, {**options, "headers": dict(options["headers"])}))
         else:
-            self._watch.publish(body, **options)
+            self._run_producer.publish(body, **options)
 
     @contextmanager
     def recording(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from celery_tempus.model.message import custom_headers
 
 
 class PreparedMessage:
-    """Stands in for the producer, and keeps what it is given."""
+    """Has Celery make a call's message, and keeps it in place of publishing it."""
 
     def __init__(self, app: Celery, shot: OneShot, now: datetime) -> None:
         self.messages: list[tuple[Any, dict[str, Any]]] = []  # the task's, and any event about it
@@ -36,6 +36,7 @@ class PreparedMessage:
         self.messages.append((body, options))
 
     def shot_with_headers(self) -> OneShot:
+        """The call, with the headers that signals' receivers have added to its message."""
         added = custom_headers(self.messages[0][1]["headers"])
         if not added:
             return self._shot

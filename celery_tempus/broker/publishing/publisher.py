@@ -16,8 +16,9 @@ from celery_tempus.broker.error_kinds import is_outage
 from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
-from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch, can_buffer
+from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer
+from celery_tempus.celery_hooks.transports import can_collect_commands
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import outbox
 from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun, PublishResult
@@ -27,8 +28,8 @@ from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
-_NOTES_KEPT = 4  # more than can be unsettled at once
-# Only Redis keeps notes. Elsewhere, a process that dies repeats the plain messages that it has not recorded.
+_MARKERS_KEPT = 4  # more than can be unsettled at once
+# Only Redis keeps markers. Elsewhere, a process that dies repeats its unrecorded plain messages.
 MOST_UNRECORDED = 5
 _PLAIN_SOMEWHERE = Destination(None, None, is_sealed=False)
 
@@ -40,19 +41,20 @@ class _Gathered(NamedTuple):
 
 
 class Publisher:
+    """Publishes leased batches. With `prepared`, it is the message of the one run that there will be."""
+
     def __init__(
         self,
         app: Celery,
         store: Store,
         in_code: InCodeEntries | None = None,
-        draft: PreparedMessage | None = None,
+        prepared: PreparedMessage | None = None,
     ) -> None:
-        """A `draft` is the message of the one run that there will be."""
         self._app = app
-        self._draft = draft
+        self._prepared = prepared
         self._store = store
         self._in_code = in_code or InCodeEntries()
-        self._notes: deque[str] = deque()
+        self._markers: deque[str] = deque()
 
     def publish(self, batch: Batch, producer: Producer, receipt: PublishResult) -> None:
         self.publish_all([(batch, receipt)], producer)
@@ -63,45 +65,45 @@ class Publisher:
         producer: Producer,
         before_sending: Callable[[], object] = lambda: None,
     ) -> None:
-        """Fills the receipts as it goes, so that they are true even when an error is raised."""
+        """Publish the batches. Their results are filled as it goes, and are true even if it raises."""
         with ExitStack() as stack:
             leases = [stack.enter_context(PublishLease(self._store, batch)) for batch, _ in batches]
             for (batch, receipt), lease in zip(batches, leases, strict=True):
-                buffer = RedisBatch(producer)
-                unsent = _still_to_send(batch, producer, buffer, receipt)
-                gathered = self._make_messages(batch, unsent, producer, buffer, lease, receipt)
+                redis_batch = RedisBatch(producer)
+                unsent = _still_to_send(batch, producer, redis_batch, receipt)
+                gathered = self._make_messages(batch, unsent, producer, redis_batch, lease, receipt)
                 before_sending()
                 if gathered and lease.holds:
-                    self._send_gathered(batch, gathered, producer, buffer, lease, receipt)
+                    self._send_gathered(batch, gathered, producer, redis_batch, lease, receipt)
 
     def _make_messages(
         self,
         batch: Batch,
         runs: list[OutboxRun],
         producer: Producer,
-        buffer: RedisBatch,
+        redis_batch: RedisBatch,
         lease: PublishLease,
         receipt: PublishResult,
     ) -> list[_Gathered]:
-        """Those that the buffer does not gather are published at once."""
+        """Make the runs' messages. Returns those gathered for Redis; any others are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
-        watch = RunProducer(self._app, producer, batch, self._store.id)
-        messages = Messages(self._app, self._store, batch, watch, self._in_code, self._draft)
+        run_producer = RunProducer(self._app, producer, batch, self._store.id)
+        messages = Messages(self._app, self._store, batch, run_producer, self._in_code, self._prepared)
         gathered, unrecorded = [], PublishResult()
-        with buffer.gathering():
+        with redis_batch.gathering():
             for run in runs:
                 if not lease.holds or time.monotonic() > deadline:
                     break
-                is_made, commands = _publish_one(run, messages, watch, receipt), buffer.take()
+                is_made, commands = _publish_one(run, messages, run_producer, receipt), redis_batch.take()
                 if is_made and commands:
-                    gathered.append(_Gathered(run, watch.destination, commands))
+                    gathered.append(_Gathered(run, run_producer.destination, commands))
                 elif is_made:
-                    receipt.published[watch.destination].append(run)
-                    if not watch.destination.is_sealed:
-                        unrecorded.published[watch.destination].append(run)
-                if watch.is_published and isinstance(watch.failure, BrokerUnavailable):
-                    raise watch.failure  # the event that followed the message failed
-                if watch.has_failed and not watch.failure:
+                    receipt.published[run_producer.destination].append(run)
+                    if not run_producer.destination.is_sealed:
+                        unrecorded.published[run_producer.destination].append(run)
+                if run_producer.is_published and isinstance(run_producer.failure, BrokerUnavailable):
+                    raise run_producer.failure  # the event that followed the message failed
+                if run_producer.has_failed and not run_producer.failure:
                     break  # the broker may have closed the connection, which would put the next run in doubt
                 if sum(map(len, unrecorded.published.values())) >= MOST_UNRECORDED:
                     self._store.write(outbox.record_published, batch, unrecorded)
@@ -113,18 +115,19 @@ class Publisher:
         batch: Batch,
         gathered: list[_Gathered],
         producer: Producer,
-        buffer: RedisBatch,
+        redis_batch: RedisBatch,
         lease: PublishLease,
         receipt: PublishResult,
     ) -> None:
-        # No claim would stop a copy of a plain message, so Redis keeps a note of those that it has taken.
+        """Send the gathered messages to Redis in one transaction."""
+        # No claim would stop a copy of a plain message, so Redis keeps a marker of those that it has taken.
         plain = [item.run.seq for item in gathered if not item.destination.is_sealed]
-        stale = [self._notes.popleft() for _ in range(len(self._notes) - _NOTES_KEPT)]
-        self._notes += [batch.sender] if plain else []
+        stale = [self._markers.popleft() for _ in range(len(self._markers) - _MARKERS_KEPT)]
+        self._markers += [batch.sender] if plain else []
         receipt.to_look_up.update((item.run.seq, batch.sender) for item in gathered)
         try:
-            note = PublishedMarker(batch.sender, plain, lambda: lease.holds)
-            errors = buffer.send([item.commands for item in gathered], note, stale)
+            marker = PublishedMarker(batch.sender, plain, lambda: lease.holds)
+            errors = redis_batch.send([item.commands for item in gathered], marker, stale)
         except SoftTimeLimitExceeded:
             raise
         except Exception as error:
@@ -145,16 +148,16 @@ class Publisher:
 
 
 def _still_to_send(
-    batch: Batch, producer: Producer, buffer: RedisBatch, receipt: PublishResult
+    batch: Batch, producer: Producer, redis_batch: RedisBatch, receipt: PublishResult
 ) -> list[OutboxRun]:
     """Sort out the runs that an earlier lease may have published without recording it."""
     lapsed = [run for run in batch.runs if run.sender]
     if not lapsed:
         return batch.runs
     arrived: set[int] = set()
-    if can_buffer(producer):
+    if can_collect_commands(producer):
         try:
-            arrived = buffer.noted_by({run.sender for run in lapsed if run.sender})
+            arrived = redis_batch.marked_by({run.sender for run in lapsed if run.sender})
         except Exception as error:
             raise BrokerUnavailable(describe_error(error)) from error
         receipt.published[_PLAIN_SOMEWHERE] += [run for run in lapsed if run.seq in arrived]
@@ -164,7 +167,9 @@ def _still_to_send(
     return [run for run in batch.runs if run.seq not in arrived and not run.is_too_late]
 
 
-def _publish_one(run: OutboxRun, messages: Messages, watch: RunProducer, receipt: PublishResult) -> bool:
+def _publish_one(
+    run: OutboxRun, messages: Messages, run_producer: RunProducer, receipt: PublishResult
+) -> bool:
     """Whether the run's message was made."""
     try:
         messages.send(run)
@@ -176,15 +181,15 @@ def _publish_one(run: OutboxRun, messages: Messages, watch: RunProducer, receipt
         receipt.refused[run.id] = Outcome("skipped", reason=str(declined), final=True)
         return False
     except Exception as error:
-        if watch.is_published:
+        if run_producer.is_published:
             return True
-        if isinstance(watch.failure, BrokerUnavailable):
-            if watch.is_in_doubt:
-                receipt.unanswered[watch.destination].append(run)
-            raise watch.failure from error
-        if isinstance(watch.failure, MayHaveSealedCopy):
+        if isinstance(run_producer.failure, BrokerUnavailable):
+            if run_producer.is_in_doubt:
+                receipt.unanswered[run_producer.destination].append(run)
+            raise run_producer.failure from error
+        if isinstance(run_producer.failure, MayHaveSealedCopy):
             receipt.to_send_plain.append(run)
-        elif isinstance(watch.failure, QueueFull):
+        elif isinstance(run_producer.failure, QueueFull):
             receipt.postponed.append(run)
         else:
             receipt.refused[run.id] = refusal(error)

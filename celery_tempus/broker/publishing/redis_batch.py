@@ -1,24 +1,21 @@
-"""Gathers a batch's messages for Redis and sends them in one round trip.
-
-It takes the place of kombu's `Producer.batch`, which cannot say which of its messages a refusal was for.
-"""
+"""Gathers a batch's messages for Redis and sends them in one round trip."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from kombu import Producer
 
-from celery_tempus.broker.connection import redis_client
+from celery_tempus.celery_hooks.transports import can_collect_commands, collecting_commands, redis_client
 
 Command = tuple[Any, ...]
 
 
-_NOTE = "_tempus.sent."
-_NOTE_KEPT_MS = 24 * 3600 * 1000
+_MARKER = "_tempus.sent."
+_MARKER_KEPT_MS = 24 * 3600 * 1000
 
 
 class PublishedMarker(NamedTuple):
@@ -30,49 +27,39 @@ class PublishedMarker(NamedTuple):
 
 
 class RedisBatch:
+    """The Redis commands of one batch's messages."""
+
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
         self._commands: list[Command] = []
 
-    @contextmanager
-    def gathering(self) -> Iterator[None]:
-        """On any other broker each message still goes at once, and `take` finds nothing."""
-        if not can_buffer(self._producer):
-            yield
-            return
-        self._producer._batch_local.current = self
-        try:
-            yield
-        finally:
-            del self._producer._batch_local.current
-
-    def publish(self, channel: Any, message: Any, **options: Any) -> Any:
-        return channel.basic_publish(message, _publish_batch=self, **options)
-
-    def add(self, *command: Any) -> None:
-        self._commands.append(command)
+    def gathering(self) -> AbstractContextManager[None]:
+        """Keep what the producer publishes for `send`. On other brokers each message goes at once."""
+        can_collect = can_collect_commands(self._producer)
+        return collecting_commands(self._producer, self._commands) if can_collect else nullcontext()
 
     def take(self) -> list[Command]:
         """The commands that kombu has made since the last call."""
-        commands, self._commands = self._commands, []
+        commands = self._commands.copy()
+        self._commands.clear()
         return commands
 
-    def noted_by(self, senders: Collection[str]) -> set[int]:
+    def marked_by(self, senders: Collection[str]) -> set[int]:
         """The runs that arrived under these leases, whose holders could not record it.
 
-        Each note is touched first. That stops a holder which has only been slow from sending afterwards.
+        Each marker is touched first. That stops a holder which has only been slow from sending afterwards.
         """
-        keys = [_NOTE + sender for sender in senders]
-        self._execute([command for key in keys for command in _noting(key, [])], atomically=False)
+        keys = [_MARKER + sender for sender in senders]
+        self._execute([command for key in keys for command in _marking(key, [])], atomically=False)
         client = redis_client(self._producer.channel)
         return {number for key in keys for text in client.smembers(key) for number in json.loads(text)}
 
     def send(
-        self, messages: list[list[Command]], note: PublishedMarker, stale: Collection[str]
+        self, messages: list[list[Command]], marker: PublishedMarker, stale: Collection[str]
     ) -> dict[int, Exception] | None:
-        """Returns what Redis refused, by position, or None if the lease was over and nothing was sent.
+        """Send the messages. Returns what Redis refused, by position, or None if the lease was over.
 
-        If it raises, the note tells whether they arrived.
+        If it raises, the marker tells whether they arrived.
         """
         from redis import ResponseError  # only here, since other brokers should not pay for the import
 
@@ -87,12 +74,12 @@ class RedisBatch:
                 else:
                     others.append((command, [position]))
         merged = [*((("lpush", key, *bodies), owners) for key, (bodies, owners) in pushes.items()), *others]
-        if note.runs:
-            merged += [(command, []) for command in _noting(_NOTE + note.sender, note.runs)]
-        merged += [(("delete", _NOTE + sender), []) for sender in stale]
+        if marker.runs:
+            merged += [(command, []) for command in _marking(_MARKER + marker.sender, marker.runs)]
+        merged += [(("delete", _MARKER + sender), []) for sender in stale]
         commands = [command for command, _ in merged]
         try:
-            answers = self._execute(commands, atomically=True, guard=note if note.runs else None)
+            answers = self._execute(commands, atomically=True, guard=marker if marker.runs else None)
         except ResponseError:  # it has refused a command beforehand, and so run none
             answers = self._execute(commands, atomically=False)
         if answers is None:
@@ -109,7 +96,7 @@ class RedisBatch:
     ) -> Any:
         with redis_client(self._producer.channel).pipeline(transaction=atomically) as pipeline:
             if guard:
-                pipeline.watch(_NOTE + guard.sender)
+                pipeline.watch(_MARKER + guard.sender)
                 if not guard.lease_holds():
                     return None
                 pipeline.multi()
@@ -118,10 +105,6 @@ class RedisBatch:
             return list(pipeline.execute(raise_on_error=False))
 
 
-def _noting(key: str, runs: list[int]) -> list[Command]:
+def _marking(key: str, runs: list[int]) -> list[Command]:
     # A set, because kombu adds its key prefix to SMEMBERS and not to GET.
-    return [("sadd", key, json.dumps(runs)), ("pexpire", key, _NOTE_KEPT_MS)]
-
-
-def can_buffer(producer: Producer) -> bool:
-    return bool(producer.connection.transport.driver_type == "redis" and producer.supports_batch_publish)
+    return [("sadd", key, json.dumps(runs)), ("pexpire", key, _MARKER_KEPT_MS)]

@@ -30,7 +30,7 @@ def is_broadcast(app: Celery, options: Mapping[str, Any]) -> bool:
 
 
 def queue_reached(options: Mapping[str, Any]) -> str | None:
-    """None when in doubt: Celery declares the default queue even for a message that is routed past it."""
+    """The queue that a message with these options reaches, or None if that is in doubt."""
     exchange, key = _name(options.get("exchange")), options.get("routing_key")
     if not exchange:
         return as_name(key) if key else None
