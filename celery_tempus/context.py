@@ -28,12 +28,14 @@ _creating = threading.RLock()
 
 
 class Context:
+    """What Tempus keeps for one Celery app in one process. `Context.of(app)` returns it."""
+
     def __init__(self, app: Celery) -> None:
         self.app = app
         self._store: Store | None = None
         self._link: RedisLink | None = None
         self._producers: Producers | None = None
-        self._is_served = False
+        self._has_seen_beat = False
         self._has_warned = False
 
     @classmethod
@@ -63,12 +65,12 @@ class Context:
     @contextmanager
     def using(self, store: Store) -> Iterator[None]:
         """Put another store in place of the app's own for a while."""
-        before = self._store, self._link, self._producers, self._is_served
-        self._store, self._link, self._producers, self._is_served = store, None, None, False
+        before = self._store, self._link, self._producers, self._has_seen_beat
+        self._store, self._link, self._producers, self._has_seen_beat = store, None, None, False
         try:
             yield
         finally:
-            self._store, self._link, self._producers, self._is_served = before
+            self._store, self._link, self._producers, self._has_seen_beat = before
 
     @property
     def producers(self) -> Producers:
@@ -89,7 +91,7 @@ class Context:
         return app_zone(self.app)
 
     def store_for_new_runs(self) -> Store:
-        """A run made in a file that no beat reads, because a setting is missing here, would never start."""
+        """Return the store, or raise if it is a default file that no beat has used: no run would start."""
         if not self._has_had_a_beat():
             raise StoreError(
                 f"No beat has ever used {self.store}, so this run would never start. {_WHAT_TO_DO}"
@@ -97,7 +99,7 @@ class Context:
         return self.store
 
     def store_for_new_jobs(self) -> Store:
-        """Saving jobs before beat's first start is fine, so here a doubt is only logged."""
+        """Return the store, with a warning if no beat has used it. Jobs may be saved before beat starts."""
         if not self._has_warned and not self._has_had_a_beat():
             logger.warning("Saving to %s, which no beat has used yet. %s", self.store, _WHAT_TO_DO)
             self._has_warned = True
@@ -105,11 +107,11 @@ class Context:
 
     def _has_had_a_beat(self) -> bool:
         store = self.store
-        if not self._is_served:
-            self._is_served = (
+        if not self._has_seen_beat:
+            self._has_seen_beat = (
                 not store.is_default_file or store.read(store_info.read).beat_seen_at is not None
             )
-        return self._is_served
+        return self._has_seen_beat
 
     def close(self) -> None:
         if self._store:

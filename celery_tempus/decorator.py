@@ -40,7 +40,7 @@ def scheduled(schedule: Any = None, **fields: Any) -> Callable[[T], T]:
 
 
 def declared_on_tasks(app: Celery) -> Iterator[tuple[Fields, str]]:
-    """The fields of each job that a decorator declares, and the module in which it does."""
+    """Yield the fields of each job that `@scheduled` declares for this app, with its task's module."""
     found: list[tuple[Task, Fields]] = []
     for task in list(app.tasks.values()):
         for marked in (task, type(task), decorated_function(task)):

@@ -11,6 +11,8 @@ _REMIND_EVERY = 300
 
 
 class Outage:
+    """Logs a repeating error when it begins, every five minutes while it lasts, and when it ends."""
+
     def __init__(self, subject: str, consequence: str) -> None:
         self._subject = subject
         self._consequence = consequence

@@ -40,13 +40,13 @@ def _redis_url_or_off(value: Any) -> str:
     return _check_url(str(value), "redis", "rediss", "redis+socket", "sentinel")
 
 
-def _file_or_function(place: Any) -> Any:
-    if not (isinstance(place, (str, os.PathLike)) or callable(place)):
-        raise ValueError(f"takes files and functions that give jobs, not a {type(place).__name__}")
-    return place
+def _file_or_function(source: Any) -> Any:
+    if not (isinstance(source, (str, os.PathLike)) or callable(source)):
+        raise ValueError(f"takes files and functions that give jobs, not a {type(source).__name__}")
+    return source
 
 
-Place = Annotated[Any, AfterValidator(_file_or_function)]
+JobSource = Annotated[Any, AfterValidator(_file_or_function)]
 Options = Annotated[dict[str, Any], BeforeValidator(_json_if_text)]
 WebUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "http", "https"))]
 MailUrl = Annotated[str, AfterValidator(lambda url: _check_url(url, "smtp", "smtps"))]
@@ -55,7 +55,11 @@ Address = Annotated[str, Field(pattern=r"^[^\r\n]+@[^\r\n]+$")]
 
 
 class Settings(Model):
-    """Celery's censored view masks a setting by its name: `database`, `secret`, or a `backend`'s password."""
+    """The settings, without their `tempus_` prefix.
+
+    Celery masks a setting by its name, so one that may hold a password has `database`, `secret` or `backend`
+    in it.
+    """
 
     database_url: Any = Field(default=None, repr=False)  # text, or SQLAlchemy's URL
     table_prefix: str = Field(default="tempus_", pattern=r"^[a-z][a-z0-9_]{0,29}$")
@@ -63,7 +67,7 @@ class Settings(Model):
     auto_migrate: bool = True
     grace: PositiveDuration = timedelta(seconds=10)
     worker_lease: PositiveDuration = Field(default=timedelta(seconds=20), ge=timedelta(seconds=2))
-    jobs: Annotated[list[Place], BeforeValidator(lambda value: listed(_split_if_text(value)))] = []  # noqa: RUF012
+    jobs: Annotated[list[JobSource], BeforeValidator(lambda value: listed(_split_if_text(value)))] = []  # noqa: RUF012
     flower_open_when_unsure: bool = False
     keep_runs: PositiveDuration = timedelta(days=30)
     sync_backend: Annotated[str, BeforeValidator(_redis_url_or_off)] | None = Field(default=None, repr=False)
@@ -85,6 +89,7 @@ class Settings(Model):
 
 
 def read_settings(app: Celery) -> Settings:
+    """Read each setting from the app's configuration, or else from its `TEMPUS_*` environment variable."""
     given = {}
     for field in Settings.model_fields:
         value = app.conf.get(f"tempus_{field}")

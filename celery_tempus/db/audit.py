@@ -1,4 +1,4 @@
-"""Who did what by hand. It is written in the transaction that does it."""
+"""The audit trail: who did what by hand. An entry is written in the transaction that it tells of."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _actor: ContextVar[str | None] = ContextVar("celery_tempus.actor", default=None)
 
 @contextmanager
 def acting_as(actor: str | None) -> Iterator[None]:
+    """Record the changes that are made inside this block under the name of this person or key."""
     token = _actor.set(actor and as_name(actor))
     try:
         yield
@@ -24,6 +25,7 @@ def acting_as(actor: str | None) -> Iterator[None]:
 
 
 def record(tx: Tx) -> None:
+    """Write the transaction's audit entries and job changes to the trail, if `acting_as` names an actor."""
     if actor := _actor.get():
         detailed = {(entry.job, entry.action) for entry in tx.after_commit.audit_entries}
         audit_entries = [

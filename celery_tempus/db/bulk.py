@@ -44,6 +44,7 @@ def insertion(
     skip_duplicates: bool,
     returning: tuple[str, ...] = (),
 ) -> Executable:
+    """Build the INSERT of many rows. `insertion_parameters` makes its parameters."""
     statement = dialect.insert_new(table) if skip_duplicates else table.insert()
     if dialect.takes_json_rows:
         own, common = _records(table, fields), _records(table, fields, "common")
@@ -54,6 +55,7 @@ def insertion(
 
 @lru_cache(maxsize=256)
 def update(dialect: Dialect, table: Table, fields: tuple[str, ...], values: Values | None) -> Executable:
+    """Build the UPDATE of many rows, each by its primary key. `update_parameters` makes its parameters."""
     given: dict[str, Any] = {name: bindparam(_GIVEN + name, type_=_type(table, name)) for name in fields}
     if dialect.takes_json_rows:
         given = dict(_records(table, fields).c.items())

@@ -9,6 +9,8 @@ _SAMPLE_EVERY = 1.0
 
 
 class Clock:
+    """Keeps the offset between the database's clock and this process's monotonic one."""
+
     def __init__(self) -> None:
         self._offset: float | None = None
         self._sampled_at = float("-inf")

@@ -30,6 +30,8 @@ _EXTRAS = {"psycopg": "postgres", "pymysql": "mysql"}
 
 
 class Connections:
+    """Owns the SQLAlchemy engine, which is created at first use and again in a forked child."""
+
     def __init__(self, url: str | URL, options: dict[str, Any], is_default: bool = False) -> None:
         try:
             parsed = make_url(url)
@@ -99,7 +101,7 @@ class Connections:
             return self._engine
 
     def _replace_if_read_only(self, context: ExceptionContext) -> None:
-        """After a failover the whole pool is on the old primary, and a new connection finds the new one."""
+        """Drop the pool on a read-only error: after a failover, a new connection finds the new primary."""
         if self.dialect.is_read_only(context.original_exception):
             context.is_disconnect = True
 

@@ -17,7 +17,7 @@ _LONGEST = 60  # code that hangs must not hold its rows for ever
 
 @contextmanager
 def kept_alive(tx: Tx) -> Iterator[None]:
-    """The block must run no SQL. A freeze stops the pings too, so the server still frees the rows."""
+    """Ping the database while the block, which must run no SQL, computes. A frozen process stops pinging."""
     is_done = threading.Event()
     deadline = time.monotonic() + _LONGEST
 

@@ -41,6 +41,7 @@ def schema_of(connection: Connection) -> str | None:
 
 
 def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_migrate: bool) -> None:
+    """Upgrade the schema if it is out of date, or raise StoreError if migrating is not allowed."""
     prefix = settings.table_prefix
     if _revision(connection, prefix) >= HEAD:
         return
@@ -91,6 +92,7 @@ def as_sql(backend: str, prefix: str, since: str | None = None) -> str:
 
 
 def check_readable(oldest_reader: int) -> None:
+    """Raise StoreError if a newer release has changed the schema in a way that this one cannot use."""
     if oldest_reader > HEAD:
         raise StoreError(
             f"A newer celery-tempus has changed the store in a way that this one cannot use "

@@ -1,15 +1,13 @@
-"""Bulk writes go in steps, each a short transaction, so that beat and the workers get through."""
+"""Splits a bulk write into short transactions, so that beat and the workers get through between them."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from celery_tempus.db.dialects.sqlite import SQLite
-
-if TYPE_CHECKING:
-    from celery_tempus.db.store import Store
+from celery_tempus.db.store import Store
 
 T = TypeVar("T")
 

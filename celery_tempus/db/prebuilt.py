@@ -14,6 +14,7 @@ Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
 def prebuilt(build: Builder) -> Builder:
+    """Cache the statement that the decorated function builds, by its arguments."""
     return cast(Builder, lru_cache(maxsize=64)(build))
 
 

@@ -48,6 +48,8 @@ class _Progress:
 
 
 class Store:
+    """The database of one app. Its methods call a function with a `Tx` and return its result."""
+
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
         self.connections = Connections(
@@ -95,11 +97,14 @@ class Store:
     def write_confirmed(
         self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """A `write` that, for one more insert, is in doubt only while the database stays away."""
+        """Like `write`, but if the answer to COMMIT is lost, ask the database whether it committed.
+
+        That costs one more insert. StoreInDoubt is then raised only if the database stays down.
+        """
         return self._run(lambda tx: function(tx, *args, **kwargs), "confirmed write")
 
     def autocommit(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a function whose statements each stand alone and can be repeated.
+        """Run a function outside a transaction. Each statement commits alone, and must be safe to repeat.
 
         A repeat may find its own work done, so the result cannot prove that nothing was changed.
         """
@@ -125,6 +130,7 @@ class Store:
         self._is_checked = False
 
     def announce(self, after_commit: AfterCommit) -> None:
+        """Tell the listeners what a transaction has committed. A listener's error is only logged."""
         if after_commit.jobs or after_commit.runs or after_commit.has_work or after_commit.notices:
             for listener in self.listeners:
                 try:
@@ -135,6 +141,7 @@ class Store:
                     logger.warning("A change is stored but was not announced: %s", describe_error(error))
 
     def _run(self, function: Callable[[Tx], T], kind: _Kind, may_migrate: bool = False) -> T:
+        """Call the function, and again after a conflict or a lost connection when that is safe."""
         started = time.monotonic()
         has_reconnected = is_in_doubt = False
         for tries_left in reversed(range(_TRIES)):
@@ -181,10 +188,10 @@ class Store:
                 progress.result = function(tx)
                 if is_atomic:
                     audit.record(tx)
-                    is_asked_for = (
+                    needs_marker = (
                         kind == "confirmed write" or tx.after_commit.jobs or tx.after_commit.audit_entries
                     )
-                    if is_asked_for and not self.dialect.shares_one_connection:  # SQLite always answers
+                    if needs_marker and not self.dialect.shares_one_connection:  # SQLite always answers
                         progress.mark = commit_markers.mark(tx)
                     progress.is_committing = True
 
@@ -223,7 +230,7 @@ class Store:
         return StoreUnavailable(f"The database at {self} is not available: {cause}")
 
     def _warn_of_connection_limit(self, cause: str) -> None:
-        """Callers that quietly try again would otherwise hide it."""
+        """Log that the database refuses connections, which callers that retry quietly would hide."""
         last, self._refused_at = self._refused_at, time.monotonic()
         if self._refused_at - last > _WARN_AGAIN_AFTER:
             logger.warning(

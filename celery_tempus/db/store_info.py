@@ -12,11 +12,12 @@ def read(tx: Tx) -> Row:
 
 
 def lock(tx: Tx) -> Row:
-    """Serialises the rare transactions that must see all of each other's work."""
+    """Lock the row, so that the rare transactions that must see each other's work run one at a time."""
     return tx.first(select(tx.tables.state).with_for_update())
 
 
 def ask_for_reload(tx: Tx) -> None:
+    """Make every beat read `tempus_jobs` again."""
     table = tx.tables.state
     tx.execute(table.update().values(reload_count=table.c.reload_count + 1))
     tx.after_commit.notices.append("reload")

@@ -48,6 +48,7 @@ def _flag(name: str) -> Column[Any]:
 
 @cache
 def tables_for(prefix: str) -> Tables:
+    """Define the tables for a `tempus_table_prefix`, once for each prefix."""
     metadata = MetaData()
 
     def table(name: str, *columns: Column[Any]) -> Table:

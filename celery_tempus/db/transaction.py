@@ -22,6 +22,8 @@ _MOST_PER_STATEMENT = 1000
 
 
 class AuditEntry(NamedTuple):
+    """One action for the audit trail."""
+
     action: str
     job: str | None
     run_id: str | None = None
@@ -30,6 +32,8 @@ class AuditEntry(NamedTuple):
 
 @dataclass(slots=True)
 class AfterCommit:
+    """What a transaction has changed. `Store.listeners` get it once it has committed."""
+
     jobs: list[tuple[str, str]] = field(default_factory=list)  # (name, change)
     runs: list[tuple[str, str]] = field(default_factory=list)  # (id, state or "retrying")
     for_result_backend: list[str] = field(default_factory=list)  # runs whose outcome it has yet to be told
@@ -42,6 +46,8 @@ class AfterCommit:
 
 @dataclass(slots=True)
 class Tx:
+    """The first argument of every function that `Store` runs: a connection, the tables and the time."""
+
     connection: Connection
     tables: Tables
     dialect: Dialect
@@ -67,7 +73,7 @@ class Tx:
         return list(self.execute(statement, parameters).scalars())
 
     def insert(self, table: Table, rows: Sequence[dict[str, Any]], *, skip_duplicates: bool = False) -> None:
-        """The rows must all have the same keys."""
+        """Insert many rows, which must all have the same keys."""
         for chunk in chunks(rows):
             statement = bulk.insertion(self.dialect, table, tuple(chunk[0]), skip_duplicates)
             self.execute(statement, bulk.insertion_parameters(self.dialect, chunk))

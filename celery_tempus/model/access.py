@@ -24,6 +24,8 @@ def project_of(job: str | None) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """The rights of one person or API key."""
+
     actor: str | None = None  # as the record of actions names them
     everywhere: Grant | None = None
     projects: Mapping[str, Grant] = field(default_factory=dict)
@@ -51,12 +53,12 @@ class Access:
         return self.may_change(None) or any(self.may_change(f"{project}/") for project in self.projects)
 
     def may_manage(self, project: str | None) -> bool:
-        """Its members and keys. With None: the projects themselves, and the operators' keys."""
+        """Whether they may manage the project's members and keys. With None: projects and operators' keys."""
         grant = self.everywhere or self.projects.get(project or "")
         return grant is not None and grant.role == "admin" and not self.why_read_only
 
     def narrowed_to(self, project: str) -> Access:
-        """As that project's key would be, with this one's role."""
+        """Return the access that this project's key would have, with this one's role."""
         grant = self.grant_for(f"{project}/")
         return replace(self, everywhere=None, projects={project: grant} if grant else {}, key_of=project)
 
@@ -65,13 +67,15 @@ class Access:
             raise Forbidden(self.why_read_only or "You may not change that.")
 
     def stored(self, name: str) -> str:
+        """Add the project's prefix to a job's name, as a project's key gives it."""
         return f"{self.key_of}/{name}" if self.key_of else name
 
     def shown(self, name: str) -> str:
+        """Remove the project's prefix from a job's name, for a project's key."""
         return name.removeprefix(f"{self.key_of}/") if self.key_of else name
 
     def reworded(self, text: str) -> str:
-        """A sentence that quotes jobs' names."""
+        """Rewrite a message for this reader: job names as they see them, and none from other projects."""
         text = text.replace(f"project:{self.key_of}:", "")
         if not self.everywhere:
             text = re.sub(r"(form a cycle), .*", r"\1", text)  # it may lead through other projects

@@ -39,7 +39,7 @@ def _why_it_cannot_run(task: Task | None) -> str | None:
 
 
 def argument_error(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-    """Celery's own check, as `.delay()` makes it, and that a call would run the task's body."""
+    """Return why the task cannot be called so, or None. It includes the check that `.delay()` makes."""
     if problem := _why_it_cannot_run(task):
         return problem
     header = argument_check(task)
@@ -53,6 +53,7 @@ def argument_error(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, 
 
 
 def check_arguments(app: Celery, job: Job) -> None:
+    """Raise InvalidInput if the job's options are wrong, or its arguments do not fit its task."""
     for option in job.options:
         if option in _NOT_FOR_JOBS:
             raise refusal(job.name, ValueError(f"options: {option}: {_NOT_FOR_JOBS[option]}"))

@@ -41,6 +41,8 @@ def _ordered(value: Any) -> Any:
 
 
 class Call(Model):
+    """A task with its arguments and options, and the rules for overlap, retries and what follows."""
+
     task: Name
     args: Annotated[list[Any], BeforeValidator(_ordered)] = Field(default_factory=list)
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -55,7 +57,7 @@ class Call(Model):
     then: Annotated[tuple[Link, ...], Field(max_length=1000), one_or_list(_links, Name | Link)] = ()
 
     def deadline(self, due: datetime) -> datetime | None:
-        """When a run that is due then may no longer start."""
+        """Return the time at which a run that is due at `due` expires, if it does."""
         expires = self.expires or self.options.get("expires")
         if expires is None:
             return None
@@ -85,10 +87,11 @@ def _in_utc(moment: Any) -> datetime:
 
 
 def encode_call(data: dict[str, Any]) -> str:
+    """Encode a call's fields as JSON. Raises ValueError, naming the field, if they cannot be stored."""
     try:
         text = codec.encode(data)
     except ValueError as error:
-        raise ValueError(f"{_culprit(data)}: {error}") from None
+        raise ValueError(f"{_unstorable_field(data)}: {error}") from None
     if len(text) > codec.MAX_ARGUMENT_BYTES:
         size = len(codec.encode([data.get(field) for field in ("args", "kwargs", "options")]))
         if size > codec.MAX_ARGUMENT_BYTES:
@@ -96,7 +99,7 @@ def encode_call(data: dict[str, Any]) -> str:
     return text
 
 
-def _culprit(data: dict[str, Any]) -> str:
+def _unstorable_field(data: dict[str, Any]) -> str:
     for field, value in data.items():
         try:
             codec.encode([value])
@@ -113,7 +116,7 @@ def decode_call(text: str) -> Call:
 
 
 def open_call(text: str) -> tuple[Call, list[Any], dict[str, Any], dict[str, Any]]:
-    """`decode_call` for bursts: a call without its arguments, then `args`, `kwargs` and `options`.
+    """Decode a call quickly. Returns it without its arguments, then `args`, `kwargs` and `options`.
 
     Jobs mostly differ only in their arguments, so the rest is validated once and shared. Never change it.
     """

@@ -18,7 +18,7 @@ _encoder = json.JSONEncoder(separators=(",", ":"))
 
 
 def encode(value: Any) -> str:
-    """Raises ValueError for anything that would not come back."""
+    """Encode a value as JSON. Raises ValueError for anything that could not be decoded again."""
     try:
         text: str = _encoder.encode(value)
     except Exception as error:
@@ -38,7 +38,7 @@ def decode(text: str) -> Any:
 
 
 def comes_back_the_same(value: Any) -> bool:
-    """JSON changes tuples and number keys, for example."""
+    """Whether JSON keeps the value as it is. It changes tuples and number keys, for example."""
     try:
         return repr(decode(encode(value))) == repr(value)
     except ValueError:
@@ -58,7 +58,7 @@ def is_too_deep(value: Any) -> bool:
 
 
 def as_json(value: Any) -> Any:
-    """Plain JSON data, with kombu's markers for times, decimals and the like. `encode` keeps those."""
+    """Convert a value to plain JSON data, with kombu's markers for times, decimals and the like."""
     return plain_json.loads(_encoder.encode(value))
 
 

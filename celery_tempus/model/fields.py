@@ -36,14 +36,14 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 def listed(value: Any) -> Any:
-    """One item stands for a list of it, and None for an empty one."""
+    """Return the value as a list: one item becomes a list of it, and None an empty one."""
     if value is None:
         return []
     return value if isinstance(value, (list, tuple)) else [value]
 
 
 def one_or_list(parse: Callable[[Any], Any], item: Any) -> BeforeValidator:
-    """For a parser that starts from `listed`. `item` is the type of what may be written in a file."""
+    """Make the validator of a field that takes one `item` or a list. `parse` starts from `listed`."""
     return BeforeValidator(parse, json_schema_input_type=item | list[item] | None)
 
 
@@ -53,6 +53,8 @@ def did_you_mean(word: str, choices: Any) -> str:
 
 
 class Model(BaseModel):
+    """The base of the validated models. It refuses an unknown field, and suggests the nearest known one."""
+
     model_config = ConfigDict(
         extra="forbid",
         validate_assignment=True,
@@ -82,7 +84,7 @@ class Model(BaseModel):
         }
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
-        """Unlike pydantic's, validates the changes."""
+        """Copy the model with changes, which are validated, unlike in pydantic's own method."""
         copy = super().model_copy(deep=deep)
         for name, value in (update or {}).items():
             setattr(copy, name, value)
@@ -111,7 +113,7 @@ def plain(value: Any) -> Any:
 
 
 def problems(error: Exception) -> list[tuple[str, str]]:
-    """(field, message) pairs; the field is empty where the message names it."""
+    """List an error's (field, message) pairs. The field is empty where the message names it."""
     if not isinstance(error, ValidationError):
         return [("", str(error))]
     return [

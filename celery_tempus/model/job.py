@@ -24,7 +24,7 @@ BEAT_SCHEDULE = "beat_schedule"
 
 
 class Job(Timing, Call):
-    """The one model behind the decorator, files, the command line and the HTTP API."""
+    """A job's definition: the one model behind the decorator, files, the command line and the HTTP API."""
 
     name: Name
     paused: bool = False
@@ -75,7 +75,10 @@ class Job(Timing, Call):
         data = super().to_data()
         if len(self.schedule) == 1:
             data["schedule"] = data["schedule"][0]
-        return {field: data[field] for field in sorted(data.keys() & _PLACES.keys(), key=_PLACES.__getitem__)}
+        return {
+            field: data[field]
+            for field in sorted(data.keys() & _FIELD_ORDER.keys(), key=_FIELD_ORDER.__getitem__)
+        }
 
     def __repr_args__(self) -> Any:
         return [(field, getattr(self, field)) for field in self.to_data()]
@@ -86,7 +89,7 @@ CALL_FIELDS = frozenset(Call.model_fields)
 JOB_FIELDS = tuple(
     dict.fromkeys(("name", "task", *Timing.model_fields, *Call.model_fields, *Job.model_fields))
 )
-_PLACES = {field: place for place, field in enumerate(JOB_FIELDS)}
+_FIELD_ORDER = {field: position for position, field in enumerate(JOB_FIELDS)}
 
 
 class StoredJob(Job):
@@ -136,7 +139,7 @@ def _within(project: str, name: str) -> str:
 
 
 def links_renamed(links: Any, rename: Callable[[str], str]) -> list[Any]:
-    """`links` is a `then` as it was given, in any of its forms."""
+    """Apply `rename` to each job's name in a `then`, in whichever form it was given."""
 
     def renamed(link: Any) -> Any:
         link = link.to_data() if isinstance(link, Link) else link
@@ -157,6 +160,7 @@ def name_in(value: Any) -> str | None:
 
 
 def as_job(value: Job | Mapping[str, Any] | Refused) -> Job:
+    """Validate a mapping as a Job. Raises InvalidInput."""
     if isinstance(value, Refused):
         raise value.error
     if isinstance(value, Job):
@@ -170,6 +174,7 @@ def as_job(value: Job | Mapping[str, Any] | Refused) -> Job:
 
 
 def refusal(name: object, error: ValueError) -> InvalidInput:
+    """Build the error that says why a job is refused, with a message for each field."""
     subject = "A job without a name" if name is None else f"Job {str(name)[:220]!r}"
     fields = {}
     for field, message in problems(error):
@@ -190,6 +195,9 @@ class Declaration:
 
 
 def merge(stored: Mapping[str, Any], once_declared: list[str], job: Job) -> dict[str, Any]:
-    """Declared fields win, dropped ones return to their defaults, and the operator keeps the rest."""
+    """Merge a declaration into a stored job.
+
+    Declared fields win, those no longer declared return to their defaults, and the rest stay as edited.
+    """
     owned = {*once_declared, *job.model_fields_set}
     return {**{field: value for field, value in stored.items() if field not in owned}, **job.to_data()}

@@ -17,6 +17,8 @@ _ENDINGS = {
 
 
 class Link(Model):
+    """An item of a job's `then`: the job to run next, and after which outcome."""
+
     job: Name
     on: Literal["success", "failure", "timeout", "always"] = "success"
     delay: Duration = timedelta(0)

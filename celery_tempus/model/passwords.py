@@ -37,7 +37,7 @@ def _brackets(depth: int) -> str:
 
 
 def _any_of(*patterns: str, start: str = "") -> re.Pattern[str]:
-    """`start` is how all of them begin. Looking for it first spares most positions the patterns."""
+    """Join patterns that all begin with `start`. Looking for that first spares most positions the rest."""
     return re.compile((start and f"(?={start})") + f"(?:{'|'.join(patterns)})", re.I | re.M)
 
 

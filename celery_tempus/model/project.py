@@ -49,7 +49,7 @@ class Project(Model):
         return self.queues[0] if self.queues else None
 
     def admit(self, job: Job) -> Job:
-        """The job as it is stored for this project. Raises ValueError, naming the field."""
+        """Check a job against the project's limits, and return it as it is stored. Raises ValueError."""
         if job.task not in self.tasks:
             raise ValueError(f"task: the project may run only {', '.join(self.tasks) or 'no task'}")
         if job.queue is not None and job.queue not in self.queues:
@@ -91,6 +91,7 @@ class Project(Model):
         return self.base_url + call.url
 
     def may_connect(self, address: str) -> bool:
+        """Whether the project's HTTP jobs may connect to this IP address."""
         if self.base_url is not None:
             return True  # the operator chose the host
         ip = ipaddress.ip_address(address.partition("%")[0])
@@ -105,7 +106,7 @@ class Project(Model):
 
 
 def _stays_below(url: str) -> bool:
-    """However many times a server or a proxy decodes it."""
+    """Whether a path stays under the base URL, however many times a server or a proxy decodes it."""
     path = url.partition("?")[0]
     for _ in range(_MOST_ENCODINGS):
         climbs = any(

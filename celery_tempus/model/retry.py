@@ -54,6 +54,7 @@ class Retry(Model):
         return {**super().to_data(), "attempts": self.attempts}
 
     def covers(self, state: str, names: Collection[str]) -> bool:
+        """Whether the policy retries an attempt that ended in this state, with an error of these names."""
         if state == "timeout":
             return self.timeouts
         if state == "lost":

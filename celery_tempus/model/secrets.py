@@ -28,6 +28,7 @@ def is_secret_key(key: object) -> bool:
 
 
 def masked(value: Any, key: object = None) -> Any:
+    """Return the value with its passwords and keys replaced by a mask."""
     names_a_variable = isinstance(value, dict) and "env" in value and value.keys() <= {"env", "prefix"}
     if is_secret_key(key) and value is not None and not isinstance(value, bool) and not names_a_variable:
         return MASK

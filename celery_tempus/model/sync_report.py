@@ -11,6 +11,8 @@ Action = Literal["created", "updated", "unchanged", "resumed", "retired", "refus
 
 @dataclass(frozen=True, slots=True)
 class JobChange:
+    """What happened to one job."""
+
     name: str
     action: Action
     fields: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # before and after; None is the default
@@ -27,6 +29,8 @@ class JobChange:
 
 @dataclass(frozen=True, slots=True)
 class SyncReport:
+    """What happened to each job of a sync or an import."""
+
     changes: list[JobChange]
 
     def names(self, action: Action) -> list[str]:

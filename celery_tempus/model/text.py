@@ -19,7 +19,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def storable(text: str, limit: int = MAX_MESSAGE) -> str:
-    """Cut the middle out of long text, since a traceback's start and end both matter."""
+    """Make text fit to store: hide passwords, replace bad characters, and cut the middle if it is long."""
     text = hide_passwords(text)
     if len(text) > limit:
         half = (limit - 60) // 2
@@ -80,5 +80,5 @@ def stamp(moment: datetime) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the control characters through which stored text could command a terminal."""
+    """Replace the control characters through which stored text could command a terminal."""
     return _UNPRINTABLE.sub("\ufffd", text)

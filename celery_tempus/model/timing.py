@@ -1,4 +1,4 @@
-"""The half of a job that says when it runs, and what happens to instants that were slept through."""
+"""The half of a job that says when it runs, and what `catch_up` does with times missed during downtime."""
 
 from __future__ import annotations
 
@@ -82,12 +82,13 @@ class Timing(Model):
         return Timetable(self.schedule, zone, anchor, self.starts_at, self.ends_at)
 
     def start_of(self, job: str, instant: datetime) -> datetime:
+        """Return when the run for an instant starts: the instant plus its jitter, alike in every process."""
         return instant + self.jitter * fraction(f"{job}@{instant.timestamp()}") if self.jitter else instant
 
 
 @lru_cache(maxsize=2048)
 def decode_timing(text: str) -> Timing:
-    """Cached, because thousands of jobs share a handful of schedules. Never change the result."""
+    """Decode a stored schedule. The result is cached and shared by many jobs, so never change it."""
     try:
         return Timing.model_validate(codec.decode(text))
     except ValueError as error:
@@ -97,7 +98,10 @@ def decode_timing(text: str) -> Timing:
 def instant_after(
     timetable: Timetable, anchor: datetime, after: datetime | None, done: Container[datetime] = ()
 ) -> datetime | None:
-    """The next instant of a schedule made at `anchor`. Of its past, only one-shots not `done` count."""
+    """Return the next instant after `after` of a schedule that was saved at `anchor`.
+
+    Instants before `anchor` do not count, except one-shots that are not in `done`.
+    """
     if after is not None and after >= anchor:
         return timetable.next_after(after)
     overdue = (at for at in timetable.one_shots() if at <= anchor and (after is None or at > after))
@@ -111,6 +115,8 @@ def longest_gap(grace: timedelta) -> timedelta:
 
 @dataclass(frozen=True, slots=True)
 class Missed:
+    """A stretch of instants that get no run."""
+
     first: datetime
     last: datetime
     reason: str
@@ -119,6 +125,8 @@ class Missed:
 
 @dataclass(frozen=True, slots=True)
 class Due:
+    """A job's due instants, sorted by what becomes of them, and its next instant."""
+
     on_time: list[datetime]
     late: list[datetime]
     missed: Missed | None
@@ -134,7 +142,10 @@ def due_instants(
     downtime_cutoff: datetime,
     done: Container[datetime] = (),
 ) -> Due:
-    """Sort the instants from `first` to `now`. Those before `downtime_cutoff` came during downtime."""
+    """Sort the instants from `first` to `now` into on time, late and missed.
+
+    Those before `downtime_cutoff` came during downtime, so `catch_up` decides whether they run.
+    """
     late: list[datetime] = []
     missed = None
     instant: datetime | None = first
@@ -190,7 +201,7 @@ def still_missed(missed: Missed, timetable: Timetable, taken: Collection[datetim
 
 
 def why_too_late(timing: Timing, zone: str, anchor: datetime, instant: datetime, now: datetime) -> str | None:
-    """The verdict of `catch_up` on a run that was planned before or during the downtime and never sent."""
+    """Return why `catch_up` drops a run that was planned but not sent before downtime ended, or None."""
     timetable = timing.timetable(zone, anchor)
     if instant <= anchor and instant in timetable.one_shots():
         return None  # it was already past when it was saved, and has been promised to run

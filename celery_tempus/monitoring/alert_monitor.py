@@ -14,7 +14,7 @@ from celery_tempus.queries import health
 
 _HEARTBEAT_EVERY = 30
 # A deploy or a blip causes these for a moment, so they are raised only once they have lasted.
-_PASSING = ("not_sending", "beat_standing_by", "job_without_code")
+_OFTEN_BRIEF = ("not_sending", "beat_standing_by", "job_without_code")
 
 
 class AlertMonitor:
@@ -28,17 +28,18 @@ class AlertMonitor:
         self._pinged_at = float("-inf")
 
     def check(self) -> None:
+        """Compare the current problems with the open alerts, raise and resolve, and ping if all is well."""
         after = self._settings.alert_after
         found = {alert.key: alert for alert in self._store.read(health.problems, self._settings)}
-        standing = {alert.key: alert for alert in self._store.read(alerts.standing)}
+        open_alerts = {alert.key: alert for alert in self._store.read(alerts.standing)}
         self._first_found = {key: self._first_found.get(key, alert.raised_at) for key, alert in found.items()}
         new = [
             alert
             for key, alert in found.items()
-            if key not in standing
-            and (alert.kind not in _PASSING or abs(alert.raised_at - self._first_found[key]) >= after)
+            if key not in open_alerts
+            and (alert.kind not in _OFTEN_BRIEF or abs(alert.raised_at - self._first_found[key]) >= after)
         ]
-        over = self._over(found, standing)
+        over = self._resolved(found, open_alerts)
         if new or over:
             self._notifier.raise_and_resolve(new, over)
         is_time = time.monotonic() - self._pinged_at >= min(_HEARTBEAT_EVERY, after.total_seconds() / 2)
@@ -46,21 +47,22 @@ class AlertMonitor:
             self._pinged_at = time.monotonic()
             self._heartbeat.ping()
 
-    def _over(
-        self, found: dict[tuple[str, str], Alert], standing: dict[tuple[str, str], Alert]
+    def _resolved(
+        self, found: dict[tuple[str, str], Alert], open_alerts: dict[tuple[str, str], Alert]
     ) -> list[Alert]:
+        """Return the open alerts whose problem is surely over."""
         now = self._store.clock.now()
         # A slow job ends its streak with every start. It must not raise a new alert for each run.
         self._last_skipped = {
             # A new leader cannot know when that was, so it starts the wait again.
-            **{job: self._last_skipped.get(job, now) for kind, job in standing if kind == "job_skipped"},
+            **{job: self._last_skipped.get(job, now) for kind, job in open_alerts if kind == "job_skipped"},
             **{subject: now for kind, subject in found if kind == "job_skipped"},
         }
         slow = {job for job, at in self._last_skipped.items() if now - at < self._settings.alert_after}
         counts = Counter(kind for kind, _ in found)
         return [
             alert
-            for key, alert in standing.items()
+            for key, alert in open_alerts.items()
             if key not in found
             and counts[alert.kind] < health.MOST_PER_KIND  # a list that was cut proves nothing
             and not (alert.kind == "runs_unclaimed" and ("no_worker", alert.subject) in found)  # it got worse

@@ -41,11 +41,13 @@ class NotAccepted(Exception):
 
 
 def describe_safely(error: Exception) -> str:
-    """Only an OSError is sure not to quote the URL, which is a secret."""
+    """Describe an error without quoting a secret URL. Only the text of an OSError is sure not to."""
     return describe_error(error) if isinstance(error, OSError) else type(error).__name__
 
 
 class AlertNotifier:
+    """Stores alerts together with a notification for each channel, and knows how to deliver those."""
+
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._settings = context.settings
@@ -63,12 +65,12 @@ class AlertNotifier:
             )
 
     def raise_and_resolve(self, new: Sequence[Alert], over: Sequence[Alert] = ()) -> None:
-        """Raise and resolve alerts. However many change, they owe one mail and one request."""
+        """Raise the `new` alerts and resolve those that are `over`, with one mail and one request for all."""
         batch = uuid.uuid4().hex
         self._store.write(self._record, batch, new, over)
-        if debt := self._store.autocommit(notifications.take_own, "signal", batch):
-            _send_signals(debt)
-            self._store.autocommit(notifications.delete, debt)
+        if notification := self._store.autocommit(notifications.take_own, "signal", batch):
+            _send_signals(notification)
+            self._store.autocommit(notifications.delete, notification)
 
     def _record(self, tx: Tx, batch: str, new: Sequence[Alert], over: Sequence[Alert]) -> None:
         if changed := alerts.raise_new(tx, new) + alerts.resolve(tx, over):
@@ -76,10 +78,12 @@ class AlertNotifier:
             for channel in self.channels:
                 notifications.add(tx, channel, [batch], body, has_head_start=channel == "signal")
 
-    def _post(self, url: str, debt: Row) -> None:
+    def _post(self, url: str, notification: Row) -> None:
         # Chat services show `text`, and would read a < in it as a link or a mention.
-        text = html.escape("\n".join(f"[{self._app_name}] {line}" for line in _lines(debt)), quote=False)
-        body = {"app": self._app_name, "text": text, "alerts": json.loads(debt.body_json)}
+        text = html.escape(
+            "\n".join(f"[{self._app_name}] {line}" for line in _lines(notification)), quote=False
+        )
+        body = {"app": self._app_name, "text": text, "alerts": json.loads(notification.body_json)}
         try:
             _request(url, json.dumps(body).encode())
         except HTTPError as error:
@@ -88,16 +92,18 @@ class AlertNotifier:
                 raise NotAccepted(describe_error(error)) from None
             raise
 
-    def _send_mail(self, debt: Row) -> None:
-        message, lines = EmailMessage(), _lines(debt)
+    def _send_mail(self, notification: Row) -> None:
+        message, lines = EmailMessage(), _lines(notification)
         more = " (and more)" if len(lines) > 1 else ""
         sender = self._settings.alert_mail_from or f"tempus@{socket.getfqdn()}"
         message["Subject"] = " ".join(f"[{self._app_name}] {lines[0][:150]}{more}".split())
         message["From"] = sender
         message["To"] = ", ".join(self._settings.alert_mail_to)
-        message["Date"] = format_datetime(debt.created_at)
+        message["Date"] = format_datetime(notification.created_at)
         # The same in every try, so that a mailbox can drop a second copy.
-        message["Message-ID"] = f"<{debt.subject}@{parseaddr(sender)[1].rpartition('@')[2] or 'localhost'}>"
+        message["Message-ID"] = (
+            f"<{notification.subject}@{parseaddr(sender)[1].rpartition('@')[2] or 'localhost'}>"
+        )
         message.set_content("\n".join(lines))
         url, tls = urlsplit(self._settings.alert_mail_secret_url), ssl.create_default_context()
         connect = partial(smtplib.SMTP_SSL, context=tls) if url.scheme == "smtps" else smtplib.SMTP
@@ -115,7 +121,7 @@ class AlertNotifier:
 
 
 class HeartbeatPinger:
-    """A ping says that all is well now, so one that fails is not tried again."""
+    """Calls `tempus_heartbeat_secret_url` on a thread. A ping means "well now", so it is never retried."""
 
     def __init__(self, url: str | None) -> None:
         self._url = url
@@ -139,29 +145,29 @@ class HeartbeatPinger:
             self._outage.end()
 
 
-def _alerts_in(debt: Row) -> list[Alert]:
+def _alerts_in(notification: Row) -> list[Alert]:
     return [
         Alert(**{**fields, "raised_at": datetime.fromisoformat(fields["raised_at"])})
-        for fields in json.loads(debt.body_json)
+        for fields in json.loads(notification.body_json)
     ]
 
 
-def _lines(debt: Row) -> list[str]:
-    told = _alerts_in(debt)
-    lines = [str(alert) for alert in told[:_MOST_SPELLED_OUT]]
-    return [*lines, f"And {len(told) - len(lines):,} more."] if len(told) > len(lines) else lines
+def _lines(notification: Row) -> list[str]:
+    changed = _alerts_in(notification)
+    lines = [str(alert) for alert in changed[:_MOST_SPELLED_OUT]]
+    return [*lines, f"And {len(changed) - len(lines):,} more."] if len(changed) > len(lines) else lines
 
 
-def _send_signals(debt: Row) -> None:
-    told = _alerts_in(debt)
-    for alert, line in zip(told, _lines(debt), strict=False):
+def _send_signals(notification: Row) -> None:
+    changed = _alerts_in(notification)
+    for alert, line in zip(changed, _lines(notification), strict=False):
         logger.log(logging.WARNING if alert.resolved else logging.ERROR, "%s", line)
-    for alert in told:
+    for alert in changed:
         signals.alert.send(sender=alert.kind, alert=alert)
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """A redirected POST would arrive as a GET without its body, and pass for delivered."""
+    """Refuses redirects: a redirected POST would arrive as a GET without its body, and pass for delivered."""
 
     def redirect_request(self, *_: object) -> None:
         return None

@@ -28,8 +28,8 @@ _JOB = "job_name"  # Prometheus keeps `job` for the target
 
 
 @dataclass(slots=True)
-class _Tally:
-    """Follows stored counts upward only. Prometheus would take any fall for a restart from zero."""
+class _RisingCounters:
+    """Counters that follow the stored counts upward only. Prometheus would take a fall for a restart."""
 
     shown: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
     stored: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
@@ -41,16 +41,20 @@ class _Tally:
 
 
 class Metrics:
+    """The Prometheus collector behind /metrics."""
+
     def __init__(self, store: Store, replica_id: str) -> None:
         self._store = store
         self._replica_id = replica_id
-        self._tallies: dict[tuple[str, object], _Tally] = {}  # by name and creation: a name can be reused
-        self._rest: _Tally | None = None
+        self._counters: dict[
+            tuple[str, object], _RisingCounters
+        ] = {}  # by name and creation: a name can be reused
+        self._rest: _RisingCounters | None = None
         self._families: list[Metric] = []
         self._reader: threading.Thread | None = None
         self._fresh_until = float("-inf")
         self._lock = threading.Lock()
-        self._fault = Outage("Reading the metrics", "tempus_up is 0.")
+        self._outage = Outage("Reading the metrics", "tempus_up is 0.")
         self._registry = CollectorRegistry()
         self._registry.register(self)
 
@@ -72,11 +76,11 @@ class Metrics:
         try:
             found = self._store.read(metric_totals.read, self._store.settings)
             self._families = [*self._of_cluster(found), *self._of_jobs(found)]
-            self._fault.end()
+            self._outage.end()
         except Exception as error:
             self._families = []
             message = f"The metrics cannot be read: {describe_error(error)}"
-            self._fault.report(message, unexpected=not isinstance(error, StoreError))
+            self._outage.report(message, unexpected=not isinstance(error, StoreError))
         self._fresh_until = time.monotonic() + _FRESH_FOR
 
     def _of_cluster(self, found: Totals) -> Iterator[Metric]:
@@ -110,15 +114,15 @@ class Metrics:
         yield _gauges("failures_in_row", "Failed runs since the job last succeeded.", _JOB, failures)
 
     def _counts(self, found: Totals) -> dict[str, dict[str, float]]:
-        before, self._tallies = self._tallies, {}
+        before, self._counters = self._counters, {}
         for job in found.named:
             key = job.name, job.created_at
-            tally = self._tallies[key] = before.get(key) or _Tally()
-            tally.follow({name: getattr(job, name) for name in COUNTERS})
+            counters = self._counters[key] = before.get(key) or _RisingCounters()
+            counters.follow({name: getattr(job, name) for name in COUNTERS})
         # From zero: the stored sum falls whenever a job leaves it, so it could not outlive a restart.
-        self._rest = self._rest or _Tally(stored=found.rest)
+        self._rest = self._rest or _RisingCounters(stored=found.rest)
         self._rest.follow(found.rest)
-        counts = {name: tally.shown for (name, _), tally in self._tallies.items()}
+        counts = {name: counters.shown for (name, _), counters in self._counters.items()}
         if found.jobs > len(found.named) or any(self._rest.shown.values()):
             counts[OTHER] = self._rest.shown
         return counts

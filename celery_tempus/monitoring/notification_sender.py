@@ -1,4 +1,8 @@
-"""Delivers what commits still owe to the result backend and to people. Every beat and worker has one."""
+"""Delivers stored notifications: outcomes to Celery's result backend, and alerts to people.
+
+A notification is a row, written in the transaction that it tells of. Any beat or worker may take it under a
+delivery lease. It is deleted once it is delivered, and otherwise tried again later.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,8 @@ _LEFT_TO_WORKERS = timedelta(minutes=10)
 
 
 class _Route(NamedTuple):
+    """How one channel's next notification is taken and delivered."""
+
     receiver: str
     take: Callable[[Tx], Row | None]
     deliver: Callable[[Row], None]
@@ -37,12 +43,12 @@ class NotificationSender:
         self._routes = _routes(context, is_in_worker)
         self._threads: dict[notifications.Channel, threading.Thread] = {}
         self._outages = {
-            channel: Outage(route.receiver, "What it has not been told is kept, and tried again.")
+            channel: Outage(route.receiver, "What it has not been changed is kept, and tried again.")
             for channel, route in self._routes.items()
         }
 
     def send_due(self) -> None:
-        """Start on what is due. Each channel has a thread, so that a slow server holds up nothing else."""
+        """Start delivering what is due, on a thread for each channel, so a slow server holds up no other."""
         for channel in self._store.read(notifications.channels_due):
             thread = self._threads.get(channel)
             if channel in self._routes and not (thread and thread.is_alive()):
@@ -59,26 +65,27 @@ class NotificationSender:
                 pass
 
     def _deliver_one(self, route: _Route, outage: Outage) -> bool:
-        debt = self._store.autocommit(route.take)
-        if debt is None:
+        """Deliver the channel's next notification. Returns whether to go on to another."""
+        notification = self._store.autocommit(route.take)
+        if notification is None:
             return False
         try:
-            route.deliver(debt)
+            route.deliver(notification)
         except StoreError:
             raise
         except NotAccepted as error:
             logger.error("%s refused an alert for its content: %s", route.receiver, error)
         except Exception as error:
-            self._store.autocommit(notifications.postpone, debt)
+            self._store.autocommit(notifications.postpone, notification)
             outage.report(f"{route.receiver} is not available: {route.describe(error)}")
             return False
-        self._store.autocommit(notifications.delete, debt)
+        self._store.autocommit(notifications.delete, notification)
         outage.end()
         return True
 
 
 def _routes(context: Context, is_in_worker: bool) -> dict[notifications.Channel, _Route]:
-    """The channels for which this process has the settings."""
+    """Return the channels for which this process has the settings."""
     app, notifier = context.app, AlertNotifier(context)
     # A beat that runs without the app's code has no result backend, though the workers may have one.
     wait = None if is_in_worker or app.conf.result_backend else _LEFT_TO_WORKERS

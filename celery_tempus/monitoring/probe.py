@@ -19,15 +19,18 @@ _PLAIN = "text/plain; charset=utf-8"
 
 
 class Probe:
+    """Serves /live and /ready from what the scheduling loop last reported, and opens the metrics port."""
+
     def __init__(self, store: Store, replica_id: str) -> None:
         self._store = store
         self._replica_id = replica_id
         self._stepped_at = time.monotonic()
-        self._obstacle: str | None = "Starting."
+        self._why_not_ready: str | None = "Starting."
         self._endpoints = ExitStack()
 
-    def note_step(self, obstacle: str | None) -> None:
-        self._stepped_at, self._obstacle = time.monotonic(), obstacle
+    def note_step(self, why_not_ready: str | None) -> None:
+        """Record that the loop has made a step, and why beat is not ready if it is not."""
+        self._stepped_at, self._why_not_ready = time.monotonic(), why_not_ready
 
     def start(self) -> None:
         """Open the ports that are set. One that cannot be opened is logged, and beat goes on without it."""
@@ -75,7 +78,7 @@ class Probe:
         return _answer(self._stall())
 
     def _ready(self) -> tuple[int, str]:
-        return _answer(self._stall() or self._obstacle)
+        return _answer(self._stall() or self._why_not_ready)
 
 
 def _answer(problem: str | None) -> tuple[int, str]:

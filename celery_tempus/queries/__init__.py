@@ -1,1 +1,1 @@
-"""Reads for people: search, totals and health. Nothing here writes."""
+"""Reads for the console, the command line and metrics: search, charts and health. Nothing here writes."""

@@ -15,7 +15,7 @@ MOST_RUNS = 20_000
 
 
 def earliest(tx: Tx, within: Within, since: datetime) -> Row | None:
-    """The `seq` and `created_at` of the first run that a chart from then on can afford to include."""
+    """Return the `seq` and `created_at` of a chart's first run: from `since`, or later if there are many."""
     c = tx.tables.runs.c
     low, high = run_search.bounds(tx)
     reach = MOST_RUNS if within is None else run_search.WINDOW
@@ -25,7 +25,7 @@ def earliest(tx: Tx, within: Within, since: datetime) -> Row | None:
 
 
 def outcomes(tx: Tx, within: Within, first: int, start: datetime, step: int) -> Sequence[Row]:
-    """By `bucket` and `state`: the `number` of runs, and how many seconds `late` the worst started."""
+    """Count runs by time `bucket` and `state`: their `number`, and the worst start delay as `late`."""
     c, epoch = tx.tables.runs.c, tx.dialect.epoch
     position = (epoch(c.created_at) - start.timestamp()) / step
     bucket = cast(position, Integer) if tx.dialect.truncates_in_casts else func.floor(position)
@@ -43,7 +43,7 @@ def outcomes(tx: Tx, within: Within, first: int, start: datetime, step: int) -> 
 
 
 def coming(tx: Tx, within: Within, until: datetime, limit: int) -> Sequence[Row]:
-    """Jobs that are due by then, in groups that fire together, the largest first."""
+    """Return the jobs that are due before `until`, in groups that fire together, the largest first."""
     c = tx.tables.jobs.c
     key = (c.next_run_at, c.timing_json, c.zone)
     query = select(*key, func.count().label("number"), func.min(c.name).label("example"))

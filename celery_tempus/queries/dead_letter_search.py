@@ -1,4 +1,4 @@
-"""Finding dead letters for a person."""
+"""Lists, counts and groups dead letters."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import runs
 from celery_tempus.queries import run_search
 
-_TELLING_PART = 200  # of an error; MySQL groups by no more than a long text's start anyway
+_COMPARED_LENGTH = 200  # of an error; MySQL groups by no more than a long text's start anyway
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Filter:
 
 
 def _error(tx: Tx) -> Any:
-    return func.substr(func.coalesce(tx.tables.runs.c.error, ""), 1, _TELLING_PART)
+    return func.substr(func.coalesce(tx.tables.runs.c.error, ""), 1, _COMPARED_LENGTH)
 
 
 def _conditions(tx: Tx, wanted: Filter) -> list[Any]:
@@ -33,7 +33,7 @@ def _conditions(tx: Tx, wanted: Filter) -> list[Any]:
     return [
         c.dead_at.is_not(None) if wanted.job is None else runs.dead_letter_of(tx, wanted.job),
         run_search.in_projects(tx, wanted.within),
-        *([] if wanted.error is None else [_error(tx) == wanted.error[:_TELLING_PART]]),
+        *([] if wanted.error is None else [_error(tx) == wanted.error[:_COMPARED_LENGTH]]),
     ]
 
 
@@ -42,6 +42,7 @@ def count(tx: Tx, wanted: Filter) -> int:
 
 
 def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> list[Row]:
+    """Return the newest dead letters whose `seq` is below `before`."""
     table = tx.tables.runs
     # Or a planner may walk the whole history by its primary key.
     query = (
@@ -55,12 +56,13 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> list[Row]:
 
 
 def ids(tx: Tx, wanted: Filter) -> list[str]:
-    """Oldest first."""
+    """Return the ids of all matching dead letters, oldest first."""
     c = tx.tables.runs.c
     return tx.column(select(c.id).where(*_conditions(tx, wanted)).order_by(unindexed(c.seq)))
 
 
 def groups(tx: Tx, wanted: Filter, limit: int) -> Sequence[Row]:
+    """Group dead letters by job and error, the group with the latest failure first."""
     c = tx.tables.runs.c
     name = func.coalesce(c.job, c.task).label("name")
     letters = (

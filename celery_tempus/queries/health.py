@@ -29,11 +29,13 @@ MOST_PER_KIND = 1000
 MOST_DRIFT = 5.0
 _TIME_TO_START = timedelta(seconds=1)
 _TIME_TO_STOP = timedelta(seconds=5)
-_LONGEST_PUT_OFF = timedelta(minutes=1)  # more than the outbox puts off a run; bounds the rows that are read
+_LONGEST_POSTPONEMENT = timedelta(
+    minutes=1
+)  # more than the outbox puts off a run; bounds the rows that are read
 
 
 def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
-    """All is well if there are none. Projects hear what concerns their jobs, and no process's name."""
+    """List what is wrong now. With `within`, only what concerns those projects, and no process's name."""
     after, live = settings.alert_after, replicas.live(tx)
     found = [
         *scheduling_problems(tx, live, within),
@@ -41,22 +43,22 @@ def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
         *_late(tx, after, within),
         *_refused(tx, within),
         *_unplannable(tx, live, within),
-        *_of_streaks(tx, settings.alert_streak, within),
+        *_streak_problems(tx, settings.alert_streak, within),
     ]
     if within is not None:
-        return [*found, *_queues_keeping(tx, after, within)]
+        return [*found, *_unclaimed_in_projects(tx, after, within)]
     return [
         *found,
         *_standing_by(tx),
         *_drifting(tx, live),
-        *_of_queues(tx, after),
+        *_queue_problems(tx, after),
         *_untracked(tx),
         *_overdue(tx),
     ]
 
 
 def scheduling_problems(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
-    """The part of `problems` that says whether any of these replicas sends anything."""
+    """Yield the problem that no beat is running, or that none of the `live` ones sends anything."""
     if not live:
         yield no_scheduler(tx)
     elif all(row.broker_error or _is_held_up(row) for row in live):
@@ -96,7 +98,7 @@ def _drifting(tx: Tx, live: Sequence[Row]) -> Iterator[Alert]:
 
 
 def longest_due(tx: Tx, within: Within = None) -> tuple[datetime, str] | None:
-    """Since when something has been waiting for a beat to send it, and its name."""
+    """Return the due time and name of the job or run that has waited longest for a beat to send it."""
     c, runs = tx.tables.jobs.c, tx.tables.runs.c
     job = tx.first(
         select(c.next_run_at, c.name)
@@ -108,8 +110,10 @@ def longest_due(tx: Tx, within: Within = None) -> tuple[datetime, str] | None:
     # Each time that the broker refuses a run, its `wake_at` moves on.
     since = case((runs.due_at > runs.created_at, runs.due_at), else_=runs.created_at)
     is_first_try = ~runs.waited & (runs.resends == 0) & (runs.vanished == 0)
-    is_put_off = runs.reason == outbox.QUEUE_FULL
-    is_unsent = (runs.wake_at <= tx.now + _LONGEST_PUT_OFF) & (since <= tx.now) & (is_first_try | is_put_off)
+    is_postponed = runs.reason == outbox.QUEUE_FULL
+    is_unsent = (
+        (runs.wake_at <= tx.now + _LONGEST_POSTPONEMENT) & (since <= tx.now) & (is_first_try | is_postponed)
+    )
     for when, condition in ((runs.wake_at, runs.wake_at <= tx.now), (since, is_unsent)):
         query = select(when, runs.job, runs.task).where(condition, run_search.in_projects(tx, within))
         if run := tx.first(query.order_by(when).limit(1)):
@@ -126,7 +130,7 @@ def _late(tx: Tx, after: timedelta, within: Within) -> Iterator[Alert]:
 
 
 def _no_worker_left(tx: Tx, after: timedelta) -> Iterator[Alert]:
-    """Workers are missed even while no run waits for them, if there were any."""
+    """Report that all workers are gone, even while no run waits for them, if there ever were any."""
     c, known = tx.tables.workers.c, tx.tables.queues.c
     is_real = c.seen_at < tx.now + after  # not written while the clock was ahead
     if tx.first(select(c.id).where(c.alive_until > tx.now, ~c.stopped, is_real).limit(1)):
@@ -140,18 +144,18 @@ def _no_worker_left(tx: Tx, after: timedelta) -> Iterator[Alert]:
         yield Alert("no_worker", "", message, tx.now)
 
 
-def _of_queues(tx: Tx, after: timedelta) -> Iterator[Alert]:
+def _queue_problems(tx: Tx, after: timedelta) -> Iterator[Alert]:
     waiting: dict[str, list[Row]] = defaultdict(list)
-    for lane in resending.lanes(tx, tx.now - after):
-        waiting[lane.queue].append(lane)
+    for group in resending.lanes(tx, tx.now - after):
+        waiting[group.queue].append(group)
     for queue, since in queues.unserved(tx).items():
         if tx.now - since > after and queue not in waiting:
             message = f"The queue {queue!r} has had messages and no worker for {_rounded(tx.now - since)}."
             yield Alert("no_worker", queue, message, tx.now)
     live = workers.live(tx) if waiting else []
     served = {queue for worker in live if not worker.is_stopping for queue in worker.report.queues}
-    for queue, lanes in waiting.items():
-        number, wait = sum(lane.number for lane in lanes), tx.now - min(lane.oldest for lane in lanes)
+    for queue, groups in waiting.items():
+        number, wait = sum(group.number for group in groups), tx.now - min(group.oldest for group in groups)
         what = f"{number:,} run{'s have' if number > 1 else ' has'} waited up to {_rounded(wait)}"
         if queue in served:
             yield Alert("runs_unclaimed", queue, f"The queue {queue!r} is backed up: {what}.", tx.now)
@@ -171,7 +175,7 @@ def _untracked(tx: Tx) -> Iterator[Alert]:
         yield Alert("queue_untracked", queue, message, tx.now)
 
 
-def _queues_keeping(tx: Tx, after: timedelta, within: Within) -> Iterator[Alert]:
+def _unclaimed_in_projects(tx: Tx, after: timedelta, within: Within) -> Iterator[Alert]:
     c = tx.tables.runs.c
     waiting = (c.state == "queued", c.sent_at < tx.now - after, run_search.in_projects(tx, within))
     for queue in tx.column(select(c.queue).where(*waiting).distinct().order_by(c.queue)):
@@ -188,7 +192,7 @@ def _refused(tx: Tx, within: Within) -> Iterator[Alert]:
 
 
 def _unplannable(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
-    """Jobs that look scheduled and will not fire. They are rare, so one pass first counts them all."""
+    """Report jobs that look scheduled and will not fire. They are rare, so one pass first counts them."""
     c = tx.tables.jobs.c
     is_scheduled = c.next_run_at.is_not(None) & confined(c.name, within)
     is_ahead = c.last_planned_at > tx.now + timedelta(seconds=MOST_DRIFT)
@@ -214,13 +218,13 @@ def _unplannable(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]
 
 
 def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
-    """Such a job no longer counts as failing. One that `max_failures` paused still does."""
+    """Match jobs that are paused or retired, but not by `max_failures`. They do not count as failing."""
     c = tx.tables.jobs.c
     is_held = c.held_reason.is_not(None) & ~jobs.has_paused_itself(tx.tables)
     return c.paused | c.retired_reason.is_not(None) | is_held
 
 
-def _of_streaks(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
+def _streak_problems(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
     c = tx.tables.jobs.c
     query = select(c.name, c.failures_in_row, c.skips_in_row, c.held_reason).limit(MOST_PER_KIND)
     # Or a planner may walk every job by its name.

@@ -1,4 +1,4 @@
-"""Finding jobs for a person: pages by name, and what surrounds one job."""
+"""Lists and searches jobs, and reads the recent runs of many jobs at once."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def count(tx: Tx, within: Within) -> int:
 
 
 def linking_to(tx: Tx, within: Within, name: str, limit: int) -> Sequence[Row]:
-    """The jobs whose stored text mentions a link to this one."""
+    """Return the jobs whose `then` may name this one. It matches stored text, so the caller checks them."""
     jobs = tx.tables.jobs
     mentions_it = jobs.c.call_json.contains(f'"job":{json.dumps(name)}', autoescape=True)
     return tx.all(
@@ -81,7 +81,7 @@ def _recent(tables: Tables, dialect: Dialect) -> Any:
 
 
 def recent_runs(tx: Tx, jobs: Sequence[str]) -> dict[str, list[Row]]:
-    """Newest first."""
+    """Return each job's latest runs, newest first."""
     found: dict[str, list[Row]] = defaultdict(list)
     for chunk in chunks(jobs, _JOBS_PER_QUERY):
         padded = [*chunk, *[""] * (_JOBS_PER_QUERY - len(chunk))]

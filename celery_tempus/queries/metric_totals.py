@@ -67,7 +67,7 @@ def _age(tx: Tx, moment: datetime) -> float:
 
 
 def _oldest_jobs(tx: Tx, limit: int) -> Sequence[Row]:
-    """Every replica makes the same choice, and a new job never displaces one."""
+    """Return the jobs that get their own metrics: the oldest, so replicas agree and none is displaced."""
     c = tx.tables.jobs.c
     failures = case((health.is_stopped_on_purpose(tx), 0), else_=c.failures_in_row)
     about = (c.name, c.created_at, c.last_success_at, failures.label("failures_in_row"))

@@ -1,4 +1,4 @@
-"""Finding runs for a person, newest first, at a cost that does not grow with the history."""
+"""Lists and searches runs, newest first, at a cost that does not grow with the history."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Filter:
 
 
 def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
-    """Spelled so that no index serves it: the job's would lead through a project's whole history."""
+    """Match the runs of these projects, without the job's index: it leads through their whole history."""
     return confined(unindexed(tx.tables.runs.c.job), within)
 
 
 def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequence[Row], int | None]:
-    """The rows, and the `before` of the next page if there may be one."""
+    """Return a page of matching runs, and the `before` of the next page if there may be one."""
     runs = tx.tables.runs
     c = runs.c
     low, high = bounds(tx)
@@ -46,11 +46,11 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     ceiling = first_made_from(tx, wanted.until, low, high) if wanted.until else high
     ceiling = min(ceiling, before or ceiling)
     is_unindexed = wanted.job is None and (wanted.queue is not None or wanted.within is not None)
-    reach = max(floor, ceiling - WINDOW) if is_unindexed else floor
+    lowest = max(floor, ceiling - WINDOW) if is_unindexed else floor
     if wanted.job is not None and wanted.queue is not None:
-        reach = max(floor, _reach_in_job(tx, wanted.job, ceiling))
+        lowest = max(floor, _window_start_in_job(tx, wanted.job, ceiling))
     query = (
-        select(runs).where(in_projects(tx, wanted.within), c.seq >= reach, c.seq < ceiling).limit(limit + 1)
+        select(runs).where(in_projects(tx, wanted.within), c.seq >= lowest, c.seq < ceiling).limit(limit + 1)
     )
     if wanted.queue is not None:
         query = query.where(c.queue == wanted.queue)
@@ -65,11 +65,14 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     rows = sorted((row for each in queries for row in tx.all(each)), key=lambda row: -row.seq)
     if len(rows) > limit:
         return rows[:limit], rows[limit - 1].seq
-    return rows, reach if reach > floor else None
+    return rows, lowest if lowest > floor else None
 
 
 def last_significant_runs(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
-    """What a streak of skips or a backfill has pushed out of a job's latest runs, newest first."""
+    """Return older runs that explain a job whose `latest` runs were skipped, missed or backfilled.
+
+    They are its last unfinished run, the last that really ran and its last scheduled one, newest first.
+    """
     runs, before = tx.tables.runs, latest[-1].seq
     found: list[Row] = []
     if any(row.state in NOT_RUN for row in latest):
@@ -83,18 +86,18 @@ def last_significant_runs(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
 
 
 def _are_states_rarer(tx: Tx, job: str, states: Collection[str], ceiling: int) -> bool:
-    return bool(states) and _COMMON_STATES.isdisjoint(states) and _reach_in_job(tx, job, ceiling) > 0
+    return bool(states) and _COMMON_STATES.isdisjoint(states) and _window_start_in_job(tx, job, ceiling) > 0
 
 
-def _reach_in_job(tx: Tx, job: str, ceiling: int) -> int:
-    """The number of the run that ends the job's window, or 0 if its history is shorter."""
+def _window_start_in_job(tx: Tx, job: str, ceiling: int) -> int:
+    """Return the `seq` at which a search of this job's runs stops, or 0 if its history is shorter."""
     c = tx.tables.runs.c
     query = newest_with(tx.dialect, select(c.seq).where(c.seq < ceiling), c.job, job)
     return tx.scalar(query.offset(_WINDOW_IN_JOB).limit(1)) or 0
 
 
 def bounds(tx: Tx) -> tuple[int, int]:
-    """The lowest number of a run, and the one after the highest."""
+    """Return the lowest `seq` of any run, and the one after the highest."""
     seq = tx.tables.runs.c.seq
     row: Row = tx.first(
         select(select(func.min(seq)).scalar_subquery(), select(func.max(seq)).scalar_subquery())
@@ -109,7 +112,7 @@ def _made_at(tables: Tables) -> Any:
 
 
 def first_made_from(tx: Tx, moment: datetime, low: int, high: int) -> int:
-    """Runs are numbered as they are made, so a time is found by halving."""
+    """Return the first `seq` created at or after `moment`. It bisects, since `created_at` has no index."""
     while low < high:
         middle = (low + high) // 2
         made_at = tx.scalar(_made_at(tx.tables), {"number": middle})
@@ -137,7 +140,7 @@ def with_ids(tx: Tx, within: Within, ids: Collection[str]) -> list[Row]:
 
 
 def numbered_from(tx: Tx, wanted: Filter, seq: int, limit: int) -> Sequence[Row]:
-    """Oldest first."""
+    """Return the runs from this `seq` on, oldest first."""
     runs = tx.tables.runs
     query = select(runs).where(runs.c.seq >= seq, in_projects(tx, wanted.within))
     if wanted.job is not None:

@@ -15,11 +15,13 @@ from celery_tempus.sources.declarations import Declarations
 
 logger = logging.getLogger("celery_tempus")
 
-_TIME_TO_SETTLE = 2.5
+_WAIT_AFTER_OUTAGE = 2.5
 
 
 @dataclass(slots=True)
 class FetchedBatches:
+    """The runs that one fetch has leased for publishing, and what its planning did."""
+
     batches: list[outbox.Batch] = field(default_factory=list)
     planned: planning.Planned = field(default_factory=planning.Planned)
 
@@ -37,28 +39,31 @@ class FetchedBatches:
 
 
 class BatchFetcher:
+    """Creates the runs of due jobs, and takes the runs that are ready under a publish lease."""
+
     def __init__(self, context: Context, declarations: Declarations, uptime: SchedulingUptime) -> None:
         self.due_checks = declarations.in_code.due_checks
-        self.unsettled: set[str] = set()  # the leases that the dispatcher has yet to account for
+        self.unsettled: set[str] = set()  # the publish leases whose result is not recorded yet
         self._store = context.store
         self._uptime = uptime
         self._spare_lapsed_until = float("-inf")
 
     def note_outage(self) -> None:
-        """Whoever had a batch while the database was away could neither renew its lease nor settle it."""
-        self._spare_lapsed_until = time.monotonic() + _TIME_TO_SETTLE
+        """Leave lapsed publish leases alone for a moment: their holders could not reach the database."""
+        self._spare_lapsed_until = time.monotonic() + _WAIT_AFTER_OUTAGE
 
     def fetch(self, plan: bool, take: bool) -> FetchedBatches:
-        load = FetchedBatches()
+        """With `plan`, create the runs of due jobs. With `take`, also take runs that already wait."""
+        fetched = FetchedBatches()
         if plan:
-            load.planned = self._store.write(self._plan)
-            for name, problem in load.planned.set_aside.items():
+            fetched.planned = self._store.write(self._plan)
+            for name, problem in fetched.planned.set_aside.items():
                 logger.error("Job %r does not fire. %s", name, problem)
-        if load.planned.taken:
-            load.batches.append(load.planned.taken)
-        if take or load.planned.has_left_runs:
-            load.batches.append(self._store.write(self._take))
-        return load
+        if fetched.planned.taken:
+            fetched.batches.append(fetched.planned.taken)
+        if take or fetched.planned.has_left_runs:
+            fetched.batches.append(self._store.write(self._take))
+        return fetched
 
     def _plan(self, tx: Tx) -> planning.Planned:
         return planning.plan(tx, self._uptime.downtime_cutoff(tx.now), self.due_checks, take=True)

@@ -22,9 +22,10 @@ _STOP_TIMEOUT = 10
 
 
 class Scheduler(beat.Scheduler):  # type: ignore[misc]
-    """Beat stops by raising SystemExit wherever its thread happens to be.
+    """The beat scheduler. Each tick waits until there may be work, then steps a `Replica` once.
 
-    The work is therefore done on another thread, where a stop cannot split a publish from its record.
+    Beat stops by raising SystemExit wherever its thread happens to be. The step therefore runs on another
+    thread, where a stop cannot come between a publish and its record.
     """
 
     def __init__(self, app: Celery, *args: Any, **kwargs: Any) -> None:
@@ -72,7 +73,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             return self._replica.step()
 
     def close(self) -> None:
-        """Beat calls this twice, first from inside its signal handler."""
+        """Let the current step end, and leave the cluster. Beat calls it twice, first in a signal handler."""
         self._is_closed = True
         if self._stepping.acquire(timeout=_STOP_TIMEOUT):
             try:

@@ -20,7 +20,10 @@ class ClockMonitor:
         self._latest: datetime | None = None
 
     def check(self) -> None:
-        """It also looks the first time, since the clock may have been set back while no beat ran."""
+        """If the clock went back, move back the times of jobs, runs and leases that now lie ahead.
+
+        The first call always looks, since the clock may have been set back while no beat ran.
+        """
         now, latest = self._store.clock.now(), self._latest
         if latest and now >= latest - clock_jumps.SLACK:
             self._latest = max(latest, now)

@@ -1,4 +1,7 @@
-"""Nobody can show a sign of life while the database is away, so silence counts only during contact."""
+"""Measures how long the database has answered without a break.
+
+No worker can send a heartbeat while the database is down, so only this time counts as a worker's silence.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ class DatabaseUptime:
         self._last: datetime | None = None
 
     def note(self, now: datetime) -> timedelta:
-        """The database has just answered. Returns for how long it has done so without a break."""
+        """Record that the database has just answered. Returns how long it has done so without a break."""
         if self._since is None or self._last is None or abs(now - self._last) > self._longest_gap:
             self._since = now
         self._last = now

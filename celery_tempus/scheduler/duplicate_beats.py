@@ -1,6 +1,6 @@
-"""Finds beats of one app that were left on separate default files, where each would fire the same jobs.
+"""Finds beats that would send the same jobs twice, because each uses its own default SQLite file.
 
-A name does not tell an app: many are called "tasks". What a beat would send does.
+They meet in a Redis hash and compare their jobs, since many different apps have a name such as "tasks".
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ class DuplicateBeatDetector:
         self._link = link
         self._me = me
         self._since: float | None = None
-        self._elder: dict[str, Any] | None = None
-        self._patient_until = float("-inf")
+        self._older_beat: dict[str, Any] | None = None
+        self._keep_until = float("-inf")
 
-    def elder(self, store_id: str, fingerprints: list[str]) -> str | None:
-        """The name of an older beat on another file that has one of these jobs."""
+    def older_beat(self, store_id: str, fingerprints: list[str]) -> str | None:
+        """Register this beat. Returns the name of an older one on another file that has one of its jobs."""
         beats = self._link.attempt(lambda client: self._check_in(client, store_id, fingerprints))
         if beats:
             mine = set(fingerprints)
@@ -34,18 +34,18 @@ class DuplicateBeatDetector:
                 for beat in beats
                 if beat["store"] == store_id or mine.intersection(beat.get("jobs", mine))
             ]
-            eldest = min(alike, key=lambda beat: (beat["since"], beat["store"]))
-            if eldest["store"] != store_id:
-                self._elder, self._patient_until = eldest, float("-inf")
-            elif time.monotonic() > self._patient_until:
-                self._elder = None
+            oldest = min(alike, key=lambda beat: (beat["since"], beat["store"]))
+            if oldest["store"] != store_id:
+                self._older_beat, self._keep_until = oldest, float("-inf")
+            elif time.monotonic() > self._keep_until:
+                self._older_beat = None
         else:
-            self._be_patient()
-        return self._elder["name"] if self._elder else None
+            self._keep_older_beat()
+        return self._older_beat["name"] if self._older_beat else None
 
-    def _be_patient(self) -> None:
-        """After a flush or an outage of Redis, a missing elder may only be slower to come back."""
-        self._patient_until = time.monotonic() + _ALIVE_SECONDS
+    def _keep_older_beat(self) -> None:
+        """Go on believing in the older beat for a while: after an outage of Redis it may register late."""
+        self._keep_until = time.monotonic() + _ALIVE_SECONDS
 
     def _check_in(self, client: Any, store_id: str, jobs: list[str]) -> list[dict[str, Any]]:
         seconds, microseconds = client.time()  # their own clocks may disagree
@@ -56,7 +56,7 @@ class DuplicateBeatDetector:
         pipeline = client.pipeline().hset(key, self._me.id, json.dumps(mine)).expire(key, _ALIVE_SECONDS)
         was_missing, _, texts = pipeline.hgetall(key).execute()
         if was_missing:
-            self._be_patient()
+            self._keep_older_beat()
         beats = {field: json.loads(text) for field, text in texts.items()}
         if dead := [field for field, beat in beats.items() if now - beat["seen"] > _ALIVE_SECONDS]:
             client.hdel(key, *dead)

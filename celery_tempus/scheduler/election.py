@@ -1,4 +1,4 @@
-"""Who does the upkeep. Two leaders at once would only waste work: every chore is safe to repeat."""
+"""Elects the beat that does the maintenance. Two leaders at once only waste work: all of it can repeat."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ class Election:
         return until is not None and self._store.clock.now() < until
 
     def campaign(self) -> bool:
-        """Renew the lease, or take it if it is free."""
+        """Renew the leader lease, or take it if it is free. Returns whether this replica is the leader."""
         left = self._until and self._until - self._store.clock.now()
         # More than a whole lease is left only if the clock was set back, and then another may have taken it.
         if not left or not leader.LEADER_LEASE * 0.7 <= left <= leader.LEADER_LEASE:
             led_before = self._until is not None
             self._until = self._store.autocommit(leader.take, self._replica_id)
             if led_before != (self._until is not None):
-                logger.info("This replica %s the upkeep.", "no longer leads" if led_before else "leads")
+                logger.info("This replica %s the maintenance.", "no longer leads" if led_before else "leads")
         return self.is_leader
 
     def resign(self) -> None:

@@ -1,4 +1,4 @@
-"""A replica's chores, on threads of their own so that they delay no run. Most are the leader's alone."""
+"""Beat's background work: ending lost runs, resending, alerts, notifications and pruning."""
 
 from __future__ import annotations
 
@@ -27,12 +27,17 @@ from celery_tempus.scheduler.unserved_queues import move_stranded_runs, note_uns
 logger = logging.getLogger("celery_tempus")
 
 _PASS_EVERY = 1.0
-_BREAK_IN_CONTACT = timedelta(seconds=5)
-_LOOK_EVERY = 5.0
-_TIME_TO_SETTLE = timedelta(seconds=3)  # what piled up during an outage is no new problem
+_LONGEST_DATABASE_SILENCE = timedelta(seconds=5)
+_CHECK_EVERY = 5.0
+_NO_ALERTS_AFTER_OUTAGE = timedelta(seconds=3)  # what piled up during an outage is no new problem
 
 
 class Maintenance:
+    """Runs each kind of work in a loop on its own thread. Most of it is done only by the leader.
+
+    Each method in `_loops` makes one pass and returns the seconds until the next.
+    """
+
     def __init__(self, context: Context, membership: Membership) -> None:
         self._context = context
         self._store = context.store
@@ -40,27 +45,27 @@ class Maintenance:
         self._election = Election(context.store, membership.me.id)
         self._resender = Resender(context)
         self._broker = Broker(context.app)
-        self._watchdog = AlertMonitor(context)
-        self._courier = NotificationSender(context)
+        self._alert_monitor = AlertMonitor(context)
+        self._notification_sender = NotificationSender(context)
         self._pruner = Pruner(context.store)
-        self._contact = DatabaseUptime(_BREAK_IN_CONTACT)
-        self._in_contact_for = timedelta(0)
-        self._look_every = min(_LOOK_EVERY, context.settings.alert_after.total_seconds() / 2)
+        self._database_uptime = DatabaseUptime(_LONGEST_DATABASE_SILENCE)
+        self._database_up_for = timedelta(0)
+        self._check_every = min(_CHECK_EVERY, context.settings.alert_after.total_seconds() / 2)
         self._is_stopped = False
         self._campaigning = threading.Lock()
         # Each has a thread, so that one which is slow or failing keeps no other from its turn.
-        self._chores = {
+        self._loops = {
             "rescue": self._campaign_and_rescue,
             "resending": self._resend,
-            "the watchdog": self._watch,
-            "watching queues": self._watch_queues,
-            "delivering what is owed": self._deliver,
+            "checking for alerts": self._check_alerts,
+            "checking queues": self._check_queues,
+            "sending notifications": self._deliver,
             "pruning": self._prune,
         }
-        self._wakes = {name: threading.Event() for name in self._chores}
+        self._wakes = {name: threading.Event() for name in self._loops}
 
     def start(self) -> None:
-        for name in self._chores:
+        for name in self._loops:
             threading.Thread(target=self._run, args=(name,), name="tempus-maintenance", daemon=True).start()
 
     def wake(self) -> None:
@@ -75,21 +80,22 @@ class Maintenance:
 
     def _run(self, name: str) -> None:
         self._context.app.set_current()
-        fault, wake = Outage(name.capitalize(), "Beat keeps trying."), self._wakes[name]
+        outage, wake = Outage(name.capitalize(), "Beat keeps trying."), self._wakes[name]
         while not self._is_stopped:
             pause = _PASS_EVERY
             try:
-                pause = self._chores[name]()
-                fault.end()
+                pause = self._loops[name]()
+                outage.end()
             except (StoreUnavailable, BrokerUnavailable):
                 pass  # the scheduling loop reports it
             except Exception as error:
                 message = f"{name.capitalize()} failed: {describe_error(error)}"
-                fault.report(message, unexpected=not isinstance(error, StoreError))
+                outage.report(message, unexpected=not isinstance(error, StoreError))
             wake.wait(pause * random.uniform(0.8, 1.2))  # so that replicas do not campaign in step
             wake.clear()
 
     def _campaign_and_rescue(self) -> float:
+        """Stand for leader. As the leader, end the runs whose worker has died and those that have expired."""
         try:
             with self._campaigning:
                 if self._is_stopped or not self._membership.is_member:
@@ -98,10 +104,10 @@ class Maintenance:
                 is_leader = self._election.campaign()
             is_needed = is_leader and self._store.read(rescue.is_needed, self._context.settings.worker_lease)
         except StoreUnavailable:
-            self._contact.interrupt()
-            self._in_contact_for = timedelta(0)
+            self._database_uptime.interrupt()
+            self._database_up_for = timedelta(0)
             raise
-        self._in_contact_for = self._contact.note(self._store.clock.now())
+        self._database_up_for = self._database_uptime.note(self._store.clock.now())
         if not is_needed:
             return _PASS_EVERY
         lost, expired = self._store.write(self._rescue), self._store.write(rescue.expire)
@@ -110,9 +116,9 @@ class Maintenance:
         return 0 if rescue.BATCH in (len(lost), expired) else _PASS_EVERY
 
     def _rescue(self, tx: Tx) -> list[str]:
-        # Workers could not renew their leases while the database was away. They get time to come back.
+        # Workers could not renew their worker leases while the database was away, so they get time to.
         lease = self._context.settings.worker_lease
-        return rescue.rescue(tx, lease) if self._contact.note(tx.now) >= lease * 0.8 else []
+        return rescue.rescue(tx, lease) if self._database_uptime.note(tx.now) >= lease * 0.8 else []
 
     def _resend(self) -> float:
         if self._election.is_leader:
@@ -120,19 +126,19 @@ class Maintenance:
         self._resender.close()
         return _PASS_EVERY
 
-    def _watch(self) -> float:
-        if not self._election.is_leader or self._in_contact_for < _TIME_TO_SETTLE:
+    def _check_alerts(self) -> float:
+        if not self._election.is_leader or self._database_up_for < _NO_ALERTS_AFTER_OUTAGE:
             return _PASS_EVERY
-        self._watchdog.check()
-        self._wakes["delivering what is owed"].set()
-        return self._look_every
+        self._alert_monitor.check()
+        self._wakes["sending notifications"].set()
+        return self._check_every
 
     def _deliver(self) -> float:
         if self._membership.is_member:
-            self._courier.send_due()
+            self._notification_sender.send_due()
         return _PASS_EVERY
 
-    def _watch_queues(self) -> float:
+    def _check_queues(self) -> float:
         if not self._membership.is_member:
             self._broker.close()
             return _PASS_EVERY
@@ -145,11 +151,11 @@ class Maintenance:
         if self._election.is_leader:
             note_unserved_queues(self._context, self._broker)
             move_stranded_runs(self._context)
-        return 2 * self._look_every
+        return 2 * self._check_every
 
     def _prune(self) -> float:
         if not self._election.is_leader:
-            return _LOOK_EVERY
+            return _CHECK_EVERY
         if dropped := self._store.autocommit(notifications.give_up, self._context.settings.keep_runs):
             logger.error("%d alerts or results were not delivered within tempus_keep_runs.", dropped)
-        return _PASS_EVERY if self._pruner.prune() else _LOOK_EVERY
+        return _PASS_EVERY if self._pruner.prune() else _CHECK_EVERY

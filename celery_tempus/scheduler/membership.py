@@ -1,4 +1,4 @@
-"""This replica's place among the others: joining, staying visible, and reconciling when one leaves."""
+"""Registers this beat among the others, and keeps the stored jobs in line with what they declare."""
 
 from __future__ import annotations
 
@@ -33,22 +33,24 @@ _OTHER_APP = (
     "tempus_table_prefix or a database of its own. If it is the same app under a new name, run "
     "`tempus rename-app {app}`."
 )
-_TWIN = (
+_DUPLICATE = (
     "the beat {other} schedules the same jobs of {app!r} on this broker from another file than {store}, "
     "so they would fire twice. Give both the same tempus_database_url."
 )
 
 
 class Membership:
+    """Decides whether this beat may schedule. It stands by if the store or the jobs are another's."""
+
     def __init__(self, context: Context, declarations: Declarations, uptime: SchedulingUptime) -> None:
         name = as_name(f"{socket.gethostname()}:{os.getpid()}")
         self.me = replicas.Identity(uuid.uuid4().hex, name, context.name)
         self.is_member = False
-        self.broker_error: str | None = None  # the upkeep finds it, and each check-in records it
+        self.broker_error: str | None = None  # `Maintenance` finds it, and each check-in records it
         self._store = context.store
         self._declarations = declarations
         self._uptime = uptime
-        self._twins = (
+        self._duplicates = (
             DuplicateBeatDetector(RedisLink(context.app, context.settings), self.me)
             if self._store.is_default_file
             else None
@@ -58,15 +60,16 @@ class Membership:
         self._reload_count: int | None = None
         self._must_declare = True
         self._must_reload = False
-        self._must_review = False
+        self._must_recheck_jobs = False
         self._heard_at: datetime | None = None
         self._last_join: datetime | None = None
-        self._in_doubt_until = float("-inf")
+        self._no_retiring_until = float("-inf")
         self._standing_by: str | None = None
         self._is_drifting = False
 
     @property
     def is_current(self) -> bool:
+        """Whether this beat is registered, and has checked in lately enough to send straight away."""
         last = self._checked_in_at
         return (
             self.is_member and last is not None and abs(self._store.clock.now() - last) < 2 * _CHECK_IN_EVERY
@@ -76,15 +79,15 @@ class Membership:
         self._checked_in_at = None
 
     def maintain(self) -> bool:
-        """Whether this replica may work."""
+        """Check in if it is time, and store the declared jobs if needed. Returns whether to schedule."""
         now, last = self._store.clock.now(), self._checked_in_at
         if last is None or abs(now - last) >= _CHECK_IN_EVERY:
             try:
-                self.is_member = not self._has_elder_twin() and (
+                self.is_member = not self._has_older_duplicate() and (
                     self._check_in() or (self._join() and self._check_in())
                 )
             except StoreError:
-                self._doubt_absences()
+                self._delay_retiring()
                 raise
             self._checked_in_at = self._store.clock.now()
         if self.is_member:
@@ -92,23 +95,25 @@ class Membership:
         return self.is_member
 
     def _reconcile(self) -> None:
-        is_sure = time.monotonic() >= self._in_doubt_until
+        """Store the declared jobs: at the start, on `jobs reload`, and when another beat has left."""
+        may_retire = time.monotonic() >= self._no_retiring_until
         if self._must_reload:
             self._declarations.read_job_sources()
             self._store.write(replicas.redeclare, self.me, self._declarations.digests())
             self._must_reload, self._must_declare = False, True
         if self._must_declare:
-            self._declarations.reconcile(may_retire=is_sure)
+            self._declarations.reconcile(may_retire=may_retire)
             self._store.autocommit(replicas.note_refusals, self.me, self._declarations.refused)
-            self._must_declare, self._must_review = False, not is_sure
-        elif self._must_review and is_sure:
+            self._must_declare, self._must_recheck_jobs = False, not may_retire
+        elif self._must_recheck_jobs and may_retire:
             # What a live replica declares stays, or old and new ones would take turns during a deploy.
             self._declarations.reconcile(respected=self._store.read(replicas.digests_of_others, self.me))
             self._store.autocommit(replicas.note_refusals, self.me, self._declarations.refused)
-            self._must_review = False
+            self._must_recheck_jobs = False
 
-    def _doubt_absences(self) -> None:
-        self._in_doubt_until = time.monotonic() + _TIME_TO_RETURN
+    def _delay_retiring(self) -> None:
+        """Retire no job for a while: the beats that declare it may only be cut off from the database."""
+        self._no_retiring_until = time.monotonic() + _TIME_TO_RETURN
 
     def _check_in(self) -> bool:
         clock = self._store.clock
@@ -130,10 +135,10 @@ class Membership:
     def _note_departures(self, live: Sequence[Row]) -> None:
         now, last_join = self._store.clock.now(), live[0].beat_seen_at
         if self._heard_at and now - self._heard_at > _LONG_SILENCE:
-            self._doubt_absences()
+            self._delay_retiring()
         others = {row.id for row in live} - {self.me.id}
         came_and_went = last_join not in (self._last_join, *(row.started_at for row in live))
-        self._must_review |= came_and_went or bool(self._others - others)
+        self._must_recheck_jobs |= came_and_went or bool(self._others - others)
         self._others, self._heard_at, self._last_join = others, now, last_join
 
     def _join(self) -> bool:
@@ -145,19 +150,19 @@ class Membership:
             return False
         logger.info("Scheduling from %s.", self._store)
         self._standing_by = None
-        self._must_review = True  # whoever came and went meanwhile was not seen
+        self._must_recheck_jobs = True  # whoever came and went meanwhile was not seen
         return True
 
-    def _has_elder_twin(self) -> bool:
-        if self._twins is None:
+    def _has_older_duplicate(self) -> bool:
+        if self._duplicates is None:
             return False
         self._store.autocommit(lambda tx: None)  # makes the file, which has the store's id
-        elder = self._twins.elder(self._store.id, self._declarations.fingerprints)
-        if elder:
-            self._stand_by(_TWIN, elder)
+        older_beat = self._duplicates.older_beat(self._store.id, self._declarations.fingerprints)
+        if older_beat:
+            self._stand_by(_DUPLICATE, older_beat)
             if self.is_member:
                 self._store.autocommit(replicas.leave, self.me)
-        return elder is not None
+        return older_beat is not None
 
     def _stand_by(self, template: str, other: str) -> None:
         message = template.format(other=other, app=self.me.app, store=self._store)
@@ -174,7 +179,7 @@ class Membership:
             )
 
     def leave(self) -> None:
-        if self._twins:
-            self._twins.leave()
+        if self._duplicates:
+            self._duplicates.leave()
         if self.is_member:
             self._store.autocommit(replicas.leave, self.me)

@@ -22,7 +22,7 @@ class Pruner:
         self._started_at: datetime | None = None
 
     def prune(self) -> bool:
-        """Whether there is more to look at."""
+        """Delete old runs for a fraction of a second. Returns whether there are more to look at."""
         deadline = time.monotonic() + _TIME_BUDGET
         while True:
             deleted, reached = self._store.write(pruning.prune_runs, self._keep, self._after)
@@ -33,6 +33,7 @@ class Pruner:
                 return True
 
     def _start_over_if_due(self) -> bool:
+        """Now and then, prune the small tables and go back to the oldest run. True if more is left."""
         now = self._store.clock.now()
         if self._started_at and abs(now - self._started_at) < min(_START_OVER_EVERY, self._keep):
             return False

@@ -1,4 +1,4 @@
-"""One replica's loop. Every replica plans and dispatches; row locks share the work out."""
+"""The scheduling loop of one beat. Every beat plans and publishes; row locks share the work out."""
 
 from __future__ import annotations
 
@@ -29,20 +29,22 @@ logger = logging.getLogger("celery_tempus")
 
 POLL = 0.5
 _QUICKEST_POLL = 0.01
-_WHILE_OTHERS_HOLD_IT = 0.02
-_CLEAR_RUN_UP = 0.05  # no poll is begun this close to an instant
+_POLL_WHILE_LOCKED = 0.02  # what is due is locked by another replica
+_NO_POLL_WITHIN = 0.05  # of a due time, or the poll could make the run late
 
 
 class Replica:
+    """One running beat: its loop, which `Scheduler` steps, and the threads beside it."""
+
     def __init__(self, context: Context, declarations: Declarations) -> None:
         self._store = context.store
         self._broker = Broker(context.app)
         self._uptime = SchedulingUptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
-        self._rewinder = ClockMonitor(self._store)
-        self._supply = BatchFetcher(context, declarations, self._uptime)
-        self._dispatcher = Dispatcher(context, declarations, self._supply)
-        self._upkeep = Maintenance(context, self._membership)
+        self._clock_monitor = ClockMonitor(self._store)
+        self._fetcher = BatchFetcher(context, declarations, self._uptime)
+        self._dispatcher = Dispatcher(context, declarations, self._fetcher)
+        self._maintenance = Maintenance(context, self._membership)
         self._listener = Listener(RedisLink(context.app, context.settings), self._store, self._on_event)
         self._probe = Probe(self._store, self._membership.me.id)
         self._is_in_burst = False
@@ -52,14 +54,14 @@ class Replica:
         self._poll = POLL
         self._database_outage = Outage("The database", "Beat keeps trying; catch_up covers the wait.")
         self._broker_outage = Outage("The broker", "Beat keeps trying; catch_up covers the wait.")
-        self._fault = Outage("Scheduling", "Beat keeps trying.")
+        self._scheduling_outage = Outage("Scheduling", "Beat keeps trying.")
 
     def start(self, wake: Callable[[], None]) -> None:
         """Start the threads beside the loop. They call `wake` when it should take a step early."""
         self._wake = wake
         self._store.listeners.append(self._on_own_commit)
         self._listener.start()
-        self._upkeep.start()
+        self._maintenance.start()
         self._probe.start()
 
     def _on_own_commit(self, after_commit: AfterCommit) -> None:
@@ -70,27 +72,27 @@ class Replica:
         if event in ("reload", "resign"):
             self._membership.check_in_soon()
         if event == "resign":
-            self._upkeep.wake()
+            self._maintenance.wake()
         if not self._is_backing_off:
             self._wake()
 
     def step(self) -> float:
         """Do a batch of what is due. Returns the seconds until there may be more. Never raises."""
         try:
-            pause = self._serve()
+            pause = self._poll_and_dispatch()
         except StoreError as error:
             self._database_outage.report(error)
-            self._supply.note_outage()
+            self._fetcher.note_outage()
             self._probe.note_step("The database is not usable.")
         except BrokerUnavailable as error:
             self._broker_outage.report(error)
             self._probe.note_step("The broker is not available.")
         except Exception as error:
-            self._fault.report(f"Scheduling failed: {describe_error(error)}", unexpected=True)
+            self._scheduling_outage.report(f"Scheduling failed: {describe_error(error)}", unexpected=True)
             self._probe.note_step("Scheduling failed.")
         else:
             self._database_outage.end()
-            self._fault.end()
+            self._scheduling_outage.end()
             self._is_backing_off = False
             self._probe.note_step(None if self._membership.is_member else "Standing by.")
             return pause
@@ -99,56 +101,58 @@ class Replica:
         self._is_backing_off = True
         return POLL
 
-    def _serve(self) -> float:
+    def _poll_and_dispatch(self) -> float:
+        """Send what is due, if anything is. Returns the seconds to wait before the next step."""
         if not self._is_in_burst:
             self._dispatcher.settle()
-        # At an instant that it has slept for, nothing comes first, not even asking again what is due.
-        plan, take = self._due_of(*self._awaited)
+        # After sleeping until a due time, send at once: asking again what is due would delay the run.
+        plan, take = self._are_due(*self._awaited)
         self._awaited = None, None
         if (plan or take) and self._membership.is_current:
-            self._work(plan, take)
+            self._dispatch(plan, take)
             return 0
         was_member = self._membership.is_member
         if not self._membership.maintain():
             self._is_in_burst = False
             return POLL
         if not was_member:
-            self._upkeep.wake()
-        self._rewinder.check()
+            self._maintenance.wake()
+        self._clock_monitor.check()
         if self._is_in_burst:
             self._uptime.downtime_cutoff(self._store.clock.now())
-            self._work(plan=True, take=True)
+            self._dispatch(plan=True, take=True)
             return 0
-        times = self._store.read(due.next_times, self._supply.due_checks)
+        times = self._store.read(due.next_times, self._fetcher.due_checks)
         now = self._store.clock.now()
         self._uptime.downtime_cutoff(now)
         wait = min(((moment - now).total_seconds() for moment in times if moment), default=float("inf"))
         if wait <= 0:
-            return 0 if self._work(*self._due_of(*times)) else _WHILE_OTHERS_HOLD_IT
+            return 0 if self._dispatch(*self._are_due(*times)) else _POLL_WHILE_LOCKED
         self._poll = min(self._poll * 1.5, POLL)
-        if wait > self._poll + _CLEAR_RUN_UP:
+        if wait > self._poll + _NO_POLL_WITHIN:
             return self._poll
         self._awaited = times
         return wait
 
-    def _due_of(self, *times: datetime | None) -> list[bool]:
+    def _are_due(self, *times: datetime | None) -> list[bool]:
         now = self._store.clock.now()
         return [moment is not None and moment <= now for moment in times]
 
-    def _work(self, plan: bool, take: bool) -> bool:
+    def _dispatch(self, plan: bool, take: bool) -> bool:
+        """Fetch and publish one round of runs. Returns False if there was nothing to do."""
         producer = self._broker.producer()
         # Nothing more is planned until what a failing broker left behind has gone out.
         is_recovering = self._broker_outage.is_on
         try:
-            load = self._dispatcher.dispatch(producer, plan and not is_recovering, take or is_recovering)
+            fetched = self._dispatcher.dispatch(producer, plan and not is_recovering, take or is_recovering)
         except BrokerUnavailable as error:
             self._broker.drop()
             raise self._broker.unavailable(error) from None
         self._broker_outage.end()
         self._is_in_burst = self._dispatcher.is_in_burst
-        if load.has_waiters:
+        if fetched.has_waiters:
             self._poll = _QUICKEST_POLL  # a worker will free the lock, and may have no way to tell us
-        return not load.is_empty or is_recovering
+        return not fetched.is_empty or is_recovering
 
     def close(self) -> None:
         self._listener.stop()
@@ -156,7 +160,7 @@ class Replica:
             self._dispatcher.settle()
             self._membership.leave()
         with suppress(StoreError):
-            self._upkeep.stop()
+            self._maintenance.stop()
         with suppress(ValueError):
             self._store.listeners.remove(self._on_own_commit)
         self._dispatcher.close()

@@ -1,4 +1,4 @@
-"""Tells downtime from work. Only instants that came during downtime are left to `catch_up`."""
+"""Tracks since when some beat has been scheduling, to tell a run that is late from one that was missed."""
 
 from __future__ import annotations
 
@@ -21,17 +21,21 @@ class SchedulingUptime:
         return self._since if is_serving else None
 
     def downtime_cutoff(self, now: datetime) -> datetime:
-        """Note that this replica is serving now. Instants before the result are late by downtime."""
+        """Record that this beat is scheduling now, and return the time at which downtime ended, less grace.
+
+        A run that was due before that time follows its job's `catch_up`. A later one is sent, however late.
+        """
         since, last = self.serving_since(now), self._last_served
         # In a burst two threads tell the time, and not always in order.
         self._since, self._last_served = since or now, max(now, last) if since and last else now
         return self._since - self._grace
 
     def interrupt(self) -> None:
+        """Record that scheduling has stopped, as in an outage of the database or the broker."""
         self._last_served = None
 
     def adopt(self, others: Iterable[Row], now: datetime) -> None:
-        """There was no downtime while another replica served."""
+        """Take over the uptime of the other beats: there was no downtime while one of them was scheduling."""
         serving = [
             row.serving_since for row in others if row.serving_since and abs(now - row.seen_at) <= self._gap
         ]

@@ -1,4 +1,4 @@
-"""Queues that nobody consumes, such as a misspelt one."""
+"""Finds queues that no worker consumes, such as a misspelt one, and moves runs out of them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ logger = logging.getLogger("celery_tempus")
 
 
 def note_unserved_queues(context: Context, broker: Broker) -> None:
-    """Of an untracked queue, only the broker can tell."""
+    """Ask the broker which untracked queues have messages and no consumer, and store that for alerts."""
     store = context.store
     known = store.read(queues.unserved)
     suspects = store.read(queues.lately_untracked) | known.keys()
@@ -25,13 +25,15 @@ def note_unserved_queues(context: Context, broker: Broker) -> None:
     with broker.inspecting() as connection:
         states = {queue: state for queue in suspects if (state := look_at(connection, queue)).depth}
         if states:
-            census = survey_consumers(context.app, connection, store.id)
-            unserved = {queue for queue, state in states.items() if census.shows_no_consumer(queue, state)}
+            survey = survey_consumers(context.app, connection, store.id)
+            unserved = {queue for queue, state in states.items() if survey.shows_no_consumer(queue, state)}
     if unserved != known.keys():
         store.write(queues.note_unserved, unserved)
 
 
 def move_stranded_runs(context: Context) -> None:
+    """Send runs that wait in a queue without a worker again, if their job now has another queue."""
+
     def routed_queue(task: str) -> str:
         return as_name(context.app.amqp.router.route({}, task)["queue"].name)
 

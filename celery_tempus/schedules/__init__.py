@@ -1,4 +1,7 @@
-"""When is the next instant: cron, intervals, one-shots and Celery's own schedules. No I/O."""
+"""When a job is next due: cron, intervals, one-shots and Celery's own schedules. No I/O.
+
+An "instant" is one time at which a schedule fires. timetable.py merges the schedules of a job.
+"""
 
 from .at import At
 from .base import Schedule

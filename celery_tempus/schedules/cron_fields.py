@@ -12,6 +12,8 @@ _RANGE = re.compile(r"(?:\*|(?P<first>[a-z0-9]+)(?:-(?P<last>[a-z0-9]+))?)(?:/(?
 
 @dataclass(frozen=True)
 class Field:
+    """One of cron's fields, with its range and its names."""
+
     name: str
     low: int
     high: int

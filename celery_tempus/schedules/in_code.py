@@ -10,7 +10,7 @@ from .base import Schedule
 
 @dataclass(frozen=True)
 class InCode(Schedule):
-    """Has no instants of its own: only the object that it stands for can say when it is due."""
+    """Stands in the store for a `beat_schedule` object with its own `is_due`. It never fires by itself."""
 
     label: str
 

@@ -44,7 +44,7 @@ class Defaults:
 def read_entry(
     app: Celery, name: str, entry: Mapping[str, Any] | ScheduleEntry, defaults: Defaults
 ) -> tuple[dict[str, Any], CodeEntry | None]:
-    """The job's fields, and what must stay in code."""
+    """Convert an entry to a job's fields. Also returns the parts that cannot be stored, if there are any."""
     if isinstance(entry, ScheduleEntry):
         entry = {key: value for key, value in entry if key in _ENTRY_KEYS}
     for key in entry.keys() - _ENTRY_KEYS:
@@ -83,7 +83,7 @@ def read_entry(
 
 
 def _option_fields(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that a job has fields for, and the rest under `options`."""
+    """Move the options that a job has fields for into those fields, and keep the rest under `options`."""
     fields = {}
     if isinstance(options.get("queue"), str) and is_name(options["queue"]):
         fields["queue"] = options.pop("queue")
@@ -102,6 +102,7 @@ def _fits_json(
     kwargs: dict[str, Any],
     options: dict[str, Any],
 ) -> bool:
+    """Whether the call can be stored as JSON without changing what its task would receive."""
     call = {"args": args, "kwargs": kwargs, "options": options}
     try:
         encode_call(call)

@@ -27,13 +27,15 @@ _MOST_FINGERPRINTS = 200
 
 
 class Declarations:
+    """The jobs that this beat declares: by `@scheduled`, in `beat_schedule` and in `tempus_jobs`."""
+
     def __init__(
         self, context: Context, entries: Mapping[str, Any], max_interval: float, stock_file: str | None = None
     ) -> None:
         self._context = context
         self._source = Source(context, CODE)
         self.in_code = InCodeEntries()
-        self._phases = StockBeatLastRuns(context, stock_file)
+        self._stock_last_runs = StockBeatLastRuns(context, stock_file)
         for fields, module in declared_on_tasks(context.app):
             self._source.add(fields, module)
         defaults = Defaults(context.app, max_interval)
@@ -45,7 +47,7 @@ class Declarations:
                 self._source.refuse(name, BEAT_SCHEDULE, refusal(name, ValueError(str(error))))
                 continue
             self._source.add(fields, BEAT_SCHEDULE, in_code=in_code is not None)
-            self._phases.consider(name, fields["schedule"])
+            self._stock_last_runs.consider(name, fields["schedule"])
             if in_code:
                 self.in_code.add(name, in_code)
         self._from_code = self._source
@@ -59,7 +61,7 @@ class Declarations:
 
     @property
     def fingerprints(self) -> list[str]:
-        """Two beats that share one of these would send the same call to the same queue."""
+        """Digests of a sample of the jobs. Two beats that share one would send the same call to one queue."""
         if self._fingerprints is None:
             # Celery gives every app this entry.
             jobs = [job for job in self._source.jobs if job.name != "celery.backend_cleanup"]
@@ -87,9 +89,13 @@ class Declarations:
         return self._source.digests()
 
     def reconcile(self, respected: Collection[str] = (), may_retire: bool = True) -> None:
+        """Store the declared jobs, and retire those that no running beat declares any more.
+
+        A job that was last declared with one of the `respected` digests is left as it is.
+        """
         changes, dropped = self._source.apply(respected=respected)
         self.refused = _errors(changes)
-        self._phases.carry_over(change.name for change in changes if change.action == "created")
+        self._stock_last_runs.carry_over(change.name for change in changes if change.action == "created")
         counts = Counter(change.action for change in changes)
         for change in changes:
             if change.error:

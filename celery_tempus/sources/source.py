@@ -25,35 +25,38 @@ _MASKABLE = ("args", "kwargs", "options", "description")
 
 
 class Source:
+    """Collects and validates the jobs of one source. `apply` writes them to the store."""
+
     def __init__(self, context: Context, name: str) -> None:
         self.name = name
         self.names: dict[str, str] = {}  # each with its origin; a refused job is still declared
-        self.in_doubt: set[str] = set()  # origins that may declare jobs whose names could not be read
+        self.unread_origins: set[str] = set()  # origins that may declare jobs whose names could not be read
         self._context = context
         self._zone = context.zone
         self._accepted: dict[str, tuple[Job, definitions.Encoded]] = {}
-        self._refused: list[JobChange] = []
+        self.refusals: list[JobChange] = []
 
-    def with_job_sources(self, places: Iterable[Any], earlier: Source) -> Source:
-        """A copy that also has what the files and functions of `tempus_jobs` now declare."""
+    def with_job_sources(self, job_sources: Iterable[Any], earlier: Source) -> Source:
+        """Return a copy that also has what the files and functions of `tempus_jobs` now declare."""
         source = Source(self._context, self.name)
-        source.names, source.in_doubt = dict(self.names), set(self.in_doubt)
-        source._accepted, source._refused = dict(self._accepted), list(self._refused)
-        for place in places:
-            source.add_file_or_function(place)
+        source.names, source.unread_origins = dict(self.names), set(self.unread_origins)
+        source._accepted, source.refusals = dict(self._accepted), list(self.refusals)
+        for job_source in job_sources:
+            source.add_file_or_function(job_source)
         # Or another replica would take them for dropped.
         for name, origin in earlier.names.items():
-            if as_name(origin) in source.in_doubt:
+            if as_name(origin) in source.unread_origins:
                 source.names.setdefault(name, origin)
         return source
 
     def add(self, value: Job | Mapping[str, Any] | Refused, origin: str, *, in_code: bool = False) -> None:
+        """Validate a job and accept or refuse it. `origin` is the module or file that declares it."""
         name = name_in(value)
         try:
             if name is not None and name in self.names:
                 self._accepted.pop(name, None)
-                places = " and ".join(dict.fromkeys((self.names[name], origin)))
-                raise refusal(name, ValueError(f"it is declared twice, in {places}"))
+                origins = " and ".join(dict.fromkeys((self.names[name], origin)))
+                raise refusal(name, ValueError(f"it is declared twice, in {origins}"))
             job = as_job(value)
             if self.name != CODE:
                 job = with_stored_secrets(self._context.store, job)
@@ -70,27 +73,31 @@ class Source:
         if name:
             self.names.setdefault(name, origin)
         else:
-            self.in_doubt.add(as_name(origin))
-        self._refused.append(JobChange(name, "refused", error=str(error)))
+            self.unread_origins.add(as_name(origin))
+        self.refusals.append(JobChange(name, "refused", error=str(error)))
 
-    def add_file_or_function(self, place: Any) -> None:
-        """One of `tempus_jobs`. If it cannot be read, or is empty, its stored jobs stay as they are."""
-        is_file = isinstance(place, os.PathLike) or (
-            isinstance(place, str) and job_files.format_of(place) is not None
+    def add_file_or_function(self, job_source: Any) -> None:
+        """Add the jobs of one item of `tempus_jobs`. If it is unreadable or empty, its stored jobs stay."""
+        is_file = isinstance(job_source, os.PathLike) or (
+            isinstance(job_source, str) and job_files.format_of(job_source) is not None
         )
         origin = (
-            str(place)
-            if is_file or isinstance(place, str)
-            else f"{place.__module__}:{getattr(place, '__name__', '')}"
+            str(job_source)
+            if is_file or isinstance(job_source, str)
+            else f"{job_source.__module__}:{getattr(job_source, '__name__', '')}"
         )
         try:
-            found = job_files.read(place) if is_file else list(symbol_by_name(place, imp=import_from_cwd)())
+            found = (
+                job_files.read(job_source)
+                if is_file
+                else list(symbol_by_name(job_source, imp=import_from_cwd)())
+            )
         except Exception as error:
             cause = str(error) if isinstance(error, InvalidInput) else f"{origin}: {describe_error(error)}"
             self.refuse("", origin, InvalidInput(f"Jobs from tempus_jobs stay as they were. {cause}"))
             return
         if not found:
-            self.in_doubt.add(as_name(origin))
+            self.unread_origins.add(as_name(origin))
         for job in found:
             # Beat reads these before it has reached the store, so no mask can be looked up there.
             if isinstance(job, Mapping) and (fields := [key for key in _MASKABLE if has_mask(job.get(key))]):
@@ -103,11 +110,8 @@ class Source:
     def jobs(self) -> list[Job]:
         return [job for job, _ in self._accepted.values()]
 
-    @property
-    def refusals(self) -> list[JobChange]:
-        return list(self._refused)
-
     def digests(self) -> dict[str, str | None]:
+        """Return a digest of each declaration by its job's name, or None where it was refused."""
         accepted = {name: encoded.columns["declared_digest"] for name, (_, encoded) in self._accepted.items()}
         return {**dict.fromkeys(self.names), **accepted}
 
@@ -120,7 +124,7 @@ class Source:
         """
         store = self._context.store
         stored = store.read(definitions.digests, self.name)
-        changes = list(self._refused)
+        changes = list(self.refusals)
         differing = []
         for name, (job, encoded) in self._accepted.items():
             if stored.get(name) == encoded.columns["declared_digest"] or stored.get(name) in respected:
@@ -133,21 +137,21 @@ class Source:
             changes += (store.read if dry_run else store.write)(
                 definitions.declare, chunk, self._zone, dry_run
             )
-        return changes, sorted(stored.keys() - self.names.keys() - self._spared())
+        return changes, sorted(stored.keys() - self.names.keys() - self._names_from_unread_origins())
 
-    def _spared(self) -> set[str]:
-        if not self.in_doubt:
+    def _names_from_unread_origins(self) -> set[str]:
+        if not self.unread_origins:
             return set()
-        store, doubted = self._context.store, set(self.in_doubt)
-        if any(map(job_files.format_of, doubted)):
+        store, origins = self._context.store, set(self.unread_origins)
+        if any(map(job_files.format_of, origins)):
             # A file's path can change with each release, so any file that was not read may be this one.
             unread = set(store.read(definitions.origins, self.name)) - {*map(as_name, self.names.values())}
-            doubted.update(filter(job_files.format_of, unread))
-        return set(store.read(definitions.names_from, self.name, doubted))
+            origins.update(filter(job_files.format_of, unread))
+        return set(store.read(definitions.names_from, self.name, origins))
 
 
 def with_stored_secrets(store: Store, job: Job) -> Job:
-    """For a job that has come back from a page or an export."""
+    """Replace the masks in a job that has come back from a page or an export by the stored values."""
     given = {field: value for field in _MASKABLE if has_mask(value := getattr(job, field))}
     if not given:
         return job

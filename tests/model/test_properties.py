@@ -32,19 +32,19 @@ def test_catch_up_accounts_for_every_instant_once(periods, gaps, policy, limit, 
     following, now = timetable.next_after(START), 0
     for gap in gaps:
         before, now = now, now + gap
-        owed = [
+        expected = [
             at(second)
             for second in range(before + 1, min(now, end or now) + 1)
             if any(second % period == 0 for period in periods)
         ]
-        if not owed:
+        if not expected:
             assert following is None or following > at(now)
             continue
         due = due_instants(timing, timetable, START, following, at(now), at(now - GRACE))
-        missed = [each for each in owed if due.missed and due.missed.first <= each <= due.missed.last]
-        assert [*missed, *due.late, *due.on_time] == owed
-        assert due.on_time == [each for each in owed if each >= at(now - GRACE)]
-        allowed = {"none": [], "latest": owed[-1:], "all": [*missed, *due.late][-limit:]}[policy]
+        missed = [each for each in expected if due.missed and due.missed.first <= each <= due.missed.last]
+        assert [*missed, *due.late, *due.on_time] == expected
+        assert due.on_time == [each for each in expected if each >= at(now - GRACE)]
+        allowed = {"none": [], "latest": expected[-1:], "all": [*missed, *due.late][-limit:]}[policy]
         assert due.late == [
             each for each in allowed if each < at(now - GRACE) and (not window or each >= at(now - window))
         ]

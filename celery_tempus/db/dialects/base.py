@@ -37,6 +37,8 @@ POOL = {"pool_size": 5, "max_overflow": 0, "pool_timeout": 30, "pool_recycle": 3
 
 
 class Dialect:
+    """What differs between databases. Each has a subclass."""
+
     begin = "BEGIN"
     epoch_now: str
     shares_one_connection = False
@@ -92,6 +94,7 @@ class Dialect:
 
 @contextmanager
 def transaction(connection: Connection, begin: str) -> Iterator[None]:
+    """Run the block between `begin` and COMMIT, and roll back if it raises."""
     try:
         connection.exec_driver_sql(begin)
         yield

@@ -7,16 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import (
-    URL,
-    Connection,
-    Double,
-    Insert,
-    Table,
-    func,
-    literal_column,
-    select,
-)
+from sqlalchemy import URL, Connection, Double, Insert, Table, func, literal_column, select
 from sqlalchemy.dialects import mysql
 from sqlalchemy.exc import DBAPIError
 

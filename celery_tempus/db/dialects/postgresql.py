@@ -114,7 +114,7 @@ def _code(error: BaseException | None) -> object:
 
 
 def _bound_psycopg_calls(connection: Any, seconds: float) -> None:
-    """libpq has no read timeout, so a frozen server would block a call for ever."""
+    """Give the connection's calls a timeout. libpq has none, so a frozen server would block for ever."""
     wait = getattr(type(connection), "wait", None)
     if wait is None:
         return

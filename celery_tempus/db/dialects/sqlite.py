@@ -6,14 +6,7 @@ import sqlite3
 import time
 from typing import Any
 
-from sqlalchemy import (
-    URL,
-    Double,
-    Insert,
-    StaticPool,
-    Table,
-    func,
-)
+from sqlalchemy import URL, Double, Insert, StaticPool, Table, func
 from sqlalchemy.dialects import sqlite
 
 from celery_tempus.db.dialects.base import LOCK_TIMEOUT, Dialect

@@ -37,6 +37,7 @@ class Imported:
 
 
 def write(context: Context, ids: Iterable[str], out: TextIO, reveal: bool) -> Exported:
+    """Write these dead letters to a stream, with their secrets masked unless `reveal` is set."""
     exported = Exported()
     for chunk in chunks(ids, _PER_TRANSACTION):
         for letter in context.store.read(import_export.read, chunk):
@@ -49,7 +50,7 @@ def write(context: Context, ids: Iterable[str], out: TextIO, reveal: bool) -> Ex
 
 
 def write_file(context: Context, ids: Iterable[str], path: Path, reveal: bool) -> Exported:
-    """When this returns the file is whole and on the disk, and only its owner can read it."""
+    """Write them to a new file that only its owner can read. It is whole and on the disk on return."""
     if path.exists():
         raise InvalidInput(f"{path} exists, and may be the only copy of what it holds. Give another name.")
     try:
@@ -83,6 +84,7 @@ def purge(context: Context, ids: Iterable[str]) -> int:
 
 
 def restore(context: Context, file: BinaryIO) -> Imported:
+    """Import the dead letters of a file. A bad line is listed in the result, and stops no other."""
     imported = Imported()
     for chunk in paced_chunks(
         context.store,

@@ -42,7 +42,7 @@ def format_of(path: str | Path) -> Format | None:
 
 
 def source_name(path: str | Path) -> str:
-    """The same in every clone of a repository, and different for any two files."""
+    """Name a file as a source: alike in every clone of a repository, and different for any two files."""
     path = Path(os.path.abspath(path))
     root = next((folder for folder in path.parents if (folder / ".git").exists()), None)
     if root and shutil.which("git"):
@@ -56,7 +56,7 @@ def source_name(path: str | Path) -> str:
 
 
 def read(path: str | Path) -> list[Any]:
-    """The jobs as data, not yet validated. Raises InvalidInput if the file as a whole cannot be read."""
+    """Read a file's jobs as data, not yet validated. Raises InvalidInput if the whole file is unreadable."""
     return parse(*content_of(path), str(path))
 
 
@@ -72,6 +72,7 @@ def content_of(path: str | Path) -> tuple[bytes, Format]:
 
 
 def parse(content: bytes, format: Format, name: str) -> list[Any]:
+    """Parse a file's content into jobs as data. An entry that is already known to be bad is a `Refused`."""
     if len(content) > MAX_BYTES:
         raise InvalidInput(f"{name} is larger than the limit of 16 MiB. Split it into several files.")
     try:
@@ -82,18 +83,21 @@ def parse(content: bytes, format: Format, name: str) -> list[Any]:
     except ValueError as error:
         raise InvalidInput(f"{name}: {error}") from None
     jobs = [_unambiguous(job) for job in jobs] if format == "yaml" else jobs
-    return [job if name_in(job) else _placed(job, f"{name}, entry {n}") for n, job in enumerate(jobs, 1)]
+    return [
+        job if name_in(job) else _refused_with_position(job, f"{name}, entry {n}")
+        for n, job in enumerate(jobs, 1)
+    ]
 
 
-def _placed(nameless: Any, place: str) -> Any:
+def _refused_with_position(nameless: Any, position: str) -> Any:
     try:
         return as_job(nameless)
     except InvalidInput as error:
-        return Refused("", InvalidInput(f"{place}: {error}"))
+        return Refused("", InvalidInput(f"{position}: {error}"))
 
 
 def load(text: str, format: Format) -> Any:
-    """Raises ValueError."""
+    """Parse text in one of the formats. Raises ValueError."""
     if format == "yaml":
         return strict_yaml.load(text)
     if format == "toml" and _DEEP_TOML_KEY.search(text):
@@ -152,7 +156,7 @@ def _unambiguous(job: Any) -> Any:
 
 
 def _escaped(text: str) -> str:
-    """The writers leave these raw, though a terminal obeys some and UTF-8 cannot hold the others."""
+    """Escape the characters that the writers leave raw, though a terminal obeys them or UTF-8 lacks them."""
     return re.sub("[\x7f-\x9f\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

@@ -68,7 +68,7 @@ def dump(data: Any) -> str:
 
 
 def load(text: str) -> Any:
-    """Raises ValueError, with the line."""
+    """Parse YAML. Raises ValueError, with the line."""
     try:
         _check_size(text)
         return yaml.load(text, _Loader)
@@ -124,7 +124,7 @@ def _check_size(text: str) -> None:
 
 
 def plain(value: Any, is_free_form: bool) -> Any:
-    """Where a field has a type, that decides what `no` means. In a task's arguments nothing does."""
+    """Turn `Ambiguous` text such as `no` into plain text, or refuse it where no field's type can decide."""
     if isinstance(value, Ambiguous):
         if is_free_form:
             advice = "write true or false" if value.isalpha() else "write the number in plain digits"

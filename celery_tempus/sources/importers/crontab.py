@@ -81,7 +81,7 @@ class CrontabImport:
         return kwargs, None
 
     def _name(self, entry: Entry) -> str:
-        """From the command, so that it survives an edit of the times and of other lines."""
+        """Name a job after its command, so that the name survives an edit of the times and of other lines."""
         identity = repr((entry.user, entry.command, entry.stdin))
         name = f"{self._prefix}{_readable(entry.command)}-{digest(identity)[:6]}"
         if name in self._names:

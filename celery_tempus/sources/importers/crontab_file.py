@@ -31,7 +31,7 @@ class Entry:
 
 
 def lines(content: bytes, name: str) -> Iterator[Line]:
-    """Those that are neither blank, nor comments, nor variables."""
+    """Yield the lines that are neither blank, nor comments, nor variables."""
     if len(content) > MAX_BYTES:
         raise InvalidInput(f"{name} is larger than the limit of 1 MiB. Split it into several files.")
     try:
@@ -56,7 +56,7 @@ def _unquoted(value: str) -> str:
 
 
 def entry(text: str, has_user: bool) -> Entry:
-    """Raises ValueError."""
+    """Parse a line into its schedule, user, command and input. Raises ValueError."""
     text = text.removeprefix("-")  # cronie's mark for a job that is not logged
     times = 1 if text.startswith("@") else 5
     *fields, rest = text.split(None, times + has_user) or [""]

@@ -18,12 +18,13 @@ _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year
 
 
 def gather(batch: ImportBatch, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
+    """Add the periodic tasks of the database at `source` to the batch."""
     tasks = [_as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source)]
     batch.add_entries({task["name"]: partial(_job, batch, task, zone) for task in tasks})
 
 
 def _as_it_reads(value: Any, naive_zone: str) -> Any:
-    """Without USE_TZ it takes the wall time in Django's TIME_ZONE for UTC."""
+    """Read a time as django-celery-beat does: without USE_TZ, it takes the wall time in TIME_ZONE for UTC."""
     if isinstance(value, dict):
         return {column: _as_it_reads(item, naive_zone) for column, item in value.items()}
     if isinstance(value, datetime) and value.tzinfo:
@@ -72,7 +73,7 @@ def _timing(batch: ImportBatch, task: Record, zone: str | None) -> tuple[Any, di
 
 
 def _has_had_its_one_run(task: Record) -> bool:
-    """django-celery-beat disables such a task only on a later tick, which may never have come."""
+    """Whether a one-off task has run. It may still be enabled, if no later tick came to disable it."""
     if task.get("one_off") and task["total_run_count"]:
         return True
     last, clocked = _instant(task["last_run_at"]), _instant((task.get("clocked") or {}).get("clocked_time"))
@@ -102,7 +103,7 @@ def _json(task: Record, column: str) -> Any:
 
 
 def _instant(value: datetime | str | None) -> datetime | None:
-    """SQLite gives text, and only PostgreSQL gives a zone."""
+    """Read a stored time. SQLite gives text, and only PostgreSQL gives a zone."""
     if value is None:
         return None
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value

@@ -32,6 +32,8 @@ class _Found:
 
 
 class ImportBatch:
+    """Collects the jobs of one import, and those that it leaves out. `apply` stores them."""
+
     def __init__(self, context: Context) -> None:
         self.app = context.app
         self.zone = context.zone
@@ -42,7 +44,7 @@ class ImportBatch:
         self._left_out: list[JobChange] = []
 
     def add(self, fields: Mapping[str, Any], note: str | None = None) -> None:
-        """Call it inside `refusing`."""
+        """Validate a job and add it. Call it inside `refusing`, since it raises for a bad one."""
         job = as_job(
             {**{key: value for key, value in fields.items() if value is not None}, "overlap": "allow"}
         )
@@ -53,7 +55,7 @@ class ImportBatch:
 
     @contextmanager
     def refusing(self, name: str, is_declared: bool = False) -> Iterator[None]:
-        """A job that cannot be carried over is listed, and stops no other."""
+        """List the job as refused if the block raises, so that it stops no other."""
         try:
             yield
         except Exception as error:  # another program's data can be wrong in any way
@@ -69,9 +71,9 @@ class ImportBatch:
         readers: Mapping[str, Callable[[], tuple[dict[str, Any], str | None]]],
         static: Collection[str] = (),
     ) -> None:
-        """The entries of a Celery scheduler, among which are its copies of `beat_schedule`.
+        """Add the entries of another Celery scheduler, among which are its copies of `beat_schedule`.
 
-        A copy is imported under the name that beat will declare, so beat takes it over with its phase.
+        A copy is imported under the name that beat will declare, so beat takes it over and keeps its timing.
         """
         declared = {*static, *map(str, self.app.conf.beat_schedule)}
         for key, read in readers.items():
@@ -88,6 +90,7 @@ class ImportBatch:
     def call_and_schedule(
         self, task: Any, schedule: Any, args: Any, kwargs: Any, options: Any
     ) -> dict[str, Any]:
+        """Convert the parts of a Celery schedule entry to a job's fields."""
         for field, value, kind in (
             ("args", args, list),
             ("kwargs", kwargs, dict),
@@ -102,7 +105,7 @@ class ImportBatch:
         return fields
 
     def phase(self, last_run_at: datetime, interval: timedelta) -> datetime:
-        """The `starts_at` of an interval. One in the past holds up no schedule that is set later."""
+        """Return the `starts_at` that continues an interval. One in the past holds up no later schedule."""
         return last_run_at if last_run_at <= self.now else last_run_at + interval
 
     def apply(self, dry_run: bool = False) -> SyncReport:

@@ -29,6 +29,7 @@ _NOT_A_URL = (
 
 
 def gather(batch: ImportBatch, source: str, zone: str | None = None, key_prefix: str | None = None) -> None:
+    """Add the entries of the Redis at `source` to the batch."""
     if key_prefix is None:
         key_prefix = batch.app.conf.get("redbeat_key_prefix") or "redbeat:"
     hashes, static = _read(source, key_prefix)
@@ -117,7 +118,7 @@ def _timing(batch: ImportBatch, data: Any, last_run_at: datetime | None) -> tupl
 
 
 def _rrule(rule: dict[str, Any], last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:
-    """RedBeat keeps a rule's start at a fixed offset from UTC, so its days and weeks have a fixed length."""
+    """Convert an rrule. RedBeat starts it at a fixed offset from UTC, so its days have a fixed length."""
     parts = [name for name, value in rule.items() if name.startswith("by") and value not in (None, [])]
     if parts or (rule["freq"] not in _RRULE_UNITS and rule.get("count") != 1):
         what = f"with {', '.join(parts)}" if parts else "that repeats monthly or yearly"

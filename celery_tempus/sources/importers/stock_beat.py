@@ -25,32 +25,35 @@ _SUFFIXES = ("", ".db", ".dat", ".dir", ".pag", "-wal")  # each kind of dbm has 
 
 
 class StockBeatLastRuns:
+    """Lets entries continue from their last run under stock beat, when they first become jobs."""
+
     def __init__(self, context: Context, file: str | None) -> None:
         self._context = context
         self._file = file
         self._intervals: set[str] = set()
         self._calendars: set[str] = set()
-        self._owed: set[str] = set()  # kept, because the store may fail after it has created a job
+        self._to_carry_over: set[str] = set()  # kept, because the store may fail after it has created a job
 
     def consider(self, name: str, when: object) -> None:
+        """Remember an entry if its kind of schedule depends on its last run."""
         if self._file and isinstance(when, (int, float, timedelta, schedule, Every)):
             self._intervals.add(name)
         elif self._file and isinstance(when, (crontab, solar)):
             self._calendars.add(name)
 
     def carry_over(self, created: Iterable[str]) -> None:
-        """Only the first reconciling counts, so a job that is deleted and returns starts afresh."""
-        self._owed.update((self._intervals | self._calendars).intersection(created))
-        last = self._counted_from() if self._owed else {}
+        """Schedule newly created jobs from their last runs. Only once, so one that returns starts afresh."""
+        self._to_carry_over.update((self._intervals | self._calendars).intersection(created))
+        last = self._counted_from() if self._to_carry_over else {}
         moved = sum(
             self._context.store.write(last_runs.count_from, {name: last[name] for name in names})
-            for names in chunks(sorted(self._owed & last.keys()), 500)
+            for names in chunks(sorted(self._to_carry_over & last.keys()), 500)
         )
         if moved:
             logger.info("Entries that go on from their last run in %s: %d.", self._file, moved)
         self._intervals.clear()
         self._calendars.clear()
-        self._owed.clear()
+        self._to_carry_over.clear()
 
     def _counted_from(self) -> dict[str, datetime]:
         last = _last_runs(str(self._file))
@@ -70,7 +73,7 @@ def _parts(file: str) -> list[str]:
 
 
 def _last_runs(file: str) -> dict[str, datetime]:
-    """By job name. Empty if the file is missing or damaged."""
+    """Read each entry's last run from the file. Empty if the file is missing or damaged."""
     if not (parts := _parts(file)):
         return {}
     try:
