@@ -28,7 +28,7 @@ OLDER_REVISIONS = [f"{number:04}" for number in range(1, HEAD)]
 _ALEMBIC_IN_USE = threading.Lock()  # it keeps the running migration in module globals
 
 # Revision 0001 is never edited, and it imports the column types under this name.
-sys.modules["celery_tempus.db.types"] = types
+sys.modules["celery_tempus.store.types"] = types
 
 
 def version_table(prefix: str) -> str:
