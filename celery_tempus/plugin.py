@@ -14,19 +14,11 @@ from celery_tempus.cli.main import tempus
 __all__ = ["tempus"]
 
 
-def _hook_into_flower() -> None:
-    """Every `celery` command imports Flower, so the console is loaded only when one is really made."""
-    from flower.app import Flower
+def _attach_to_flower(settings: dict[str, Any]) -> dict[str, Any]:
+    """Add the Tempus tab. Every `celery` command imports Flower, so ours is loaded only when one starts."""
+    from celery_tempus.flower.attach import attach
 
-    construct = Flower.__init__
-
-    @wraps(construct)
-    def construct_with_tab(self: Any, *args: Any, **settings: Any) -> None:
-        from celery_tempus.flower.attach import attach
-
-        construct(self, *args, **attach(settings))
-
-    Flower.__init__ = construct_with_tab
+    return attach(settings)
 
 
 def _hook_into_purge() -> None:
@@ -45,4 +37,6 @@ def _hook_into_purge() -> None:
 _hook_into_purge()
 # Babel comes with the `flower` extra.
 if find_spec("flower") and find_spec("babel"):
-    _hook_into_flower()
+    from celery_tempus.flower import hooks
+
+    hooks.before_start(_attach_to_flower)

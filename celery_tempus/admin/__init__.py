@@ -16,6 +16,13 @@ from celery_tempus.model.access import Access
 class Admin:
     """Every answer is confined to `access` and has its secrets masked. Every change is recorded."""
 
+    jobs: JobService
+    runs: RunService
+    dlq: DeadLetterService
+    charts: ChartService
+    projects: ProjectService
+    overview: OverviewService
+
     def __init__(self, context: Context, access: Access, wording: Wording = ENGLISH) -> None:
         self.access = access
         self.jobs = JobService(context, access, wording)

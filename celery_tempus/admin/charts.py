@@ -47,15 +47,9 @@ def _floor(moment: datetime, seconds: float) -> datetime:
 
 
 def _kind(state: str) -> str:
-    return (
-        "failed"
-        if state in DEAD
-        else "not_run"
-        if state in NOT_RUN
-        else state
-        if state == "succeeded"
-        else "other"
-    )
+    if state in DEAD:
+        return "failed"
+    return "not_run" if state in NOT_RUN else "succeeded" if state == "succeeded" else "other"
 
 
 class ChartService(BaseService):

@@ -10,6 +10,7 @@ from celery_tempus.admin.base import BaseService, cursor
 from celery_tempus.admin.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
+from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Forbidden, InvalidInput
@@ -27,6 +28,7 @@ class DeadLetterService(BaseService):
     def page(
         self, job: str | None = None, like: str | None = None, after: str | None = None, limit: int = 50
     ) -> Page[RunView]:
+        """List dead letters, newest first."""
         rows = self._store.read(dead_letter_search.page, self._filter(job, like), cursor(after), limit + 1)
         return Page[RunView](
             items=self._run_views(rows[:limit]), next=str(rows[limit - 1].seq) if len(rows) > limit else None
@@ -36,7 +38,7 @@ class DeadLetterService(BaseService):
         return self._store.read(dead_letter_search.count, self._filter(job, like))
 
     def groups(self, job: str | None = None) -> list[LetterGroup]:
-        """By job and error, the latest first."""
+        """Count dead letters by job and error."""
         return [
             LetterGroup(
                 **{
@@ -69,22 +71,24 @@ class DeadLetterService(BaseService):
                 self._access.check_change(wanted.job)
             writable = within and [project for project in within if self._access.may_change(f"{project}/")]
             return self._store.read(dead_letter_search.ids, replace(wanted, within=writable))
-        exact = {
-            row.id: row
-            for row in self._store.read(run_search.with_ids, self._access.within, [*map(as_name, ids)])
-        }
-        rows = [exact.get(given) or self._run_row(given) for given in ids]
-        for row in rows:
-            self._access.check_change(row.job)
-        return [row.id for row in rows]
+        chosen = []
+        for chunk in chunks(ids):
+            found = self._store.read(run_search.with_ids, self._access.within, [*map(as_name, chunk)])
+            exact = {row.id: row for row in found}
+            chosen += [(row.id, row.job) for row in (exact.get(id) or self._run_row(id) for id in chunk)]
+        for _, owner in chosen:
+            self._access.check_change(owner)
+        return [id for id, _ in chosen]
 
     def replay(
         self,
-        chosen: Sequence[str],
+        ids: Sequence[str] | None = None,
         args: Sequence[Any] | None = None,
         kwargs: Mapping[str, Any] | None = None,
+        **choice: Any,
     ) -> Handled:
-        """`chosen` comes from `choose`."""
+        """Run dead letters again. Choose them in one of the four ways."""
+        chosen = self.choose(ids, **choice)
         corrections: dict[str, Any] = {
             name: value for name, value in (("args", args), ("kwargs", kwargs)) if value is not None
         }
@@ -94,17 +98,19 @@ class DeadLetterService(BaseService):
             }:
                 self._check_task(job, task)
         if corrections:
-            corrections = self._checked(chosen, corrections)
+            corrections = self._checked_corrections(chosen, corrections)
         with audit.acting_as(self._access.actor):
             replays = DeadLetters(self._context).replay(chosen, **corrections)
         return Handled(done={replay.parent_id: replay.id for replay in replays}, refused=replays.refused)
 
-    def discard(self, chosen: Sequence[str]) -> Handled:
+    def discard(self, ids: Sequence[str] | None = None, **choice: Any) -> Handled:
+        """Give dead letters up. Choose them in one of the four ways."""
+        chosen = self.choose(ids, **choice)
         with audit.acting_as(self._access.actor):
             discarded = DeadLetters(self._context).discard(chosen)
         return Handled(done={run_id: run_id for run_id in discarded}, refused=discarded.refused)
 
-    def _checked(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
+    def _checked_corrections(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
         dead_letters = self._store.read(runs.get_many, chosen)
         if len(dead_letters) == 1:
             stored = codec.as_json({"args": dead_letters[0].args, "kwargs": dead_letters[0].kwargs})

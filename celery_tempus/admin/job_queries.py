@@ -13,6 +13,7 @@ from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.model import codec
+from celery_tempus.model.access import Access
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.passwords import hide_passwords
@@ -27,6 +28,11 @@ _MAX_LINKS = 12
 _PAGE = 1000
 
 
+def visible_links(links: Sequence[dict[str, Any]], access: Access) -> list[dict[str, Any]]:
+    """Keep the links that lead to jobs which the caller may see, under the names that the caller uses."""
+    return [{**link, "job": access.shown(link["job"])} for link in links if access.grant_for(link["job"])]
+
+
 class JobQueries(BaseService):
     def page(
         self,
@@ -35,21 +41,25 @@ class JobQueries(BaseService):
         after: str | None = None,
         limit: int = 50,
     ) -> Page[JobView]:
+        """List jobs by name."""
         after = after and storable(self._access.stored(after))
         rows = self._store.read(
             job_search.page, self._access.within, search and storable(search), state, after, limit + 1
         )
         recent = self._store.read(job_search.recent_runs, [row.name for row in rows[:limit]])
-        items = [JobView(**self._about(jobs.as_stored_job(row), recent[row.name])) for row in rows[:limit]]
+        items = [
+            JobView(**self._view_fields(jobs.as_stored_job(row), recent[row.name])) for row in rows[:limit]
+        ]
         return Page[JobView](items=items, next=items[-1].name if len(rows) > limit else None)
 
     def show(self, name: str) -> JobDetail:
+        """A job with its definition, its history and why it does or does not run."""
         row = self._job_row(name)
         job = jobs.as_stored_job(row)
         rows, _ = self._store.read(run_search.page, run_search.Filter(job=row.name), None, _HISTORY)
         history = self._run_views(rows)
         return JobDetail(
-            **self._about(job, rows[: job_search.RECENT]),
+            **self._view_fields(job, rows[: job_search.RECENT]),
             definition={} if isinstance(job, UnreadableJob) else self._definition(job, row.paused),
             declared_fields=list(job.declared_fields),
             data_hidden=not self._access.sees_data_of(job.name),
@@ -92,8 +102,7 @@ class JobQueries(BaseService):
 
     def _definition(self, job: StoredJob, paused: bool, reveal: bool = False) -> dict[str, Any]:
         data = {**codec.as_json(job.to_data()), "name": self._access.shown(job.name), "paused": paused}
-        links = [link for link in data.get("then", ()) if self._access.grant_for(link["job"])]
-        data["then"] = [{**link, "job": self._access.shown(link["job"])} for link in links]
+        data["then"] = visible_links(data.get("then", ()), self._access)
         hidden = () if self._access.sees_data_of(job.name) else ("args", "kwargs", "options")
         data = {
             field: value
@@ -107,7 +116,7 @@ class JobQueries(BaseService):
             data = {**{field: value for field, value in data.items() if field != "task"}, "http": call}
         return data if reveal else masked(data)
 
-    def _about(self, job: StoredJob, recent: Sequence[Row]) -> dict[str, Any]:
+    def _view_fields(self, job: StoredJob, recent: Sequence[Row]) -> dict[str, Any]:
         copied = ("task", "queue", "paused", "pause_reason", "problem", "next_run_at", "failures_in_row")
         schedules = [schedule.to_data() for schedule in job.schedule]
         return {

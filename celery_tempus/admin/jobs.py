@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from celery_tempus.admin import preview
-from celery_tempus.admin.job_queries import JobQueries
+from celery_tempus.admin.job_queries import JobQueries, visible_links
 from celery_tempus.admin.project_rules import ProjectRules
+from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.api.jobs import Jobs
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
+from celery_tempus.model.access import Access
 from celery_tempus.model.job import Job
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.sync_report import SyncReport
@@ -25,6 +27,7 @@ from celery_tempus.sources.source import with_stored_secrets
 
 class JobService(JobQueries):
     def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
+        """Create a job, or replace the one of its name. A masked value keeps the stored one."""
         job = ProjectRules(self._store, self._access).admit(data)
         with self._changing(job.name):
             job = with_stored_secrets(self._store, self._with_unseen_links(job))
@@ -45,12 +48,14 @@ class JobService(JobQueries):
         return job.model_copy(update={"then": [*job.then, *unseen]}) if unseen else job
 
     def pause(self, name: str, reason: str | None = None) -> Done:
+        """Stop a job's new instants until it is resumed."""
         row = self._job_row(name)
         with self._changing(row.name):
             Jobs(self._context).pause(row.name, reason)
         return Done(message=f"Job {name!r} is paused until it is resumed.")
 
     def resume(self, name: str) -> Done:
+        """End a pause."""
         row = self._job_row(name)
         with self._changing(row.name):
             self._check_task(row.name, row.task)
@@ -62,6 +67,7 @@ class JobService(JobQueries):
         return Done(message=f"Job {name!r} {'is resumed' if jobs.pause_reason(row) else 'was not paused'}.")
 
     def delete(self, name: str) -> Done:
+        """Delete a job and cancel its waiting runs."""
         row = self._job_row(name)
         with self._changing(row.name):
             Jobs(self._context).delete(row.name)
@@ -73,12 +79,14 @@ class JobService(JobQueries):
         return Done(message=f"Job {name!r} is deleted; its history stays.{returns}")
 
     def run(self, name: str) -> Started:
+        """Run a job now."""
         row = self._job_row(name)
         with self._changing(row.name):
             self._check_task(row.name, row.task)
             return Started(ids=[Jobs(self._context).run(row.name).id])
 
     def backfill(self, name: str, start: datetime | str, end: datetime | str) -> Started:
+        """Run the past instants in a range that have had no run."""
         row = self._job_row(name)
         with self._changing(row.name):
             self._check_task(row.name, row.task)
@@ -90,32 +98,31 @@ class JobService(JobQueries):
                 raise InvalidInput(str(error)) from None
 
     def reload(self) -> Done:
+        """Have every beat read its declarations again."""
         if not self._access.everywhere and not self._access.why_read_only:
             raise Forbidden("Only an operator may reload, since it concerns every beat.")
         with self._changing(None):
             Jobs(self._context).reload()
         return Done(message="Every running beat is asked to read its declarations again.")
 
-    def sync_file(self, content: bytes, format: job_files.Format, name: str, **options: Any) -> Synced:
-        return self.sync(job_files.parse(content, format, name), **options)
-
     def sync(
         self,
-        declared: Iterable[Any],
+        file: JobsFile,
         source: str | None,
         prune: bool = False,
         dry_run: bool = False,
         project: str | None = None,
     ) -> Synced:
-        """With `project`, and for a project's key, the names are those within the project."""
-        access = self._access
+        """Apply a jobs file. The status is 207 if some jobs were refused; the others are applied.
+
+        With `project`, and for a project's key, the names are those within the project.
+        """
+        access, declared = self._access, job_files.parse(*file)
         if project and project != access.key_of:
             access.check_change(f"{project}/")
             if "/" in project or not self._store.read(projects.find, project):
                 raise NotFound(f"There is no project named {project[:80]!r}.")
-            return JobService(self._context, access.narrowed_to(project), self._wording).sync(
-                declared, source, prune, dry_run
-            )
+            access = access.narrowed_to(project)
         if not access.key_of and not access.everywhere and access.may_change_some:
             raise InvalidInput("Say which project these jobs are for.", {"project": "is required"})
         with self._changing(access.key_of and f"{access.key_of}/"):
@@ -127,31 +134,32 @@ class JobService(JobQueries):
             admitted = map(ProjectRules(self._store, access).admit_or_refuse, declared)
             owner = f"project:{access.key_of}:{source}" if access.key_of else source
             report = Jobs(self._context).sync(admitted, prune, dry_run, source=owner)
-        return self._synced(report, dry_run)
+        return _sync_view(report, dry_run, access)
 
-    def _synced(self, report: SyncReport, dry_run: bool) -> Synced:
-        access = self._access
-        changes = [
-            Change(
-                name=storable(access.shown(change.name)),
-                action=change.action,
-                fields={
-                    field: (self._shown_value(field, old), self._shown_value(field, new))
-                    for field, (old, new) in change.fields.items()
-                },
-                error=change.error and storable(access.reworded(change.error)),
-                note=change.note and access.reworded(change.note),
-            )
-            for change in report.changes
-        ]
-        return Synced(dry_run=dry_run, changes=changes)
+    def preview(self, schedule: str, timezone: str | None = None, count: int = 5) -> Preview:
+        """A schedule in words, and its next instants."""
+        try:
+            parsed = job_files.load(schedule, "json") if schedule.startswith(("{", "[")) else schedule
+        except ValueError as error:
+            raise InvalidInput(f"schedule: {error}", {"schedule": str(error)}) from None
+        return preview.of(parsed, timezone or self._context.zone, count, wording=self._wording)
 
-    def _shown_value(self, field: str, value: Any) -> Any:
-        value, access = codec.as_json(value), self._access
-        if field == "then" and value:
-            visible = (link for link in value if access.grant_for(link["job"]))
-            return [{**link, "job": access.shown(link["job"])} for link in visible]
-        return masked(value)
 
-    def preview(self, schedule: Any, timezone: str | None = None, count: int = 5) -> Preview:
-        return preview.of(schedule, timezone or self._context.zone, count, wording=self._wording)
+def _sync_view(report: SyncReport, dry_run: bool, access: Access) -> Synced:
+    """Turn a sync's report into what the caller may see of it."""
+
+    def shown(field: str, value: Any) -> Any:
+        value = codec.as_json(value)
+        return visible_links(value, access) if field == "then" and value else masked(value)
+
+    changes = [
+        Change(
+            name=storable(access.shown(change.name)),
+            action=change.action,
+            fields={name: (shown(name, old), shown(name, new)) for name, (old, new) in change.fields.items()},
+            error=change.error and storable(access.reworded(change.error)),
+            note=change.note and access.reworded(change.note),
+        )
+        for change in report.changes
+    ]
+    return Synced(dry_run=dry_run, changes=changes)

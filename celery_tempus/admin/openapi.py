@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import inspect
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -61,9 +61,9 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
 
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
-        for name in re.findall(r"\{(\w+)\}", route.path)
+        for name in route.pattern.groupindex
     ]
-    query = route.query.model_json_schema() if route.query else {}
+    query = route.query.model_json_schema()
     for name, field in query.get("properties", {}).items():
         schema = field["anyOf"][0] if "anyOf" in field else field  # a query has no null
         about = {"description": field.get("description", ""), "required": name in query.get("required", ())}
@@ -73,8 +73,8 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
         responses["207"] = {"description": "Some jobs were refused.", **content(route.response)}
     responses.update((status, {"description": text, **content(Error)}) for status, text in _ERRORS.items())
     operation: dict[str, Any] = {
-        "operationId": route.answer.__name__,
-        "summary": route.answer.__doc__,
+        "operationId": route.operation_id,
+        "summary": inspect.cleandoc(route.function.__doc__ or "").partition("\n")[0],
         "tags": [route.path.split("/")[1]],
         "parameters": parameters,
         "responses": responses,

@@ -13,7 +13,10 @@ from celery_tempus.queries import dead_letter_search, health, job_search
 
 class OverviewService(BaseService):
     def status(self) -> Status:
-        """Dead letters wait for a person, but alone they do not make the cluster unhealthy."""
+        """Judge the cluster.
+
+        Dead letters wait for a person, but alone they do not make it unhealthy.
+        """
         status, within, settings = self.cluster(), self._access.within, self._context.settings
         status.problems = [*map(self._problem, self._store.read(health.problems, settings, within))]
         status.healthy = not status.problems

@@ -26,6 +26,7 @@ _JOBS_AT_ONCE = 200
 
 class ProjectService(BaseService):
     def listed(self) -> list[ProjectView]:
+        """List your projects."""
         return [self._view(project) for project in self._store.read(projects.listed, self._access.within)]
 
     def are_in_use(self) -> bool:
@@ -37,6 +38,7 @@ class ProjectService(BaseService):
         return self._view(self._find(name))
 
     def save(self, project: Project, *, only_new: bool = False) -> ProjectView:
+        """Create a project or change its limits."""
         old = self._store.read(projects.find, project.name) or project
         self._manage(None, lambda tx: projects.save(tx, project, only_new))
         is_same = (old.tasks, old.queues) == (project.tasks, project.queues)
@@ -57,17 +59,20 @@ class ProjectService(BaseService):
         return [f"{notes[what]}: {number:,}." for what, number in done.items()]
 
     def delete(self, name: str) -> Done:
+        """Delete a project that has no jobs."""
         self._find(name)
         self._manage(None, lambda tx: projects.delete(tx, name))
         return Done(message=f"The project {name!r} is deleted, with its members and keys.")
 
     def set_member(self, name: str, member: Member) -> Done:
+        """Give someone a role in a project."""
         self._find(name)
         grant = Grant(member.role, member.sees_data or member.role != "reader")
         self._manage(name, lambda tx: projects.set_member(tx, name, member.person, grant))
         return Done(message=f"{member.person} is now {member.role} of {name!r}.")
 
     def remove_member(self, name: str, person: str) -> Done:
+        """Take someone out of a project."""
         self._find(name)
         if not self._manage(name, lambda tx: projects.set_member(tx, name, as_name(person), None)):
             raise NotFound(f"{as_name(person)} is no member of {name!r}.")
@@ -95,14 +100,15 @@ class ProjectService(BaseService):
             else []
         )
 
-    def add_key(self, name: str | None) -> NewKey:
-        if name is not None:
-            self._find(name)
-        return self._manage(name, lambda tx: self._new_key(tx, name))
+    def add_key(self, project: str | None) -> NewKey:
+        """Make an API key, which is shown only this once."""
+        if project is not None:
+            self._find(project)
+        return self._manage(project, lambda tx: self._new_key(tx, project))
 
-    def rotate_key(self, key_id: str, grace: timedelta) -> NewKey:
-        """The old key goes on working for `grace`."""
-        old = self._find_key(key_id)
+    def rotate_key(self, id: str, grace: timedelta) -> NewKey:
+        """Replace a key with a new one."""
+        old = self._find_key(id)
 
         def rotate(tx: Tx) -> NewKey:
             api_keys.end(tx, old, grace)
@@ -110,10 +116,11 @@ class ProjectService(BaseService):
 
         return self._manage(old.project, rotate)
 
-    def revoke_key(self, key_id: str) -> Done:
-        old = self._find_key(key_id)
+    def revoke_key(self, id: str) -> Done:
+        """End a key at once."""
+        old = self._find_key(id)
         self._manage(old.project, lambda tx: api_keys.end(tx, old, timedelta(0)))
-        return Done(message=f"The key {key_id} no longer works.")
+        return Done(message=f"The key {id} no longer works.")
 
     def _new_key(self, tx: Tx, name: str | None) -> NewKey:
         key_id, key = api_keys.create(tx, name, as_name(self._access.actor or "?"))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from celery_tempus.errors import InvalidInput
+from celery_tempus.admin.views import MAX_PAGE
 from celery_tempus.model.fields import Model, Name, validated
 from celery_tempus.model.run import State
 from celery_tempus.queries.job_search import JobStatus
@@ -38,7 +38,7 @@ class Nothing(Model):
 
 class Paging(Model):
     after: Text | None = Field(default=None, description="The `next` of the page before.")
-    limit: int = Field(default=50, ge=1, le=500)
+    limit: int = Field(default=50, ge=1, le=MAX_PAGE)
 
 
 class JobsQuery(Paging):
@@ -65,20 +65,18 @@ class GroupsQuery(Model):
     job: Text | None = None
 
 
-def _schedule(text: Any) -> Any:
-    return job_files.load(text, "json") if isinstance(text, str) and text.startswith(("{", "[")) else text
-
-
 class PreviewQuery(Model):
     schedule: Text = Field(description='A cron expression, or JSON such as {"every": "90s"}.')
     timezone: Text | None = None
     count: int = Field(default=5, ge=1, le=100)
 
-    def parsed_schedule(self) -> Any:
-        try:
-            return _schedule(self.schedule)
-        except ValueError as error:
-            raise InvalidInput(f"schedule: {error}", {"schedule": str(error)}) from None
+
+class JobsFile(NamedTuple):
+    """A jobs file that has not been parsed yet."""
+
+    content: bytes
+    format: job_files.Format
+    name: str  # as an error message calls it
 
 
 class SaveQuery(Model):

@@ -1,207 +1,120 @@
-"""The API's routes. The handler and the OpenAPI document are both driven by this table."""
+"""The routes of the HTTP API. The server, `tempus --url` and the OpenAPI document all read this table.
+
+To add an action, write its method on a service of `Admin`, and give it a line here.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Any, Literal, get_type_hints
 
 from pydantic import BaseModel
 
 from celery_tempus.admin import Admin, requests, views
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.fields import validated
 from celery_tempus.model.project import Project
-
-# Bodies that the admin validates itself: one job, or a whole jobs file.
-RawBody = Literal["job", "jobs"]
+from celery_tempus.sources.files import job_files
 
 
 @dataclass(frozen=True)
 class Route:
+    """Binds a method and a path to an action, which is a method of `Admin` such as `jobs.pause`.
+
+    The action gets the fields of the path, the query and the body as keyword arguments. Its return
+    annotation is the reply's model, and the first line of its docstring is the route's summary.
+    """
+
     method: str
     path: str
-    answer: Callable[..., Any]  # given the admin, the path's parts, and `query` or `body` if it takes them
-    response: Any
-    query: type[BaseModel] | None
-    body: type[BaseModel] | RawBody | None
+    action: str
+    operation_id: str
+    query: type[BaseModel] = requests.Nothing
+    body: type[BaseModel] | Literal["job", "jobs"] | None = None  # the action validates a job or a jobs file
+    body_as: str | None = None  # the argument that takes the body whole, in place of its fields
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         # A job's name may hold slashes.
         return re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", self.path), re.DOTALL)
 
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        service, name = self.action.split(".")
+        return getattr(get_type_hints(Admin)[service], name)  # type: ignore[no-any-return]
 
-ROUTES: list[Route] = []
+    @cached_property
+    def response(self) -> Any:
+        return get_type_hints(self.function)["return"]
 
+    def serve(
+        self, admin: Admin, path: str, query: Mapping[str, Sequence[bytes]], body: bytes, content_type: str
+    ) -> Any:
+        """Validate a request whose path matches `pattern`, and return what the action returns."""
+        if self.method == "POST" and admin.access.why_read_only:
+            admin.access.check_change(None)
+        match = self.pattern.fullmatch(path)
+        assert match
+        arguments = {**match.groupdict(), **dict(requests.parse_query(self.query, query))}
+        if self.body:
+            parsed = self._parse_body(body, content_type)
+            arguments.update({self.body_as: parsed} if self.body_as else parsed)
+        return attrgetter(self.action)(admin)(**arguments)
 
-def route(
-    line: str,
-    response: Any,
-    query: type[BaseModel] | None = None,
-    body: type[BaseModel] | RawBody | None = None,
-) -> Callable[[Any], None]:
-    method, path = line.split()
-    return lambda answer: ROUTES.append(Route(method, path, answer, response, query, body))
-
-
-@route("GET /status", views.Status)
-def get_status(admin: Admin) -> Any:
-    """Judge the cluster."""
-    return admin.overview.status()
-
-
-@route("GET /preview", views.Preview, requests.PreviewQuery)
-def preview_schedule(admin: Admin, query: requests.PreviewQuery) -> Any:
-    """A schedule in words, and its next instants."""
-    return admin.jobs.preview(query.parsed_schedule(), query.timezone, query.count)
-
-
-@route("GET /jobs", views.Page[views.JobView], requests.JobsQuery)
-def list_jobs(admin: Admin, query: requests.JobsQuery) -> Any:
-    """List jobs by name."""
-    return admin.jobs.page(**dict(query))
-
-
-@route("POST /jobs", views.JobDetail, requests.SaveQuery, "job")
-def save_job(admin: Admin, query: requests.SaveQuery, body: Any) -> Any:
-    """Create a job, or replace the one of its name. A masked value keeps the stored one."""
-    return admin.jobs.save(body, only_new=query.only_new)
+    def _parse_body(self, body: bytes, content_type: str) -> Any:
+        if self.body == "jobs":
+            format: Any = next((name for name in ("yaml", "toml") if name in content_type), "json")
+            return requests.JobsFile(body, format, "The body")
+        try:
+            data = job_files.load(body.decode("utf-8-sig").strip() or "{}", "json")
+        except ValueError as error:
+            raise InvalidInput(f"The body is not JSON: {error}") from None
+        return validated(self.body, data) if isinstance(self.body, type) else data
 
 
-@route("GET /jobs/{name}", views.JobDetail)
-def get_job(admin: Admin, name: str) -> Any:
-    """A job with its definition, its history and why it does or does not run."""
-    return admin.jobs.show(name)
-
-
-@route("POST /jobs/{name}/run", views.Started)
-def run_job(admin: Admin, name: str) -> Any:
-    """Run a job now."""
-    return admin.jobs.run(name)
-
-
-@route("POST /jobs/{name}/pause", views.Done, body=requests.Pause)
-def pause_job(admin: Admin, name: str, body: requests.Pause) -> Any:
-    """Stop a job's new instants until it is resumed."""
-    return admin.jobs.pause(name, body.reason)
-
-
-@route("POST /jobs/{name}/resume", views.Done)
-def resume_job(admin: Admin, name: str) -> Any:
-    """End a pause."""
-    return admin.jobs.resume(name)
-
-
-@route("POST /jobs/{name}/backfill", views.Started, body=requests.Backfill)
-def backfill_job(admin: Admin, name: str, body: requests.Backfill) -> Any:
-    """Run the past instants in a range that have had no run."""
-    return admin.jobs.backfill(name, body.start, body.end)
-
-
-@route("POST /jobs/{name}/delete", views.Done)
-def delete_job(admin: Admin, name: str) -> Any:
-    """Delete a job and cancel its waiting runs."""
-    return admin.jobs.delete(name)
-
-
-@route("POST /sync", views.Synced, requests.SyncQuery, "jobs")
-def sync_jobs(admin: Admin, query: requests.SyncQuery, body: Any) -> Any:
-    """Apply a jobs file. The status is 207 if some jobs were refused; the others are applied."""
-    return admin.jobs.sync(body, **dict(query))
-
-
-@route("POST /reload", views.Done)
-def reload_jobs(admin: Admin) -> Any:
-    """Have every beat read its declarations again."""
-    return admin.jobs.reload()
-
-
-@route("GET /runs", views.Page[views.RunView], requests.RunsQuery)
-def list_runs(admin: Admin, query: requests.RunsQuery) -> Any:
-    """List runs, newest first."""
-    return admin.runs.page(**dict(query))
-
-
-@route("GET /runs/{id}", views.RunDetail)
-def get_run(admin: Admin, id: str) -> Any:
-    """A run with its attempts, parent and children. The start of an id is enough."""
-    return admin.runs.show(id)
-
-
-@route("POST /runs/{id}/cancel", views.Done)
-def cancel_run(admin: Admin, id: str) -> Any:
-    """Cancel a waiting run, or ask a running one to stop."""
-    return admin.runs.cancel(id)
-
-
-@route("GET /dlq", views.Page[views.RunView], requests.DeadLettersQuery)
-def list_dead_letters(admin: Admin, query: requests.DeadLettersQuery) -> Any:
-    """List dead letters, newest first."""
-    return admin.dlq.page(**dict(query))
-
-
-@route("GET /dlq/groups", list[views.LetterGroup], requests.GroupsQuery)
-def group_dead_letters(admin: Admin, query: requests.GroupsQuery) -> Any:
-    """Count dead letters by job and error."""
-    return admin.dlq.groups(query.job)
-
-
-@route("POST /dlq/replay", views.Handled, body=requests.Replay)
-def replay_dead_letters(admin: Admin, body: requests.Replay) -> Any:
-    """Run dead letters again. Choose them in one of the four ways."""
-    return admin.dlq.replay(admin.dlq.choose(body.ids, body.job, body.like, body.all), body.args, body.kwargs)
-
-
-@route("POST /dlq/discard", views.Handled, body=requests.Choice)
-def discard_dead_letters(admin: Admin, body: requests.Choice) -> Any:
-    """Give dead letters up. Choose them in one of the four ways."""
-    return admin.dlq.discard(admin.dlq.choose(**dict(body)))
-
-
-@route("GET /projects", list[views.ProjectView])
-def list_projects(admin: Admin) -> Any:
-    """List your projects."""
-    return admin.projects.listed()
-
-
-@route("POST /projects", views.ProjectView, requests.SaveQuery, Project)
-def save_project(admin: Admin, query: requests.SaveQuery, body: Project) -> Any:
-    """Create a project or change its limits."""
-    return admin.projects.save(body, only_new=query.only_new)
-
-
-@route("POST /projects/{name}/delete", views.Done)
-def delete_project(admin: Admin, name: str) -> Any:
-    """Delete a project that has no jobs."""
-    return admin.projects.delete(name)
-
-
-@route("POST /projects/{name}/members", views.Done, body=views.Member)
-def set_member(admin: Admin, name: str, body: views.Member) -> Any:
-    """Give someone a role in a project."""
-    return admin.projects.set_member(name, body)
-
-
-@route("POST /projects/{name}/members/remove", views.Done, body=requests.Person)
-def remove_member(admin: Admin, name: str, body: requests.Person) -> Any:
-    """Take someone out of a project."""
-    return admin.projects.remove_member(name, body.person)
-
-
-@route("POST /keys", views.NewKey, body=requests.KeyRequest)
-def create_key(admin: Admin, body: requests.KeyRequest) -> Any:
-    """Make an API key, which is shown only this once."""
-    return admin.projects.add_key(body.project)
-
-
-@route("POST /keys/{id}/rotate", views.NewKey, body=requests.Rotation)
-def rotate_key(admin: Admin, id: str, body: requests.Rotation) -> Any:
-    """Replace a key with a new one."""
-    return admin.projects.rotate_key(id, body.grace)
-
-
-@route("POST /keys/{id}/revoke", views.Done)
-def revoke_key(admin: Admin, id: str) -> Any:
-    """End a key at once."""
-    return admin.projects.revoke_key(id)
+ROUTES = [
+    Route("GET", "/status", "overview.status", "get_status"),
+    Route("GET", "/preview", "jobs.preview", "preview_schedule", requests.PreviewQuery),
+    Route("GET", "/jobs", "jobs.page", "list_jobs", requests.JobsQuery),
+    Route("POST", "/jobs", "jobs.save", "save_job", requests.SaveQuery, "job", body_as="data"),
+    Route("GET", "/jobs/{name}", "jobs.show", "get_job"),
+    Route("POST", "/jobs/{name}/run", "jobs.run", "run_job"),
+    Route("POST", "/jobs/{name}/pause", "jobs.pause", "pause_job", body=requests.Pause),
+    Route("POST", "/jobs/{name}/resume", "jobs.resume", "resume_job"),
+    Route("POST", "/jobs/{name}/backfill", "jobs.backfill", "backfill_job", body=requests.Backfill),
+    Route("POST", "/jobs/{name}/delete", "jobs.delete", "delete_job"),
+    Route("POST", "/sync", "jobs.sync", "sync_jobs", requests.SyncQuery, "jobs", body_as="file"),
+    Route("POST", "/reload", "jobs.reload", "reload_jobs"),
+    Route("GET", "/runs", "runs.page", "list_runs", requests.RunsQuery),
+    Route("GET", "/runs/{id}", "runs.show", "get_run"),
+    Route("POST", "/runs/{id}/cancel", "runs.cancel", "cancel_run"),
+    Route("GET", "/dlq", "dlq.page", "list_dead_letters", requests.DeadLettersQuery),
+    Route("GET", "/dlq/groups", "dlq.groups", "group_dead_letters", requests.GroupsQuery),
+    Route("POST", "/dlq/replay", "dlq.replay", "replay_dead_letters", body=requests.Replay),
+    Route("POST", "/dlq/discard", "dlq.discard", "discard_dead_letters", body=requests.Choice),
+    Route("GET", "/projects", "projects.listed", "list_projects"),
+    Route("POST", "/projects", "projects.save", "save_project", requests.SaveQuery, Project, "project"),
+    Route("POST", "/projects/{name}/delete", "projects.delete", "delete_project"),
+    Route(
+        "POST",
+        "/projects/{name}/members",
+        "projects.set_member",
+        "set_member",
+        body=views.Member,
+        body_as="member",
+    ),
+    Route(
+        "POST",
+        "/projects/{name}/members/remove",
+        "projects.remove_member",
+        "remove_member",
+        body=requests.Person,
+    ),
+    Route("POST", "/keys", "projects.add_key", "create_key", body=requests.KeyRequest),
+    Route("POST", "/keys/{id}/rotate", "projects.rotate_key", "rotate_key", body=requests.Rotation),
+    Route("POST", "/keys/{id}/revoke", "projects.revoke_key", "revoke_key"),
+]

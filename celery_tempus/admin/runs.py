@@ -32,7 +32,7 @@ class RunService(BaseService):
         after: str | None = None,
         limit: int = 50,
     ) -> Page[RunView]:
-        """A time without a zone is in the app's."""
+        """List runs, newest first."""
         try:
             since, until = (at and to_utc(at, get_zone(self._context.zone)) for at in (since, until))
         except ValueError as error:
@@ -44,13 +44,9 @@ class RunService(BaseService):
         rows, following = self._store.read(run_search.page, wanted, cursor(after), limit)
         return Page[RunView](items=self._run_views(rows), next=None if following is None else str(following))
 
-    def check_job(self, name: str) -> None:
-        """Raises NotFound for a name that is neither a job's nor in the history, and so is likely a typo."""
-        if not self.page(job=name, limit=1).items:
-            self._job_row(name)
-
-    def show(self, id_or_prefix: str) -> RunDetail:
-        row, within = self._run_row(id_or_prefix), self._access.within
+    def show(self, id: str) -> RunDetail:
+        """A run with its attempts, parent and children. The start of an id is enough."""
+        row, within = self._run_row(id), self._access.within
         parents = self._store.read(run_search.with_ids, within, [row.parent_id] if row.parent_id else [])
         children = self._store.read(run_search.children, within, row.id, _MAX_CHILDREN)
         view, *relatives = self._run_views([row, *parents, *children])
@@ -69,8 +65,9 @@ class RunService(BaseService):
             actions=self._action_views(self._store.tables.actions.c.run_id == row.id),
         )
 
-    def cancel(self, id_or_prefix: str) -> Done:
-        row = self._run_row(id_or_prefix)
+    def cancel(self, id: str) -> Done:
+        """Cancel a waiting run, or ask a running one to stop."""
+        row = self._run_row(id)
         with self._changing(row.job):
             answer = Runs(self._context).cancel(row.id, f"Cancelled by {self._access.actor}.")
         if not answer:

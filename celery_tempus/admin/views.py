@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
+import sys
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic_core import to_jsonable_python
 
 from celery_tempus.model.access import Role
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.fields import Name
 from celery_tempus.model.project import Project
-from celery_tempus.model.run import State, Trigger
+from celery_tempus.model.run import Attempt, Run
 from celery_tempus.model.sync_report import Action
 
 T = TypeVar("T")
+
+MAX_PAGE = 500
 
 
 class View(BaseModel):
@@ -38,6 +42,16 @@ class Page(View, Generic[T]):
     )
 
 
+def collect(page: Callable[..., Page[T]], limit: int, **filters: Any) -> Iterator[T]:
+    after, left = None, limit or sys.maxsize
+    while left:
+        found = page(**filters, after=after, limit=min(left, MAX_PAGE))
+        yield from found.items
+        after, left = found.next, left - len(found.items)
+        if after is None:
+            return
+
+
 class Done(View):
     message: str
 
@@ -51,24 +65,26 @@ class ActionView(View):
     detail: str | None
 
 
-class AttemptView(View):
-    number: int
-    state: State
-    worker: str | None
-    started_at: datetime | None
-    finished_at: datetime | None
-    error: str | None
-    traceback: str | None
-    reason: str | None
+def _fields_of(model: type, view_name: str, names: str) -> Any:
+    """Make a view with these fields of a dataclass. They are named, so that no new one is shown unmasked."""
+    types = get_type_hints(model)
+    fields: dict[str, Any] = {name: (types[name], ...) for name in names.split()}
+    return create_model(view_name, __base__=View, __module__=__name__, **fields)
 
 
-class RunBrief(View):
-    id: str
-    state: State
-    planned_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
+AttemptView: Any = _fields_of(
+    Attempt, "AttemptView", "number state worker started_at finished_at error traceback reason"
+)
+_BriefFields: Any = _fields_of(Run, "BriefFields", "id state planned_at started_at finished_at")
+_OtherFields: Any = _fields_of(
+    Run,
+    "OtherFields",
+    "job task trigger attempt queue worker parent_id due_at sent_at missed_until reason error "
+    "cancel_requested is_dead_letter",
+)
 
+
+class RunBrief(_BriefFields):  # type: ignore[misc]
     @property
     def seconds(self) -> float | None:
         return (
@@ -78,25 +94,11 @@ class RunBrief(View):
         )
 
 
-class RunView(RunBrief):
-    job: str | None
-    task: str
-    trigger: Trigger
-    attempt: int
-    queue: str | None
-    worker: str | None
-    parent_id: str | None
-    due_at: datetime
-    sent_at: datetime | None
-    missed_until: datetime | None
-    reason: str | None
-    error: str | None
+class RunView(_OtherFields, RunBrief):  # type: ignore[misc]
     args: Any
     kwargs: Any
     result: Any
     data_hidden: bool = Field(description="Arguments and result are null because you may not see them.")
-    cancel_requested: bool
-    is_dead_letter: bool
     zone: str = Field(description="Its job's time zone.")
 
 

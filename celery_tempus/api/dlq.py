@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from celery_tempus.api.handle import Handle
-from celery_tempus.api.runs import check_limit
+from celery_tempus.api.runs import read_newest
 from celery_tempus.context import Context
 from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.engine.dead_letters import dead_letters
@@ -15,6 +15,8 @@ from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.run import Run
+from celery_tempus.model.text import is_name
+from celery_tempus.queries import dead_letter_search
 
 T = TypeVar("T")
 _OMITTED: Any = object()
@@ -44,7 +46,10 @@ class DeadLetters:
 
     def list(self, job: str | None = None, limit: int | None = 100) -> builtins.list[Run]:
         """Newest first."""
-        return self._context.store.read(runs.newest, job=job, dead=True, limit=check_limit(limit))
+        wanted = dead_letter_search.Filter(job=job)
+        return read_newest(
+            self._context.store, lambda tx, *span: dead_letter_search.page(tx, wanted, *span), job, limit
+        )
 
     def replay(
         self,
@@ -105,7 +110,10 @@ class DeadLetters:
             return [*dict.fromkeys(map(str, [ids] if isinstance(ids, str) else ids))]
         if not (has_job or everything) and (ids, job, all) != (_OMITTED,) * 3:
             raise InvalidInput("Neither ids nor a job is given. To take every dead letter, say all=True.")
-        return self._context.store.read(dead_letters.ids, job if has_job else None)
+        if has_job and not is_name(job):
+            return []
+        wanted = dead_letter_search.Filter(job=job if has_job else None)
+        return self._context.store.read(dead_letter_search.ids, wanted)
 
     def _steps(self, chosen: Sequence[str], added: int = 0) -> Iterable[Sequence[str]]:
         store = self._context.store

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -38,24 +39,27 @@ class Handle:
         return run.result
 
     def _await_ending(self, timeout: float | None) -> Run:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        pause = 0.01
-        while True:
-            try:
-                run = self._runs.get(self.id)
-            except StoreUnavailable as error:
-                standing = str(error)
-            else:
-                if run is None:
-                    raise NotFound(f"There is no run {self.id}. Was the transaction that made it committed?")
-                # A Tempus worker may yet claim a run that was only sent.
-                if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
-                    return run
-                standing = _WAITING_FOR.get(run.state, "It is {state}.").format(
-                    state=run.state, queue=run.queue
-                )
-            left = deadline - time.monotonic()
-            if left <= 0:
-                raise TimeoutError(f"Run {self.id} did not end within {timeout:g} s. {standing}")
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.5, 0.5)
+        return wait_for_end(self.id, self._runs.get, timeout)
+
+
+def wait_for_end(run_id: str, read: Callable[[str], Run | None], timeout: float | None) -> Run:
+    """Poll a run until it has ended, also through an outage of the store. Raises TimeoutError."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    pause = 0.01
+    while True:
+        try:
+            run = read(run_id)
+        except StoreUnavailable as error:
+            status = str(error)
+        else:
+            if run is None:
+                raise NotFound(f"There is no run {run_id}. Was the transaction that made it committed?")
+            # A Tempus worker may yet claim a run that was only sent.
+            if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
+                return run
+            status = _WAITING_FOR.get(run.state, "It is {state}.").format(state=run.state, queue=run.queue)
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(f"Run {run_id} did not end within {timeout:g} s. {status}")
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, 0.5)

@@ -21,6 +21,7 @@ from celery_tempus.model.arguments import check_arguments
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
+from celery_tempus.queries import job_search
 from celery_tempus.schedules import parse_instant
 from celery_tempus.sources.source import Source
 
@@ -74,7 +75,7 @@ class Jobs:
 
     def __iter__(self) -> Iterator[StoredJob]:
         after = None
-        while rows := self._context.store.read(jobs.page, after, _PAGE):
+        while rows := self._context.store.read(job_search.page, None, None, None, after, _PAGE):
             yield from map(jobs.as_stored_job, rows)
             after = rows[-1].name
 

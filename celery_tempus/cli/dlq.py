@@ -9,14 +9,13 @@ from typing import Any, BinaryIO
 
 import click
 
-from celery_tempus.admin.views import Handled
+from celery_tempus.admin.views import Handled, collect
 from celery_tempus.cli import output, runs
 from celery_tempus.cli.job_options import value
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import (
     SOME_REFUSED,
     Session,
-    collect,
     confirm,
     json_option,
     limit_option,
@@ -51,7 +50,7 @@ def _choose(session: Session, ids: Sequence[str], job: str | None, everything: b
         raise click.UsageError("Give ids, --job or --all, and only one of them.")
     chosen = session.admin.dlq.choose(ids or None, job, all=everything)
     if job and not chosen:
-        session.admin.runs.check_job(job)
+        session.check_job(job)
     return chosen
 
 
@@ -78,7 +77,7 @@ def list_dead_letters(session: Session, job: str | None, limit: int, as_json: bo
     """List dead letters, newest first."""
     found = list(collect(session.admin.dlq.page, limit, job=job))
     if job and not found:
-        session.admin.runs.check_job(job)
+        session.check_job(job)
     if as_json:
         output.print_json(found)
     elif found:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import click
 
+from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Change, Synced
 from celery_tempus.cli import output
 from celery_tempus.cli.session import SOME_REFUSED, Session, json_option, pass_session
@@ -16,6 +17,7 @@ from celery_tempus.errors import InvalidInput
 from celery_tempus.model.json_schema import file_schema
 from celery_tempus.model.secrets import has_mask
 from celery_tempus.sources.files import job_files
+from celery_tempus.sources.files.atomic_file import write_atomically
 
 _MARKS = {
     "created": ("+", "green"),
@@ -53,16 +55,12 @@ def sync(
     if is_piped and prune and not source:
         raise click.UsageError("To prune from standard input, name the jobs' owner with --source.")
     with output.progress(f"Applying {file}"):
-        format: job_files.Format
-        content, format = (
-            (sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml")
-            if is_piped
-            else job_files.content_of(file)
-        )
-        synced = session.admin_with_tasks().jobs.sync_file(
-            content,
-            format,
-            "The input" if is_piped else str(file),
+        if is_piped:
+            jobs_file = JobsFile(sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml", "The input")
+        else:
+            jobs_file = JobsFile(*job_files.content_of(file), str(file))
+        synced = session.admin_with_tasks().jobs.sync(
+            jobs_file,
             source=source or ("stdin" if is_piped else job_files.source_name(file)),
             prune=prune,
             dry_run=dry_run,
@@ -136,11 +134,11 @@ def export(
             jobs, "json" if as_json else format or job_files.format_of(file or "") or "yaml"
         )
     try:
-        if reveal and file and str(file) != "-":
-            file.touch(0o600)
-            file.chmod(0o600)  # what replaces it gets its mode
-        with click.open_file(str(file or "-"), "w", encoding="utf-8", atomic=True) as out:
-            out.write(text)
+        if file is None or str(file) == "-":
+            click.echo(text.encode(), nl=False)
+        else:
+            with write_atomically(file, private=reveal, overwrite=True) as out:
+                out.write(text)
     except OSError as error:
         raise InvalidInput(f"{file} cannot be written: {error.strerror}.") from None
     for remark in (job for job in found if isinstance(job, str)):

@@ -11,7 +11,8 @@ from typing import Any, get_args
 import click
 
 from celery_tempus.admin import Admin
-from celery_tempus.admin.views import RunDetail
+from celery_tempus.admin.views import RunDetail, collect
+from celery_tempus.api.handle import wait_for_end
 from celery_tempus.cli import output
 from celery_tempus.cli.job_options import check_field, field_options, fields_from
 from celery_tempus.cli.job_output import print_job, print_jobs, print_saved
@@ -19,16 +20,14 @@ from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import (
     DID_NOT_SUCCEED,
     Session,
-    collect,
     confirm,
     json_option,
     limit_option,
     pass_session,
     yes_option,
 )
-from celery_tempus.errors import InvalidInput, StoreUnavailable
+from celery_tempus.errors import InvalidInput
 from celery_tempus.model.job import Refused
-from celery_tempus.model.run import UNFINISHED
 from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration
 from celery_tempus.sources.files import job_files, strict_yaml
@@ -174,7 +173,7 @@ def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_j
         output.say(f"Run {run_id} of {name!r} is on its way.")
     session.warn_if_no_beat()
     is_awaited = wait or timeout is not None
-    found = _awaited(session.admin, name, run_id, timeout) if is_awaited else session.admin.runs.show(run_id)
+    found = _wait(session.admin, name, run_id, timeout) if is_awaited else session.admin.runs.show(run_id)
     if as_json:
         output.print_json(found)
     elif is_awaited:
@@ -186,24 +185,23 @@ def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_j
         raise click.exceptions.Exit(DID_NOT_SUCCEED)
 
 
-def _awaited(admin: Admin, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
-    started, has_hinted = time.monotonic(), False
-    found = admin.runs.show(run_id)
+def _wait(admin: Admin, name: str, run_id: str, timeout: timedelta | None) -> RunDetail:
+    """Wait for a run to end, and say once why it has not started. After `timeout`, return it as it is."""
+    hint_at, found = time.monotonic() + _HINT_AFTER, admin.runs.show(run_id)
+
+    def read(run_id: str) -> Any:
+        nonlocal hint_at, found
+        found = admin.runs.show(run_id)
+        if time.monotonic() > hint_at and found.state != "running":
+            hint_at = float("inf")
+            output.warn(" ".join(admin.jobs.show(name).why))
+        return found
+
     with output.progress("Waiting for it to end"):
-        # A Tempus worker may yet claim a run that was only sent.
-        while found.state in UNFINISHED or (found.state == "sent" and not found.started_at):
-            waited = time.monotonic() - started
-            if timeout is not None and waited >= timeout.total_seconds():
-                output.warn(f"It is still {found.state}, and goes on.")
-                break
-            time.sleep(min(0.05 + waited / 10, 1))
-            try:
-                found = admin.runs.show(run_id)
-                if waited > _HINT_AFTER and not has_hinted and found.state != "running":
-                    has_hinted = True
-                    output.warn(" ".join(admin.jobs.show(name).why))
-            except StoreUnavailable:
-                continue
+        try:
+            wait_for_end(run_id, read, None if timeout is None else timeout.total_seconds())
+        except TimeoutError:
+            output.warn(f"It is still {found.state}, and goes on.")
     return found
 
 

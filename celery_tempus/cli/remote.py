@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -11,11 +15,11 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from celery_tempus.admin import views
+from celery_tempus.admin.requests import JobsFile
+from celery_tempus.admin.routes import ROUTES, Route
 from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import InvalidInput, StoreInDoubt, StoreUnavailable, TempusError
 from celery_tempus.model.passwords import hide_passwords
-
-T = TypeVar("T")
 
 _IN_DOUBT = " The change may have been made."
 _TIMEOUT = httpx.Timeout(120, connect=10)
@@ -23,7 +27,9 @@ _API = "/tempus/api/v1"
 _PER_REQUEST = 1_000
 
 
-class _Api:
+class RemoteAdmin:
+    """Has each action of `Admin` that has a route, and performs it by a request to Flower."""
+
     def __init__(self, url: str, key: str | None) -> None:
         # Flower's address, the tab's and the API's are all taken.
         self._base = url.rstrip("/").removesuffix("/api/v1").removesuffix("/tempus") + _API
@@ -31,37 +37,45 @@ class _Api:
         if key and not (key.isascii() and key.isprintable()):
             raise InvalidInput("That is not an API key. One starts with `tempus_`.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.overview, self.dlq = SimpleNamespace(), SimpleNamespace()
+        for route in ROUTES:
+            service, name = route.action.split(".")
+            setattr(vars(self).setdefault(service, SimpleNamespace()), name, partial(self._call, route))
+        # These two have no route, and one request takes only so many ids.
+        self.overview.cluster = self.overview.status
+        self.dlq.choose = self._choose_dead_letters
+        self.dlq.replay = partial(_in_batches, self.dlq.replay)
+        self.dlq.discard = partial(_in_batches, self.dlq.discard)
 
-    def get(self, kind: type[T], path: str, **query: Any) -> T:
-        return self._ask(kind, "GET", path, query)
+    def _choose_dead_letters(self, ids: Sequence[str] | None, job: str | None, all: bool) -> list[str]:
+        return list(ids or reversed([run.id for run in views.collect(self.dlq.page, 0, job=job)]))
 
-    def post(self, kind: type[T], path: str, body: Any = None, **query: Any) -> T:
-        return self._ask(kind, "POST", path, query, json=body or {})
-
-    def upload(self, kind: type[T], path: str, content: bytes, format: str, **query: Any) -> T:
-        return self._ask(
-            kind, "POST", path, query, {"Content-Type": f"application/{format}"}, content=content
+    def _call(self, route: Route, /, *args: Any, **kwargs: Any) -> Any:
+        """Share an action's arguments out among the path, the query and the body, and send them."""
+        signature = inspect.signature(route.function)
+        given = {**dict(zip([*signature.parameters][1:], args, strict=False)), **kwargs}
+        path = route.path.format_map(
+            {name: quote(given.pop(name), safe="", errors="replace") for name in route.pattern.groupindex}
         )
-
-    def _ask(
-        self,
-        kind: type[T],
-        method: str,
-        path: str,
-        query: Mapping[str, Any],
-        headers: Mapping[str, str] = {},
-        **body: Any,
-    ) -> T:
+        query = {name: given.pop(name, None) for name in route.query.model_fields}
         params = {name: value for name, value in to_jsonable_python(query).items() if value is not None}
+        body = given[route.body_as] if route.body_as else given
+        if isinstance(body, JobsFile):
+            return self._send(route, path, params, body.content, body.format)
+        return self._send(route, path, params, json.dumps(body, default=to_jsonable_python).encode(), "json")
+
+    def _send(self, route: Route, path: str, params: dict[str, Any], content: bytes, format: str) -> Any:
+        """Make the request, and return the reply's model or raise its error."""
+        method = route.method
         where = hide_passwords(self._base)
         try:
             reply = httpx.request(
                 method,
                 self._base + path,
                 params=params,
-                headers={**self._headers, **headers},
+                content=content if method == "POST" else None,
+                headers={**self._headers, "Content-Type": f"application/{format}"},
                 timeout=_TIMEOUT,
-                **body,
             )
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             raise InvalidInput("--url takes Flower's address, such as https://flower.example.com.") from None
@@ -72,7 +86,7 @@ class _Api:
         failure = StoreUnavailable if reply.status_code in (502, 503, 504) else TempusError
         try:
             if reply.is_success:
-                return TypeAdapter(kind).validate_json(reply.content)
+                return TypeAdapter(route.response).validate_json(reply.content)
             raise failure(reply.json()["error"])
         except (ValidationError, ValueError, KeyError, TypeError):
             problem = f"{where} answered {reply.status_code}, and not as the Tempus API does."
@@ -81,115 +95,16 @@ class _Api:
             raise failure(problem) from None
 
 
-def _part(name: str) -> str:
-    return quote(name, safe="", errors="replace")
-
-
-class _Jobs:
-    def __init__(self, api: _Api) -> None:
-        self._api = api
-
-    def page(self, **query: Any) -> views.Page[views.JobView]:
-        return self._api.get(views.Page[views.JobView], "/jobs", **query)
-
-    def show(self, name: str) -> views.JobDetail:
-        return self._api.get(views.JobDetail, f"/jobs/{_part(name)}")
-
-    def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> views.JobDetail:
-        return self._api.post(views.JobDetail, "/jobs", data, only_new=only_new)
-
-    def pause(self, name: str, reason: str | None = None) -> views.Done:
-        return self._api.post(views.Done, f"/jobs/{_part(name)}/pause", {"reason": reason})
-
-    def resume(self, name: str) -> views.Done:
-        return self._api.post(views.Done, f"/jobs/{_part(name)}/resume")
-
-    def delete(self, name: str) -> views.Done:
-        return self._api.post(views.Done, f"/jobs/{_part(name)}/delete")
-
-    def run(self, name: str) -> views.Started:
-        return self._api.post(views.Started, f"/jobs/{_part(name)}/run")
-
-    def backfill(self, name: str, start: str, end: str) -> views.Started:
-        return self._api.post(views.Started, f"/jobs/{_part(name)}/backfill", {"start": start, "end": end})
-
-    def reload(self) -> views.Done:
-        return self._api.post(views.Done, "/reload")
-
-    def sync_file(self, content: bytes, format: str, name: str, **query: Any) -> views.Synced:
-        return self._api.upload(views.Synced, "/sync", content, format, **query)
-
-
-class _Runs:
-    def __init__(self, api: _Api) -> None:
-        self._api = api
-
-    def page(self, **query: Any) -> views.Page[views.RunView]:
-        return self._api.get(views.Page[views.RunView], "/runs", **query)
-
-    def check_job(self, name: str) -> None:
-        if not self.page(job=name, limit=1).items:
-            _Jobs(self._api).show(name)
-
-    def show(self, id: str) -> views.RunDetail:
-        return self._api.get(views.RunDetail, f"/runs/{_part(id)}")
-
-    def cancel(self, id: str) -> views.Done:
-        return self._api.post(views.Done, f"/runs/{_part(id)}/cancel")
-
-
-class _DeadLetters:
-    def __init__(self, api: _Api) -> None:
-        self._api = api
-
-    def page(self, **query: Any) -> views.Page[views.RunView]:
-        return self._api.get(views.Page[views.RunView], "/dlq", **query)
-
-    def choose(self, ids: Sequence[str] | None, job: str | None, all: bool) -> list[str]:
-        pages = [] if ids else [self.page(job=job, limit=500)]
-        while pages and pages[-1].next:
-            pages.append(self.page(job=job, limit=500, after=pages[-1].next))
-        return list(ids or reversed([run.id for page in pages for run in page.items]))
-
-    def replay(self, chosen: Sequence[str], args: Any, kwargs: Any) -> views.Handled:
-        return self._handle("/dlq/replay", chosen, args=args, kwargs=kwargs)
-
-    def discard(self, chosen: Sequence[str]) -> views.Handled:
-        return self._handle("/dlq/discard", chosen)
-
-    def _handle(self, path: str, chosen: Sequence[str], **body: Any) -> views.Handled:
-        done: dict[str, str] = {}
-        refused: dict[str, str] = {}
-        for ids in [*chunks(chosen, _PER_REQUEST)] or [[]]:
-            try:
-                handled = self._api.post(views.Handled, path, {"ids": ids, **body})
-            except TempusError as error:
-                if not done:
-                    raise
-                raise type(error)(f"It stopped after {len(done):,} of {len(chosen):,}: {error}") from None
-            done.update(handled.done)
-            refused.update(handled.refused)
-        return views.Handled(done=done, refused=refused)
-
-
-class _Overview:
-    def __init__(self, api: _Api) -> None:
-        self._api = api
-
-    def status(self) -> views.Status:
-        return self._api.get(views.Status, "/status")
-
-    cluster = status
-
-
-class RemoteAdmin:
-    """Has the methods of `Admin` that the commands use, except those that need the store itself."""
-
-    def __init__(self, url: str, key: str | None) -> None:
-        api = _Api(url, key)
-        self.jobs, self.runs, self.dlq, self.overview = (
-            _Jobs(api),
-            _Runs(api),
-            _DeadLetters(api),
-            _Overview(api),
-        )
+def _in_batches(action: Callable[..., views.Handled], ids: Sequence[str], *args: Any) -> views.Handled:
+    """Replay or discard dead letters in several requests, and add up the replies."""
+    total = views.Handled(done={}, refused={})
+    for batch in [*chunks(ids, _PER_REQUEST)] or [[]]:
+        try:
+            handled = action(batch, *args)
+        except TempusError as error:
+            if not total.done:
+                raise
+            raise type(error)(f"It stopped after {len(total.done):,} of {len(ids):,}: {error}") from None
+        total.done.update(handled.done)
+        total.refused.update(handled.refused)
+    return total

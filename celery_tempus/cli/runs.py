@@ -9,10 +9,10 @@ from datetime import datetime, timezone
 
 import click
 
-from celery_tempus.admin.views import ActionView, RunDetail, RunView
+from celery_tempus.admin.views import ActionView, RunDetail, RunView, collect
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, collect, json_option, limit_option, pass_session
+from celery_tempus.cli.session import Session, json_option, limit_option, pass_session
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 _POLL_INTERVAL = 0.5
@@ -55,7 +55,7 @@ def list_runs(
     """List runs, newest first."""
     found = list(collect(session.admin.runs.page, limit, job=job, state=state, queue=queue, since=since))
     if job and not found:
-        session.admin.runs.check_job(job)
+        session.check_job(job)
     if as_json:
         output.print_json(found)
     elif found:
@@ -102,7 +102,7 @@ def tail(session: Session, job: str | None, state: Sequence[str], limit: int, as
     service = session.local_admin.runs
     service.page(state=state, limit=1)  # refuses a misspelt state
     if job:
-        service.check_job(job)
+        session.check_job(job)
     with suppress(KeyboardInterrupt):
         for changed in service.follow(job, limit):
             for run in (run for run in changed if not state or run.state in state):

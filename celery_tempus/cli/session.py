@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import getpass
 import socket
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
 from celery import Celery
 from celery.app.utils import find_app
 
 from celery_tempus.admin import Admin
-from celery_tempus.admin.views import Page
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import operator
@@ -23,11 +21,8 @@ from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.text import describe_error
 
-T = TypeVar("T")
-
 SOME_REFUSED = 3
 DID_NOT_SUCCEED = 4
-_PAGE = 500
 _MAX_WARNINGS = 10
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -104,6 +99,11 @@ class Session:
             raise InvalidInput(f"The app's tasks cannot be loaded: {describe_error(error)}") from None
         return self.admin
 
+    def check_job(self, name: str) -> None:
+        """Raise NotFound for a name that is neither a job's nor in the history, and so is likely a typo."""
+        if not self.admin.runs.page(job=name, limit=1).items:
+            self.admin.jobs.show(name)
+
     def warn_of_unknown(self, tasks: Iterable[str]) -> None:
         """Another app's worker may have the task, so this is only a warning."""
         has_app = (self._app or self._options["app"]) and not self._options["url"]
@@ -131,13 +131,3 @@ def confirm(question: str, yes: bool) -> None:
         if yes or click.confirm(question, err=True):
             return
     raise click.ClickException("Nothing was changed. To go ahead without being asked, give --yes.")
-
-
-def collect(page: Callable[..., Page[T]], limit: int, **filters: Any) -> Iterator[T]:
-    after, left = None, limit or sys.maxsize
-    while left:
-        found = page(**filters, after=after, limit=min(left, _PAGE))
-        yield from found.items
-        after, left = found.next, left - len(found.items)
-        if after is None:
-            return

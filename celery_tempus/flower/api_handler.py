@@ -7,14 +7,12 @@ from typing import Any
 
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
-from celery_tempus.admin import Admin, openapi, requests
-from celery_tempus.admin.routes import ROUTES, Route
+from celery_tempus.admin import openapi
+from celery_tempus.admin.routes import ROUTES
 from celery_tempus.admin.views import Synced, to_json
-from celery_tempus.errors import InvalidInput, TempusError
-from celery_tempus.flower import guard
+from celery_tempus.errors import TempusError
+from celery_tempus.flower import guard, hooks
 from celery_tempus.flower.base_handler import Handler, status_of
-from celery_tempus.model.fields import validated
-from celery_tempus.sources.files import job_files
 
 MAX_BODY = 4 * 1024 * 1024
 _MAX_WAITED_FOR = 8 * MAX_BODY
@@ -39,7 +37,7 @@ class ApiHandler(Handler):
 
     def _check_login(self) -> None:
         if self._key is None and guard.has_login(self):
-            if guard.person_of(self) is None:
+            if hooks.signed_in_user(self) is None:
                 raise HTTPError(401)
             if self.request.method == "POST":
                 self._check_token()
@@ -63,37 +61,19 @@ class ApiHandler(Handler):
             base = f"{self.reverse_url('tempus')}/api/v1"
             self._reply(await self.with_admin(lambda admin: openapi.document(base), self._key))
             return
-        matches = [(route, match) for route in ROUTES if (match := route.pattern.fullmatch(path))]
-        route, match = next((pair for pair in matches if pair[0].method == self.request.method), (None, None))
-        if route is None or match is None:
+        matches = [route for route in ROUTES if route.pattern.fullmatch(path)]
+        route = next((route for route in matches if route.method == self.request.method), None)
+        if route is None:
             raise HTTPError(405 if matches else 404, "There is no such route. openapi.json lists them.")
-        answer = await self.with_admin(lambda admin: self._answer(admin, route, match.groupdict()), self._key)
+        query, content_type = self.request.query_arguments, self.request.headers.get("Content-Type", "")
+        answer = await self.with_admin(
+            lambda admin: route.serve(admin, path, query, bytes(self._body), content_type), self._key
+        )
         if isinstance(answer, Synced) and any(change.error for change in answer.changes):
             self.set_status(207)
         self._reply(answer)
 
     post = get
-
-    def _answer(self, admin: Admin, route: Route, parts: dict[str, Any]) -> Any:
-        if route.method == "POST" and admin.access.why_read_only:
-            admin.access.check_change(None)
-        query = requests.parse_query(route.query or requests.Nothing, self.request.query_arguments)
-        if route.query:
-            parts["query"] = query
-        if route.body == "jobs":
-            kind = self.request.headers.get("Content-Type", "")
-            format: job_files.Format = "yaml" if "yaml" in kind else "toml" if "toml" in kind else "json"
-            parts["body"] = job_files.parse(bytes(self._body), format, "The body")
-        elif route.body:
-            data = self._json()
-            parts["body"] = data if route.body == "job" else validated(route.body, data)
-        return route.answer(admin, **parts)
-
-    def _json(self) -> Any:
-        try:
-            return job_files.load(self._body.decode("utf-8-sig").strip() or "{}", "json")
-        except ValueError as error:
-            raise InvalidInput(f"The body is not JSON: {error}") from None
 
     def _reply(self, answer: Any) -> None:
         self.set_header("Content-Type", "application/json")
@@ -106,7 +86,7 @@ class ApiHandler(Handler):
             status_code, message = status_of(error), self.message_of(error)
         elif isinstance(error, HTTPError):
             message = error.log_message or (
-                "Sign in, or send an API key." if status_code == 401 else self._reason
+                "Sign in, or send an API key." if status_code == 401 else hooks.status_text(self)
             )
         self.set_status(status_code)
         if isinstance(error, HTTPError):

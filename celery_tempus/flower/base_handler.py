@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from flower.views import BaseHandler
-
 from celery_tempus.admin import Admin, identities
 from celery_tempus.admin.wording import ENGLISH, Wording
 from celery_tempus.db.transaction import Tx
@@ -20,7 +18,7 @@ from celery_tempus.errors import (
     StoreInDoubt,
     TempusError,
 )
-from celery_tempus.flower import guard
+from celery_tempus.flower import hooks
 from celery_tempus.flower.executor import DatabaseExecutor
 from celery_tempus.model.access import Access
 from celery_tempus.outage_log import Outage
@@ -37,16 +35,12 @@ class UnknownKey(TempusError):
 
 
 def status_of(error: BaseException) -> int:
-    return (
-        401
-        if isinstance(error, UnknownKey)
-        else 503
-        if isinstance(error, StoreError)
-        else _STATUSES.get(type(error), 500)
-    )
+    if isinstance(error, StoreError):
+        return 503
+    return 401 if isinstance(error, UnknownKey) else _STATUSES.get(type(error), 500)
 
 
-class Handler(BaseHandler):  # type: ignore[misc]
+class Handler(hooks.FlowerHandler):  # type: ignore[misc]
     access: Access | None = None
 
     def set_default_headers(self) -> None:
@@ -74,7 +68,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
         self, work: Callable[[Admin], T], key: str | None = None, wording: Wording = ENGLISH
     ) -> T:
         """Without a key, the caller has made sure that Flower's login is satisfied."""
-        person = None if key is not None else guard.person_of(self)
+        person = None if key is not None else hooks.signed_in_user(self)
         context, is_read_only = self.executor.context, self.application.options.read_only
 
         def identify(tx: Tx) -> Access | None:

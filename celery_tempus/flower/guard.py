@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-from base64 import b64decode
 from contextlib import suppress
 from typing import Any
 
-from flower.views import BaseHandler, auth, error, monitor
-from tornado.web import HTTPError, url
+from tornado.web import HTTPError
 
 from celery_tempus.context import Context
 from celery_tempus.engine.access import projects
 from celery_tempus.errors import TempusError
+from celery_tempus.flower import hooks
 from celery_tempus.flower.executor import DatabaseExecutor
 from celery_tempus.model.text import as_name
 
-_OPEN = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)
 _WAIT = 0.25
 _FIRST_WAIT = 2.0
 _UNSURE = (
@@ -30,31 +27,7 @@ def has_login(handler: Any) -> bool:
     return bool(handler.application.options.basic_auth or handler.application.options.auth)
 
 
-def person_of(handler: Any) -> str | None:
-    """Whom Flower has authenticated. It raises 401 itself for a wrong password."""
-    user = handler.current_user
-    if user is True and handler.application.options.basic_auth:
-        return b64decode(handler.request.headers["Authorization"].split()[1]).decode().partition(":")[0]
-    return user if isinstance(user, str) else None
-
-
-def guarded(route: Any) -> Any:
-    pattern, handler, *rest = (
-        (route.regex.pattern, route.handler_class, route.kwargs, route.name)
-        if isinstance(route, url)
-        else route
-    )
-    if not issubclass(handler, BaseHandler) or issubclass(handler, _OPEN):
-        return route
-
-    async def prepare(self: Any) -> None:
-        if await _admit(self) and inspect.isawaitable(preparing := handler.prepare(self)):
-            await preparing
-
-    return url(pattern, type(handler.__name__, (handler,), {"prepare": prepare}), *rest)
-
-
-async def _admit(handler: Any) -> bool:
+async def admit(handler: Any) -> bool:
     executor = DatabaseExecutor.of(handler.application)
     known = executor.administrators
     asking = asyncio.wrap_future(known.refresh(lambda: _administrators(executor.context)))
@@ -64,7 +37,7 @@ async def _admit(handler: Any) -> bool:
         raise HTTPError(503, _UNSURE)
     if not known.value:
         return True
-    person = person_of(handler)
+    person = hooks.signed_in_user(handler)
     if person and as_name(person) in known.value:
         return True
     if handler.request.method == "GET" and handler.request.path == handler.reverse_url("main"):

@@ -12,7 +12,7 @@ from tornado.web import HTTPError, authenticated
 
 from celery_tempus.admin import Admin, requests
 from celery_tempus.errors import TempusError
-from celery_tempus.flower import guard, labels, languages
+from celery_tempus.flower import guard, hooks, labels, languages
 from celery_tempus.flower.base_handler import Handler, status_of
 from celery_tempus.flower.pages import Content, Page, PageRequest
 from celery_tempus.model.access import Access
@@ -70,8 +70,7 @@ class PageHandler(Handler):
         is_ours = isinstance(error, TempusError)
         status_code = status_of(error) if is_ours else status_code
         self.set_status(status_code)
-        if "_current_user" not in vars(self):
-            self.current_user = None  # asking again would raise again
+        hooks.skip_login(self)
         self.render(
             "tempus/error.html",
             status=status_code,

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +16,7 @@ from celery_tempus.errors import InvalidInput
 from celery_tempus.model.dead_letter import DeadLetterRecord
 from celery_tempus.model.fields import explain
 from celery_tempus.model.secrets import has_mask, masked
+from celery_tempus.sources.files.atomic_file import write_atomically
 
 MAX_LINE = 16 * 1024 * 1024
 _PER_TRANSACTION = 100
@@ -54,22 +53,8 @@ def write_file(context: Context, ids: Iterable[str], path: Path, reveal: bool) -
     if path.exists():
         raise InvalidInput(f"{path} exists, and may be the only copy of what it holds. Give another name.")
     try:
-        with tempfile.NamedTemporaryFile(
-            "w", encoding="utf-8", dir=path.parent, prefix=f".{path.name}.", delete=False
-        ) as out:
-            try:
-                exported = write(context, ids, out.file, reveal)  # type: ignore[arg-type]
-                out.flush()
-                os.fsync(out.fileno())
-                path.touch(0o600, exist_ok=False)  # another export may have taken the name meanwhile
-                os.replace(out.name, path)
-            finally:
-                Path(out.name).unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        with write_atomically(path, private=True, overwrite=False) as out:
+            exported = write(context, ids, out, reveal)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be written: {error.strerror}. Nothing was purged.") from None
     return exported
