@@ -17,7 +17,9 @@ from celery_tempus.model.text import as_name
 @yes_option
 @pass_session
 def rename_app(session: Session, name: str, yes: bool) -> None:
-    """Move the store to the app's new name, which is the first argument of `Celery(...)`.
+    """Move the store to the app's new name.
+
+    NAME is the first argument of `Celery(...)`.
 
     Beats of the old name stand by from then on. Jobs that only their code declares are retired.
     """
