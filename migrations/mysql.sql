@@ -266,6 +266,8 @@ ALTER TABLE tempus_jobs ADD COLUMN held_by VARCHAR(16);
 
 ALTER TABLE tempus_jobs ADD COLUMN held_for LONGTEXT;
 
+ALTER TABLE tempus_jobs ADD COLUMN held_by_run VARCHAR(200);
+
 ALTER TABLE tempus_jobs ADD COLUMN has_runs_until DATETIME(6);
 
 ALTER TABLE tempus_jobs ADD COLUMN one_shots_done LONGTEXT;
@@ -277,6 +279,14 @@ ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER NOT NULL DEFAULT '0';
 
 ALTER TABLE tempus_runs ADD COLUMN message_json LONGTEXT;
+
+ALTER TABLE tempus_runs ADD COLUMN has_links BOOL;
+
+ALTER TABLE tempus_runs ADD COLUMN is_postponed BOOL NOT NULL DEFAULT '0';
+
+ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
+
+ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL));
 
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOL NOT NULL DEFAULT '0';
 

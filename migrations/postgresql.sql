@@ -268,6 +268,8 @@ ALTER TABLE tempus_jobs ADD COLUMN held_by VARCHAR(16);
 
 ALTER TABLE tempus_jobs ADD COLUMN held_for TEXT;
 
+ALTER TABLE tempus_jobs ADD COLUMN held_by_run VARCHAR(200) COLLATE "C";
+
 ALTER TABLE tempus_jobs ADD COLUMN has_runs_until TIMESTAMP WITHOUT TIME ZONE;
 
 ALTER TABLE tempus_jobs ADD COLUMN one_shots_done TEXT;
@@ -279,6 +281,14 @@ ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_runs ADD COLUMN message_json TEXT;
+
+ALTER TABLE tempus_runs ADD COLUMN has_links BOOLEAN;
+
+ALTER TABLE tempus_runs ADD COLUMN is_postponed BOOLEAN DEFAULT '0' NOT NULL;
+
+ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
+
+ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL)) NOT VALID;
 
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOLEAN DEFAULT '0' NOT NULL;
 

@@ -266,6 +266,8 @@ ALTER TABLE tempus_jobs ADD COLUMN held_by VARCHAR(16);
 
 ALTER TABLE tempus_jobs ADD COLUMN held_for TEXT;
 
+ALTER TABLE tempus_jobs ADD COLUMN held_by_run VARCHAR(200);
+
 ALTER TABLE tempus_jobs ADD COLUMN has_runs_until DATETIME;
 
 ALTER TABLE tempus_jobs ADD COLUMN one_shots_done TEXT;
@@ -277,6 +279,16 @@ ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_runs ADD COLUMN message_json TEXT;
+
+ALTER TABLE tempus_runs ADD COLUMN has_links BOOLEAN;
+
+ALTER TABLE tempus_runs ADD COLUMN is_postponed BOOLEAN DEFAULT '0' NOT NULL;
+
+ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
+
+CREATE TRIGGER "tempus_runs_state_agrees_insert" BEFORE INSERT ON "tempus_runs" WHEN NOT ((NEW.state IN ('pending', 'queued') AND NEW.finished_at IS NULL) OR (NEW.state = 'running' AND NEW.started_at IS NOT NULL AND NEW.finished_at IS NULL) OR (NEW.state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND NEW.finished_at IS NOT NULL)) BEGIN SELECT RAISE(ABORT, 'constraint failed: tempus_runs_state_agrees'); END;
+
+CREATE TRIGGER "tempus_runs_state_agrees_update" BEFORE UPDATE OF state, started_at, finished_at ON "tempus_runs" WHEN NOT ((NEW.state IN ('pending', 'queued') AND NEW.finished_at IS NULL) OR (NEW.state = 'running' AND NEW.started_at IS NOT NULL AND NEW.finished_at IS NULL) OR (NEW.state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND NEW.finished_at IS NOT NULL)) BEGIN SELECT RAISE(ABORT, 'constraint failed: tempus_runs_state_agrees'); END;
 
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOLEAN DEFAULT '0' NOT NULL;
 

@@ -11,7 +11,7 @@ from benchmarks.explaining import recording
 from benchmarks.filling import fill, job_name
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due, planning
-from celery_tempus.engine.runs import claims, pruning, rescue, resending, succeeding
+from celery_tempus.engine.runs import claims, pruning, recovery, resending, transitions
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.queries import health
 from tests.support.driver import START, Driver, at
@@ -65,7 +65,7 @@ def _beat(driver, path):
     with path("plan"):
         planned = store.write(planning.plan, START, {}, take=True)
     with path("settle"):
-        tickets = driver.settle(planned.taken)
+        tickets = driver.record_batch(planned.taken)
     store.write(planning.plan, START, {})
     driver.jobs.run(planned.taken.runs[0].job)  # it has to wait for its lock
     for _ in range(2):
@@ -73,13 +73,13 @@ def _beat(driver, path):
     with path("take"):
         batch = driver.take(serving_since=0)
     with path("settle_untracked"):
-        driver.settle(batch, tracked=False)
+        driver.record_batch(batch, tracked=False)
     driver.dispatch(serving_since=0)
     claimant = claims.ClaimRequest(tickets[1], uuid4().hex, "worker", "worker")
     with path("claim"):
         row = store.autocommit(claims.claim_ready, claimant)
     with path("succeed"):
-        store.write(succeeding.succeed, row, Outcome("succeeded"))
+        store.write(transitions.succeed, row, Outcome("succeeded"))
     claimant = claims.ClaimRequest(tickets[0], uuid4().hex, "worker", "worker")
     with path("slow_claim"):
         store.write(claims.claim, claimant)
@@ -92,17 +92,17 @@ def _beat(driver, path):
 def _chores(driver, path):
     store = driver.store
     with path("rescue_check"):
-        store.read(rescue.is_needed, store.settings.worker_lease)
+        store.read(recovery.is_needed, store.settings.worker_lease)
     driver.move_to(300)
     before = store.now() - MINUTE
     with path("rescue"):
-        store.write(rescue.expire)
+        store.write(recovery.expire)
         driver.rescue()
     with path("watchdog"):
         store.read(health.problems, store.settings)
         store.read(queues.lately_untracked)
     with path("resend_check"):
-        [lane] = store.read(resending.lanes, before)
+        [lane] = store.read(resending.backlogs, before)
         store.read(resending.any_unheld, lane, before, ())
     with path("resend"):
         store.write(resending.resend, lane, before, (), False)

@@ -109,7 +109,7 @@ def _publish_leased(context: Context, batch: outbox.Batch, prepared: PreparedMes
         _warn_of_delay(run, error)
     # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.
     try:
-        context.store.write(outbox.settle, batch, receipt)
+        context.store.write(outbox.record_batch, batch, receipt)
     except StoreError:
         threading.Thread(target=_keep_recording, args=(context.store, batch, receipt), daemon=True).start()
     if outcome := receipt.refused.get(run.id):
@@ -121,7 +121,7 @@ def _keep_recording(store: Store, batch: outbox.Batch, receipt: outbox.PublishRe
     while True:
         time.sleep(_RECORD_AGAIN_IN)
         with suppress(StoreUnavailable):
-            return store.write(outbox.settle, batch, receipt)
+            return store.write(outbox.record_batch, batch, receipt)
 
 
 def _refused(run: outbox.OutboxRun, outcome: Outcome) -> InvalidInput:

@@ -14,7 +14,7 @@ from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.jobs import definitions, jobs
+from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import check_arguments
@@ -81,14 +81,14 @@ class Jobs:
 
     def delete(self, name: str) -> None:
         """Remove the job and cancel its runs that have not started. Its history stays."""
-        self._context.store.write(jobs.delete, name)
+        self._context.store.write(changes.delete, name)
 
     def pause(self, name: str, reason: str | None = None) -> None:
         """Stop new instants until `resume`, whatever is saved or deployed meanwhile."""
-        self._context.store.write(jobs.pause, name, storable(reason or "Paused by hand."))
+        self._context.store.write(changes.pause, name, storable(reason or "Paused by hand."))
 
     def resume(self, name: str) -> None:
-        self._context.store.write(jobs.resume, name)
+        self._context.store.write(changes.resume, name)
 
     def reload(self) -> None:
         """Have every running beat apply its declarations again."""

@@ -15,7 +15,7 @@ from kombu import Connection
 from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import chunks
-from celery_tempus.engine.runs import purged
+from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import TempusError
 from celery_tempus.model.text import as_name
 
@@ -105,13 +105,15 @@ def _queued_in(context: Context, queue: str) -> dict[str, int]:
         store.is_default_file and store.read(store_info.read).app not in (None, context.name)
     ):
         return {}
-    return store.read(purged.queued_in, as_name(queue))
+    return store.read(cancelling.queued_in, as_name(queue))
 
 
 def _cancel(context: Context, queue: str, attempts: dict[str, int]) -> None:
     store = context.store
-    held = store.read(purged.held_by_workers)
+    held = store.read(cancelling.held_by_workers)
     gone = [(run_id, attempt) for run_id, attempt in attempts.items() if run_id not in held]
-    number = sum(store.write_confirmed(purged.cancel, dict(part)) for part in chunks(gone, _PER_TRANSACTION))
+    number = sum(
+        store.write_confirmed(cancelling.cancel_purged, dict(part)) for part in chunks(gone, _PER_TRANSACTION)
+    )
     if number:
         logger.warning("Runs cancelled by the purge of the queue %s: %d.", queue, number)

@@ -13,8 +13,9 @@ from celery.exceptions import WorkerLostError
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import AfterCommit, Row
 from celery_tempus.engine.cluster import notifications
-from celery_tempus.engine.runs import finishing, runs
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import RunFailed
+from celery_tempus.model.call import call_of
 from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.text import describe_error
@@ -58,7 +59,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
     run = store.read(runs.find, debt.subject)
     if run is None or run.state not in (*DEAD, *NOT_RUN):  # a worker that was taken for dead has reported
         return
-    backend, options = app.backend, finishing.call_of(run).options
+    backend, options = app.backend, call_of(run).options
     has_backend = bool(app.conf.result_backend)
     store_result = has_backend and not options.get("ignore_result")
     errbacks = listed(options.get("link_error")) if run.state in DEAD else []
@@ -84,7 +85,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
 
 
 def _request(run: Row, **followers: object) -> Request:
-    options = finishing.call_of(run).options
+    options = call_of(run).options
     return Request(
         {name: options.get(name) for name in ("group_index", "reply_to", "root_id")},
         id=run.id,

@@ -97,6 +97,7 @@ def tables_for(prefix: str) -> Tables:
         Column("held_reason", LongText),  # paused by an operator or by its failures, until `resume`
         Column("held_by", String(16)),  # "operator" or "failures"
         Column("held_for", LongText),  # the `held_reason` that `held_by` is about; 0.1.0 changes only that
+        Column("held_by_run", NameType),  # the run whose failure paused it
         Column("retired_reason", LongText),  # paused because its source dropped it
         Column("problem", LongText),
         _required("anchor", Moment),  # when its schedule was made
@@ -170,7 +171,11 @@ def tables_for(prefix: str) -> Tables:
         Column("error", LongText),
         Column("result_json", LongText),
         _flag("result_is_cut"),
+        Column("has_links", Boolean),  # NULL if 0.1.0 made the row
+        _flag("is_postponed"),  # the broker has refused its message for now
+        Column("handled_as", String(16)),  # of a dead letter: "replayed", "discarded" or "purged"
     )
+    # Revision 0002 also makes the database refuse an unknown state, and one that disagrees with the times.
     index(runs, "id", unique=True)
     index(runs, "job", "instant", unique=True)
     index(runs, "job", "seq")

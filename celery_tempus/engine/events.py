@@ -49,7 +49,7 @@ def send_signals(store: Store, after_commit: AfterCommit) -> None:
 
 
 def signal_runs(store: Store, events: RunEvents) -> None:
-    # A run is read back only if someone is listening.
+    """Send the signal of each event. A run is read back only if someone is listening."""
     for heard in chunks((run_id, event) for run_id, event in events if _RUN_SIGNALS[event].receivers):
         found = {run.id: run for run in store.read(runs.get_many, {run_id for run_id, _ in heard})}
         for run_id, event in heard:

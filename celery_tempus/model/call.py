@@ -115,6 +115,14 @@ def decode_call(text: str) -> Call:
         raise ValueError(f"its stored task and arguments cannot be used: {explain(error)}") from None
 
 
+def call_of(row: Any) -> Call:
+    """Decode the call of a run's or a job's row. A damaged one gives just its task."""
+    try:
+        return decode_call(row.call_json)
+    except ValueError:
+        return Call.model_construct(task=row.task)
+
+
 def open_call(text: str) -> tuple[Call, list[Any], dict[str, Any], dict[str, Any]]:
     """Decode a call quickly. Returns it without its arguments, then `args`, `kwargs` and `options`.
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from types import TracebackType
-from typing import Any
+from typing import Any, Protocol
 
+from celery_tempus.model import codec
+from celery_tempus.model.call import call_of
 from celery_tempus.model.retry import Retry, error_names
 from celery_tempus.model.run import DEAD, State
 from celery_tempus.model.text import MAX_TRACEBACK, describe_error, storable
@@ -23,6 +26,8 @@ _CALLERS = (
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """How an attempt ended."""
+
     state: State
     result: str | None = None
     result_is_cut: bool = False
@@ -53,31 +58,34 @@ def _traceback_of(error: BaseException) -> str:
 
 
 def failure(error: BaseException, state: State = "failed", **fields: Any) -> Outcome:
+    """Describe an exception as an outcome."""
     if "traceback" not in fields:
         fields["traceback"] = _traceback_of(error)
     fields["traceback"] = fields["traceback"] and storable(fields["traceback"], MAX_TRACEBACK)
     return Outcome(state, error=describe_error(error), error_names=error_names(error), **fields)
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
-    """What a run brings to the decision."""
+class RetryContext(Protocol):
+    """The columns of a run's row that decide whether it is retried."""
 
-    run_id: str
+    id: str
+    task: str
     attempt: int
-    policy: Retry | None
+    call_json: str
+    task_retry_json: str | None
     redeliveries: int
-    cancel_requested: bool
+    cancel_reason: str | None
     expires_at: datetime | None
 
 
-def next_attempt_in(outcome: Outcome, run: Standing, now: datetime) -> timedelta | None:
-    if run.cancel_requested or outcome.final:
+def next_attempt_in(outcome: Outcome, run: RetryContext, now: datetime) -> timedelta | None:
+    """Decide whether a run is retried, for workers and the store alike. Returns the wait, or None."""
+    if run.cancel_reason is not None or outcome.final:
         return None
     delay = outcome.retry_in
     if delay is None and outcome.state in DEAD:
-        if run.policy and run.policy.covers(outcome.state, outcome.error_names):
-            delay = run.policy.delay_after(run.attempt, run.run_id)
+        if (policy := _policy(run)) and policy.covers(outcome.state, outcome.error_names):
+            delay = policy.delay_after(run.attempt, run.id)
             delay = None if delay is None else max(delay, outcome.retry_not_within)
         if delay is None and outcome.redeliver and run.redeliveries + 1 < MAX_DELIVERIES:
             delay = timedelta(0)
@@ -85,3 +93,12 @@ def next_attempt_in(outcome: Outcome, run: Standing, now: datetime) -> timedelta
     if delay is not None and run.expires_at and now + delay >= run.expires_at:
         return None
     return delay
+
+
+def _policy(run: RetryContext) -> Retry | None:
+    """Return the job's or the call's retry policy, or else the task's."""
+    policy = call_of(run).retry
+    if policy is None and run.task_retry_json:
+        with suppress(ValueError):
+            return Retry.model_validate(codec.decode(run.task_retry_json))
+    return policy

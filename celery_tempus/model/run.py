@@ -22,6 +22,7 @@ State = Literal[
 Trigger = Literal["schedule", "link", "manual", "backfill", "submit", "call", "replay"]
 
 STATES: tuple[State, ...] = get_args(State)
+WAITING = ("pending", "queued")
 UNFINISHED = ("pending", "queued", "running")
 CALLS = ("call", "submit")  # the triggers of runs that may have an AsyncResult or a canvas waiting
 DEAD = ("failed", "timeout", "lost")

@@ -17,7 +17,7 @@ from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues, replicas, workers
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import outbox, resending
+from celery_tempus.engine.runs import resending
 from celery_tempus.model.access import project_of
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.text import stamp
@@ -110,7 +110,7 @@ def longest_due(tx: Tx, within: Within = None) -> tuple[datetime, str] | None:
     # Each time that the broker refuses a run, its `wake_at` moves on.
     since = case((runs.due_at > runs.created_at, runs.due_at), else_=runs.created_at)
     is_first_try = ~runs.waited & (runs.resends == 0) & (runs.vanished == 0)
-    is_postponed = runs.reason == outbox.QUEUE_FULL
+    is_postponed = runs.is_postponed
     is_unsent = (
         (runs.wake_at <= tx.now + _LONGEST_POSTPONEMENT) & (since <= tx.now) & (is_first_try | is_postponed)
     )
@@ -146,7 +146,7 @@ def _no_worker_left(tx: Tx, after: timedelta) -> Iterator[Alert]:
 
 def _queue_problems(tx: Tx, after: timedelta) -> Iterator[Alert]:
     waiting: dict[str, list[Row]] = defaultdict(list)
-    for group in resending.lanes(tx, tx.now - after):
+    for group in resending.backlogs(tx, tx.now - after):
         waiting[group.queue].append(group)
     for queue, since in queues.unserved(tx).items():
         if tx.now - since > after and queue not in waiting:

@@ -90,7 +90,7 @@ class Dispatcher:
     def _write_receipts(self) -> None:
         """Each is kept until it is written: a batch whose lease simply lapsed would be published again."""
         while self._unsettled:
-            self._store.write(outbox.settle, *self._unsettled[0])
+            self._store.write(outbox.record_batch, *self._unsettled[0])
             self._supply.unsettled.discard(self._unsettled.popleft()[0].sender)
 
 

@@ -11,7 +11,7 @@ from celery_tempus.broker.connection import Broker
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import notifications
-from celery_tempus.engine.runs import rescue
+from celery_tempus.engine.runs import recovery
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
 from celery_tempus.monitoring.alert_monitor import AlertMonitor
@@ -102,7 +102,9 @@ class Maintenance:
                     self._election.resign()
                     return _PASS_EVERY
                 is_leader = self._election.campaign()
-            is_needed = is_leader and self._store.read(rescue.is_needed, self._context.settings.worker_lease)
+            is_needed = is_leader and self._store.read(
+                recovery.is_needed, self._context.settings.worker_lease
+            )
         except StoreUnavailable:
             self._database_uptime.interrupt()
             self._database_up_for = timedelta(0)
@@ -110,15 +112,15 @@ class Maintenance:
         self._database_up_for = self._database_uptime.note(self._store.clock.now())
         if not is_needed:
             return _PASS_EVERY
-        lost, expired = self._store.write(self._rescue), self._store.write(rescue.expire)
+        lost, expired = self._store.write(self._rescue), self._store.write(recovery.expire)
         for run_id in lost:
             logger.warning("Run %s lost its worker.", run_id)
-        return 0 if rescue.BATCH in (len(lost), expired) else _PASS_EVERY
+        return 0 if recovery.BATCH in (len(lost), expired) else _PASS_EVERY
 
     def _rescue(self, tx: Tx) -> list[str]:
         # Workers could not renew their worker leases while the database was away, so they get time to.
         lease = self._context.settings.worker_lease
-        return rescue.rescue(tx, lease) if self._database_uptime.note(tx.now) >= lease * 0.8 else []
+        return recovery.rescue(tx, lease) if self._database_uptime.note(tx.now) >= lease * 0.8 else []
 
     def _resend(self) -> float:
         if self._election.is_leader:

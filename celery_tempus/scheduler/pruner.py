@@ -39,7 +39,7 @@ class Pruner:
             return False
         if self._store.autocommit(pruning.prune_actions, self._keep) == pruning.BATCH:
             return True
-        self._store.autocommit(pruning.forget_the_departed)
+        self._store.autocommit(pruning.prune_workers_and_queues)
         self._store.autocommit(commit_markers.forget_old)
         self._after, self._started_at = 0, now
         return False

@@ -47,7 +47,7 @@ class Resender:
         """Look at the queues once. Returns the seconds until the next look."""
         started = time.monotonic()
         try:
-            waiting = self._store.read(lambda tx: resending.lanes(tx, tx.now - _WATCH_AFTER))
+            waiting = self._store.read(lambda tx: resending.backlogs(tx, tx.now - _WATCH_AFTER))
         except StoreError:
             self._store_failed_at = time.monotonic()
             raise

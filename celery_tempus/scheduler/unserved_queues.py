@@ -8,7 +8,7 @@ from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.survey import look_at, survey_consumers
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues
-from celery_tempus.engine.runs import moving
+from celery_tempus.engine.runs import resending
 from celery_tempus.model.text import as_name
 
 logger = logging.getLogger("celery_tempus")
@@ -38,6 +38,6 @@ def move_stranded_runs(context: Context) -> None:
         return as_name(context.app.amqp.router.route({}, task)["queue"].name)
 
     store = context.store
-    ids = store.read(moving.stranded)
-    if ids and (moved := store.write(moving.follow_their_jobs, ids, routed_queue)):
+    ids = store.read(resending.stranded)
+    if ids and (moved := store.write(resending.follow_their_jobs, ids, routed_queue)):
         logger.warning("Sending %d runs again, to the queues to which their jobs have moved.", moved)

@@ -62,4 +62,4 @@ class Beat:
             if app.conf.task_always_eager:  # the body would run unclaimed, and leave no outcome
                 change_setting(stack, app, "task_always_eager", False)
             self._publisher.publish(batch, producer, receipt)
-        self._store.write(outbox.settle, batch, receipt)
+        self._store.write(outbox.record_batch, batch, receipt)

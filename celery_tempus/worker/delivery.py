@@ -51,7 +51,7 @@ class Delivery:
     def can_be_given_back(self) -> bool:
         call = self.claim.call
         has_answer = call is not None and call.done() and call.exception() is None
-        return self._claimant.ticket.is_sealed and not has_answer
+        return self._claimant.header.is_sealed and not has_answer
 
     def stop(self) -> None:
         """Stop the task. The threads and solo pools cannot; there it runs to its end."""
@@ -79,7 +79,7 @@ class Delivery:
 
     def _acknowledge_early(self) -> None:
         # The row brings a claimed run back. If the broker did too, any worker could run its plain message.
-        is_claimed_plain = self.claim.verdict == "run" and not self._claimant.ticket.is_sealed
+        is_claimed_plain = self.claim.verdict == "run" and not self._claimant.header.is_sealed
         with self._acknowledging:
             try:
                 if is_claimed_plain or not self.request.task.acks_late:
@@ -89,7 +89,7 @@ class Delivery:
 
     def give_back(self) -> None:
         """Drop a held message, and have its run sent again."""
-        if self._deliveries.store.id == self._claimant.ticket.store_id:
+        if self._deliveries.store.id == self._claimant.header.store_id:
             self._deliveries.remove(self, claims.give_back, self.claim.lost_row())
         else:  # its own store will find that it has vanished
             self._deliveries.remove(self)
@@ -114,7 +114,7 @@ class Delivery:
             self._deliveries.remove(self)
             if value.unsaved:
                 self._deliveries.writes.add(
-                    finishing.finish, self._claimant.ticket, self._claimant.token, value.unsaved
+                    finishing.finish, self._claimant.header, self._claimant.token, value.unsaved
                 )
             self.request.on_success(value.traced)
 
@@ -149,7 +149,7 @@ class Delivery:
 
     def _end(self, error: BaseException) -> None:
         request, outcome = self.request, self._outcome(error)
-        if outcome.state != "cancelled" and not self._claimant.ticket.is_sealed and not self.claim.is_closed:
+        if outcome.state != "cancelled" and not self._claimant.header.is_sealed and not self.claim.is_closed:
             self.leave_to_the_broker()
             if self.claim.is_closed:  # it never started, and only the broker can bring it back
                 request.reject(requeue=True)
@@ -188,7 +188,7 @@ class Delivery:
 
     def _lost(self, error: BaseException, is_shutdown: bool) -> Outcome:
         task = self.request.task
-        has_retries_left = task.max_retries is None or self._claimant.ticket.attempt <= task.max_retries
+        has_retries_left = task.max_retries is None or self._claimant.header.attempt <= task.max_retries
         wants_retry = task.retry_on_worker_lost and has_retries_left
         return failure(
             error,
@@ -209,7 +209,7 @@ class Delivery:
             return
         if row is None or self.claim.has_outcome:
             verdict: Exception = exceptions.Ignore()
-        elif next_attempt_in(outcome, finishing.standing_of(row), store.clock.now()) is not None:
+        elif next_attempt_in(outcome, row, store.clock.now()) is not None:
             verdict = exceptions.Retry(exc=error)
         elif outcome.redeliver or outcome.retry_in is not None:
             # Celery would send the message once more instead of failing it.

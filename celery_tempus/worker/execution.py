@@ -50,7 +50,7 @@ def execute_run(
     try:
         answer = calls.claim(claimant.token)
     except Exception as error:
-        logger.warning("Run %s must wait: %s", claimant.ticket.run_id, describe_error(error))
+        logger.warning("Run %s must wait: %s", claimant.header.run_id, describe_error(error))
         return ExecutionResult(None)
     _signal(app, answer.events)
     if answer.verdict in ("wait", "drop"):
@@ -65,7 +65,7 @@ def execute_run(
         task_wrapper.wrap(app.tasks[name], claimant.worker)
         traced = tracer(name, *message)
     except Exception:
-        logger.exception("Celery failed outside the body of run %s.", claimant.ticket.run_id)
+        logger.exception("Celery failed outside the body of run %s.", claimant.header.run_id)
         traced = (1, ExceptionInfo(internal=True), 0)
     finally:
         running.reset(token)
@@ -142,4 +142,4 @@ def _send_held_events(app: Celery, claimant: ClaimRequest, received: dict[str, A
             events.send("task-received", **received)
             events.send("task-started", uuid=received["uuid"])
     except Exception as error:
-        logger.debug("Events for run %s were not sent: %s", claimant.ticket.run_id, describe_error(error))
+        logger.debug("Events for run %s were not sent: %s", claimant.header.run_id, describe_error(error))

@@ -11,7 +11,7 @@ from celery.worker import state
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import workers
-from celery_tempus.engine.runs import cancelling, rescue
+from celery_tempus.engine.runs import cancelling, recovery
 from celery_tempus.errors import StoreError
 from celery_tempus.monitoring.no_beat_monitor import NoBeatMonitor
 from celery_tempus.outage_log import Outage
@@ -122,5 +122,5 @@ class Reporter:
         unknown = set(self._store.read(workers.claims_of, deliveries.worker_id)) - known
         # Twice in a row, since a claim may have been won after `known` was read.
         if forgotten := unknown & self._unknown_claims:
-            self._store.write(rescue.end_forgotten, deliveries.worker_id, forgotten)
+            self._store.write(recovery.end_forgotten, deliveries.worker_id, forgotten)
         self._unknown_claims = unknown

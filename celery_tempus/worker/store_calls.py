@@ -20,9 +20,9 @@ from celery_tempus.db.clock import Clock
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
-from celery_tempus.engine.runs import claims, finishing, succeeding
+from celery_tempus.engine.runs import claims, finishing, transitions
 from celery_tempus.engine.runs.claims import ClaimRequest
-from celery_tempus.engine.runs.remaking import LostRow
+from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
@@ -155,7 +155,7 @@ class StoreCalls:
         claim.has_outcome = True
         outcome = replace(outcome, ended_at=self._store.clock.now())
         if self._is_cut_off() or self._is_stuck():
-            self._queue_write(finishing.finish, claim.claimant.ticket, token, outcome)
+            self._queue_write(finishing.finish, claim.claimant.header, token, outcome)
             return ()
         call: Future[RunEvents] = self._submit(self._finish, claim, outcome)
         if self._await(call):
@@ -171,7 +171,7 @@ class StoreCalls:
                 return call.result()
         if claim.needs_claim or not has_failed:
             return Answer("wait")
-        if self._store.id == claim.claimant.ticket.store_id:
+        if self._store.id == claim.claimant.header.store_id:
             at = self._store.clock.now()
 
             def record(_: object = None) -> None:
@@ -185,12 +185,12 @@ class StoreCalls:
         try:
             with withholding_run_signals() as events:
                 row = store.autocommit(claims.claim_ready, claimant)
-                if row is None and claimant.ticket.store_id != store.id:
-                    return Answer(answer_for_other_store(claimant.ticket, store))
+                if row is None and claimant.header.store_id != store.id:
+                    return Answer(answer_for_other_store(claimant.header, store))
                 row = row or store.write(claims.claim, claimant, claim.lost_row())
         except claims.NoRow:
             logger.warning(
-                "Run %s has no row, and its message is too old to make one.", claimant.ticket.run_id
+                "Run %s has no row, and its message is too old to make one.", claimant.header.run_id
             )
             return Answer("drop" if claim.needs_claim else "run untracked")
         except Exception as error:
@@ -200,7 +200,7 @@ class StoreCalls:
         self._outage.end()
         if row is None:
             logger.info(
-                "Dropped a message for run %s, which is not to start from it.", claimant.ticket.run_id
+                "Dropped a message for run %s, which is not to start from it.", claimant.header.run_id
             )
             return Answer("drop", events=[*earlier_events, *events])
         return Answer("run", SimpleNamespace(**row._mapping), store.clock, [*earlier_events, *events])
@@ -210,11 +210,11 @@ class StoreCalls:
         run = store.autocommit if store.dialect.chains_updates else store.write
         with withholding_run_signals() as events:
             try:
-                is_simple = succeeding.is_simple(claim.row, outcome)
-                if not (is_simple and run(succeeding.succeed, claim.row, outcome)):
-                    store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+                is_simple = transitions.is_simple_success(claim.row, outcome)
+                if not (is_simple and run(transitions.succeed, claim.row, outcome)):
+                    store.write(finishing.finish, claimant.header, claimant.token, outcome)
             except Exception:
-                self._queue_write(finishing.finish, claimant.ticket, claimant.token, outcome)
+                self._queue_write(finishing.finish, claimant.header, claimant.token, outcome)
         return events
 
     def _signal(self, events: RunEvents) -> None:

@@ -16,7 +16,7 @@ from kombu.exceptions import ContentDisallowed, DecodeError
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import claims
 from celery_tempus.engine.runs.claims import ClaimRequest
-from celery_tempus.engine.runs.remaking import LostRow
+from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import policy_json

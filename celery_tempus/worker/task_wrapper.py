@@ -16,9 +16,8 @@ from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from celery_tempus.celery_hooks.tasks import rebuild_tracer
-from celery_tempus.engine.runs import finishing
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
-from celery_tempus.model.call import EVALUATED, ROUTING, encode_call
+from celery_tempus.model.call import EVALUATED, ROUTING, call_of, encode_call
 from celery_tempus.model.codec import comes_back_the_same, encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.schedules import parse_duration
@@ -101,7 +100,7 @@ def _note_failure(task: Task, attempt: Running, error: Exception) -> None:
     attempt.outcome = outcome_of(error, final=is_refused)
     if isinstance(error, exceptions.TaskPredicate):
         return
-    delay = next_attempt_in(attempt.outcome, finishing.standing_of(attempt.row), attempt.clock.now())
+    delay = next_attempt_in(attempt.outcome, attempt.row, attempt.clock.now())
     if delay is not None:
         if attempt.row.in_code:
             with suppress(ValueError):
@@ -176,7 +175,7 @@ def _delay(task: Task, options: dict[str, Any]) -> timedelta:
 
 def _retry_call(attempt: Running, signature: Any, given: dict[str, Any], has_new_arguments: bool) -> str:
     """The row already holds the rest of the message, its canvas included."""
-    call = finishing.call_of(attempt.row).to_data()
+    call = call_of(attempt.row).to_data()
     arguments = {"args": list(signature.args), "kwargs": signature.kwargs}
     options = dict(call.get("options", {}))
     if not attempt.row.in_code:

@@ -81,5 +81,5 @@ WITHOUT_CLAIM = """
 from celery_tempus.engine.runs import claims, runs
 
 real_claim = claims.claim_ready
-claims.claim_ready = lambda tx, claimant: real_claim(tx, claimant) or runs.find(tx, claimant.ticket.run_id)
+claims.claim_ready = lambda tx, claimant: real_claim(tx, claimant) or runs.find(tx, claimant.header.run_id)
 """

@@ -10,7 +10,7 @@ from celery_tempus import Retry, TempusTask
 from celery_tempus.broker.publishing.publisher import MOST_UNRECORDED
 from celery_tempus.broker.publishing.redis_batch import RedisBatch
 from celery_tempus.engine.cluster import queues
-from celery_tempus.engine.runs import claims, outbox, runs
+from celery_tempus.engine.runs import claims, outbox, runs, transitions
 from celery_tempus.errors import StoreUnavailable
 from celery_tempus.worker.envelope import envelope_of, opened
 from tests.scheduler.stepping import save
@@ -27,7 +27,7 @@ def received(cluster):
 
 
 def send_again(beat, run_id):
-    beat.store.write(lambda tx: claims.send_again(tx, [runs.find(tx, run_id)], resends=1))
+    beat.store.write(lambda tx: transitions.send_again(tx, [runs.find(tx, run_id)], resends=1))
     beat.work()
 
 

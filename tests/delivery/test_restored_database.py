@@ -8,7 +8,7 @@ from celery import Celery
 
 from celery_tempus import Retry, Tempus, TempusTask, current_run
 from celery_tempus.engine.runs import claims, pruning
-from celery_tempus.engine.runs.remaking import LostRow
+from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.ticket import Origin, RunHeader
 from celery_tempus.testing import Sandbox

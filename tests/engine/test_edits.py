@@ -11,7 +11,7 @@ from celery_tempus import At, Job
 from celery_tempus.db.dialects.base import FROZEN_TIMEOUT
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.engine.jobs import definitions, planning
-from celery_tempus.engine.runs import rescue
+from celery_tempus.engine.runs import recovery
 from celery_tempus.errors import Conflict
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration
 from celery_tempus.schedules import InCode
@@ -92,7 +92,7 @@ def test_a_run_cancelled_while_it_is_published_to_plain_workers_does_not_claim_t
     handle = driver.jobs.run("job")
     batch = driver.take()
     assert handle.cancel()
-    [ticket] = driver.settle(batch, tracked=False)
+    [ticket] = driver.record_batch(batch, tracked=False)
     run = driver.runs.get(handle.id)
     assert (run.state, run.cancel_requested) == ("sent", True)
     assert driver.claim(ticket) is None
@@ -155,7 +155,7 @@ def test_a_retired_job_whose_code_is_gone_is_neither_run_nor_resumed(driver):
 
 @pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)
 def test_an_open_transaction_on_one_job_does_not_hold_up_another(driver, database_url, cleanup, monkeypatch):
-    monkeypatch.setattr(rescue, "BATCH", 1)
+    monkeypatch.setattr(recovery, "BATCH", 1)
     for name in ("edited", "other"):
         driver.save(name)
     edited, other = (driver.jobs.run(name).id for name in ("edited", "other"))

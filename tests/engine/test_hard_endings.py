@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from celery_tempus import Link, Retry
-from celery_tempus.engine.runs import rescue
+from celery_tempus.engine.runs import recovery
 from celery_tempus.model.outcome import Outcome
 
 LOST = Outcome("lost", error="WorkerLostError: gone")
@@ -25,7 +25,7 @@ def test_a_failed_run_whose_retry_expires_in_the_queue_is_a_dead_letter(driver):
     driver.move_to(2)
     [ticket] = driver.dispatch()
     driver.move_to(61)
-    assert driver.store.write(rescue.expire) == 1
+    assert driver.store.write(recovery.expire) == 1
     [letter] = driver.tempus.dlq.list()
     assert (letter.id, letter.state, letter.attempt, letter.error) == (run_id, "failed", 1, "OSError: down")
     assert [run.state for run in driver.history("tidy")] == ["pending"]

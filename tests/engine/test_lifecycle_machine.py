@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 from sqlalchemy import select
 
 from celery_tempus import Link, Retry
-from celery_tempus.engine.runs import claims, outbox, rescue
+from celery_tempus.engine.runs import claims, outbox, recovery
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.run import DEAD, UNFINISHED
 from tests.support.driver import START, at
@@ -118,9 +118,9 @@ class Lifecycle(RuleBasedStateMachine):
     def settle(self, number, how):
         batch = pop(self.batches, number)
         if how == "unsent":
-            self.driver.store.write(outbox.settle, batch, outbox.PublishResult())
+            self.driver.store.write(outbox.record_batch, batch, outbox.PublishResult())
         elif how != "never":
-            self.driver.settle(batch, how == "tracked")
+            self.driver.record_batch(batch, how == "tracked")
 
     @precondition(lambda self: self.messages)
     @rule(number=picks)
@@ -137,7 +137,7 @@ class Lifecycle(RuleBasedStateMachine):
     def give_back(self, number):
         claimant = pop(self.bodies, number)
         self.driver.store.write(claims.give_back, claimant)
-        self.starts[claimant.ticket.run_id, claimant.ticket.attempt] -= 1
+        self.starts[claimant.header.run_id, claimant.header.attempt] -= 1
 
     @precondition(lambda self: self.messages)
     @rule(number=picks, refuses=st.booleans())
@@ -159,7 +159,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule()
     def lose_workers(self):
         self.advance(21)
-        assert sorted(self.driver.rescue()) == sorted(body.ticket.run_id for body in self.bodies)
+        assert sorted(self.driver.rescue()) == sorted(body.header.run_id for body in self.bodies)
         self.zombies += self.bodies
         self.bodies = []
 
@@ -170,7 +170,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule()
     def expire(self):
-        self.driver.store.write(rescue.expire)
+        self.driver.store.write(recovery.expire)
 
     @rule(number=picks)
     def cancel(self, number):

@@ -26,7 +26,7 @@ def test_each_policy_holds_for_every_way_a_run_starts(driver, overlap):
     driver.plan()
 
     beside = driver.work()
-    assert driver.runs.get(first.ticket.run_id).cancel_requested == (overlap == "replace")
+    assert driver.runs.get(first.header.run_id).cancel_requested == (overlap == "replace")
     driver.finish(first)
     after = driver.work()
 
@@ -36,7 +36,7 @@ def test_each_policy_holds_for_every_way_a_run_starts(driver, overlap):
     else:
         assert (beside, [run.trigger for run in after]) == ([], triggers)
     skipped = [run.reason for run in driver.history("job", "skipped")]
-    assert skipped == ([f"Run {first.ticket.run_id} was still running."] if overlap == "skip" else [])
+    assert skipped == ([f"Run {first.header.run_id} was still running."] if overlap == "skip" else [])
 
 
 def test_a_run_keeps_its_lock_between_attempts_and_a_dead_worker_frees_it(driver):
@@ -64,7 +64,7 @@ def test_racing_dispatchers_and_finishers_keep_one_line_in_order(make_driver):
             driver.clock.moment += at(0.01) - at(0)
             for claimant in filter(None, map(driver.claim, driver.dispatch())):
                 assert inside.acquire(blocking=False), "two runs overlap"
-                started.append(claimant.ticket.run_id)
+                started.append(claimant.header.run_id)
                 driver.take()
                 inside.release()
                 driver.finish(claimant)

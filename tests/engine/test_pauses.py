@@ -44,7 +44,7 @@ def test_only_resume_lifts_an_operators_pause_that_quotes_the_old_reason(driver,
 
 
 def test_a_pause_that_the_first_release_wrote_over_ours_is_not_lifted(driver, late):
-    write_as_first_release(driver, f"Mine now, see: the last was {late.ticket.run_id}.")
+    write_as_first_release(driver, f"Mine now, see: the last was {late.header.run_id}.")
     assert not paused_itself(driver)
     driver.finish(late)
     assert driver.jobs.get("job").paused

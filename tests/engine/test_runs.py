@@ -83,7 +83,7 @@ def test_a_worker_that_is_quicker_than_beat_keeps_its_outcome(driver):
         driver.jobs.run("job")
         batch = driver.take()
         driver.finish(driver.claim(*driver.tickets(batch)))
-        driver.settle(batch, tracked)
+        driver.record_batch(batch, tracked)
     assert [run.state for run in driver.history()] == ["succeeded"] * 2
 
 
@@ -94,7 +94,7 @@ def test_a_batch_is_taken_again_only_after_its_lease(driver):
     assert not driver.take().runs
     driver.move_to(outbox.PUBLISH_LEASE.total_seconds())
     assert [run.id for run in driver.take().runs] == [run_id]
-    driver.settle(abandoned, tracked=False)
+    driver.record_batch(abandoned, tracked=False)
     assert driver.runs.get(run_id).state == "pending"
 
 

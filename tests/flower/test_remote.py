@@ -2,16 +2,16 @@
 
 from celery_tempus.cli.remote import RemoteAdmin
 from celery_tempus.engine.access import api_keys
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.runs import new_runs, transitions
 from celery_tempus.model.call import Call
+from celery_tempus.model.states import Transition
 
 
 def add_dead_letters(tx, number):
-    dead = {"state": "failed", "wake_at": None, "finished_at": tx.now, "dead_at": tx.now}
+    dead = {"ends_as": "failed", "wake_at": None, "finished_at": tx.now, "dead_at": tx.now}
     call = Call(task="work")
-    runs.insert(
-        tx, [runs.new_run(tx, call, '{"task": "work"}', "call", tx.now, **dead) for _ in range(number)]
-    )
+    new = [new_runs.new_run(tx, call, '{"task": "work"}', "call", tx.now, **dead) for _ in range(number)]
+    transitions.insert(tx, new, Transition.IMPORT)
 
 
 def test_more_dead_letters_than_one_request_takes_are_replayed(site, monkeypatch):

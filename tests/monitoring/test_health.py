@@ -106,7 +106,7 @@ def broker_refuses_a_run(driver):
     if driver.clock.moment == at(0):
         driver.jobs.run("bank/job")
     batch = driver.take()
-    driver.store.write(outbox.settle, batch, outbox.PublishResult(postponed=batch.runs))
+    driver.store.write(outbox.record_batch, batch, outbox.PublishResult(postponed=batch.runs))
 
 
 def broker_refuses_a_run_that_had_waited(driver):

@@ -10,7 +10,7 @@ from celery import Celery
 from celery_tempus import Tempus
 from celery_tempus.db.clock import Clock
 from celery_tempus.engine.jobs import planning
-from celery_tempus.engine.runs import claims, finishing, outbox, rescue
+from celery_tempus.engine.runs import claims, finishing, outbox, recovery, transitions
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.ticket import RunHeader
@@ -59,6 +59,7 @@ class Driver:
         self.tempus = Tempus(self.app)
         self.jobs, self.runs, self.store = self.tempus.jobs, self.tempus.runs, self.tempus.store
         self.dlq, self.submit = self.tempus.dlq, self.tempus.submit
+        self._claimed_rows = {}
         self.clock = self.store.clock = clock or ManualClock()
 
     def __enter__(self):
@@ -99,23 +100,24 @@ class Driver:
     def take(self, serving_since=None):
         return self.store.write(outbox.take, self._horizon(serving_since), ())
 
-    def settle(self, batch, tracked=True):
+    def record_batch(self, batch, tracked=True):
         """Record the whole batch as published, and return the tickets that its messages would carry."""
-        receipt = outbox.PublishResult()
-        receipt.published[outbox.Destination(QUEUE, None, tracked)] = batch.runs
-        self.store.write(outbox.settle, batch, receipt)
+        result = outbox.PublishResult()
+        result.published[outbox.Destination(QUEUE, None, tracked)] = batch.runs
+        self.store.write(outbox.record_batch, batch, result)
         return self.tickets(batch)
 
     def tickets(self, batch):
         return [RunHeader(self.store.id, run.id, run.attempt, QUEUE) for run in batch.runs]
 
     def dispatch(self, serving_since=None, tracked=True):
-        return self.settle(self.take(serving_since), tracked)
+        return self.record_batch(self.take(serving_since), tracked)
 
     def claim(self, ticket, worker="worker", **fields):
         """Deliver the message once. Returns the `ClaimRequest` if it won, and None if it lost."""
         claimant = claims.ClaimRequest(ticket, uuid4().hex, worker, worker, **fields)
         won = self.store.autocommit(claims.claim_ready, claimant) or self.store.write(claims.claim, claimant)
+        self._claimed_rows[claimant.token] = won
         return claimant if won else None
 
     def finish(self, claimant, result=None):
@@ -127,7 +129,11 @@ class Driver:
         else:
             text, is_whole = codec.encode_result(result)
             outcome = Outcome("succeeded", text, result_is_cut=not is_whole)
-        return self.store.write(finishing.finish, claimant.ticket, claimant.token, outcome)
+        row = self._claimed_rows.get(claimant.token)
+        write = self.store.autocommit if self.store.dialect.chains_updates else self.store.write
+        if row and transitions.is_simple_success(row, outcome) and write(transitions.succeed, row, outcome):
+            return True
+        return self.store.write(finishing.finish, claimant.header, claimant.token, outcome)
 
     def start(self):
         """Dispatch and claim the one run that may start."""
@@ -136,7 +142,7 @@ class Driver:
 
     def rescue(self):
         """Returns the ids of the runs whose workers are taken for dead."""
-        return self.store.write(rescue.rescue, self.store.settings.worker_lease)
+        return self.store.write(recovery.rescue, self.store.settings.worker_lease)
 
     def work(self, result=None, serving_since=None):
         """Dispatch, claim and finish until nothing is due. Returns the runs in the order they started."""
@@ -144,7 +150,7 @@ class Driver:
         while tickets := self.dispatch(serving_since):
             for claimant in filter(None, map(self.claim, tickets)):
                 self.finish(claimant, result)
-                started.append(claimant.ticket.run_id)
+                started.append(claimant.header.run_id)
         return [self.runs.get(run_id) for run_id in started]
 
     def tick(self, seconds, result=None):

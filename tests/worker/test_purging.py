@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from celery_tempus.engine.cluster import workers
-from celery_tempus.engine.runs import claims, purged, runs
+from celery_tempus.engine.runs import cancelling, runs, transitions
 from tests.support.driver import QUEUE, Driver
 from tests.support.waiting import wait_for
 
@@ -68,10 +68,10 @@ def test_a_purge_that_removes_nothing_cancels_nothing(driver):
 
 def test_a_run_is_cancelled_while_beat_sends_it_again_but_not_once_it_has_started(driver):
     resent, started = queue_runs(driver, 2)
-    attempts = driver.store.read(purged.queued_in, QUEUE)
-    driver.store.write(lambda tx: claims.send_again(tx, [runs.find(tx, resent.run_id)]))
+    attempts = driver.store.read(cancelling.queued_in, QUEUE)
+    driver.store.write(lambda tx: transitions.send_again(tx, [runs.find(tx, resent.run_id)]))
     driver.claim(started)
-    driver.store.write(purged.cancel, attempts)
+    driver.store.write(cancelling.cancel_purged, attempts)
     assert [run.state for run in driver.history()] == ["cancelled", "running"]
 
 

@@ -40,7 +40,7 @@ def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(drive
     assert driver.store.write(claims.claim, request)
     driver.store.write(claims.release, request)
     assert ([run.state for run in driver.history()], driver.dispatch()) == (["sent"], [])
-    assert driver.claim(request.ticket)
+    assert driver.claim(request.header)
 
 
 def test_a_run_whose_outcome_a_failover_has_forgotten_does_not_stay_running(cluster, start_beat):

@@ -27,7 +27,7 @@ class PreparedMessage:
         self._shot = shot
         call, args, kwargs, given = open_call(shot.call_json)
         expires_at = call.deadline(now) if shot.expires_in is None else now + shot.expires_in
-        self.run = run = shot.as_parcel(now, expires_at)
+        self.run = run = shot.as_outbox_run(now, expires_at)
         task = app.tasks[call.task]
         with app.connection_for_write() as self.connection:  # never opened
             Task.apply_async(task, args, kwargs, producer=self, **options_for(run, call, given, task, now))

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
-from celery_tempus.engine.jobs import definitions, jobs
+from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
 from celery_tempus.model.job import UnreadableJob, as_job
@@ -61,7 +61,7 @@ def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -
         queue = job.queue if stays else project.default_queue
         if job.task in old.tasks and job.task not in project.tasks:
             if not row.held_reason or jobs.is_held_by_failures(row):
-                jobs.pause(tx, job.name, f"Its project may no longer run {job.task}.")
+                changes.pause(tx, job.name, f"Its project may no longer run {job.task}.")
                 done["paused"] += 1
         elif queue != job.queue and not isinstance(job, UnreadableJob):
             moved = as_job({**jobs.definition(row), "queue": queue})

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.runs import new_runs, runs, transitions
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call, encode_call
 from celery_tempus.model.run import DEAD
@@ -31,7 +31,7 @@ def ids(tx: Tx, job: str | None) -> list[str]:
 
 
 def sizes(tx: Tx, chosen: Sequence[str]) -> dict[str, int]:
-    """How long the stored arguments of each are."""
+    """Return the length of each one's stored arguments."""
     c = tx.tables.runs.c
     query = select(c.id, func.length(c.call_json))
     return {
@@ -56,13 +56,15 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
             tx.after_commit.audit_entries.append(
                 AuditEntry("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
             )
-    _close(tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new])
-    runs.insert(tx, list(new.values()))
+    _close(
+        tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new], "replayed"
+    )
+    transitions.insert(tx, list(new.values()))
     return {dead_letter: run["id"] for dead_letter, run in new.items()}, refused
 
 
-def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]) -> runs.NewRun:
-    """It has the dead letter's arguments and its job's present policies, which may be what was mended."""
+def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]) -> new_runs.NewRun:
+    """Build a run with the dead letter's arguments and its job's present policies, which may be mended."""
     dead = decode_call(row.call_json)
     if row.in_code and (corrections or job is None or not job.in_code):
         raise ValueError("its arguments live in a beat's code")
@@ -78,11 +80,11 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
         raise InvalidInput(f"Nothing was replayed: {error}") from None
     call: Call = decode_call(call_json)
     if job:
-        return runs.run_of_job(
+        return new_runs.run_of_job(
             tx, job, call, "replay", tx.now, call_json=call_json, parent_id=row.id, planned_at=row.planned_at
         )
     lock_key = None if corrections and not row.job else row.lock_key
-    return runs.new_run(
+    return new_runs.new_run(
         tx,
         call,
         call_json,
@@ -95,9 +97,9 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
     )
 
 
-def discard(tx: Tx, chosen: Sequence[str], note: str | None = None) -> Verdicts:
+def discard(tx: Tx, chosen: Sequence[str], note: str | None = None, how: str = "discarded") -> Verdicts:
     letters, refused = _lock(tx, chosen)
-    _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters])
+    _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters], how)
     tx.after_commit.audit_entries += [AuditEntry("discarded", row.job, row.id, note) for row in letters]
     return {row.id: row.id for row in letters}, refused
 
@@ -118,9 +120,10 @@ def _why_not(run_id: str, row: Row | None) -> str | None:
     return None if row.dead_at else f"Run {run_id} has already been handled. {row.reason}"
 
 
-def _close(tx: Tx, notes: Sequence[tuple[Row, str]]) -> None:
+def _close(tx: Tx, notes: Sequence[tuple[Row, str]], how: str) -> None:
+    handled = {"dead_at": None, "handled_as": how}
     closed = [
-        {"seq": row.seq, "dead_at": None, "reason": f"{row.reason} {note}" if row.reason else note}
+        {"seq": row.seq, **handled, "reason": f"{row.reason} {note}" if row.reason else note}
         for row, note in notes
     ]
     tx.update_each(tx.tables.runs, closed)

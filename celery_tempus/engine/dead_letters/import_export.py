@@ -8,13 +8,15 @@ from typing import Any, Literal
 from sqlalchemy import select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.dead_letters import dead_letters
+from celery_tempus.engine.runs import runs, transitions
 from celery_tempus.model import codec
 from celery_tempus.model.dead_letter import DeadLetterAttempt, DeadLetterRecord
+from celery_tempus.model.states import Transition
 
 Verdict = Literal["added", "known", "incomplete"]
 
-PURGED = "Exported and purged."
+_PURGED = "Exported and purged."
 _COLUMNS = tuple(DeadLetterRecord.model_fields.keys() - {"call", "trigger", "result", "attempts"})
 
 
@@ -42,18 +44,28 @@ def _call_of(row: Row) -> Any:
         return {"damaged": row.call_json}
 
 
+def purge(tx: Tx, ids: Sequence[str]) -> int:
+    """Take exported dead letters off the queue, so that an import can bring them back."""
+    return len(dead_letters.discard(tx, ids, _PURGED, "purged")[0])
+
+
+def _was_purged(row: Row) -> bool:
+    if row.dead_at is None and row.handled_as is None:  # 0.1.0 handled it, and left only words
+        return bool(row.reason and row.reason.endswith(_PURGED))
+    return row.dead_at is None and row.handled_as == "purged"
+
+
 def restore(tx: Tx, letters: Sequence[DeadLetterRecord], incomplete: Collection[str]) -> list[Verdict]:
-    """A letter whose run is still in the history returns only if it was purged, never if it was handled."""
+    """Import dead letters. One that is still in the history returns only if it was purged."""
     verdicts: list[Verdict] = []
     for letter in letters:
         row = runs.find(tx, letter.id, lock=True)
         if row is None and letter.id in incomplete:
             verdicts.append("incomplete")
-        elif row is None or (row.dead_at is None and (row.reason or "").endswith(PURGED)):
+        elif row is None or _was_purged(row):
             if row:
-                runs.update(
-                    tx, [row], dead_at=row.finished_at, reason=row.reason.removesuffix(PURGED).strip() or None
-                )
+                reason = row.reason.removesuffix(_PURGED).strip() or None
+                runs.update(tx, [row], dead_at=row.finished_at, handled_as=None, reason=reason)
             else:
                 _insert(tx, letter)
             tx.after_commit.audit_entries.append(AuditEntry("imported", letter.job, letter.id))
@@ -73,7 +85,8 @@ def _insert(tx: Tx, letter: DeadLetterRecord) -> None:
         "due_at": letter.planned_at,
         "dead_at": letter.finished_at,
     }
-    tx.insert(tx.tables.runs, [run])
+    run["ends_as"] = run.pop("state")
+    transitions.insert(tx, [run], Transition.IMPORT)
     tx.insert(
         tx.tables.attempts,
         [{**dict(attempt), "run_id": letter.id} for attempt in letter.attempts],

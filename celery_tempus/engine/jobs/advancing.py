@@ -18,12 +18,13 @@ _WORTH_A_STATEMENT = 50
 
 
 class Advance(NamedTuple):
+    """What one planning does to a job's row."""
+
     next_run_at: datetime | None
     last_planned_at: datetime | None
     cadence: int
     started: int
     skipped: int
-    missed: int
 
 
 def _moved_clock(table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,8 +34,6 @@ def _moved_clock(table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
         "owed_since": None,
         "problem": None,
         "run_count": c.run_count + given["started"],
-        "skipped_count": c.skipped_count + given["skipped"],
-        "missed_count": c.missed_count + given["missed"],
         "skips_in_row": case((given["started"] == 0, c.skips_in_row), else_=0) + given["skipped"],
     }
 
@@ -50,7 +49,7 @@ def _move_together(tables: Tables, dialect: Dialect) -> Any:
 
 
 def move_clocks(tx: Tx, advances: Mapping[Advance, list[str]]) -> None:
-    """Many jobs on one schedule share a statement."""
+    """Apply each advance to the jobs named. Many jobs on one schedule share a statement."""
     others: list[dict[str, Any]] = []
     for advance, names in advances.items():
         values = advance._asdict()

@@ -21,7 +21,7 @@ _CAUSE = "while the database's clock was ahead"
 
 
 def jobs_ahead(tx: Tx, was_set_back: bool) -> list[str]:
-    """Asking a schedule in code, or trying a damaged job, leaves no record of when that was."""
+    """Return the jobs written at a time yet to come. Schedules in code and damaged jobs keep no record."""
     c = tx.tables.jobs.c
     ahead = tx.now + SLACK
     is_ahead = (c.anchor > ahead) | (c.last_planned_at > ahead) | (c.updated_at > ahead)
@@ -31,7 +31,7 @@ def jobs_ahead(tx: Tx, was_set_back: bool) -> list[str]:
 
 
 def rewind_jobs(tx: Tx, names: Collection[str]) -> None:
-    """Each goes on from now. An instant that ran early keeps its run, and planning passes over it."""
+    """Let these jobs go on from now. An instant that ran early keeps its run, and gets no other."""
     table = tx.tables.jobs
     for row in jobs.by_name(tx, names, lock=True).values():
         values: dict[str, Any] = {name: tx.now for name in _RECORDS if _is_after(getattr(row, name), tx.now)}
@@ -48,7 +48,7 @@ def _is_after(moment: Any, other: datetime) -> bool:
 
 
 def _take_back_verdicts(tx: Tx, job: Row) -> None:
-    """An instant that has yet to come was neither missed nor skipped."""
+    """Remove the `missed` and `skipped` rows of instants that have yet to come."""
     table = tx.tables.runs
     c = table.c
     query = select(c.seq, c.planned_at, c.missed_until).where(
@@ -70,7 +70,7 @@ def _take_back_verdicts(tx: Tx, job: Row) -> None:
 
 
 def runs_ahead(tx: Tx) -> list[int]:
-    """The waiting runs that were made, sent or retried at a time that has yet to come."""
+    """Return the waiting runs that were made, sent or retried at a time that has yet to come."""
     c, attempts = tx.tables.runs.c, tx.tables.attempts.c
     ahead = tx.now + SLACK
     ended_ahead = (
@@ -102,7 +102,7 @@ def rewind_runs(tx: Tx, numbers: Collection[int]) -> None:
 
 
 def _true_due_at(tx: Tx, row: Row) -> datetime:
-    """A wait is counted again from now. A time that was asked for stays, since nothing may start early."""
+    """Count a run's wait again from now. A time that was asked for stays, since nothing may start early."""
     due_at: datetime = row.due_at
     attempts = tx.tables.attempts
     last_attempt = (attempts.c.run_id == row.id) & (attempts.c.number == row.attempt - 1)
@@ -119,7 +119,7 @@ def _true_due_at(tx: Tx, row: Row) -> datetime:
 
 
 def rewind_leases(tx: Tx, worker_lease: timedelta) -> None:
-    """Or a worker or a beat that has gone since would count as live until the clock had caught up."""
+    """Move heartbeats back, or a process that has gone would count as live until the clock caught up."""
     workers, replicas, ahead = tx.tables.workers, tx.tables.replicas, tx.now + SLACK
     renewed = {"seen_at": tx.now, "alive_until": tx.now + worker_lease}
     tx.execute(workers.update().where(workers.c.seen_at > ahead, ~workers.c.stopped).values(renewed))

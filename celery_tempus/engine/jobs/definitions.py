@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx, chunks
-from celery_tempus.engine.jobs import jobs, planning
+from celery_tempus.engine.jobs import changes, jobs, planning
 from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model import codec
@@ -151,7 +151,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             or any(getattr(old, name) != value for name, value in job.columns.items())
         ):
             values = {**job.columns, **jobs.clock_after(old, job.columns, tx.now), "updated_at": tx.now}
-            jobs.settle_old_clock(tx, old, values)
+            changes.record_dropped_instants(tx, old, values)
             if old.in_code and not values.get("in_code", True):
                 _bring_runs_out_of_code(tx, job)
             updated.append({**values, "name": job.name})
@@ -296,7 +296,7 @@ def retire(tx: Tx, source: str, names: Collection[str], reason: str) -> list[str
     rows = jobs.by_name(tx, names, lock=True).values()
     retired = [row for row in rows if row.source == source and not row.retired_reason]
     for row in retired:
-        jobs.change(tx, row, "retired", retired_reason=reason)
+        changes.change(tx, row, "retired", retired_reason=reason)
         if row.in_code:
             cancelling.cancel_waiting(tx, row.name, "No running beat has its job's code any more.")
     return [row.name for row in retired]

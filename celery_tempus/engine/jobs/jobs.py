@@ -1,27 +1,24 @@
-"""Reading jobs, and pausing, resuming and deleting them."""
+"""Reads jobs, and works out when each runs next."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
-from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.db.types import UNREADABLE
-from celery_tempus.engine.runs import cancelling, endings, runs
 from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model import codec
-from celery_tempus.model.call import Call
 from celery_tempus.model.fields import did_you_mean, explain
 from celery_tempus.model.job import StoredJob, UnreadableJob
-from celery_tempus.model.text import is_name, stamp
+from celery_tempus.model.text import is_name
 from celery_tempus.model.timing import TICK, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
 
@@ -74,7 +71,7 @@ def page(tx: Tx, after: str | None, limit: int) -> list[Row]:
 
 
 def definition(row: Row) -> dict[str, Any]:
-    """The job's fields as data. Raises ValueError for a damaged row."""
+    """Return the job's fields as data. Raises ValueError for a damaged row."""
     call, timing = codec.decode(row.call_json), codec.decode(row.timing_json)
     if not isinstance(call, dict) or not isinstance(timing, dict):
         raise ValueError("is not a JSON object")
@@ -103,22 +100,14 @@ def clock_damage(row: Row) -> str | None:
 
 
 def owed_since(row: Row, now: datetime) -> datetime | None:
-    """From when on the job's instants have yet to be planned."""
+    """Return from when on the job's instants have yet to be planned."""
     owed: datetime | None = row.owed_since or row.next_run_at
     return now if owed is UNREADABLE else owed
 
 
 def as_stored_job(row: Row) -> StoredJob:
-    """A damaged row gives a job with a `problem`, so that it never hides the others."""
-    copied = (
-        "zone",
-        "source",
-        "origin",
-        "run_count",
-        "failures_in_row",
-        "last_success_at",
-        "anchor",
-    )
+    """Convert a row for users. A damaged one gives a job with a `problem`, and hides no other."""
+    copied = ("zone", "source", "origin", "run_count", "failures_in_row", "last_success_at", "anchor")
     damage = clock_damage(row)
     problem = row.problem or (damage and f"Set aside: {damage}")
     state = {
@@ -138,7 +127,7 @@ def as_stored_job(row: Row) -> StoredJob:
 
 
 def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> dict[str, Any]:
-    """The columns that say when a job runs next, once `changes` apply to its row."""
+    """Work out the columns that say when a job runs next, once `changes` apply to its row."""
     new = {**(old._mapping if old else {}), **changes}
     for column in ("anchor", "last_planned_at"):
         if new.get(column) is UNREADABLE:
@@ -189,7 +178,7 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
 
 
 def one_shots_done(row: Row) -> set[datetime]:
-    """Those that the job's earlier schedules dealt with. Their runs may have been pruned since."""
+    """Return the one-shot times that the job's earlier schedules dealt with. Their runs may be pruned."""
     try:
         return {*map(datetime.fromisoformat, (row.one_shots_done or "").split())}
     except ValueError:
@@ -217,55 +206,9 @@ def schedule_of(timing_json: str) -> Any:
         return None
 
 
-def settle_old_clock(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
-    """Leave a row for the due instants that a pause drops, or an edit of a job that could not be planned."""
-    owed = owed_since(old, tx.now)
-    following = values["next_run_at"]
-    is_kept = values["anchor"] == old.anchor and following is not None and following <= tx.now
-    if owed is None or owed > tx.now or is_kept:
-        return
-    with suppress(ValueError):
-        timing = decode_timing(old.timing_json)
-        if timing.has_schedule_in_code:
-            return
-        taken = runs.instants_with_runs(tx, old, owed)
-        while owed in taken:
-            owed = timing.timetable(old.zone, old.anchor).next_after(owed)
-    if owed is None or owed > tx.now:
-        return
-    reason = f"Its instants from {stamp(owed)} on had not been planned when the job was changed or paused."
-    call = Call.model_construct(task=old.task)
-    run = runs.new_run(tx, call, "", "schedule", owed, job=old.name, missed_until=tx.now)
-    runs.insert(tx, [runs.not_run(run, "missed", reason)])
-    endings.count(tx, old.name, "missed")
-
-
-def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
-    jobs = tx.tables.jobs
-    values = {**changes, **clock_after(row, changes, tx.now), "updated_at": tx.now}
-    settle_old_clock(tx, row, values)
-    tx.execute(jobs.update().where(jobs.c.name == row.name).values(values))
-    tx.after_commit.jobs.append((row.name, what))
-
-
-def uncount_run(tx: Tx, name: str) -> None:
-    row = find(tx, name, lock=True)
-    if row is None or not row.run_count:
-        return
-    if row.next_run_at is None and pause_reason(row) is None and "max_runs" in row.timing_json:
-        change(tx, row, "updated", run_count=row.run_count - 1)  # its clock starts again
-    else:
-        jobs = tx.tables.jobs
-        tx.execute(jobs.update().where(jobs.c.name == name).values(run_count=row.run_count - 1))
-
-
 def require_its_code(row: Row) -> None:
     if row.in_code and row.retired_reason:
         raise InvalidInput(f"Job {row.name!r} cannot run: it lives in code that no running beat has.")
-
-
-def hold(tx: Tx, row: Row, by: Literal["operator", "failures"], reason: str) -> None:
-    change(tx, row, "paused", held_reason=reason, held_by=by, held_for=reason)
 
 
 def is_held_by_failures(row: Row) -> bool:
@@ -274,37 +217,8 @@ def is_held_by_failures(row: Row) -> bool:
 
 
 def has_paused_itself(tables: Tables) -> ColumnElement[bool]:
-    """The condition for reporting a pause as `max_failures`'s. Of one that 0.1.0 made, only words tell."""
+    """Match the jobs that `max_failures` has paused. Of a pause that 0.1.0 made, only words tell."""
     c = tables.jobs.c
     is_recorded = func.coalesce(c.held_for, "") == c.held_reason
     by_words = ~is_recorded & c.held_reason.like(_OWN_PAUSE_OF_FIRST_RELEASE)
     return c.held_reason.is_not(None) & ((is_recorded & (c.held_by == "failures")) | by_words)
-
-
-def pause(tx: Tx, name: str, reason: str) -> None:
-    hold(tx, require(tx, name, lock=True), "operator", reason)
-    tx.after_commit.audit_entries.append(AuditEntry("paused", name, detail=reason))
-
-
-def resume(tx: Tx, name: str) -> None:
-    row = require(tx, name, lock=True)
-    if pause_reason(row) is None:
-        return
-    require_its_code(row)
-    changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0, "skips_in_row": 0}
-    if row.paused:
-        changes["declared_digest"] = None  # a declared pause returns with the next reconciling
-    if row.retired_reason:
-        # Nothing declares it, so it becomes the operator's. Otherwise it would be retired again.
-        changes.update(
-            retired_reason=None, source=None, origin=None, declared_fields=None, declared_digest=None
-        )
-    change(tx, row, "resumed", **changes)
-
-
-def delete(tx: Tx, name: str) -> None:
-    jobs = tx.tables.jobs
-    require(tx, name, lock=True)
-    tx.execute(jobs.delete().where(jobs.c.name == name))
-    cancelling.cancel_waiting(tx, name, "Its job was deleted.")
-    tx.after_commit.jobs.append((name, "deleted"))

@@ -21,8 +21,8 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.jobs.advancing import Advance, move_clocks
 from celery_tempus.engine.jobs.jobs import cadence_of, clock_damage, one_shots_done, owed_since
-from celery_tempus.engine.limits import locks
-from celery_tempus.engine.runs import outbox, replacing, runs
+from celery_tempus.engine.limits import admission, locks
+from celery_tempus.engine.runs import new_runs, outbox, runs, transitions
 from celery_tempus.model.call import Call, open_call
 from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
 from celery_tempus.model.text import describe_error, stamp, storable
@@ -48,7 +48,7 @@ _LONG_DOWNTIME = timedelta(minutes=10)
 
 
 class _Job(NamedTuple):
-    """Read many times over, which is faster from this than from SQLAlchemy's row."""
+    """The columns that planning needs, which are faster to read from this than from SQLAlchemy's row."""
 
     name: str
     call_json: str
@@ -68,6 +68,8 @@ class _Job(NamedTuple):
 
 @dataclass(slots=True)
 class Planned:
+    """What one transaction of planning did."""
+
     jobs: int = 0
     set_aside: dict[str, str] = field(default_factory=dict)  # newly, each with its problem
     taken: outbox.Batch | None = None
@@ -110,11 +112,11 @@ def plan_before_edit(tx: Tx, names: Collection[str]) -> None:
 def _plan(
     tx: Tx, jobs: list[_Job], horizon: datetime, in_code: Mapping[str, AskCode | None], take: bool
 ) -> Planned:
-    keys = [runs.lock_of(job.name) for job in jobs]
+    keys = [new_runs.lock_of(job.name) for job in jobs]
     lines = locks.lines(tx, keys)
     planned = Planned()
-    ready: list[runs.NewRun] = []
-    others: list[runs.NewRun] = []
+    ready: list[new_runs.NewRun] = []
+    others: list[new_runs.NewRun] = []
     advances: dict[Advance, list[str]] = defaultdict(list)
     shared: dict[Any, Due] = {}
     replaced: list[tuple[list[Row], str]] = []
@@ -147,17 +149,17 @@ def _plan(
         if time.monotonic() > deadline or size > MOST_BYTES:
             break
     planned.has_more = len(jobs) >= BATCH or planned.jobs < len(jobs)
-    planned.taken = outbox.insert_taken(tx, ready) if ready else None
-    runs.insert(tx, others, skip_duplicates=True)
+    planned.taken = outbox.insert_leased(tx, ready) if ready else None
+    transitions.insert(tx, others, skip_duplicates=True)
     move_clocks(tx, advances)
     # Last, because a run that ends as failed can pause its job.
     for line, reason in replaced:
-        replacing.make_way(tx, line, reason)
+        admission.replace(tx, line, reason)
     return planned
 
 
 def _still_owed(tx: Tx, job: _Job, timing: Timing, instants: Due) -> tuple[Due, list[Missed]]:
-    """The instants that have not had a run, and the stretches of missed ones."""
+    """Return the instants that have not had a run, and the stretches of missed ones."""
     missed = instants.missed
     taken = runs.instants_with_runs(tx, job, job.owed_since or job.next_run_at)
     if not taken:
@@ -168,22 +170,22 @@ def _still_owed(tx: Tx, job: _Job, timing: Timing, instants: Due) -> tuple[Due, 
 
 
 def _first_part(instants: Due, job: _Job) -> Due:
-    """A long catch-up with large arguments takes several transactions."""
+    """Cut a long catch-up with large arguments down to what one transaction can hold."""
     most = max(MOST_BYTES // len(job.call_json), 1)
     if len(instants.late) <= most:
         return instants
     return Due([], instants.late[:most], instants.missed, instants.late[most])
 
 
-def _can_go_out(run: runs.NewRun, now: datetime) -> bool:
+def _can_go_out(run: new_runs.NewRun, now: datetime) -> bool:
     is_expired = run["expires_at"] is not None and run["expires_at"] <= now
-    return run["state"] == "pending" and run["due_at"] <= now and not is_expired
+    return "ends_as" not in run and run["due_at"] <= now and not is_expired
 
 
 def _shared_instants(
     tx: Tx, job: _Job, timing: Timing, horizon: datetime, ask: AskCode | None, shared: dict[Any, Due]
 ) -> Due:
-    """Jobs that are due together mostly share their schedule, and so the answer."""
+    """Work out a job's due instants, once for all the jobs of a batch that share its schedule."""
     if damage := clock_damage(job):
         raise ValueError(damage)
     if timing.has_schedule_in_code or job.owed_since or job.next_run_at <= job.anchor:
@@ -218,16 +220,16 @@ def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode 
 
 def _runs_for(
     tx: Tx, job: Row, timing: Timing, call: Call, instants: Due, gaps: list[Missed], line: list[Row]
-) -> list[runs.NewRun]:
-    def run_at(instant: datetime) -> runs.NewRun:
+) -> list[new_runs.NewRun]:
+    def run_at(instant: datetime) -> new_runs.NewRun:
         start = timing.start_of(job.name, instant)
-        return runs.run_of_job(tx, job, call, "schedule", start, planned_at=instant, instant=instant)
+        return new_runs.run_of_job(tx, job, call, "schedule", start, planned_at=instant, instant=instant)
 
     made = []
     for missed in gaps:
         # It takes no instant's key: a backfill may take the first, and the row must stand for the rest.
         run = {**run_at(missed.first), "instant": None, "missed_until": missed.last}
-        made.append(runs.not_run(run, "missed", missed.reason))
+        made.append(new_runs.not_run(run, "missed", missed.reason))
     allowed = timing.max_runs - job.run_count if timing.max_runs else float("inf")
     waiting = sum(run.state == "pending" for run in line)
     for position, instant in enumerate([*instants.late, *instants.on_time]):
@@ -241,7 +243,7 @@ def _runs_for(
                 reason = _why_skip(call, timing, line, waiting, instant)
             elif run["due_at"] <= tx.now:
                 run["due_at"] = run["wake_at"] = max(time_is_up(other, instant) for other in line)
-        made.append(runs.not_run(run, "skipped", reason) if reason else run)
+        made.append(new_runs.not_run(run, "skipped", reason) if reason else run)
         if not reason:
             allowed -= 1
             waiting += 1
@@ -249,7 +251,7 @@ def _runs_for(
 
 
 def _must_wait(tx: Tx, job: Row, line: list[Row], instant: datetime) -> bool:
-    """Whether all in the instant's way started late by design, so that `delayed_starts` is to judge it."""
+    """Whether all in the instant's way started late by design, so that admission is to judge it."""
     previous = job.last_planned_at or job.anchor
     return all(
         is_delayed(run) and run.due_at > previous and time_is_up(run, instant) > tx.now for run in line
@@ -264,14 +266,14 @@ def _why_skip(call: Call, timing: Timing, line: list[Row], waiting: int, instant
     return None
 
 
-def _advance(job: Row, timing: Timing, instants: Due, made: list[runs.NewRun]) -> Advance:
-    states = [run["state"] for run in made]
-    started = states.count("pending")
+def _advance(job: Row, timing: Timing, instants: Due, made: list[new_runs.NewRun]) -> Advance:
+    states = [run.get("ends_as") for run in made]
+    started = states.count(None)
     is_spent = timing.max_runs is not None and job.run_count + started >= timing.max_runs
     following = None if is_spent else instants.next
     last = max((run["missed_until"] or run["planned_at"] for run in made), default=job.last_planned_at)
     cadence = cadence_of(last, following)
-    return Advance(following, last, cadence, started, states.count("skipped"), states.count("missed"))
+    return Advance(following, last, cadence, started, states.count("skipped"))
 
 
 def _set_aside(tx: Tx, job: Row, error: Exception, planned: Planned) -> None:

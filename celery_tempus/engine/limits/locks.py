@@ -1,5 +1,8 @@
 """Overlap locks. A lock is a unique column of its run's row, so it ends with the run.
 
+`lock_key` names the lock for good. It is copied to `lock_wanted` while the run is unfinished, and to the
+unique `lock_held` while it is its turn. `task_lock` is another lock: a SingletonTask's, while its body runs.
+
 A run that must wait is parked: dispatch no longer sees it. It is only ever parked while the transaction has
 locked a run ahead of it, and every run that ends wakes the next in its line, so no wake-up can be lost.
 That run is marked `is_awaited`, so one that is not marked, and never waited itself, need not look for a line.
@@ -15,6 +18,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.planner_hints import force_index, unindexed
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
@@ -24,10 +28,8 @@ _LOOK_AGAIN = timedelta(milliseconds=50)
 
 
 def _by_lock(tables: Tables, query: Any) -> Any:
-    """For a long list of keys MariaDB trusts statistics that count the NULLs, and reads the whole table."""
-    for dialect in ("mysql", "mariadb"):
-        query = query.with_hint(tables.runs, f"FORCE INDEX (`{tables.runs.name}_lock_wanted`)", dialect)
-    return query
+    # For a long list of keys MariaDB trusts statistics that count the NULLs, and reads the whole table.
+    return force_index(query, tables.runs, "lock_wanted")
 
 
 @prebuilt
@@ -40,7 +42,7 @@ def _lines(tables: Tables, dialect: Dialect) -> Any:
 
 
 def lines(tx: Tx, keys: Collection[str]) -> dict[str, list[Row]]:
-    """The unfinished runs of each lock, oldest first."""
+    """Return the unfinished runs of each lock, oldest first."""
     found: dict[str, list[Row]] = defaultdict(list)
     for chunk in chunks(keys):
         rows = tx.all(_lines(tx.tables, tx.dialect), {"keys": tx.dialect.listed(chunk)})
@@ -49,8 +51,8 @@ def lines(tx: Tx, keys: Collection[str]) -> dict[str, list[Row]]:
     return found
 
 
-def admit(tx: Tx, rows: Sequence[Row]) -> list[Row]:
-    """Of these due runs, which the transaction has locked, those whose turn it is. The others wait."""
+def acquire(tx: Tx, rows: Sequence[Row]) -> list[Row]:
+    """Give these locked runs their overlap locks, and return those whose turn it is. The others wait."""
     asking = [row for row in rows if row.lock_key and not row.lock_held]
     if not asking:
         return list(rows)
@@ -86,13 +88,13 @@ def holder(tx: Tx, key: str) -> str | None:
 @prebuilt
 def _heads(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
-    # No index serves this spelling of the state, so the lock's own is used whatever the statistics say.
-    is_parked = (c.state + "" == "pending") & c.wake_at.is_(None)
+    is_parked = (unindexed(c.state) == "pending") & c.wake_at.is_(None)
     query = select(func.min(c.seq)).where(dialect.among(c.lock_wanted, "keys"), is_parked)
     return _by_lock(tables, query).group_by(c.lock_wanted)
 
 
 def wake_next(tx: Tx, keys: Collection[str]) -> None:
+    """Show dispatch the oldest parked run of each of these locks."""
     table = tx.tables.runs
     c = table.c
     for chunk in chunks(keys):

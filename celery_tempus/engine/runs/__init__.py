@@ -1,1 +1,1 @@
-"""A run's life: making, publishing, claiming, finishing, recovering and pruning it."""
+"""A run's life, in order: new_runs, outbox, claims, finishing. Only `transitions` writes its state."""

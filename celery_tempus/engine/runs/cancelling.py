@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from sqlalchemy import select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
-from celery_tempus.engine.runs import endings, runs
-from celery_tempus.model.run import Answer
+from celery_tempus.engine.cluster import workers
+from celery_tempus.engine.runs import runs, transitions
+from celery_tempus.model.run import WAITING, Answer
+from celery_tempus.model.states import Transition
 from celery_tempus.model.text import is_name, storable
 
 
@@ -23,8 +26,8 @@ def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
 
 
 def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:
-    if row.state in ("pending", "queued"):
-        endings.end(tx, [row], "cancelled", reason)
+    if row.state in WAITING:
+        transitions.end(tx, Transition.CANCEL, [row], "cancelled", reason)
         return Answer(True, f"Run {row.id} is cancelled.")
     if row.state != "running" and (row.state != "sent" or row.started_at):
         return Answer(False, f"Run {row.id} has already ended: it is {row.state}.")
@@ -38,15 +41,38 @@ def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:
     )
 
 
-def cancel_waiting(tx: Tx, job: str, reason: str) -> None:
-    """Their instants are freed, for a job that is made again under this name."""
+def _lock_waiting(tx: Tx, condition: Any) -> list[Row]:
     table = tx.tables.runs
-    waiting = select(table).where(table.c.job == job, table.c.state.in_(("pending", "queued")))
-    endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason, instant=None)
+    return list(tx.all(select(table).where(condition, table.c.state.in_(WAITING)).with_for_update()))
+
+
+def cancel_waiting(tx: Tx, job: str, reason: str) -> None:
+    """Cancel a job's waiting runs, and free their instants for a job that is made again under its name."""
+    rows = _lock_waiting(tx, tx.tables.runs.c.job == job)
+    transitions.end(tx, Transition.CANCEL, rows, "cancelled", reason, instant=None)
 
 
 def cancel_unstarted(tx: Tx, run_ids: Collection[str], reason: str) -> None:
-    table = tx.tables.runs
     for chunk in chunks(filter(is_name, run_ids)):
-        waiting = select(table).where(table.c.id.in_(chunk), table.c.state.in_(("pending", "queued")))
-        endings.end(tx, tx.all(waiting.with_for_update()), "cancelled", reason)
+        rows = _lock_waiting(tx, tx.tables.runs.c.id.in_(chunk))
+        transitions.end(tx, Transition.CANCEL, rows, "cancelled", reason)
+
+
+def queued_in(tx: Tx, queue: str) -> dict[str, int]:
+    """Return the id and the attempt of each run whose message a purge of this queue would remove."""
+    c = tx.tables.runs.c
+    query = select(c.id, c.attempt).where(c.state == "queued", c.queue == queue).order_by(c.seq)
+    return dict(tx.all(query))
+
+
+def held_by_workers(tx: Tx) -> set[str]:
+    """Return the runs whose messages a purge cannot reach. A worker that stops puts its own back."""
+    return {run_id for worker in workers.live(tx) if not worker.is_stopping for run_id in worker.report.held}
+
+
+def cancel_purged(tx: Tx, attempts: Mapping[str, int]) -> int:
+    """Cancel these attempts after a purge, also those that beat is already about to send again."""
+    waiting = _lock_waiting(tx, tx.tables.runs.c.id.in_(attempts))
+    rows = [row for row in waiting if row.attempt == attempts[row.id]]
+    transitions.end(tx, Transition.CANCEL, rows, "cancelled", "Its queue was purged.")
+    return len(rows)

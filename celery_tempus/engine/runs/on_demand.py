@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.runs import new_runs, transitions
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.run import NOT_RUN
@@ -31,14 +31,14 @@ def _call_of(job: Row) -> Call:
 
 def run_now(tx: Tx, name: str) -> str:
     job = jobs.require(tx, name)
-    run = runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
-    runs.insert(tx, [run])
+    run = new_runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
+    transitions.insert(tx, [run])
     tx.after_commit.audit_entries.append(AuditEntry("ran", name, run["id"]))
     return str(run["id"])
 
 
 def instants_between(job: Row, start: datetime, end: datetime, now: datetime) -> list[datetime]:
-    """The job's past instants from `start` to `end`, both included."""
+    """List the job's past instants from `start` to `end`, both included."""
     zone = get_zone(job.zone)
     start, end = to_utc(start, zone), to_utc(end, zone)
     if end < start:
@@ -71,8 +71,10 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
         # An instant whose row says that it did not run is still owed one.
         never_ran = (c.state.in_(NOT_RUN), c.attempt == 1, c.started_at.is_(None))
         tx.execute(table.update().where(c.job == name, c.instant.in_(chunk), *never_ran).values(instant=None))
-        new = [runs.run_of_job(tx, job, call, "backfill", tx.now, planned_at=at, instant=at) for at in chunk]
-        runs.insert(tx, new, skip_duplicates=True)
+        new = [
+            new_runs.run_of_job(tx, job, call, "backfill", tx.now, planned_at=at, instant=at) for at in chunk
+        ]
+        transitions.insert(tx, new, skip_duplicates=True)
         made += tx.column(select(c.id).where(c.id.in_([run["id"] for run in new])).order_by(c.seq))
     if not isinstance(job.has_runs_until, datetime) or job.has_runs_until < instants[-1]:
         stored = tx.tables.jobs

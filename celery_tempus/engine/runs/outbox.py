@@ -18,15 +18,16 @@ from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due, jobs
-from celery_tempus.engine.limits import delayed_starts, locks
-from celery_tempus.engine.runs import endings, finishing, runs
+from celery_tempus.engine.limits import admission
+from celery_tempus.engine.runs import finishing, new_runs, runs, transitions
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Trigger
+from celery_tempus.model.states import Transition
 from celery_tempus.model.timing import decode_timing, why_too_late
 
 PUBLISH_LEASE = timedelta(seconds=2)
 _LONGEST_POSTPONEMENT = timedelta(seconds=30)
-QUEUE_FULL = "The broker has refused its message for now, as it does when a queue is full."
+_QUEUE_FULL = "The broker has refused its message for now, as it does when a queue is full."
 _IN_DOUBT = "It is in doubt whether its message arrived, so it is not sent again."
 BATCH = 700  # more than one planning makes, so no backlog grows here
 
@@ -58,6 +59,10 @@ class OutboxRun(NamedTuple):
     is_too_late: bool = False  # to send, yet it cannot be called missed: the earlier lease may have sent it
 
     @property
+    def lock_wanted(self) -> str | None:
+        return self.lock_key
+
+    @property
     def may_have_sealed_copy(self) -> bool:
         return bool(self.sent_at or self.sender or self.resends) and self.plain_attempt != self.attempt
 
@@ -68,6 +73,8 @@ _COLUMNS_OF_NEW_RUNS = _COLUMNS[1 : _COLUMNS.index("task_retry_json")]
 
 @dataclass(slots=True)
 class Batch:
+    """Runs that one process has leased for publishing. `sender` names the lease in their rows."""
+
     taken_at: datetime
     sender: str = field(default_factory=lambda: uuid.uuid4().hex)
     runs: list[OutboxRun] = field(default_factory=list)
@@ -79,6 +86,8 @@ class Batch:
 
 
 class Destination(NamedTuple):
+    """Where and how a message was published."""
+
     queue: str | None
     priority: int | None
     is_sealed: bool
@@ -103,7 +112,7 @@ def _select(tables: Tables) -> Any:
     c = tables.runs.c
     return select(
         *(c[name] for name in _COLUMNS),
-        *(c.lock_wanted, c.lock_held, c.waited),
+        *(c.state, c.lock_wanted, c.lock_held, c.waited),
         *(c.created_at, c.due_at, c.wake_at, c.started_at),
     )
 
@@ -122,7 +131,10 @@ def take(
     spare_lapsed: bool = False,
     own: Collection[str] = (),
 ) -> Batch:
-    """A lapsed lease may yet be settled, so it is left alone with `spare_lapsed` or if it is our `own`."""
+    """Lease a batch of due runs for publishing, and end those that are too late.
+
+    A lapsed lease may yet be recorded, so it is left alone with `spare_lapsed` or if it is our `own`.
+    """
     rows = due.lock_due(tx, _due_runs(tx.tables, bool(jobs_in_code), spare_lapsed), jobs_in_code)
     wanted, too_late = [], set()
     for row in rows:
@@ -136,10 +148,10 @@ def take(
         elif jobs.lock_or_pass(tx, [row.job]):
             continue
         elif reason:
-            finishing.end_unstarted(tx, row, "missed", reason)
+            finishing.skip(tx, row, "missed", reason)
         else:
             finishing.expire(tx, row.id)
-    return _lease(tx, delayed_starts.judge_overlap(tx, wanted), too_late)
+    return _lease(tx, wanted, too_late)
 
 
 def take_one(tx: Tx, run_id: str) -> Batch:
@@ -149,7 +161,7 @@ def take_one(tx: Tx, run_id: str) -> Batch:
 
 
 def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch:
-    admitted = locks.admit(tx, rows)
+    admitted = admission.admit(tx, rows)
     batch = Batch(tx.clock.now())  # reading large rows can take a good part of a lease
     runs.update(tx, admitted, **batch.lease())
     batch.runs = [OutboxRun._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
@@ -159,13 +171,13 @@ def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch
     return batch
 
 
-def insert_taken(tx: Tx, new: Sequence[runs.NewRun]) -> Batch:
+def insert_leased(tx: Tx, new: Sequence[new_runs.NewRun]) -> Batch:
     """Insert due runs that have no other in their way, with their locks held and already under a lease."""
     batch = Batch(tx.clock.now())
     lease = batch.lease()
-    numbers = runs.insert_new(tx, [{**run, **lease, "lock_held": run["lock_key"]} for run in new])
+    numbers = transitions.insert_leased(tx, [admission.admit_new(run | lease) for run in new])
     # A unique key refused the others: their instant has had its run, or someone has just taken their lock.
-    runs.insert(tx, [run for run in new if run["id"] not in numbers], skip_duplicates=True)
+    transitions.insert(tx, [run for run in new if run["id"] not in numbers], skip_duplicates=True)
     rest = itemgetter(*_COLUMNS_OF_NEW_RUNS)
     batch.runs = [OutboxRun(numbers[run["id"]], *rest(run)) for run in new if run["id"] in numbers]
     if batch.runs:
@@ -186,7 +198,7 @@ def renew(tx: Tx, batch: Batch) -> datetime | None:
 
 
 def _catch_up_verdict(tx: Tx, row: Row, horizon: datetime) -> str | None:
-    """Why `catch_up` rules out a run that was planned before a downtime and not sent, if it does."""
+    """Say why `catch_up` rules out a run that was planned before a downtime and not sent, if it does."""
     is_first_try = row.triggered_by == "schedule" and row.attempt == 1 and not (row.waited or row.resends)
     if not is_first_try or max(row.created_at, row.due_at) >= horizon:
         return None
@@ -203,81 +215,59 @@ def _catch_up_verdict(tx: Tx, row: Row, horizon: datetime) -> str | None:
 @prebuilt
 def _update_leased(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
-    # Every change of state clears the sender, so these are still pending.
+    # Every change of state clears the sender, so a run that a worker got to first does not match.
     return tables.runs.update().where(dialect.among(c.seq, "numbers"), c.sender == bindparam("lease"))
 
 
-def _change(tx: Tx, batch: Batch, parcels: Sequence[OutboxRun], **values: Any) -> int:
-    """A worker may have got to a run first, so only rows that are still under this lease change."""
-    if not parcels:
-        return 0
-    statement, values = runs.with_computed(_update_leased(tx.tables, tx.dialect), values)
-    numbers = tx.dialect.listed([parcel.seq for parcel in parcels])
-    return tx.execute(statement, {**values, "numbers": numbers, "lease": batch.sender}).rowcount
-
-
-def settle(tx: Tx, batch: Batch, receipt: PublishResult) -> None:
+def record_batch(tx: Tx, batch: Batch, result: PublishResult) -> None:
     """Record what became of a batch, and put the rest of it back. Safe to repeat."""
     table = tx.tables.runs
     c = table.c
-    record_published(tx, batch, receipt)
-    for run_id, outcome in receipt.refused.items():
+    record_published(tx, batch, result)
+    for run_id, outcome in result.refused.items():
         if row := tx.first(select(table).where(c.id == run_id, c.sender == batch.sender).with_for_update()):
-            finishing.conclude(tx, row, outcome)
-    if len(receipt.refused) + sum(map(len, receipt.published.values())) >= len(batch.runs):
+            finishing.end_attempt(tx, Transition.GIVE_UP, row, outcome)
+    if len(result.refused) + sum(map(len, result.published.values())) >= len(batch.runs):
         return
-    _change(tx, batch, receipt.to_send_plain, plain_attempt=c.attempt, wake_at=c.due_at, sender=None)
-    postponed = {parcel.seq for parcel in receipt.postponed}
-    unpublished: dict[tuple[str | None, datetime | None, datetime | None], list[OutboxRun]] = defaultdict(
-        list
-    )
-    for parcel in batch.runs:
-        sender = receipt.to_look_up.get(parcel.seq, parcel.sender)
-        sent_at = batch.taken_at if sender or parcel.sender else parcel.sent_at
-        wake_at = _next_try(tx, parcel) if parcel.seq in postponed else None
-        unpublished[sender, sent_at, wake_at].append(parcel)
-    for (sender, sent_at, wake_at), parcels in unpublished.items():
-        waiting = {"wake_at": wake_at, "reason": QUEUE_FULL} if wake_at else {"wake_at": c.due_at}
-        _change(tx, batch, parcels, sender=sender, sent_at=sent_at, **waiting)
+    leased = _update_leased(tx.tables, tx.dialect)
+    plain = {"plain_attempt": c.attempt, "wake_at": c.due_at, "sender": None, "lease": batch.sender}
+    runs.execute_for(tx, leased, result.to_send_plain, plain)
+    postponed = {run.seq for run in result.postponed}
+    unpublished = defaultdict(list)
+    for run in batch.runs:
+        sender = result.to_look_up.get(run.seq, run.sender)
+        sent_at = batch.taken_at if sender or run.sender else run.sent_at
+        wake_at = _next_try(tx, run) if run.seq in postponed else None
+        unpublished[sender, sent_at, wake_at].append(run)
+    for (sender, sent_at, wake_at), group in unpublished.items():
+        values = {"lease": batch.sender, "sender": sender, "sent_at": sent_at, "wake_at": wake_at or c.due_at}
+        why = {"reason": _QUEUE_FULL, "is_postponed": True} if wake_at else {}
+        runs.execute_for(tx, leased, group, {**values, **why})
     tx.after_commit.has_work = True
 
 
-def _next_try(tx: Tx, parcel: OutboxRun) -> datetime:
-    """The longer a run has waited for room in its queue, the less often it asks."""
-    seconds = max((tx.now - parcel.planned_at).total_seconds() // 4, 1)
+def _next_try(tx: Tx, run: OutboxRun) -> datetime:
+    """Return when to try a full queue again: the longer a run has waited, the less often."""
+    seconds = max((tx.now - run.planned_at).total_seconds() // 4, 1)
     return tx.now + min(timedelta(seconds=seconds), _LONGEST_POSTPONEMENT)
 
 
-def record_published(tx: Tx, batch: Batch, receipt: PublishResult) -> None:
+def record_published(tx: Tx, batch: Batch, result: PublishResult) -> None:
     """Record the runs whose messages have arrived, or may have."""
-    for reason, by_destination in ((None, receipt.published), (_IN_DOUBT, receipt.unanswered)):
-        for destination, parcels in by_destination.items():
+    for reason, by_destination in ((None, result.published), (_IN_DOUBT, result.unanswered)):
+        for destination, group in by_destination.items():
             where = columns_of(destination, batch.taken_at)
             if destination.is_sealed:  # if it has not arrived, it has vanished, and is sent again
-                _change(tx, batch, parcels, **where, state="queued", wake_at=None, sender=None, reason=None)
-            elif parcels:
-                _record_plain(tx, batch, parcels, reason, where)
+                transitions.publish_sealed(tx, group, batch.sender, **where)
+            else:
+                transitions.publish_plain(tx, group, batch.sender, reason, **where)
 
 
 def columns_of(destination: Destination, sent_at: datetime) -> dict[str, Any]:
-    """What a run's row learns from its publishing."""
+    """Return what a run's row learns from its publishing."""
     columns: dict[str, Any] = {"sealed_at": sent_at if destination.is_sealed else None}
     if destination.queue is not None:
         columns.update(queue=destination.queue, priority=destination.priority)
     if destination.expires_in is not None:
         columns["expires_at"] = sent_at + timedelta(seconds=destination.expires_in)
     return columns
-
-
-def _record_plain(
-    tx: Tx, batch: Batch, parcels: Sequence[OutboxRun], reason: str | None, where: dict[str, Any]
-) -> None:
-    table = tx.tables.runs
-    c = table.c
-    ended = {**endings.RELEASED, "state": "sent", "reason": reason, "finished_at": tx.now}
-    changed = _change(tx, batch, parcels, **where, **ended)
-    locks.wake_next(tx, {parcel.lock_key for parcel in parcels if parcel.lock_key})
-    if changed < len(parcels):
-        # Cancelled while it was being published, to a queue where that may stop nobody.
-        too_late = (c.seq.in_([run.seq for run in parcels]), c.state == "cancelled", c.started_at.is_(None))
-        tx.execute(table.update().where(*too_late).values(state="sent", cancel_reason=c.reason, **where))

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.runs import finishing, outbox, remaking, runs
-from celery_tempus.model.call import Call
+from celery_tempus.engine.runs import new_runs, outbox, runs, transitions
+from celery_tempus.model.call import Call, call_of
 from celery_tempus.model.message import TaskMessage
 
 
 class Made(NamedTuple):
+    """One message that the task's `apply_async` made."""
+
     task_id: str
     message: TaskMessage
     message_json: str
@@ -19,7 +21,7 @@ class Made(NamedTuple):
 
 
 def store(tx: Tx, batch: outbox.Batch, made: Sequence[Made]) -> bool:
-    """The first message is the run's own. False if the run is no longer under this batch's lease."""
+    """Store the first message with its run, and each other as a new run. False if the lease is lost."""
     own, *others = made
     row = runs.find(tx, own.task_id, lock=True)
     if row is None or row.sender != batch.sender:
@@ -28,22 +30,22 @@ def store(tx: Tx, batch: outbox.Batch, made: Sequence[Made]) -> bool:
         # After a fan-out, each run's later attempts repeat its own message and no other.
         call = {"call_json": _call_json(row, own), "in_code": False} if others else {}
         runs.update(tx, [row], message_json=own.message_json, **call)
-        runs.insert(tx, [_sibling(tx, row, other) for other in others])
+        transitions.insert(tx, [_sibling(tx, row, other) for other in others])
     return True
 
 
 def _call_json(row: Row, made: Made) -> str:
-    policies = finishing.call_of(row).to_data() if made.message.task == row.task else {}
+    policies = call_of(row).to_data() if made.message.task == row.task else {}
     if made.task_id != row.id:
         policies.pop("then", None)  # a job's links follow it once
-    return made.message.as_call_json(policies, made.queue) or remaking.once_without_arguments(
+    return made.message.as_call_json(policies, made.queue) or new_runs.once_without_arguments(
         made.message.task
     )
 
 
-def _sibling(tx: Tx, row: Row, made: Made) -> runs.NewRun:
+def _sibling(tx: Tx, row: Row, made: Made) -> new_runs.NewRun:
     is_same_task = made.message.task == row.task
-    return runs.new_run(
+    return new_runs.new_run(
         tx,
         Call.model_construct(task=made.message.task, queue=made.queue),
         _call_json(row, made),

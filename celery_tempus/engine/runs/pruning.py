@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 
 from celery_tempus.db.dialects import MySQL
+from celery_tempus.db.planner_hints import force_index
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import queues
 from celery_tempus.model.run import UNFINISHED
@@ -23,7 +24,7 @@ class Pruned(NamedTuple):
 
 
 def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
-    """Look at the runs that follow the one numbered `after`. Walking the primary key spares an index."""
+    """Delete old runs among those that follow `seq` `after`. Walking the primary key spares an index."""
     runs, jobs = tx.tables.runs, tx.tables.jobs
     c, cutoff = runs.c, tx.now - keep
     window = select(c.seq, c.created_at).where(c.seq > after).order_by(c.seq).limit(BATCH).subquery()
@@ -34,7 +35,7 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
     followers = select(later.c.seq).where(later.c.job == c.job, later.c.seq > c.seq)
     if isinstance(tx.dialect, MySQL):
         # Given an order, it would sort the job's whole history for each run.
-        followers = followers.with_hint(later, f"FORCE INDEX (`{runs.name}_job_seq`)")
+        followers = force_index(followers, later, "job_seq")
     else:
         # Ordered by both columns of its index, so that no planner walks the primary key for it.
         followers = followers.order_by(later.c.job, later.c.seq)
@@ -64,7 +65,7 @@ def prune_actions(tx: Tx, keep: timedelta) -> int:
     return len(old)
 
 
-def forget_the_departed(tx: Tx) -> None:
+def prune_workers_and_queues(tx: Tx) -> None:
     workers, known = tx.tables.workers, tx.tables.queues
     tx.execute(workers.delete().where(workers.c.alive_until < tx.now - _WORKERS_REMEMBERED))
     long_ago = tx.now - queues.TEMPUS_REMEMBERED

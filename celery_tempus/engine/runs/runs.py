@@ -1,105 +1,28 @@
-"""Making and reading runs."""
+"""Reads runs' rows, and changes their columns other than `state`."""
 
 from __future__ import annotations
 
-import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import fields
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, func, select
 
 from celery_tempus.db import bulk
 from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model import codec
-from celery_tempus.model.call import Call
-from celery_tempus.model.job import BEAT_SCHEDULE
-from celery_tempus.model.run import Attempt, Run, State, Trigger
-from celery_tempus.model.text import as_name, is_name, storable
-
-NewRun = dict[str, Any]
+from celery_tempus.model.run import Attempt, Run
+from celery_tempus.model.text import is_name
 
 
-def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:
-    """The row of a pending run. Every such row has the same keys, so they can be inserted together."""
-    lock_key = columns.get("lock_key")
-    return {
-        "id": str(uuid.uuid4()),
-        "job": None,
-        "instant": None,
-        "task": call.task,
-        "call_json": call_json,
-        "in_code": False,
-        "from_beat_schedule": False,
-        "state": "pending",
-        "triggered_by": trigger,
-        "parent_id": None,
-        "lock_key": None,
-        "lock_wanted": lock_key,
-        "created_at": tx.now,
-        "planned_at": due_at,
-        "missed_until": None,
-        "due_at": due_at,
-        "wake_at": due_at,
-        "expires_at": call.deadline(max(due_at, tx.now)),
-        "queue": call.queue,
-        "attempt": 1,
-        "finished_at": None,
-        "reason": None,
-        **columns,
-    }
-
-
-def lock_of(job: str) -> str:
-    return as_name(f"job:{job}")
-
-
-def run_of_job(tx: Tx, job: Row, call: Call, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:
-    # Under stock beat a countdown travels in the message. For any other job, waiting is a row.
-    countdown = 0 if job.origin == BEAT_SCHEDULE else max(call.options.get("countdown") or 0, 0)
-    return new_run(
-        tx,
-        call,
-        columns.pop("call_json", job.call_json),
-        trigger,
-        due_at + timedelta(seconds=countdown),
-        planned_at=columns.pop("planned_at", due_at),
-        job=job.name,
-        in_code=job.in_code,
-        from_beat_schedule=job.origin == BEAT_SCHEDULE,
-        lock_key=None if call.overlap == "allow" else lock_of(job.name),
-        **columns,
-    )
-
-
-def without_arguments(task: str) -> str:
-    return codec.encode({"task": task})
-
-
-def not_run(run: NewRun, state: State, reason: str) -> NewRun:
-    """The row of a run that is over before it began. It keeps no copy of the arguments."""
-    cleared = {
-        "lock_wanted": None,
-        "wake_at": None,
-        "expires_at": None,
-        "call_json": without_arguments(run["task"]),
-    }
-    return {**run, **cleared, "state": state, "reason": storable(reason), "finished_at": run["created_at"]}
-
-
-def insert(tx: Tx, new: Sequence[NewRun], *, skip_duplicates: bool = False) -> None:
-    tx.insert(tx.tables.runs, new, skip_duplicates=skip_duplicates)
-    tx.after_commit.runs.extend((run["id"], run["state"]) for run in new if run["state"] != "pending")
-    tx.after_commit.has_work |= any(run["state"] == "pending" for run in new)
-
-
-def insert_new(tx: Tx, new: Sequence[NewRun]) -> dict[str, int]:
-    """Insert those that no unique key refuses. Returns the id and the number of each."""
+def insert_returning_seq(tx: Tx, new: Sequence[dict[str, Any]]) -> dict[str, int]:
+    """Insert the rows that no unique key refuses, for `transitions`. Returns each one's id and `seq`."""
     table = tx.tables.runs
     if not new:
         return {}
@@ -131,7 +54,7 @@ def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
 
 
 def instants_with_runs(tx: Tx, job: Row, since: datetime) -> set[datetime]:
-    """Those up to now that got their run ahead of planning: by a backfill, or under a wrong clock."""
+    """Return the instants that got their run ahead of planning: by a backfill, or under a wrong clock."""
     if not isinstance(job.has_runs_until, datetime) or job.has_runs_until < since:
         return set()
     c = tx.tables.runs.c
@@ -144,18 +67,17 @@ def _update_numbered(tables: Tables, dialect: Dialect) -> Any:
 
 
 def update(tx: Tx, rows: Collection[Row], **values: Any) -> None:
-    """Change rows that this transaction has locked."""
-    statement, values = with_computed(_update_numbered(tx.tables, tx.dialect), values)
-    for chunk in chunks(row.seq for row in rows):
-        tx.execute(statement, {**values, "numbers": tx.dialect.listed(chunk)})
+    """Change rows that this transaction has locked. Their state is for `transitions` to change."""
+    execute_for(tx, _update_numbered(tx.tables, tx.dialect), rows, values)
 
 
-def with_computed(statement: Any, values: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Move the values that are SQL expressions into the statement. Returns it and the other values."""
-    computed = {name: value for name, value in values.items() if isinstance(value, ColumnElement)}
-    if not computed:
-        return statement, values
-    return statement.values(computed), {name: values[name] for name in values.keys() - computed.keys()}
+def execute_for(tx: Tx, statement: Any, rows: Collection[Row], values: dict[str, Any]) -> int:
+    """Run an UPDATE that takes its rows' `seq` as "numbers". Returns how many rows it matched."""
+    if computed := {name: value for name, value in values.items() if isinstance(value, ColumnElement)}:
+        statement = statement.values(computed)
+        values = {name: value for name, value in values.items() if name not in computed}
+    numbers = (tx.dialect.listed(chunk) for chunk in chunks(row.seq for row in rows))
+    return sum(tx.execute(statement, {**values, "numbers": each}).rowcount for each in numbers)
 
 
 def get_many(tx: Tx, ids: Collection[str]) -> list[Run]:
@@ -165,7 +87,7 @@ def get_many(tx: Tx, ids: Collection[str]) -> list[Run]:
 
 
 def dead_letter_of(tx: Tx, name: str) -> ColumnElement[bool]:
-    """A call has no job, so it goes by its task's name."""
+    """Match the dead letters of a job, or of a task for calls, which have no job."""
     c = tx.tables.runs.c
     return c.dead_at.is_not(None) & (func.coalesce(c.job, c.task) == name)
 
@@ -175,7 +97,7 @@ def newest(
 ) -> list[Run]:
     runs = tx.tables.runs
     # Ordered by an expression, or a planner may walk the whole history for a few dead letters.
-    query = select(runs).order_by((runs.c.seq + 0 if dead else runs.c.seq).desc()).limit(limit)
+    query = select(runs).order_by((unindexed(runs.c.seq) if dead else runs.c.seq).desc()).limit(limit)
     if job is not None:
         if not is_name(job):
             return []
@@ -232,7 +154,7 @@ def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
 
 
 def _readable(text: str) -> Any:
-    """A value that this process cannot decode is shown as its text, and hides no other run."""
+    """Decode a stored value, or return its text, so that a damaged run hides no other."""
     try:
         return codec.decode(text)
     except ValueError:

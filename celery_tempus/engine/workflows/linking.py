@@ -4,26 +4,21 @@ from __future__ import annotations
 
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import endings, runs
+from celery_tempus.engine.runs import new_runs
 from celery_tempus.model import codec
-from celery_tempus.model.call import Call, decode_call, encode_call
+from celery_tempus.model.call import Call, call_of, decode_call, encode_call
 from celery_tempus.model.link import Link
 from celery_tempus.model.outcome import Outcome
 
 
-def follow(tx: Tx, parent: Row, call: Call, state: str, outcome: Outcome) -> None:
-    links = [link for link in call.then if link.follows(state) or state == "sent"]
-    if not links:
-        return
+def linked_runs(tx: Tx, parent: Row, state: str, outcome: Outcome) -> list[new_runs.NewRun]:
+    """Build the runs that this ending starts. One that cannot start is `skipped`, and says why."""
+    links = [link for link in call_of(parent).then if link.follows(state) or state == "sent"]
     targets = jobs.by_name(tx, {link.job for link in links})
-    new = [_linked_run(tx, parent, link, targets.get(link.job), outcome) for link in links]
-    runs.insert(tx, new)
-    for run in new:
-        if run["state"] == "skipped":
-            endings.count(tx, run["job"], "skipped")
+    return [_linked_run(tx, parent, link, targets.get(link.job), outcome) for link in links]
 
 
-def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outcome) -> runs.NewRun:
+def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outcome) -> new_runs.NewRun:
     due_at = tx.now + link.delay
     if outcome.state == "sent":
         reason = f"How run {parent.id} ends is not known. {outcome.reason}"
@@ -35,14 +30,16 @@ def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outco
         try:
             call = decode_call(job.call_json)
             call_json = _with_result(call, outcome) if link.pass_result else job.call_json
-            return runs.run_of_job(tx, job, call, "link", due_at, parent_id=parent.id, call_json=call_json)
+            return new_runs.run_of_job(
+                tx, job, call, "link", due_at, parent_id=parent.id, call_json=call_json
+            )
         except (ValueError, TypeError, OverflowError) as error:
             reason = f"The linked job {link.job!r} cannot run: {error}."
     empty = Call.model_construct(task=job.task if job else link.job)
-    run = runs.new_run(
-        tx, empty, runs.without_arguments(empty.task), "link", due_at, job=link.job, parent_id=parent.id
+    run = new_runs.new_run(
+        tx, empty, new_runs.without_arguments(empty.task), "link", due_at, job=link.job, parent_id=parent.id
     )
-    return runs.not_run(run, "skipped", reason)
+    return new_runs.not_run(run, "skipped", reason)
 
 
 def _with_result(call: Call, outcome: Outcome) -> str:

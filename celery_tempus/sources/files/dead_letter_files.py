@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO
 from celery_tempus.context import Context
 from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import chunks
-from celery_tempus.engine.dead_letters import dead_letters, import_export
+from celery_tempus.engine.dead_letters import import_export
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.dead_letter import DeadLetterRecord
 from celery_tempus.model.fields import explain
@@ -63,8 +63,7 @@ def write_file(context: Context, ids: Iterable[str], path: Path, reveal: bool) -
 def purge(context: Context, ids: Iterable[str]) -> int:
     store = context.store
     return sum(
-        len(store.write(dead_letters.discard, chunk, import_export.PURGED)[0])
-        for chunk in paced_chunks(store, ids, _PER_TRANSACTION)
+        store.write(import_export.purge, chunk) for chunk in paced_chunks(store, ids, _PER_TRANSACTION)
     )
 
 

@@ -10,6 +10,13 @@ from celery_tempus.db.types import MYSQL_TABLE, LongText, Moment, NameType, Seri
 revision = "0002"
 down_revision = "0001"
 
+_STATE_AGREES = (
+    "({0}state IN ('pending', 'queued') AND {0}finished_at IS NULL)"
+    " OR ({0}state = 'running' AND {0}started_at IS NOT NULL AND {0}finished_at IS NULL)"
+    " OR ({0}state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled')"
+    " AND {0}finished_at IS NOT NULL)"
+)
+
 
 def upgrade() -> None:
     _add_columns("state", sa.Column("pruned_before", Moment))
@@ -17,6 +24,7 @@ def upgrade() -> None:
         "jobs",
         sa.Column("held_by", sa.String(16)),
         sa.Column("held_for", LongText),
+        sa.Column("held_by_run", NameType),
         sa.Column("has_runs_until", Moment),
         sa.Column("one_shots_done", LongText),
     )
@@ -26,7 +34,11 @@ def upgrade() -> None:
         sa.Column("plain_attempt", sa.Integer),
         _counter("vanished", sa.Integer),
         sa.Column("message_json", LongText),
+        sa.Column("has_links", sa.Boolean),
+        _counter("is_postponed", sa.Boolean),
+        sa.Column("handled_as", sa.String(16)),
     )
+    _check_states()
     _add_columns("workers", _counter("can_unseal", sa.Boolean))
     _add_columns("queues", sa.Column("unsealer_seen_at", Moment), sa.Column("untracked_at", Moment))
     _add_columns(
@@ -56,6 +68,24 @@ def upgrade() -> None:
         _counter("was_made", sa.Boolean),
     )
     _add_index("commits", "at")
+
+
+def _check_states() -> None:
+    """Refuse a run whose state is unknown, or disagrees with its times."""
+    runs, name = _prefixed("runs"), _prefixed("runs_state_agrees")
+    if op.get_context().dialect.name == "sqlite":  # which must rebuild a table to give it a CHECK
+        for suffix, event in (("insert", "INSERT"), ("update", "UPDATE OF state, started_at, finished_at")):
+            op.execute(
+                f'CREATE TRIGGER "{name}_{suffix}" BEFORE {event} ON "{runs}" '
+                f"WHEN NOT ({_STATE_AGREES.format('NEW.')}) "
+                f"BEGIN SELECT RAISE(ABORT, 'constraint failed: {name}'); END"
+            )
+        return
+    present = sa.inspect(op.get_bind()).get_check_constraints(runs, _schema()) if _may_be_half_done() else []
+    if name not in {found["name"] for found in present}:
+        # NOT VALID spares PostgreSQL reading the history under an exclusive lock. New writes are checked.
+        condition = _STATE_AGREES.format("")
+        op.create_check_constraint(name, runs, condition, schema=_schema(), postgresql_not_valid=True)
 
 
 def _counter(name: str, kind: Any) -> sa.Column[Any]:

@@ -14,6 +14,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import finishing
 from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.states import Transition
 
 BATCH = 100
 
@@ -60,7 +61,7 @@ def _end_as_lost(tx: Tx, rows: Sequence[Row], cause: str) -> list[str]:
         outcome = Outcome(
             "lost", error=f"WorkerLostError: {reason}", reason=reason, redeliver=row.acks_late, is_unseen=True
         )
-        finishing.conclude(tx, row, outcome)
+        finishing.end_attempt(tx, Transition.FINISH, row, outcome)
     return [row.id for row in rows]
 
 
@@ -72,7 +73,7 @@ def expire(tx: Tx) -> int:
 
 
 def _lock_with_their_jobs(tx: Tx, condition: ColumnElement[bool], **given: Any) -> Sequence[Row]:
-    """A batch of runs, without those whose job someone holds."""
+    """Lock and return a batch of runs, without those whose job someone holds."""
     runs = tx.tables.runs
     query = select(runs).where(condition).limit(BATCH).with_for_update(skip_locked=True)
     while True:

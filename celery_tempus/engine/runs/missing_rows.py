@@ -8,9 +8,10 @@ from typing import NamedTuple
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import finishing, runs
-from celery_tempus.model.call import NO_ARGUMENTS, Call, encode_call
+from celery_tempus.engine.runs import new_runs, runs, transitions
+from celery_tempus.model.call import Call, call_of
 from celery_tempus.model.message import TaskMessage
+from celery_tempus.model.states import Transition
 from celery_tempus.model.ticket import Origin, RunHeader
 
 
@@ -23,42 +24,37 @@ class LostRow(NamedTuple):
 
 
 def may_have_been_pruned(tx: Tx, lost: LostRow) -> bool:
-    """Then the run may have had its turn. Beat's `tempus_keep_runs` need not be this worker's."""
+    """Whether the message is so old that its run may have ended and been pruned, by any beat's setting."""
     oldest = tx.now - lost.keep_runs
     return lost.origin.published_at < max(oldest, store_info.read(tx).pruned_before or oldest)
 
 
-def remake(tx: Tx, ticket: RunHeader, lost: LostRow) -> Row | None:
-    """The new row, locked and as publishing left it. None if its instant has had another run since."""
+def remake(tx: Tx, header: RunHeader, lost: LostRow) -> Row | None:
+    """Insert and lock the row as publishing left it. None if its instant has had another run since."""
     origin, message = lost.origin, lost.message
     job = jobs.find(tx, origin.job) if origin.job else None
-    policies = finishing.call_of(job).to_data() if job else {}
-    call_json = message.as_call_json(policies, ticket.queue or None)
+    policies = call_of(job).to_data() if job else {}
+    call_json = message.as_call_json(policies, header.queue or None)
     in_code = bool(job and job.in_code and call_json is None)
     if call_json is None:
-        call_json = job.call_json if job and in_code else once_without_arguments(message.task)
-    run = runs.new_run(
+        call_json = job.call_json if job and in_code else new_runs.once_without_arguments(message.task)
+    run = new_runs.new_run(
         tx,
         Call.model_construct(task=message.task),
         call_json,
         origin.trigger,
         origin.published_at,
         **{name: getattr(origin, name) for name in ("job", "instant", "planned_at", "lock_key", "parent_id")},
-        id=ticket.run_id,
-        attempt=ticket.attempt,
+        id=header.run_id,
+        attempt=header.attempt,
         in_code=in_code,
         expires_at=origin.expires_at,
-        queue=ticket.queue or None,
-        state="queued",
+        queue=header.queue or None,
+        has_links=bool(policies.get("then")),
         wake_at=None,
         waited=True,  # or `catch_up` would judge it, should it have to wait for its lock
         sent_at=origin.published_at,
-        sealed_at=origin.published_at if ticket.is_sealed else None,
+        sealed_at=origin.published_at if header.is_sealed else None,
     )
-    tx.insert(tx.tables.runs, [run], skip_duplicates=True)
-    return runs.find(tx, ticket.run_id, lock=True)
-
-
-def once_without_arguments(task: str) -> str:
-    """The call of a run whose arguments only its message holds, and which therefore has no other attempt."""
-    return encode_call({"task": task, "retry": {"attempts": 1}, "options": {NO_ARGUMENTS: True}})
+    transitions.insert(tx, [run], Transition.CREATE_QUEUED, skip_duplicates=True)
+    return runs.find(tx, header.run_id, lock=True)

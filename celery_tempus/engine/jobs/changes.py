@@ -1,0 +1,105 @@
+"""Pauses, resumes and deletes jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from celery_tempus.db.transaction import AuditEntry, Row, Tx
+from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.runs import cancelling, new_runs, runs, transitions
+from celery_tempus.model.call import Call
+from celery_tempus.model.text import stamp
+from celery_tempus.model.timing import decode_timing
+
+
+def record_dropped_instants(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
+    """Leave a row for the due instants that a pause drops, or an edit of a job that could not be planned."""
+    owed = jobs.owed_since(old, tx.now)
+    following = values["next_run_at"]
+    is_kept = values["anchor"] == old.anchor and following is not None and following <= tx.now
+    if owed is None or owed > tx.now or is_kept:
+        return
+    with suppress(ValueError):
+        timing = decode_timing(old.timing_json)
+        if timing.has_schedule_in_code:
+            return
+        taken = runs.instants_with_runs(tx, old, owed)
+        while owed in taken:
+            owed = timing.timetable(old.zone, old.anchor).next_after(owed)
+    if owed is None or owed > tx.now:
+        return
+    reason = f"Its instants from {stamp(owed)} on had not been planned when the job was changed or paused."
+    call = Call.model_construct(task=old.task)
+    run = new_runs.new_run(tx, call, "", "schedule", owed, job=old.name, missed_until=tx.now)
+    transitions.insert(tx, [new_runs.not_run(run, "missed", reason)])
+
+
+def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
+    """Change columns of a locked job, and move its clock to suit."""
+    table = tx.tables.jobs
+    values = {**changes, **jobs.clock_after(row, changes, tx.now), "updated_at": tx.now}
+    record_dropped_instants(tx, row, values)
+    tx.execute(table.update().where(table.c.name == row.name).values(values))
+    tx.after_commit.jobs.append((row.name, what))
+
+
+def uncount_run(tx: Tx, name: str) -> None:
+    """Give a job back one of its `max_runs`."""
+    row = jobs.find(tx, name, lock=True)
+    if row is None or not row.run_count:
+        return
+    if row.next_run_at is None and jobs.pause_reason(row) is None and _has_max_runs(row):
+        change(tx, row, "updated", run_count=row.run_count - 1)  # its clock starts again
+    else:
+        table = tx.tables.jobs
+        tx.execute(table.update().where(table.c.name == name).values(run_count=row.run_count - 1))
+
+
+def _has_max_runs(row: Row) -> bool:
+    try:
+        return decode_timing(row.timing_json).max_runs is not None
+    except ValueError:
+        return False
+
+
+def _hold(tx: Tx, row: Row, by: str, reason: str, run_id: str | None = None) -> None:
+    change(tx, row, "paused", held_reason=reason, held_by=by, held_for=reason, held_by_run=run_id)
+
+
+def pause_if_failing(tx: Tx, name: str, max_failures: int, run_id: str) -> None:
+    """Pause the job if this run's failure has brought it to `max_failures`."""
+    job = jobs.find(tx, name, lock=True)
+    if job and job.failures_in_row >= max_failures and not job.held_reason:
+        reason = f"{job.failures_in_row} runs in a row failed (max_failures); the last was {run_id}."
+        _hold(tx, job, "failures", reason, run_id)
+
+
+def pause(tx: Tx, name: str, reason: str) -> None:
+    _hold(tx, jobs.require(tx, name, lock=True), "operator", reason)
+    tx.after_commit.audit_entries.append(AuditEntry("paused", name, detail=reason))
+
+
+def resume(tx: Tx, name: str) -> None:
+    row = jobs.require(tx, name, lock=True)
+    if jobs.pause_reason(row) is None:
+        return
+    jobs.require_its_code(row)
+    changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0, "skips_in_row": 0}
+    if row.paused:
+        changes["declared_digest"] = None  # a declared pause returns with the next reconciling
+    if row.retired_reason:
+        # Nothing declares it, so it becomes the operator's. Otherwise it would be retired again.
+        changes.update(
+            retired_reason=None, source=None, origin=None, declared_fields=None, declared_digest=None
+        )
+    change(tx, row, "resumed", **changes)
+
+
+def delete(tx: Tx, name: str) -> None:
+    table = tx.tables.jobs
+    jobs.require(tx, name, lock=True)
+    tx.execute(table.delete().where(table.c.name == name))
+    cancelling.cancel_waiting(tx, name, "Its job was deleted.")
+    tx.after_commit.jobs.append((name, "deleted"))
