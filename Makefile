@@ -21,6 +21,7 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-dev
 	$(BIN)/tempus schema > docs/jobs.schema.json
 	$(BIN)/python -m tests.cli.test_reference
+	$(BIN)/python -m tests.engine.test_states
 	$(BIN)/mkdocs build --strict
 
 sql: $(VENV)/.installed

@@ -1,7 +1,9 @@
 """Random histories of beats, workers and operators, and what must hold through all of them."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
+from uuid import uuid4
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -15,10 +17,13 @@ from hypothesis.stateful import (
 from sqlalchemy import select
 
 from celery_tempus import Link, Retry
-from celery_tempus.engine.runs import claims, outbox, recovery
+from celery_tempus.engine.runs import claims, one_shots, outbox, pruning, recovery, resending
+from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.run import DEAD, UNFINISHED
-from tests.support.driver import START, at
+from celery_tempus.model.states import NEW, Transition
+from celery_tempus.model.ticket import RunHeader
+from tests.support.driver import QUEUE, START, at
 
 EXCLUSIVE = ("skip", "queue", "replace")
 JOBS = {
@@ -26,7 +31,11 @@ JOBS = {
     "middle": {"overlap": "queue", "expires": 90, "then": [Link("tail", on="always")]},
     "tail": {"every": 60, "overlap": "replace", "max_failures": 2},
     "free": {"every": 120, "overlap": "allow", "retry": Retry(2)},
+    "solo": {"task": "solo", "every": 60, "overlap": "allow"},
 }
+SOLO_LOCK = "task:solo"
+LEGAL = {(before, after) for each in Transition for before in each.before for after in each.after}
+SEALED, PLAIN = (outbox.Destination(QUEUE, None, is_sealed) for is_sealed in (True, False))
 FOLLOWERS = {
     ("head", "succeeded"): ["middle"],
     ("head", "failed"): ["tail"],
@@ -47,12 +56,39 @@ outcomes = st.sampled_from(
 )
 
 
+def one_shot(task, **fields):
+    return one_shots.OneShot(
+        str(uuid4()), Call(task=task), encode_call({"task": task}), timedelta(0), **fields
+    )
+
+
 def pick(items, number):
     return items[number % len(items)]
 
 
 def pop(items, number):
     return items.pop(number % len(items))
+
+
+class StateWatcher:
+    """Checks what each transaction did to the runs' states against the table."""
+
+    def __init__(self, store):
+        self.store, self.states, self.seen = store, {}, set()
+        for name in ("write", "write_confirmed", "autocommit"):
+            setattr(store, name, self.checked(getattr(store, name)))
+
+    def checked(self, write):
+        def write_and_check(*args, **kwargs):
+            result = write(*args, **kwargs)
+            c = self.store.tables.runs.c
+            before, self.states = self.states, dict(self.store.read(lambda tx: tx.all(select(c.id, c.state))))
+            steps = {(before.get(run_id, NEW), state) for run_id, state in self.states.items()}
+            self.seen |= {step for step in steps if step[0] != step[1]}
+            assert self.seen <= LEGAL
+            return result
+
+        return write_and_check
 
 
 class Lifecycle(RuleBasedStateMachine):
@@ -65,7 +101,7 @@ class Lifecycle(RuleBasedStateMachine):
         driver.move_to(0)
         self.batches, self.messages, self.delivered = [], [], []
         self.bodies, self.zombies = [], []  # zombies still run, but were taken for dead
-        self.starts = Counter()
+        self.starts, self.pruned = Counter(), []
         for name, fields in JOBS.items():
             driver.save(name, **fields)
         for name in ("head", "head", "middle", "middle", "tail"):
@@ -80,47 +116,99 @@ class Lifecycle(RuleBasedStateMachine):
     def advance(self, seconds):
         self.driver.clock.moment += timedelta(seconds=seconds)
 
-    def claim(self, ticket):
-        if claimant := self.driver.claim(ticket):
-            self.starts[ticket.run_id, ticket.attempt] += 1
-            assert self.starts[ticket.run_id, ticket.attempt] == 1, "an attempt started twice"
-            self.bodies.append(claimant)
+    def claim(self, header):
+        row = next((row for row in self.rows() if row.id == header.run_id), None)
+        with suppress(*([] if row else [claims.NoRow])):
+            task_lock = SOLO_LOCK if row and row.task == "solo" else None
+            if request := self.driver.claim(header, task_lock=task_lock):
+                self.starts[header.run_id, header.attempt] += 1
+                assert self.starts[header.run_id, header.attempt] == 1, "an attempt started twice"
+                assert not (header.is_sealed and row.plain_attempt == header.attempt), "a replaced copy ran"
+                self.bodies.append(request)
+
+    def publish(self, batch, tracked=True):
+        """Put a batch's messages in the broker, and return what beat would record of it."""
+        result = outbox.PublishResult()
+        for run, header in zip(batch.runs, self.driver.tickets(batch), strict=True):
+            is_sealed = tracked and run.plain_attempt != run.attempt
+            self.messages.append(header._replace(is_sealed=is_sealed))
+            result.published[SEALED if is_sealed else PLAIN].append(run)
+        return result
+
+    def publish_unrecorded(self, batch, tracked=True):
+        if batch and batch.runs:
+            self.batches.append((batch, self.publish(batch, tracked)))
 
     @rule(seconds=st.sampled_from([1, 3, 20, 45]), plans=st.booleans())
     def move_clock(self, seconds, plans):
         self.advance(seconds)
         if plans:
-            self.driver.plan(serving_since=0)
+            self.publish_unrecorded(self.driver.plan_and_take(serving_since=0))
 
     @rule(after_downtime=st.booleans())
     def plan(self, after_downtime):
         assert self.driver.plan(None if after_downtime else 0) == {}
 
-    @rule()
-    def take_and_publish(self):
-        batch = self.driver.take(serving_since=0)
-        if batch.runs:
-            self.batches.append(batch)
-            self.messages += self.driver.tickets(batch)
+    @rule(tracked=st.booleans())
+    def take_and_publish(self, tracked):
+        self.publish_unrecorded(self.driver.take(serving_since=0), tracked)
 
     @rule(tracked=st.booleans())
-    def dispatch(self, tracked):
-        self.messages += self.driver.dispatch(0, tracked)
+    def dispatch(self, tracked=True):
+        batch = self.driver.take(serving_since=0)
+        self.driver.store.write(outbox.record_batch, batch, self.publish(batch, tracked))
 
     @rule()
     def dispatch_and_deliver(self):
-        self.messages += self.driver.dispatch(0)
+        self.dispatch()
         while self.messages:
             self.deliver(0)
 
     @precondition(lambda self: self.batches)
-    @rule(number=picks, how=st.sampled_from(["tracked", "untracked", "unsent", "never"]))
-    def settle(self, number, how):
-        batch = pop(self.batches, number)
-        if how == "unsent":
-            self.driver.store.write(outbox.record_batch, batch, outbox.PublishResult())
-        elif how != "never":
-            self.driver.record_batch(batch, how == "tracked")
+    @rule(number=picks, how=st.sampled_from(["published", "published", "unsent", "never"]))
+    def record_batch(self, number, how):
+        batch, result = pop(self.batches, number)
+        if how != "never":
+            self.driver.store.write(
+                outbox.record_batch, batch, outbox.PublishResult() if how == "unsent" else result
+            )
+
+    @rule()
+    def call(self):
+        shot = one_shot("work")
+        self.driver.store.autocommit(one_shots.insert_as_sealed, shot, SEALED)
+        self.messages.append(RunHeader(self.driver.store.id, shot.run_id, 1, QUEUE, is_sealed=True))
+
+    @rule()
+    def call_singleton(self):
+        shot = one_shot("solo", lock_key=SOLO_LOCK)
+        run_id, batch = self.driver.store.write(one_shots.call, shot, False, joins=True)
+        assert self.driver.runs.get(run_id).state in UNFINISHED
+        self.seen.add("called" if run_id == shot.run_id else "joined")
+        self.publish_unrecorded(batch)
+
+    @rule(times=st.integers(1, 2))
+    def resend(self, times):
+        """Beat takes the queued messages for vanished, though they may yet be delivered."""
+        store = self.driver.store
+        for _ in range(times):
+            self.advance(45)
+            for backlog in store.read(resending.backlogs, store.clock.now()):
+                if store.write(resending.resend, backlog, store.clock.now(), (), is_sure=True).plain:
+                    self.seen.add("resent plain")
+            self.dispatch()
+
+    @precondition(lambda self: not self.zombies)  # no worker is as late as history is long
+    @rule()
+    def prune(self):
+        before = self.rows()
+        self.driver.store.write(pruning.prune_runs, timedelta(seconds=30), 0)
+        left = {row.id for row in self.rows()}
+        for row in (row for row in before if row.id not in left):
+            assert row.state not in UNFINISHED
+            assert row.dead_at is None
+            self.pruned.append(row)
+            self.seen.add("pruned")
 
     @precondition(lambda self: self.messages)
     @rule(number=picks)
@@ -206,10 +294,12 @@ class Lifecycle(RuleBasedStateMachine):
         rows = self.rows()
         running = [row for row in rows if row.state == "running"]
         assert sorted(row.claim for row in running) == sorted(body.token for body in self.bodies)
-        exclusive = [row.job for row in running if row.job != "free"]
+        exclusive = [row.job for row in running if row.job not in ("free", "solo", None)]
         assert len(exclusive) == len(set(exclusive)), "an exclusive job overlaps"
+        assert sum(row.task == "solo" for row in running) <= 1, "a singleton overlaps"
+        history = [*self.pruned, *rows]
         for row in rows:
-            children = [child for child in rows if child.parent_id == row.id]
+            children = [child for child in history if child.parent_id == row.id]
             linked = [child.job for child in children if child.triggered_by == "link"]
             assert linked == FOLLOWERS.get((row.job, row.state), []), "a link did not fire exactly once"
             assert len(children) - len(linked) <= 1, "a dead letter was replayed twice"
@@ -224,7 +314,7 @@ class Lifecycle(RuleBasedStateMachine):
             while self.bodies:
                 self.driver.finish(self.bodies.pop())
             self.advance(5)
-            self.messages += self.driver.dispatch(0)
+            self.dispatch()
             if not self.messages and not any(row.state in UNFINISHED for row in self.rows()):
                 break
         self.promises_hold()
@@ -235,11 +325,15 @@ class Lifecycle(RuleBasedStateMachine):
         self.seen.update(row.state for row in rows)
 
 
-def test_random_histories_keep_every_promise_and_drain(driver, database_url):
-    seen = set()
+def test_random_histories_keep_every_promise_and_drain(driver, database_url, monkeypatch):
+    monkeypatch.setattr(pruning, "KEPT_PER_JOB", 1)
+    seen, watcher = set(), StateWatcher(driver.store)
     examples = 50 if database_url.startswith("sqlite") else 6
     run_state_machine_as_test(
         lambda: Lifecycle(driver, seen),
         settings=settings(max_examples=examples, stateful_step_count=60, phases=[Phase.generate]),
     )
     assert {"succeeded", "cancelled"} <= seen
+    if database_url.startswith("sqlite"):
+        assert {"called", "joined", "resent plain", "pruned"} <= seen
+        assert {(NEW, "queued"), ("pending", "running"), ("sent", "running")} <= watcher.seen

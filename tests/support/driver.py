@@ -97,6 +97,10 @@ class Driver:
             set_aside.update(planned.set_aside)
         return set_aside
 
+    def plan_and_take(self, serving_since=None):
+        """Plan one batch as beat does. Returns the runs that were inserted under a lease, if any."""
+        return self.store.write(planning.plan, self._horizon(serving_since), {}, take=True).taken
+
     def take(self, serving_since=None):
         return self.store.write(outbox.take, self._horizon(serving_since), ())
 
