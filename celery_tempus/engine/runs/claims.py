@@ -139,22 +139,13 @@ def release(tx: Tx, request: ClaimRequest, is_used_up: bool = False) -> bool:
     row: Row = runs.find(tx, request.header.run_id, lock=True)
     if not _is_claimed_by(row, request):
         return False
+    unclaimed: dict[str, Any] = dict.fromkeys(("claim", "worker", "worker_id"))
     if row.cancel_reason:
         transitions.end(tx, Transition.CANCEL, [row], "cancelled", row.cancel_reason, started_at=None)
     elif request.header.is_sealed or is_used_up:
-        transitions.send_again(tx, [row], claim=None, worker=None, worker_id=None)
+        transitions.send_again(tx, [row], **unclaimed)
     else:
-        transitions.end(
-            tx,
-            Transition.CANCEL,
-            [row],
-            "sent",
-            None,
-            started_at=None,
-            claim=None,
-            worker=None,
-            worker_id=None,
-        )
+        transitions.end(tx, Transition.GIVE_UP, [row], "sent", None, started_at=None, **unclaimed)
     return True
 
 
