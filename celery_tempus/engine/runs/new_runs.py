@@ -8,7 +8,7 @@ from typing import Any
 
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model import codec
-from celery_tempus.model.call import Call, encode_call
+from celery_tempus.model.call import NO_ARGUMENTS, Call, encode_call
 from celery_tempus.model.job import BEAT_SCHEDULE
 from celery_tempus.model.run import State, Trigger
 from celery_tempus.model.text import as_name, storable
@@ -82,4 +82,4 @@ def not_run(run: NewRun, state: State, reason: str) -> NewRun:
 
 def once_without_arguments(task: str) -> str:
     """Encode the call of a run that has one attempt, because only its message holds its arguments."""
-    return encode_call({"task": task, "retry": {"attempts": 1}})
+    return encode_call({"task": task, "retry": {"attempts": 1}, "options": {NO_ARGUMENTS: True}})

@@ -33,7 +33,7 @@ _ENDED = ("lock_wanted", "lock_held", "task_lock", "wake_at", "expires_at")
 _CLEARED = {
     "pending": ("started_at", "finished_at", "dead_at", "task_lock"),
     "queued": ("wake_at", "reason"),
-    "running": ("wake_at", "reason", "finished_at", "message_json"),
+    "running": ("wake_at", "reason", "finished_at"),
     "sent": _ENDED[:-1],
 }
 
