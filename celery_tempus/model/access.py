@@ -13,6 +13,8 @@ Role = Literal["reader", "writer", "admin"]
 
 
 class Grant(NamedTuple):
+    """A role, in one project or in all."""
+
     role: Role
     sees_data: bool = True  # arguments, results and response bodies
 

@@ -80,16 +80,16 @@ def unmasked(given: Any, stored: Any, key: object = None) -> Any:
 
 
 def _unmasked_items(given: list[Any], stored: list[Any], key: object) -> list[Any]:
-    places: dict[str, list[int]] = {}
-    for place, item in enumerate(masked(stored, key)):
-        places.setdefault(_fingerprint(item), []).append(place)
-    matches = [places.get(_fingerprint(item), []) for item in given]
-    in_place = [_holds(found, place) for place, found in enumerate(matches)]
+    positions: dict[str, list[int]] = {}
+    for position, item in enumerate(masked(stored, key)):
+        positions.setdefault(_fingerprint(item), []).append(position)
+    matches = [positions.get(_fingerprint(item), []) for item in given]
+    unmoved = [_holds(found, position) for position, found in enumerate(matches)]
     # Position can be trusted while every item but one is unchanged and where it was.
-    if len(given) == len(stored) and in_place.count(False) <= 1:
+    if len(given) == len(stored) and unmoved.count(False) <= 1:
         items = [
             old if is_same else unmasked(item, old)
-            for item, old, is_same in zip(given, stored, in_place, strict=True)
+            for item, old, is_same in zip(given, stored, unmoved, strict=True)
         ]
     else:
         items = [stored[at[0]] if len(at) == 1 else item for item, at in zip(given, matches, strict=True)]
@@ -100,9 +100,9 @@ def _unmasked_items(given: list[Any], stored: list[Any], key: object) -> list[An
     ]
 
 
-def _holds(ascending: list[int], place: int) -> bool:
-    at = bisect_left(ascending, place)
-    return ascending[at : at + 1] == [place]
+def _holds(ascending: list[int], position: int) -> bool:
+    at = bisect_left(ascending, position)
+    return ascending[at : at + 1] == [position]
 
 
 def _fingerprint(value: Any) -> str:

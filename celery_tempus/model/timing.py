@@ -56,6 +56,8 @@ def _zone_name(name: str) -> str:
 
 
 class Timing(Model):
+    """A job's schedules, their bounds and its `catch_up` policy."""
+
     schedule: Annotated[tuple[Schedule, ...], Field(max_length=100), one_or_list(_schedules, _Written)] = ()
     timezone: Annotated[str, AfterValidator(_zone_name)] | None = None
     starts_at: Instant | None = None

@@ -16,7 +16,7 @@ Page = Callable[[], tuple[int, str]]  # gives the status and the text
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Endpoint
+    server: HttpServer
     timeout = 10  # so that a silent client does not keep its thread
 
     def do_GET(self) -> None:
@@ -38,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 # Not HTTPServer, which asks DNS for its own name and could hold up beat's start.
-class Endpoint(ThreadingTCPServer):
+class HttpServer(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 

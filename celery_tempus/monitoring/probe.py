@@ -26,7 +26,7 @@ class Probe:
         self._replica_id = replica_id
         self._stepped_at = time.monotonic()
         self._why_not_ready: str | None = "Starting."
-        self._endpoints = ExitStack()
+        self._servers = ExitStack()
 
     def note_step(self, why_not_ready: str | None) -> None:
         """Record that the loop has made a step, and why beat is not ready if it is not."""
@@ -54,13 +54,13 @@ class Probe:
             )
 
     def close(self) -> None:
-        self._endpoints.close()
+        self._servers.close()
 
     def _open(self, setting: str, host: str, port: int, pages: dict[str, Page], content_type: str) -> None:
-        from celery_tempus.monitoring.http_server import Endpoint
+        from celery_tempus.monitoring.http_server import HttpServer
 
         try:
-            self._endpoints.callback(Endpoint(host, port, pages, content_type).close)
+            self._servers.callback(HttpServer(host, port, pages, content_type).close)
         except (OSError, TypeError, ValueError) as error:  # the last two for a host that is no name at all
             logger.error(
                 "%s: cannot listen on %s port %d (%s). Scheduling goes on without %s.",

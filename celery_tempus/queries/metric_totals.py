@@ -22,6 +22,8 @@ COUNTERS = (*(f"{state}_count" for state in COUNTED_STATES), "busy_seconds")
 
 @dataclass(frozen=True, slots=True)
 class Totals:
+    """Everything that one scrape of /metrics reads from the store."""
+
     leader: str | None
     replicas: int
     workers: int

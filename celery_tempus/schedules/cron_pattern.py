@@ -25,6 +25,8 @@ _PROBE = datetime(2000, 1, 1)  # noqa: DTZ001
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
+    """The wall times that a cron expression matches."""
+
     fixed: bool  # neither the minute nor the hour starts with *
     parts: tuple[croniter, ...]  # a wall time matches if any of them does
 

@@ -24,6 +24,8 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """What one line of a crontab says."""
+
     schedule: Cron
     user: str | None
     command: str
