@@ -1,4 +1,4 @@
-"""`Tempus(app)`: wires the worker's parts into Celery and holds the client."""
+"""`Tempus(app)`: adds the worker's bootstep and the built-in tasks to an app, and holds the client."""
 
 from __future__ import annotations
 

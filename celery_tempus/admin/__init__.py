@@ -1,4 +1,8 @@
-"""What people and keys ask of the store. The command line, the pages and the API are fronts over this."""
+"""What people and API keys may ask and do: access rules, masking, the audit trail and the HTTP routes.
+
+The command line, Flower's pages and the HTTP API all call `Admin`. It makes its changes through `api/`,
+as `tempus.*` does, and reads through `queries/`. Nothing here knows a web framework.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from celery_tempus.model.access import Access
 
 
 class Admin:
-    """Every answer is confined to `access` and has its secrets masked. Every change is recorded."""
+    """Every action and query, limited to one caller's `access`. Secrets are masked and changes audited."""
 
     jobs: JobService
     runs: RunService

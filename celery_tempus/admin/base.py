@@ -1,4 +1,4 @@
-"""What the admin's parts share."""
+"""What the services of `Admin` share."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ _RUN_FIELDS = [field.name for field in fields(Run) if field.name in RunView.mode
 
 
 class BaseService:
+    """Looks jobs and runs up within the caller's projects, and masks what the caller may not see."""
+
     def __init__(self, context: Context, access: Access, wording: Wording) -> None:
         self._context = context
         self._store = context.store
@@ -41,17 +43,18 @@ class BaseService:
         self._wording = wording
 
     def _changing(self, job: str | None) -> AbstractContextManager[None]:
+        """Check that the caller may change the job, and audit the block's writes under the caller's name."""
         self._access.check_change(job)
         return audit.acting_as(self._access.actor)
 
     def _check_task(self, job: str | None, task: str) -> None:
-        """A job may be older than its project's limits."""
+        """Refuse a task that the job's project does not allow. A job may be older than that rule."""
         project = None if self._access.everywhere else self._store.read(projects.find, project_of(job) or "")
         if project and task not in project.tasks:
             raise Forbidden(f"The project may not run the task {task}.")
 
     def _job_row(self, name: str) -> Row:
-        """A job that is out of sight gets the same answer as one that does not exist."""
+        """Find a job. One that the caller may not see raises NotFound, as if it did not exist."""
         stored = self._access.stored(name)
         row = self._store.read(jobs.find, stored) if self._access.grant_for(stored) else None
         if row is None:
@@ -65,6 +68,7 @@ class BaseService:
         return NotFound(f"There is no job named {name[:220]!r}{did_you_mean(name[:220], [*known]) or '.'}")
 
     def _run_row(self, id_or_prefix: str) -> Row:
+        """Find a run that the caller may see, by its id or the start of it."""
         found = []
         if is_name(id_or_prefix) and id_or_prefix[-1] < "\ud7ff":
             found = self._store.read(run_search.ids_starting_with, self._access.within, id_or_prefix, 4)
@@ -76,14 +80,15 @@ class BaseService:
         return row
 
     def _data(self, job: str | None, value: Any) -> Any:
+        """Return arguments or a result with secrets masked, or None if the caller may not see them."""
         return masked(codec.as_json(value)) if self._access.sees_data_of(job) else None
 
     def _hides_errors_of(self, job: str | None) -> bool:
-        """An error may quote the arguments. With no login, Flower's own pages show it anyway."""
+        """Tell whether to hide errors, which may quote arguments. With no login, Flower shows them anyway."""
         return not self._access.everywhere and not self._access.sees_data_of(job)
 
     def _error(self, job: str | None, error: str | None) -> str | None:
-        """Only its class for someone who may not see the job's data. An HTTP status is no data."""
+        """Cut an error down to its class if the caller may not see the job's data. An HTTP status stays."""
         if error and self._hides_errors_of(job) and not _ABOUT_HTTP_STATUS.fullmatch(error):
             return error.partition(":")[0]
         return error
@@ -109,6 +114,7 @@ class BaseService:
         return views
 
     def _action_views(self, condition: ColumnElement[bool]) -> list[ActionView]:
+        """Read the latest entries of the audit trail that match."""
         return [
             ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
             for row in self._store.read(audit.newest, condition, _MAX_ACTIONS)
@@ -116,6 +122,7 @@ class BaseService:
 
 
 def cursor(after: str | None) -> int | None:
+    """Parse the `after` of a list of runs."""
     if after is not None and not (after.isascii() and after.isdigit() and len(after) < 19):
         raise InvalidInput("`after` is not the `next` of an earlier page.", {"after": "is not a cursor"})
     return None if after is None else int(after)

@@ -24,6 +24,8 @@ _MAX_EXAMPLES = 3
 
 @dataclass(slots=True)
 class Bar:
+    """The runs of one span of the past, by outcome."""
+
     start: datetime
     counts: Counter[str] = field(default_factory=Counter)  # succeeded, failed, not_run and other
     late: float = 0.0
@@ -31,6 +33,8 @@ class Bar:
 
 @dataclass(slots=True)
 class Slot:
+    """The jobs that start in one quarter of an hour."""
+
     start: datetime
     jobs: int = 0
     examples: list[str] = field(default_factory=list)
@@ -38,6 +42,8 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
+    """The coming day. It is not whole if there were too many schedules to compute in time."""
+
     slots: list[Slot]
     is_whole: bool
 
@@ -53,8 +59,10 @@ def _kind(state: str) -> str:
 
 
 class ChartService(BaseService):
+    """Computes the overview's charts."""
+
     def outcomes(self) -> list[Bar]:
-        """The last day, or as much of it as there are runs for and a page can afford."""
+        """Count the last day's runs by outcome, in bars that are narrower if the history is shorter."""
         now, within = self._store.now(), self._access.within
         first = self._store.read(chart_data.earliest, within, now - DAY)
         if first is None:
@@ -72,7 +80,7 @@ class ChartService(BaseService):
         return bars
 
     def timeline(self) -> Timeline:
-        """How many jobs start in each quarter of an hour of the coming day."""
+        """Count the jobs that start in each quarter of an hour of the coming day."""
         now = self._store.now()
         start = _floor(now, SLOT.total_seconds())
         slots = [Slot(start + number * SLOT) for number in range(DAY // SLOT)]

@@ -25,6 +25,8 @@ _MAX_GROUPS = 100
 
 
 class DeadLetterService(BaseService):
+    """Lists, replays and discards dead letters."""
+
     def page(
         self, job: str | None = None, like: str | None = None, after: str | None = None, limit: int = 50
     ) -> Page[RunView]:
@@ -58,7 +60,7 @@ class DeadLetterService(BaseService):
         like: str | None = None,
         all: bool = False,
     ) -> list[str]:
-        """The ids of those that a request means, and that the asker may change."""
+        """Return the ids of the dead letters that a request means, and that the caller may change."""
         if sum(map(bool, (ids is not None, job, like, all))) != 1:
             raise InvalidInput(
                 "Choose the dead letters in exactly one way: by ids, by job, by `like` or all."
@@ -111,6 +113,7 @@ class DeadLetterService(BaseService):
         return Handled(done={run_id: run_id for run_id in discarded}, refused=discarded.refused)
 
     def _checked_corrections(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
+        """Put stored secrets back in place of masks, and check an HTTP call against its project's rules."""
         dead_letters = self._store.read(runs.get_many, chosen)
         if len(dead_letters) == 1:
             stored = codec.as_json({"args": dead_letters[0].args, "kwargs": dead_letters[0].kwargs})

@@ -1,4 +1,4 @@
-"""Answers "why did it run, or not?" in sentences, the most telling first."""
+"""Explains in sentences why a job ran or did not, the likeliest cause first."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _OVERDUE = timedelta(seconds=10)
 
 
 class Queues(NamedTuple):
+    """What is known of which queues have a worker."""
+
     served: Collection[str]  # by a Tempus worker
     unserved: Collection[str]  # by any worker, as the broker has told
 

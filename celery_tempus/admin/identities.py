@@ -1,4 +1,4 @@
-"""From who is asking to what they may do."""
+"""Finds the `Access` of an API key, of a person, or of a visitor who has not signed in."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ NO_LOGIN = (
 
 
 def of_key(tx: Tx, key: str) -> Access | None:
+    """Return what an API key may do, or None if it is unknown or has ended."""
     row = api_keys.recognise(tx, key)
     if row is None:
         return None
@@ -23,7 +24,7 @@ def of_key(tx: Tx, key: str) -> Access | None:
 
 
 def of_person(tx: Tx, person: str) -> Access:
-    """Until a global administrator is named, everyone who has signed in is one."""
+    """Return what a person may do. Until a global administrator is named, everyone who signs in is one."""
     person, administrators = as_name(person), projects.administrators(tx)
     if not administrators or person in administrators:
         return Access(person, everywhere=Grant("admin"))
@@ -31,6 +32,6 @@ def of_person(tx: Tx, person: str) -> Access:
 
 
 def of_anyone(tx: Tx) -> Access:
-    """Where Flower has no login."""
+    """Return what a visitor may do where Flower has no login."""
     is_open = not projects.administrators(tx)
     return Access(everywhere=Grant("reader", sees_data=False) if is_open else None, why_read_only=NO_LOGIN)

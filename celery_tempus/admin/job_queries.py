@@ -34,6 +34,8 @@ def visible_links(links: Sequence[dict[str, Any]], access: Access) -> list[dict[
 
 
 class JobQueries(BaseService):
+    """The half of `JobService` that only reads."""
+
     def page(
         self,
         search: str | None = None,
@@ -71,6 +73,7 @@ class JobQueries(BaseService):
         )
 
     def _explanation(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
+        """Say in sentences why the job does or does not run."""
         older = (
             self._store.read(run_search.last_significant_runs, job.name, rows)
             if len(rows) == _HISTORY
@@ -88,7 +91,7 @@ class JobQueries(BaseService):
         return explanations.explain_job(job, runs, dead_letters, cluster, known, self._wording)
 
     def export(self, reveal: bool = False) -> Iterator[dict[str, Any] | str]:
-        """Each job as a file would declare it, and a sentence about any that needs one."""
+        """Yield each job as a file would declare it, and a warning, as a string, about any that needs one."""
         after = None
         while rows := self._store.read(job_search.page, self._access.within, None, None, after, _PAGE):
             for row, job in zip(rows, map(jobs.as_stored_job, rows), strict=True):
@@ -101,6 +104,7 @@ class JobQueries(BaseService):
             after = rows[-1].name
 
     def _definition(self, job: StoredJob, paused: bool, reveal: bool = False) -> dict[str, Any]:
+        """Return the job as a file would declare it, without what the caller may not see."""
         data = {**codec.as_json(job.to_data()), "name": self._access.shown(job.name), "paused": paused}
         data["then"] = visible_links(data.get("then", ()), self._access)
         hidden = () if self._access.sees_data_of(job.name) else ("args", "kwargs", "options")
@@ -142,7 +146,7 @@ class JobQueries(BaseService):
         return preview.upcoming(job.timetable(job.zone, job.anchor), job.zone, after, max(count, 0), notes)
 
     def _links(self, job: StoredJob) -> list[LinkView]:
-        """Those that lead to it, and the chain that follows it."""
+        """List the links that lead to the job, and the chain that follows it."""
         before = self._store.read(job_search.linking_to, self._access.within, job.name, _MAX_LINKS)
         pairs = [
             (row.name, link)

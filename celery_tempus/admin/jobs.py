@@ -1,4 +1,4 @@
-"""Jobs, as people and keys read and change them."""
+"""Changes to jobs that people and API keys ask for."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from celery_tempus.sources.source import with_stored_secrets
 
 
 class JobService(JobQueries):
+    """Checks the caller's rights, and changes jobs through `tempus.jobs`."""
+
     def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
         """Create a job, or replace the one of its name. A masked value keeps the stored one."""
         job = ProjectRules(self._store, self._access).admit(data)
@@ -38,7 +40,7 @@ class JobService(JobQueries):
         return self.show(self._access.shown(job.name))
 
     def _with_unseen_links(self, job: Job) -> Job:
-        """An operator may have linked it to a job that the asker is not shown, and so cannot have kept."""
+        """Keep the stored links to jobs that the caller may not see, and so cannot have sent."""
         row = None if self._access.everywhere else self._store.read(jobs.find, job.name)
         unseen = [
             link

@@ -31,6 +31,7 @@ _ABOUT = (
 
 @cache
 def document(base: str) -> dict[str, Any]:
+    """Build the document for an API that is served at `base`."""
     job = job_schema(_REFERENCE)
     schemas: dict[str, Any] = {**job.pop("$defs"), "Job": job}
     paths: dict[str, dict[str, Any]] = {}
@@ -48,6 +49,7 @@ def document(base: str) -> dict[str, Any]:
 
 
 def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
+    """Return a type's JSON Schema, and add the models that it refers to to `schemas`."""
     found, definitions = TypeAdapter.json_schemas(
         [(None, "validation", TypeAdapter(kind))], ref_template=_REFERENCE
     )
@@ -89,7 +91,7 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
 
 
 def type_of(schema: dict[str, Any]) -> str:
-    """A schema's type in a few words."""
+    """Describe a schema's type in a few words."""
     if "$ref" in schema:
         return str(schema["$ref"].rpartition("/")[2])
     if "enum" in schema:

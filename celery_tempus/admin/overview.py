@@ -12,6 +12,8 @@ from celery_tempus.queries import dead_letter_search, health, job_search
 
 
 class OverviewService(BaseService):
+    """Reports on beats, workers and problems."""
+
     def status(self) -> Status:
         """Judge the cluster.
 
@@ -27,10 +29,11 @@ class OverviewService(BaseService):
         return status
 
     def cluster(self) -> Status:
-        """A status of the processes alone. Their names are for those who see everything."""
+        """Report on beats and workers alone, which is cheap. Their names are hidden from projects."""
         return self._store.read(self._cluster)
 
     def actions(self) -> list[ActionView]:
+        """List the latest changes that were made by hand."""
         return self._action_views(confined(self._store.tables.actions.c.job, self._access.within))
 
     def _cluster(self, tx: Tx) -> Status:

@@ -25,6 +25,7 @@ _LAST = datetime.max.replace(tzinfo=timezone.utc)
 def of(
     schedule: Any, zone: str, count: int, after: datetime | None = None, wording: Wording = ENGLISH
 ) -> Preview:
+    """Describe a schedule, and list its next instants."""
     try:
         timing = Timing(schedule=schedule, timezone=zone)
         now = to_utc(after, get_zone(zone)) if after else datetime.now(timezone.utc)
@@ -42,13 +43,14 @@ def of(
 def upcoming(
     timetable: Timetable, zone: str, after: datetime, count: int, notes: Sequence[Instant]
 ) -> list[Instant]:
+    """List the next instants, each with its note on daylight saving if it has one."""
     noted = {instant.at: instant.note for instant in notes}
     instants = islice(timetable.between(after, after + min(200 * _YEAR, _LAST - after)), count)
     return [_instant(at, get_zone(zone), noted.get(at)) for at in instants]
 
 
 def dst_notes(schedules: Sequence[Schedule], zone: str, now: datetime, wording: Wording) -> list[Instant]:
-    """One instant for each clock change of the coming year that touches a cron schedule."""
+    """List an instant, with a note, for each clock change of the coming year that affects a cron schedule."""
     found = []
     for cron in (schedule for schedule in schedules if isinstance(schedule, Cron)):
         local = get_zone(cron.timezone or zone)
@@ -70,6 +72,7 @@ def _clock_changes(zone: ZoneInfo, now: datetime) -> Iterator[datetime]:
 
 
 def _dst_note(cron: Cron, zone: ZoneInfo, change: datetime, wording: Wording) -> Instant | None:
+    """Say what one clock change does to a cron schedule, or return None if it does nothing."""
     _ = wording.translations.gettext
     before, after = wall_time(change - SECOND, zone) + SECOND, wall_time(change, zone)
     pattern = parse_pattern(cron.expr, cron.days == "and")

@@ -1,4 +1,4 @@
-"""Holds a job to its project's limits, whoever saves it."""
+"""Checks a job against its project's rules, whoever saves it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in
 
 
 class ProjectRules:
+    """Validates the jobs that one caller sends."""
+
     def __init__(self, store: Store, access: Access) -> None:
         self._access = access
         self._project = cache(lambda name: store.read(projects.find, name))
 
     def admit(self, given: Any) -> Job:
+        """Return the job as it is to be stored. Raises InvalidInput or Forbidden."""
         job = as_job(self._with_stored_names(given))
         self._access.check_change(job.name)
         name = project_of(job.name)
@@ -37,6 +40,7 @@ class ProjectRules:
             raise refusal(job.name, error) from None
 
     def admit_or_refuse(self, given: Any) -> Job | Refused:
+        """Like `admit`, but return the error of an invalid job, so that a sync goes on with the others."""
         try:
             return self.admit(given)
         except InvalidInput as error:
@@ -44,6 +48,7 @@ class ProjectRules:
             return Refused(self._access.stored(name) if name and isinstance(name, str) else "", error)
 
     def _with_stored_names(self, given: Any) -> Any:
+        """Add the project's prefix to the names that a project's key sends."""
         project = self._access.key_of
         if project is None or not isinstance(given, Mapping):
             return given

@@ -25,6 +25,8 @@ _JOBS_AT_ONCE = 200
 
 
 class ProjectService(BaseService):
+    """Manages projects, roles and API keys."""
+
     def listed(self) -> list[ProjectView]:
         """List your projects."""
         return [self._view(project) for project in self._store.read(projects.listed, self._access.within)]
@@ -46,6 +48,7 @@ class ProjectService(BaseService):
         return self._view(project).model_copy(update={"notes": notes})
 
     def _confine_jobs(self, project: Project, old: Project) -> list[str]:
+        """Pause or move the jobs that break a project's new rules, and say how many."""
         done: Counter[str] = Counter()
         after = None
         while rows := self._store.read(job_search.page, [project.name], None, None, after, _JOBS_AT_ONCE):
@@ -93,7 +96,7 @@ class ProjectService(BaseService):
         return Done(message=f"{person} is {'now' if is_one else 'no longer'} a global administrator.")
 
     def keys(self, name: str | None) -> list[KeyView]:
-        """A project's or, with None, the operators'."""
+        """List a project's keys or, with None, the operators'."""
         return (
             [KeyView.model_validate(row) for row in self._store.read(api_keys.of, name)]
             if self._access.may_manage(name)
@@ -127,6 +130,7 @@ class ProjectService(BaseService):
         return NewKey(id=key_id, key=key)
 
     def _manage(self, name: str | None, change: Callable[[Tx], T]) -> T:
+        """Make an audited change, if the caller administers the project or, with None, everything."""
         if not self._access.may_manage(name):
             who = "a global administrator" if name is None else "the project's administrators"
             raise Forbidden(self._access.why_read_only or f"Only {who} may do that.")

@@ -22,7 +22,7 @@ Time = Annotated[datetime, BeforeValidator(parse_instant)]
 
 
 def parse_query(model: type[M], arguments: Mapping[str, Sequence[bytes]]) -> M:
-    """An empty value counts as none, since a form sends every field."""
+    """Validate a query string. An empty value counts as none, since a form sends every field."""
     data: dict[str, Any] = {}
     for name, given in arguments.items():
         values = [value.decode(errors="replace") for value in given if value]

@@ -22,6 +22,8 @@ _OUT_OF_ORDER = 200  # a run can be committed after one with a higher number
 
 
 class RunService(BaseService):
+    """Lists, shows, cancels and follows runs."""
+
     def page(
         self,
         job: str | None = None,
@@ -75,7 +77,7 @@ class RunService(BaseService):
         return Done(message=answer.message)
 
     def follow(self, job: str | None, backlog: int) -> Iterator[list[RunView]]:
-        """The last few runs, and then each time it is asked, those that are new or have changed."""
+        """Yield the last few runs and then, at each step, those that are new or have changed."""
         wanted = run_search.Filter(self._access.within, job and as_name(self._access.stored(job)))
         _, position = self._store.read(run_search.bounds)
         earlier = self._store.read(run_search.numbered_from, wanted, position - _OUT_OF_ORDER, _PER_POLL)

@@ -1,4 +1,7 @@
-"""What the admin answers. These are the API's models, and what `--json` prints."""
+"""What `Admin` returns. These are the HTTP API's models, and what `--json` prints.
+
+Their names and fields are published in the OpenAPI document, as a docstring on one would be.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class View(BaseModel):
 
 
 def to_json(answer: Any, indent: int | None = None) -> str:
-    """Arguments bypass pydantic, which cannot write half of a surrogate pair in a key."""
+    """Serialize a view. Arguments bypass pydantic, which cannot write half of a surrogate pair in a key."""
     text = json.dumps(
         answer, default=lambda value: vars(value) if isinstance(value, View) else to_jsonable_python(value)
     )
@@ -43,6 +46,7 @@ class Page(View, Generic[T]):
 
 
 def collect(page: Callable[..., Page[T]], limit: int, **filters: Any) -> Iterator[T]:
+    """Yield the items of one page after another, up to `limit`, or all of them for 0."""
     after, left = None, limit or sys.maxsize
     while left:
         found = page(**filters, after=after, limit=min(left, MAX_PAGE))

@@ -1,4 +1,4 @@
-"""Schedules in words."""
+"""Describes schedules and times in the reader's language."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from celery_tempus.schedules.cron_pattern import split_fields
 
 
 def in_zone(moment: datetime, zone: str) -> datetime:
-    """At the ends of the calendar a zone may have no such time, and then it stays as it is."""
+    """Convert a time to a zone. One that would overflow the calendar stays as it is."""
     try:
         return moment.astimezone(get_zone(zone))
     except OverflowError:
@@ -28,6 +28,8 @@ def _iso_time(moment: datetime, zone: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Wording:
+    """A language: its translations, and how it writes a time."""
+
     locale: str = "en_US"
     translations: NullTranslations = field(default_factory=NullTranslations)
     time: Callable[[datetime, str], str] = field(default_factory=lambda: _iso_time)

@@ -24,7 +24,7 @@ _PER_TRANSACTION = 200
 
 
 class Handled(list[T]):
-    """What was done, with `refused` saying for each other id why nothing was."""
+    """A list of what was replayed or discarded. `refused` maps each other id to the reason."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,17 +35,21 @@ class Handled(list[T]):
 
 
 class Replay(Handle):
+    """The new run of a dead letter, whose id is `parent_id`."""
+
     def __init__(self, context: Context, run_id: str, dead_letter: str) -> None:
         super().__init__(context, run_id)
         self.parent_id = dead_letter
 
 
 class DeadLetters:
+    """Lists, replays and discards dead letters."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
     def list(self, job: str | None = None, limit: int | None = 100) -> builtins.list[Run]:
-        """Newest first."""
+        """List dead letters, newest first."""
         wanted = dead_letter_search.Filter(job=job)
         return read_newest(
             self._context.store, lambda tx, *span: dead_letter_search.page(tx, wanted, *span), job, limit
@@ -97,7 +101,7 @@ class DeadLetters:
         )
 
     def _choose(self, ids: Any, job: Any, all: Any) -> builtins.list[str]:
-        """With no argument it is all of them. One that turned out None or False must not mean that."""
+        """Return the chosen ids. No argument means all of them, but one that is None or False must not."""
         has_ids, has_job = ids not in (None, _OMITTED), job not in (None, _OMITTED)
         everything = all is not _OMITTED and bool(all)
         if has_ids + has_job + everything > 1:
@@ -116,6 +120,7 @@ class DeadLetters:
         return self._context.store.read(dead_letter_search.ids, wanted)
 
     def _steps(self, chosen: Sequence[str], added: int = 0) -> Iterable[Sequence[str]]:
+        """Split the ids into batches that each fit one short transaction."""
         store = self._context.store
         sizes = store.read(dead_letters.sizes, chosen)
         return paced_chunks(store, chosen, _PER_TRANSACTION, lambda run_id: sizes.get(run_id, 0) + added)

@@ -1,4 +1,4 @@
-"""A run that someone has asked for."""
+"""Waiting for a run that was asked for."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _WAITING_FOR = {
 
 
 class Handle:
+    """A run's id, with ways to wait for it or cancel it. It is to a run what `AsyncResult` is to a task."""
+
     def __init__(self, context: Context, run_id: str) -> None:
         self.id = run_id
         self._runs = Runs(context)
@@ -32,7 +34,7 @@ class Handle:
         return self._runs.cancel(self.id)
 
     def wait(self, timeout: float | timedelta | str | None = None) -> Any:
-        """The run's result. Raises RunFailed if it ends otherwise, and TimeoutError if it does not end."""
+        """Return the run's result. Raises RunFailed if it ends otherwise, or TimeoutError if it goes on."""
         run = self._await_ending(None if timeout is None else parse_duration(timeout).total_seconds())
         if run.state != "succeeded":
             raise RunFailed(f"Run {run.id} ended {run.state}: {run.error or run.reason}", run)

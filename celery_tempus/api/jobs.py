@@ -31,6 +31,8 @@ _PER_STEP = 500
 
 
 class Jobs:
+    """Saves, reads, pauses and runs jobs."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -55,6 +57,7 @@ class Jobs:
         return len(encoded)
 
     def _encode(self, given: Iterable[JobLike]) -> builtins.list[definitions.Encoded]:
+        """Validate jobs, and turn them into what is stored."""
         app, zone = self._context.app, self._context.zone
         encoded = []
         for job in map(as_job, given):

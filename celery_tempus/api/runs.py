@@ -37,6 +37,7 @@ def read_newest(
 
 
 def check_states(state: str | Collection[str] | None) -> builtins.list[str]:
+    """Return one state or several as a list. Raises InvalidInput for an unknown one."""
     states = [state] if isinstance(state, str) else [*(state or ())]
     for name in states:
         if name not in STATES:
@@ -46,6 +47,8 @@ def check_states(state: str | Collection[str] | None) -> builtins.list[str]:
 
 
 class Runs:
+    """Reads and cancels runs."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -55,12 +58,12 @@ class Runs:
     def list(
         self, job: str | None = None, state: str | Collection[str] | None = None, limit: int | None = 100
     ) -> builtins.list[Run]:
-        """Newest first. `state` is one state or several."""
+        """List runs, newest first. `state` is one state or several."""
         wanted = run_search.Filter(job=job, states=check_states(state))
         return read_newest(
             self._context.store, lambda tx, *span: run_search.page(tx, wanted, *span)[0], job, limit
         )
 
     def cancel(self, id: str, reason: str = "Cancelled by hand.") -> Answer:
-        """A waiting run ends at once. A running one is asked to stop, and holds its lock until it has."""
+        """Cancel a waiting run, or ask a running one to stop. That one holds its lock until it has."""
         return self._context.store.write(cancelling.cancel, str(id), reason)

@@ -17,6 +17,7 @@ _UNANNOUNCED = "celery_tempus.after_commit"
 
 
 def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
+    """Call `function` in the session's transaction or, with no session, in one of its own."""
     if session is None:
         return store.write_confirmed(function)
     if hasattr(session, "session_factory"):  # a scoped_session
@@ -52,6 +53,7 @@ def _is_same_store(store: Store, tx: Tx) -> bool:
 
 
 def _announce_after_commit(store: Store, session: Any, after_commit: AfterCommit) -> None:
+    """Tell the beats of a change once the session commits, and not if it rolls back."""
     if _UNANNOUNCED not in session.info:
         session.info[_UNANNOUNCED] = []
         event.listen(session, "after_commit", _after_commit)

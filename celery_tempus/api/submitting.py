@@ -38,6 +38,7 @@ _NOT_STORED = ("producer", "publisher", "connection", "router", "result_cls", "a
 
 
 def submit(context: Context, signature: Any, at: Any, after: Any, key: str | None, session: Any) -> Handle:
+    """Store one run of a signature. See `Tempus.submit`."""
     if isinstance(signature, Task):
         signature = signature.s()
     if not isinstance(signature, Signature) or signature.get("subtask_type"):
@@ -63,6 +64,7 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
 
 
 def _instant(context: Context, at: Any) -> datetime:
+    """Turn `at`, a time or a schedule, into the time at which to run."""
     if isinstance(at, (int, float, timedelta)):
         raise ValueError("takes a datetime or a cron expression; for a delay use `after`")
     is_cron = isinstance(at, str) and (at.lstrip().startswith("@") or len(at.split()) > 3)
@@ -85,7 +87,7 @@ def describe(
     when: datetime | timedelta | None = None,
     lock_key: str | None = None,
 ) -> OneShot:
-    """A call and its `apply_async` options as a row would hold them. Raises InvalidInput."""
+    """Turn a call and its `apply_async` options into what is stored. Raises InvalidInput."""
     options = {name: value for name, value in given.items() if value is not None and name not in _NOT_STORED}
     try:
         run_id = check_name(str(options.pop("task_id", None) or uuid.uuid4()))

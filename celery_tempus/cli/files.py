@@ -71,7 +71,7 @@ def sync(
 
 
 def report(synced: Synced, as_json: bool) -> None:
-    """Exits with 3 if a job was refused."""
+    """Print what a sync or an import changed. Exits with 3 if a job was refused."""
     refused = [change for change in synced.changes if change.error]
     if as_json:
         output.print_json(synced.changes)

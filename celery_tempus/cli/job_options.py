@@ -13,11 +13,12 @@ from celery_tempus.sources.files import strict_yaml
 
 
 def value(text: str) -> Any:
-    """JSON, or YAML's shorter spelling of it."""
+    """Parse JSON, or YAML's shorter spelling of it."""
     return strict_yaml.plain(strict_yaml.load(text), is_free_form=True)
 
 
 def assignment(text: str) -> tuple[str, Any]:
+    """Parse the FIELD=VALUE of `--set`."""
     field, equals, given = text.partition("=")
     if not equals:
         raise ValueError("write it as FIELD=VALUE")
@@ -60,6 +61,7 @@ def field_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of a job that the options give."""
     schedules = [*options["schedule"], *({kind: options[kind]} for kind in ("every", "at") if options[kind])]
     plain = ("task", "http", "timezone", "args", "kwargs", "queue", "description")
     return {

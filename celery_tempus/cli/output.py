@@ -52,6 +52,7 @@ def print_json(value: Any, indent: int | None = 2) -> None:
 
 
 def present(answer: T, as_json: bool, for_people: Callable[[T], None]) -> None:
+    """Print an answer as JSON, or with `for_people`."""
     if as_json:
         print_json(answer)
     else:
@@ -67,7 +68,7 @@ def compact(value: Any) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], rigid: Sequence[str] = ()) -> None:
-    """The `rigid` columns keep their width, and the others fold so that nothing is cut off."""
+    """Print a table. The `rigid` columns keep their width, and the others fold so that nothing is cut off."""
     columns = (Column(name, no_wrap=name in rigid, overflow="fold") for name in headings)
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
@@ -76,6 +77,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], rigid: Sequen
 
 
 def facts(pairs: Iterable[tuple[str, Cell]]) -> None:
+    """Print labels beside their values, leaving out the empty ones."""
     grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, value in pairs:
         if value:
@@ -85,7 +87,7 @@ def facts(pairs: Iterable[tuple[str, Cell]]) -> None:
 
 @contextmanager
 def progress(message: str) -> Iterator[None]:
-    """A spinner on a terminal, and nothing in a pipe."""
+    """Show a spinner on a terminal, and nothing in a pipe."""
     with Console(stderr=True).status(text(message)):
         yield
 
@@ -106,7 +108,7 @@ def local(moment: datetime | None, zone: str) -> str:
 
 
 def brief(moment: datetime | None, zone: str) -> str:
-    """For a table's cell. It names the zone, since each row may have another."""
+    """Format a time for a table's cell. It names the zone, since each row may have another."""
     if moment is None:
         return ""
     there = moment.astimezone(get_zone(zone))

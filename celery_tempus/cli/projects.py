@@ -39,7 +39,7 @@ def _limit_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """An empty value clears a limit."""
+    """Return the limits that the options give. An empty value clears one."""
     return {
         field: [item for item in value if item] if isinstance(value, tuple) else value or None
         for field, value in options.items()

@@ -1,4 +1,4 @@
-"""The admin of a store that is reached through the HTTP API, for `tempus --url`."""
+"""`tempus --url`: the actions of `Admin` over the HTTP API, made from the route table."""
 
 from __future__ import annotations
 

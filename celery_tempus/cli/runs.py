@@ -20,6 +20,7 @@ _LONGEST_OUTCOME = 120
 
 
 def moment(text: str) -> datetime:
+    """Parse a time, or an age such as 2h."""
     with suppress(ValueError):
         return datetime.now(timezone.utc) - parse_duration(text)
     try:

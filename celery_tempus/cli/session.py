@@ -40,6 +40,8 @@ def limit_option(default: int) -> Callable[[Any], Any]:
 
 
 class Session:
+    """The app and the store or URL that the global options name."""
+
     def __init__(self, app: Celery | None, options: dict[str, Any]) -> None:
         self._app = app
         self._options = options
@@ -73,6 +75,7 @@ class Session:
 
     @cached_property
     def admin(self) -> Admin:
+        """The `Admin` of the store, or with `--url` its stand-in."""
         if not self._options["url"]:
             return self.local_admin
         try:
@@ -83,13 +86,14 @@ class Session:
 
     @cached_property
     def local_admin(self) -> Admin:
+        """The `Admin` of the store, for commands that do not work with `--url`."""
         user = "someone"
         with suppress(KeyError, OSError):  # a container's user may have no name
             user = getpass.getuser()
         return Admin(self.context, operator(f"{user}@{socket.gethostname()}"))
 
     def admin_with_tasks(self) -> Admin:
-        """For commands that check arguments against the tasks' signatures."""
+        """Return `admin` after importing the app's tasks, so that arguments are checked against them."""
         if self._options["url"]:
             return self.admin
         loader = self.context.app.loader
@@ -105,7 +109,7 @@ class Session:
             self.admin.jobs.show(name)
 
     def warn_of_unknown(self, tasks: Iterable[str]) -> None:
-        """Another app's worker may have the task, so this is only a warning."""
+        """Warn of tasks that the app lacks. It is no error, since another app's worker may have them."""
         has_app = (self._app or self._options["app"]) and not self._options["url"]
         known = [*self.context.app.tasks] if has_app else []
         if any(not name.startswith(("celery.", "tempus.")) for name in known):
@@ -117,7 +121,7 @@ class Session:
             click.echo("No beat is running, so nothing happens until one starts.", err=True)
 
     def _warn_if_no_store(self) -> None:
-        """A missing file reads as empty, which must not pass for "nothing ran"."""
+        """Warn of a missing SQLite file, which reads as empty and must not pass for "nothing ran"."""
         if not self.context.store.exists:
             hint = "Run this in beat's folder, or name its store with tempus_database_url or --database."
             click.echo(f"There is no store at {self.context.store}. {hint}", err=True)
@@ -127,6 +131,7 @@ pass_session = click.make_pass_decorator(Session)
 
 
 def confirm(question: str, yes: bool) -> None:
+    """Ask before a change, and exit unless the answer is yes."""
     with suppress(click.Abort):  # also raised where nobody is there to answer
         if yes or click.confirm(question, err=True):
             return

@@ -1,4 +1,4 @@
-"""Serves the routes as JSON."""
+"""Serves the routes of `admin/routes.py` as JSON."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ _NO_TOKEN = "A change needs an API key, or the _xsrf cookie repeated in the head
 
 @stream_request_body
 class ApiHandler(Handler):
+    """Checks a request's key or login, its XSRF token and its size, and hands it to its route."""
+
     def check_xsrf_cookie(self) -> None:
-        """Done later, once it is known who asks."""
+        """Do nothing yet: a request with an API key needs no token. See `_check_login`."""
 
     def prepare(self) -> None:
         self._body = bytearray()

@@ -31,20 +31,23 @@ _outage = Outage("The database", "The Tempus tab cannot answer until it is back.
 
 
 class UnknownKey(TempusError):
-    pass
+    """The request's API key is not one that works."""
 
 
 def status_of(error: BaseException) -> int:
+    """Return the HTTP status for one of our errors."""
     if isinstance(error, StoreError):
         return 503
     return 401 if isinstance(error, UnknownKey) else _STATUSES.get(type(error), 500)
 
 
 class Handler(hooks.FlowerHandler):  # type: ignore[misc]
+    """The base of the pages' handler and the API's."""
+
     access: Access | None = None
 
     def set_default_headers(self) -> None:
-        """Not Flower's, which can allow every origin."""
+        """Set strict headers in place of Flower's, which can allow every origin."""
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Cache-Control", "no-store")
         self.set_header(
@@ -54,7 +57,7 @@ class Handler(hooks.FlowerHandler):  # type: ignore[misc]
         )
 
     def decode_argument(self, value: bytes, name: str | None = None) -> str:
-        """A path that is not UTF-8 names nothing, like any other unknown one."""
+        """Decode leniently, so that a path which is not UTF-8 is a 404 like any other unknown one."""
         return value.decode(errors="replace")
 
     def compute_etag(self) -> None:
@@ -67,7 +70,10 @@ class Handler(hooks.FlowerHandler):  # type: ignore[misc]
     async def with_admin(
         self, work: Callable[[Admin], T], key: str | None = None, wording: Wording = ENGLISH
     ) -> T:
-        """Without a key, the caller has made sure that Flower's login is satisfied."""
+        """Call `work` on a database thread, with the `Admin` of whoever asks.
+
+        Without a key, the handler must have checked Flower's login.
+        """
         person = None if key is not None else hooks.signed_in_user(self)
         context, is_read_only = self.executor.context, self.application.options.read_only
 

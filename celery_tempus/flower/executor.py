@@ -17,43 +17,47 @@ T = TypeVar("T")
 
 _QUICK = 0.05
 _MAX_WAITING = 64
-_MAX_REMEMBERED = 200
+_MAX_CACHED = 200
 
 
 class CachedQuery(Generic[T]):
-    """The latest answer to a slow question, which is asked again on a thread of its own."""
+    """Keeps the latest result of a slow query, and refreshes it on another thread."""
 
-    def __init__(self, threads: ThreadPoolExecutor, rest_factor: float = 0) -> None:
-        self._rest_factor = rest_factor  # a slow answer is kept for this many times as long as it took
+    def __init__(self, threads: ThreadPoolExecutor, keep_factor: float = 0) -> None:
+        self._keep_factor = keep_factor  # a slow answer is kept for this many times as long as it took
         self.value: T | None = None
         self._threads = threads
-        self._asking: Future[None] | None = None
-        self._asked_at = self._rests_until = float("-inf")
+        self._future: Future[None] | None = None
+        self._started_at = self._fresh_until = float("-inf")
 
-    def refresh(self, ask: Callable[[], T]) -> Future[None]:
-        def remember() -> None:
-            self.value = ask()
-            took = time.monotonic() - self._asked_at
-            self._rests_until = time.monotonic() + (self._rest_factor * took if took > _QUICK else 0)
+    def refresh(self, query: Callable[[], T]) -> Future[None]:
+        """Start the query, unless it is running or ran too recently."""
 
-        if self._asking is None or (self._asking.done() and time.monotonic() >= self._rests_until):
-            self._asked_at = time.monotonic()
-            self._asking = self._threads.submit(remember)
-        return self._asking
+        def run_query() -> None:
+            self.value = query()
+            took = time.monotonic() - self._started_at
+            self._fresh_until = time.monotonic() + (self._keep_factor * took if took > _QUICK else 0)
+
+        if self._future is None or (self._future.done() and time.monotonic() >= self._fresh_until):
+            self._started_at = time.monotonic()
+            self._future = self._threads.submit(run_query)
+        return self._future
 
     def time_left(self, max_wait: float) -> float:
-        """Counted from the asking, so that a question which hangs delays only the first requests."""
-        return max(self._asked_at + max_wait - time.monotonic(), 0)
+        """Return how long to wait, counted from the query's start, so a hung one delays few requests."""
+        return max(self._started_at + max_wait - time.monotonic(), 0)
 
 
 class DatabaseExecutor:
+    """The thread pools of one Flower, with a bound on the requests that wait for them."""
+
     def __init__(self, app: Celery) -> None:
         self.context = Context.of(app)
         # With the two below, as many as the store has connections.
         self._requests = ThreadPoolExecutor(3, "tempus-console", initializer=app.set_current)
         self._charts = ThreadPoolExecutor(1, "tempus-charts")
         self.administrators: CachedQuery[set[str]] = CachedQuery(ThreadPoolExecutor(1, "tempus-guard"))
-        self._remembered: dict[Hashable, CachedQuery[Any]] = {}
+        self._cache: dict[Hashable, CachedQuery[Any]] = {}
         self._waiting = 0
 
     @classmethod
@@ -74,11 +78,11 @@ class DatabaseExecutor:
         finally:
             self._waiting -= 1
 
-    def cached(self, key: Hashable, ask: Callable[[], T], max_wait: float) -> T | None:
-        """A fresh answer if it comes soon, and otherwise the last one, if any."""
-        if len(self._remembered) > _MAX_REMEMBERED:
-            self._remembered = {}
-        remembered = self._remembered.setdefault(key, CachedQuery(self._charts, rest_factor=30))
-        asking = remembered.refresh(ask)
-        wait([asking], remembered.time_left(max_wait))
-        return remembered.value
+    def cached(self, key: Hashable, query: Callable[[], T], max_wait: float) -> T | None:
+        """Return a fresh result if it comes within `max_wait`, and otherwise the last one, if any."""
+        if len(self._cache) > _MAX_CACHED:
+            self._cache = {}
+        cached = self._cache.setdefault(key, CachedQuery(self._charts, keep_factor=30))
+        future = cached.refresh(query)
+        wait([future], cached.time_left(max_wait))
+        return cached.value

@@ -13,7 +13,7 @@ _ACROSS, _DOWN = 290, 56
 
 
 class Graph(NamedTuple):
-    places: dict[str, tuple[int, int]]  # each job's top left corner
+    positions: dict[str, tuple[int, int]]  # each job's top left corner
     width: int
     height: int
 
@@ -24,9 +24,9 @@ def lay_out(links: Sequence[LinkView]) -> Graph:
         for link in links:
             columns[link.target] = max(columns[link.target], columns[link.source] + 1)
     filled: Counter[int] = Counter()
-    places = {}
+    positions = {}
     for name, column in columns.items():
-        places[name] = (column * _ACROSS + 2, filled[column] * _DOWN + 12)
+        positions[name] = (column * _ACROSS + 2, filled[column] * _DOWN + 12)
         filled[column] += 1
-    width, height = (max((place[axis] for place in places.values()), default=0) for axis in (0, 1))
-    return Graph(places, width + WIDTH + 2, height + HEIGHT + 4)
+    width, height = (max((place[axis] for place in positions.values()), default=0) for axis in (0, 1))
+    return Graph(positions, width + WIDTH + 2, height + HEIGHT + 4)

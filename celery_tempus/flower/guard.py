@@ -1,4 +1,4 @@
-"""Flower's own pages and API show every task, so once administrators are named they are for those alone."""
+"""Keeps Flower's own pages and API, which show every task, for global administrators, if any are named."""
 
 from __future__ import annotations
 
@@ -28,11 +28,12 @@ def has_login(handler: Any) -> bool:
 
 
 async def admit(handler: Any) -> bool:
+    """Return whether a request may reach Flower's own handler. If not, it has been answered."""
     executor = DatabaseExecutor.of(handler.application)
     known = executor.administrators
-    asking = asyncio.wrap_future(known.refresh(lambda: _administrators(executor.context)))
-    asking.add_done_callback(lambda done: done.exception())  # a failure leaves the last answer standing
-    await asyncio.wait([asking], timeout=known.time_left(_FIRST_WAIT if known.value is None else _WAIT))
+    future = asyncio.wrap_future(known.refresh(lambda: _administrators(executor.context)))
+    future.add_done_callback(lambda done: done.exception())  # a failure leaves the last answer standing
+    await asyncio.wait([future], timeout=known.time_left(_FIRST_WAIT if known.value is None else _WAIT))
     if known.value is None and not _is_safe_to_open(handler, executor.context):
         raise HTTPError(503, _UNSURE)
     if not known.value:
@@ -58,7 +59,7 @@ def _administrators(context: Context) -> set[str]:
 
 
 def _is_safe_to_open(handler: Any, context: Context) -> bool:
-    """Where Flower cannot tell people apart, there is nobody to keep out."""
+    """Tell whether to admit all while the store is down, as where Flower cannot tell people apart."""
     options = handler.application.options
     with suppress(TempusError):
         if context.settings.flower_open_when_unsure:

@@ -18,6 +18,8 @@ CATALOGUES = Path(__file__).parent / "locale"
 
 
 class Language:
+    """Translates text, and formats numbers and times, for the templates."""
+
     def __init__(self, code: str, locale: Locale, translations: NullTranslations) -> None:
         self.code = code
         self.name = (locale.get_language_name() or code).capitalize()
@@ -36,14 +38,14 @@ class Language:
         return f"{dates.format_date(local.date(), 'medium', self._locale)} {local:%H:%M:%S %Z}"
 
     def brief_time(self, moment: datetime, zone: str) -> str:
-        """With its day, unless that is today."""
+        """Format a time with its day, unless that is today."""
         day, clock = in_zone(moment, zone).date(), self.clock(moment, zone, seconds=True)
         if day == in_zone(datetime.now(timezone.utc), zone).date():
             return clock
         return f"{dates.format_skeleton('MMMd', day, locale=self._locale)} {clock}"
 
     def field_time(self, moment: datetime, zone: str) -> str:
-        """For a datetime-local field, which drops a value that has an offset."""
+        """Format a time for a datetime-local field, which drops a value that has an offset."""
         local = in_zone(moment, zone) if moment.tzinfo else moment
         return local.replace(tzinfo=None).isoformat(timespec="minutes")
 
@@ -64,7 +66,7 @@ class Language:
 
 
 def _with_territory(locale: Locale) -> str:
-    """Cron's words are found only by a code such as fr_FR."""
+    """Return a code such as fr_FR, which is the only form that cron_descriptor knows."""
     likely = parse_locale(get_global("likely_subtags").get(locale.language, locale.language))
     return f"{locale.language}_{locale.territory or likely[1]}"
 
@@ -85,7 +87,7 @@ def languages() -> dict[str, Language]:
 
 
 def choose(chosen: str | None, accepted: str) -> Language:
-    """A choice made in the console wins over the browser's list, which browsers send in order."""
+    """Pick the language chosen in the console, or else the first known one of Accept-Language."""
     known = {code.lower(): language for code, language in languages().items()}
     for item in [chosen or "", *accepted.split(",")]:
         tag = item.partition(";")[0].strip().lower().replace("-", "_")

@@ -21,6 +21,8 @@ _LANGUAGE_COOKIE = "tempus_language"
 
 
 class PageHandler(Handler):
+    """Serves one `Page`, or with none the 404 page."""
+
     def initialize(self, page: Page | None = None) -> None:
         self._page = page
         self._home = self.reverse_url("tempus")
@@ -37,7 +39,7 @@ class PageHandler(Handler):
         return self.access is None or self.access.everywhere is not None
 
     @authenticated
-    async def get(self, *parts: str) -> None:
+    async def get(self, *path_args: str) -> None:
         page, executor = self._page, self.executor
         if page is None:
             await self.with_admin(lambda admin: None)
@@ -51,7 +53,7 @@ class PageHandler(Handler):
                 if name in page.query.model_fields
             }
             query = requests.parse_query(page.query, known)
-            content = page.read(PageRequest(admin, query, executor, self._home), *parts)
+            content = page.read(PageRequest(admin, query, executor, self._home), *path_args)
             return {
                 **content,
                 "query": query,
@@ -102,11 +104,12 @@ class PageHandler(Handler):
         return f"{path}?{urlencode(query, doseq=True)}" if query else path
 
     def _here(self, **changes: str | None) -> str:
+        """Return this page's query string with some parameters changed."""
         query = {**self.request.query_arguments, **changes}
         return "?" + urlencode({name: value for name, value in query.items() if value}, doseq=True)
 
     def _when(self, moment: datetime, zone: str) -> str:
-        """Markup: the time from now, with the exact one as its title."""
+        """Return HTML for the time from now, with the exact one as its title."""
         exact, relative = self._language.time(moment, zone), self._language.relative(moment)
         attributes = f'datetime="{moment.isoformat()}" title="{xhtml_escape(exact)}"'
         return f"<time {attributes}>{xhtml_escape(relative)}</time>"

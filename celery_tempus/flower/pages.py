@@ -1,4 +1,4 @@
-"""What each page asks of the admin. Pages only read: their forms post to the API."""
+"""The pages, and what each reads from `Admin`. Pages only read: their forms post to the API."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _CHART_WAIT = 0.04
 
 
 class PageRequest(NamedTuple):
+    """What a page's `read` function is given."""
+
     admin: Admin
     query: Any
     executor: DatabaseExecutor
@@ -26,6 +28,8 @@ class PageRequest(NamedTuple):
 
 
 class Page(NamedTuple):
+    """A template, its place in the menu, the function that reads its content, and its query's model."""
+
     template: str
     section: str
     read: Callable[..., Content]

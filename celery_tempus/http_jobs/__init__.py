@@ -1,4 +1,4 @@
-"""The built-in task `tempus.http`. httpx is imported only when one runs."""
+"""The built-in task `tempus.http`, with its request and transport. httpx is imported only when one runs."""
 
 from __future__ import annotations
 

@@ -35,6 +35,7 @@ _BEFORE_THE_LIMIT = 0.1  # so that the run keeps what has arrived, rather than b
 
 
 def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
+    """Make the request and return the reply, secrets masked. Raises HttpError unless the status is 2xx."""
     try:
         call = HttpCall.model_validate(fields)
         project = _project_of(Context.of(task.app), call)
@@ -50,7 +51,7 @@ def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
     response, body = None, bytearray()
 
     def result(was_cut: bool = False) -> codec.Bounded:
-        text = _without(bytes(body), secrets.values(), was_cut)[:MAX_BODY].decode(errors="replace")
+        text = _masked(bytes(body), secrets.values(), was_cut)[:MAX_BODY].decode(errors="replace")
         seconds = round(time.monotonic() - started, 3)
         return codec.Bounded(
             status=response and response.status_code,
@@ -118,7 +119,7 @@ def _request(call: HttpCall, url: str, secrets: Mapping[str, str], run_id: str |
 
 
 def _spellings(secrets: Iterable[str]) -> set[bytes]:
-    """As it is, and as JSON, a URL and HTML would escape it."""
+    """Return each secret as it is, and as JSON, a URL and HTML would escape it."""
     texts: set[str] = set()
     for secret in secrets:
         in_json = json.dumps(secret)[1:-1]
@@ -127,8 +128,8 @@ def _spellings(secrets: Iterable[str]) -> set[bytes]:
     return {text.encode() for text in texts}
 
 
-def _without(body: bytes, secrets: Iterable[str], was_cut: bool) -> bytes:
-    """A server may echo the request's headers."""
+def _masked(body: bytes, secrets: Iterable[str], was_cut: bool) -> bytes:
+    """Mask the secrets in a reply, since a server may echo the request's headers."""
     spellings = _spellings(secrets)
     for spelling in sorted(spellings, key=len, reverse=True):  # one may hold another
         # As long as the secret at least, so that nothing from past the limit moves inside it.

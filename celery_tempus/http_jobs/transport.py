@@ -16,6 +16,8 @@ from celery_tempus.errors import NoRetry
 
 
 class Transport(httpx.HTTPTransport):
+    """Connects only where `may_connect` allows, and gives up at `deadline`."""
+
     def __init__(self, deadline: float, may_connect: Callable[[str], bool]) -> None:
         super().__init__(verify=_tls())
         # httpx has no option for the network backend.
@@ -42,7 +44,7 @@ class _Backend(httpcore.SyncBackend):
         self._may_connect = may_connect
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore.NetworkStream:
-        """Resolves once and connects to what it has judged, so a name cannot change its answer in between."""
+        """Resolve the host once and connect to a checked address, so DNS cannot change in between."""
         try:
             found = [str(item[4][0]) for item in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
         except (OSError, UnicodeError) as error:
@@ -61,7 +63,7 @@ class _Backend(httpcore.SyncBackend):
 
 
 class _Stream(httpcore.NetworkStream):
-    """httpx times each read alone, which a reply that drips would never trip."""
+    """Holds each read and write to the deadline. httpx times each alone, which a slow drip never trips."""
 
     def __init__(self, stream: httpcore.NetworkStream, deadline: float) -> None:
         self._stream = stream
