@@ -145,6 +145,7 @@ def test_show_tells_a_queue_without_a_worker_and_a_beat_without_a_broker(cli, dr
     assert "no worker has reported" in cli.json("jobs show job")["why"][-1]
     driver.store.write(queues.note_unserved, ["celery"])
     driver.store.write(replicas.join, replicas.Identity("beat", "beat@host", "driven"), {})
+    driver.store.write(lambda tx: tx.execute(tx.tables.replicas.update().values(broker_error="refused")))
     first, *_, last = cli.json("jobs show job")["why"]
     assert "broker is probably down" in first
     assert "which has no worker" in last

@@ -66,7 +66,9 @@ def test_a_job_calls_below_the_base_url_as_it_is_at_the_time(call, admin, sandbo
     assert target.paths == ["/v1/invoices?all=1", "/v2/invoices?all=1"]
 
 
-def test_the_worker_checks_a_job_that_was_saved_around_the_projects_rules(tempus, call, admin, sandbox, target):
+def test_the_worker_checks_a_job_that_was_saved_around_the_projects_rules(
+    tempus, call, admin, sandbox, target
+):
     admin.projects.save(Project(name="billing", base_url=f"{target.url}/hooks"))
     with pytest.raises(InvalidInput, match="only a path"):
         call("/../admin", name="billing/hook")

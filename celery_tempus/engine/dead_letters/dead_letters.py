@@ -22,14 +22,6 @@ Verdicts = tuple[dict[str, str], dict[str, str]]
 _SPENT_OPTIONS = ("task_id", "chord", "group_id", "group_index", "expires", "countdown", "retries")
 
 
-def ids(tx: Tx, job: str | None) -> list[str]:
-    c = tx.tables.runs.c
-    query = select(c.id).where(c.dead_at.is_not(None)).order_by(c.seq)
-    if job is not None and not is_name(job):
-        return []
-    return tx.column(query if job is None else query.where(runs.dead_letter_of(tx, job)))
-
-
 def sizes(tx: Tx, chosen: Sequence[str]) -> dict[str, int]:
     """Return the length of each one's stored arguments."""
     c = tx.tables.runs.c

@@ -64,12 +64,6 @@ def lock_or_pass(tx: Tx, names: Iterable[str | None]) -> set[str]:
     return set(tx.column(query)) - set(tx.column(query.with_for_update(skip_locked=True)))
 
 
-def page(tx: Tx, after: str | None, limit: int) -> list[Row]:
-    jobs = tx.tables.jobs
-    query = select(jobs).order_by(jobs.c.name).limit(limit)
-    return list(tx.all(query if after is None else query.where(jobs.c.name > after)))
-
-
 def definition(row: Row) -> dict[str, Any]:
     """Return the job's fields as data. Raises ValueError for a damaged row."""
     call, timing = codec.decode(row.call_json), codec.decode(row.timing_json)
