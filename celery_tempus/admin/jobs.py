@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +13,7 @@ from celery_tempus.admin.project_rules import ProjectRules
 from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.api.jobs import Jobs
+from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
@@ -49,53 +51,48 @@ class JobService(JobQueries):
         ]
         return job.model_copy(update={"then": [*job.then, *unseen]}) if unseen else job
 
-    def pause(self, name: str, reason: str | None = None) -> Done:
-        """Stop a job's new instants until it is resumed."""
+    @contextmanager
+    def _changing_job(self, name: str, starts_runs: bool = False) -> Iterator[Row]:
+        """Yield the row of a job that the caller may change, and audit the block's writes."""
         row = self._job_row(name)
         with self._changing(row.name):
+            if starts_runs:
+                self._check_task(row.name, row.task)
+            yield row
+
+    def pause(self, name: str, reason: str | None = None) -> Done:
+        """Stop a job's new instants until it is resumed."""
+        with self._changing_job(name) as row:
             Jobs(self._context).pause(row.name, reason)
         return Done(message=f"Job {name!r} is paused until it is resumed.")
 
     def resume(self, name: str) -> Done:
         """End a pause."""
-        row = self._job_row(name)
-        with self._changing(row.name):
-            self._check_task(row.name, row.task)
+        with self._changing_job(name, starts_runs=True) as row:
             Jobs(self._context).resume(row.name)
+        result = "is resumed" if jobs.pause_reason(row) else "was not paused"
         if row.paused and row.source:
-            return Done(
-                message=f"Job {name!r} is resumed, but {row.origin} declares it paused, which will return."
-            )
-        return Done(message=f"Job {name!r} {'is resumed' if jobs.pause_reason(row) else 'was not paused'}.")
+            result = f"is resumed, but {row.origin} declares it paused, which will return"
+        return Done(message=f"Job {name!r} {result}.")
 
     def delete(self, name: str) -> Done:
         """Delete a job and cancel its waiting runs."""
-        row = self._job_row(name)
-        with self._changing(row.name):
+        with self._changing_job(name) as row:
             Jobs(self._context).delete(row.name)
-        returns = (
-            f" It returns for as long as {row.origin} declares it."
-            if row.source and not row.retired_reason
-            else ""
-        )
+        is_declared = row.source and not row.retired_reason
+        returns = f" It returns for as long as {row.origin} declares it." if is_declared else ""
         return Done(message=f"Job {name!r} is deleted; its history stays.{returns}")
 
     def run(self, name: str) -> Started:
         """Run a job now."""
-        row = self._job_row(name)
-        with self._changing(row.name):
-            self._check_task(row.name, row.task)
+        with self._changing_job(name, starts_runs=True) as row:
             return Started(ids=[Jobs(self._context).run(row.name).id])
 
     def backfill(self, name: str, start: datetime | str, end: datetime | str) -> Started:
         """Run the past instants in a range that have had no run."""
-        row = self._job_row(name)
-        with self._changing(row.name):
-            self._check_task(row.name, row.task)
+        with self._changing_job(name, starts_runs=True) as row:
             try:
-                return Started(
-                    ids=[handle.id for handle in Jobs(self._context).backfill(row.name, start, end)]
-                )
+                return Started(ids=[run.id for run in Jobs(self._context).backfill(row.name, start, end)])
             except ValueError as error:
                 raise InvalidInput(str(error)) from None
 

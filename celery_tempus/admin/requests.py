@@ -56,13 +56,12 @@ class RunsQuery(Paging):
     until: Time | None = None
 
 
-class DeadLettersQuery(Paging):
-    job: Text | None = None
-    like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
-
-
 class GroupsQuery(Model):
     job: Text | None = None
+
+
+class DeadLettersQuery(GroupsQuery, Paging):
+    like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
 
 
 class PreviewQuery(Model):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,9 +17,10 @@ from celery_tempus.cli.session import (
     SOME_REFUSED,
     Session,
     confirm,
-    json_option,
+    json_command,
     limit_option,
     pass_session,
+    stacked,
     yes_option,
 )
 from celery_tempus.db.audit import acting_as
@@ -39,10 +40,11 @@ def dlq() -> None:
 dlq.add_command(runs.show)
 
 
-def _choice(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option("--all", "everything", is_flag=True, help="Every dead letter.")(command)
-    command = click.option("--job", help="All of this job's or, for calls, this task's.")(command)
-    return click.argument("ids", nargs=-1)(command)
+_choice = stacked(
+    click.argument("ids", nargs=-1),
+    click.option("--job", help="All of this job's or, for calls, this task's."),
+    click.option("--all", "everything", is_flag=True, help="Every dead letter."),
+)
 
 
 def _choose(session: Session, ids: Sequence[str], job: str | None, everything: bool) -> list[str]:
@@ -54,14 +56,10 @@ def _choose(session: Session, ids: Sequence[str], job: str | None, everything: b
     return chosen
 
 
-def _report(handled: Handled, verb: str, as_json: bool) -> None:
-    if as_json:
-        output.print_json(handled)
-    else:
-        output.say(f"{verb} {output.counted(len(handled.done), 'dead letter')}.")
-        for old, new in list(handled.done.items())[:_MAX_LISTED]:
-            if new != old:
-                output.say(f"  {old[:8]} runs again as {new}")
+def _report(handled: Handled, verb: str) -> None:
+    listed = list(handled.done.items())[:_MAX_LISTED]
+    replays = "".join(f"\n  {old[:8]} runs again as {new}" for old, new in listed if new != old)
+    output.present(handled, f"{verb} {output.counted(len(handled.done), 'dead letter')}.{replays}")
     for refusal in handled.refused.values():
         output.warn(refusal)
     if handled.refused:
@@ -71,19 +69,13 @@ def _report(handled: Handled, verb: str, as_json: bool) -> None:
 @dlq.command("list")
 @click.option("--job", help="Only this job's or, for calls, this task's.")
 @limit_option(100)
-@json_option
-@pass_session
-def list_dead_letters(session: Session, job: str | None, limit: int, as_json: bool) -> None:
+@json_command
+def list_dead_letters(session: Session, job: str | None, limit: int) -> None:
     """List dead letters, newest first."""
     found = list(collect(session.admin.dlq.page, limit, job=job))
     if job and not found:
         session.check_job(job)
-    if as_json:
-        output.print_json(found)
-    elif found:
-        runs.print_runs(found)
-    else:
-        output.say("There are no dead letters.")
+    output.present(found, runs.print_runs, if_empty="There are no dead letters.")
     if found and len(found) == limit:
         output.warn(f"These are the newest {limit}. Give --limit 0 for all.")
 
@@ -93,16 +85,9 @@ def list_dead_letters(session: Session, job: str | None, limit: int, as_json: bo
 @click.option("--args", type=value, metavar="JSON", help="Corrected arguments, as a list.")
 @click.option("--kwargs", type=value, metavar="JSON", help="Corrected keyword arguments, as a mapping.")
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)  # as `discard` takes
-@json_option
-@pass_session
+@json_command
 def replay(
-    session: Session,
-    ids: Sequence[str],
-    job: str | None,
-    everything: bool,
-    args: Any,
-    kwargs: Any,
-    as_json: bool,
+    session: Session, ids: Sequence[str], job: str | None, everything: bool, args: Any, kwargs: Any
 ) -> None:
     """Run dead letters again, each as a new run."""
     chosen = _choose(session, ids, job, everything)
@@ -111,23 +96,20 @@ def replay(
         handled = admin.dlq.replay(chosen, args, kwargs)
     if handled.done:
         session.warn_if_no_beat()
-    _report(handled, "Replayed", as_json)
+    _report(handled, "Replayed")
 
 
 @dlq.command()
 @_choice
 @yes_option
-@json_option
-@pass_session
-def discard(
-    session: Session, ids: Sequence[str], job: str | None, everything: bool, yes: bool, as_json: bool
-) -> None:
+@json_command
+def discard(session: Session, ids: Sequence[str], job: str | None, everything: bool, yes: bool) -> None:
     """Give dead letters up. They stay in the history as failed runs."""
     chosen = _choose(session, ids, job, everything)
     confirm(f"Discard {output.counted(len(chosen), 'dead letter')}?", yes or not chosen)
     with output.progress(f"Discarding {len(chosen):,}"):
         handled = session.admin.dlq.discard(chosen)
-    _report(handled, "Discarded", as_json)
+    _report(handled, "Discarded")
 
 
 @dlq.command()
@@ -166,18 +148,13 @@ def export(
 
 @dlq.command("import")
 @click.argument("file", type=click.File("rb"))
-@json_option
-@pass_session
-def import_dead_letters(session: Session, file: BinaryIO, as_json: bool) -> None:
+@json_command
+def import_dead_letters(session: Session, file: BinaryIO) -> None:
     """Bring back what `dlq export` wrote. Importing twice adds once."""
     with output.progress("Importing"), acting_as(session.local_admin.access.actor):
         imported = dead_letter_files.restore(session.context, file)
-    if as_json:
-        output.print_json(imported)
-    else:
-        output.say(
-            f"Added {output.counted(imported.added, 'dead letter')}; {imported.known:,} already known."
-        )
+    added = output.counted(imported.added, "dead letter")
+    output.present(imported, f"Added {added}; {imported.known:,} already known.")
     for refusal in imported.refused[:_MAX_LISTED]:
         output.warn(refusal)
     if imported.refused:

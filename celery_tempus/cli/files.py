@@ -12,7 +12,7 @@ import click
 from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Change, Synced
 from celery_tempus.cli import output
-from celery_tempus.cli.session import SOME_REFUSED, Session, json_option, pass_session
+from celery_tempus.cli.session import SOME_REFUSED, Session, json_command
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.json_schema import file_schema
 from celery_tempus.model.secrets import has_mask
@@ -36,17 +36,8 @@ _MAX_LISTED = 50
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--source", help="The name under which it owns its jobs. By default, its repository and path.")
 @click.option("--project", help="The project that its jobs belong to. A project's key needs none.")
-@json_option
-@pass_session
-def sync(
-    session: Session,
-    file: Path,
-    prune: bool,
-    dry_run: bool,
-    source: str | None,
-    project: str | None,
-    as_json: bool,
-) -> None:
+@json_command
+def sync(session: Session, /, file: Path, prune: bool, source: str | None, **options: Any) -> None:
     """Apply a jobs file.
 
     FILE is YAML, JSON or TOML, by the end of its name; - reads YAML from standard input.
@@ -59,24 +50,16 @@ def sync(
             jobs_file = JobsFile(sys.stdin.buffer.read(job_files.MAX_BYTES + 1), "yaml", "The input")
         else:
             jobs_file = JobsFile(*job_files.content_of(file), str(file))
-        synced = session.admin_with_tasks().jobs.sync(
-            jobs_file,
-            source=source or ("stdin" if is_piped else job_files.source_name(file)),
-            prune=prune,
-            dry_run=dry_run,
-            project=project,
-        )
+        source = source or ("stdin" if is_piped else job_files.source_name(file))
+        synced = session.admin_with_tasks().jobs.sync(jobs_file, source, prune, **options)
     session.warn_of_unknown(change.fields["task"][1] for change in synced.changes if "task" in change.fields)
-    report(synced, as_json)
+    report(synced)
 
 
-def report(synced: Synced, as_json: bool) -> None:
+def report(synced: Synced) -> None:
     """Print what a sync or an import changed. Exits with 3 if a job was refused."""
     refused = [change for change in synced.changes if change.error]
-    if as_json:
-        output.print_json(synced.changes)
-    else:
-        _print_changes(synced)
+    output.present(synced.changes, lambda _: _print_changes(synced))
     for change in refused:
         output.warn(change.error or "")
     if refused:
@@ -121,17 +104,14 @@ def _shown(value: Any) -> str:
 @click.option(
     "--reveal", is_flag=True, help="Do not mask passwords and keys, as when moving to another store."
 )
-@json_option
-@pass_session
-def export(
-    session: Session, file: Path | None, format: job_files.Format | None, reveal: bool, as_json: bool
-) -> None:
+@json_command
+def export(session: Session, file: Path | None, format: job_files.Format | None, reveal: bool) -> None:
     """Write every job as a jobs file that `sync` reads."""
     with output.progress("Reading the jobs"):
         found = list(session.local_admin.jobs.export(reveal))
         jobs = [job for job in found if not isinstance(job, str)]
         text = job_files.dump(
-            jobs, "json" if as_json else format or job_files.format_of(file or "") or "yaml"
+            jobs, "json" if output.wants_json() else format or job_files.format_of(file or "") or "yaml"
         )
     try:
         if file is None or str(file) == "-":

@@ -11,7 +11,7 @@ from celery_tempus.admin.views import Change, Synced
 from celery_tempus.cli import output
 from celery_tempus.cli.files import report
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, json_option, pass_session
+from celery_tempus.cli.session import Session, json_command
 from celery_tempus.db.audit import acting_as
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
@@ -39,13 +39,12 @@ def importing() -> None:
 @_zone_option("For every crontab, in place of its own; as with DJANGO_CELERY_BEAT_TZ_AWARE = False.")
 @_zone_option("Django's TIME_ZONE, if it has USE_TZ = False.", "--naive-timezone", "naive_zone")
 @_dry_run_option
-@json_option
-@pass_session
+@json_command
 def from_django(
-    session: Session, source: str, zone: str | None, naive_zone: str | None, dry_run: bool, as_json: bool
+    session: Session, source: str, zone: str | None, naive_zone: str | None, dry_run: bool
 ) -> None:
     """SOURCE is the URL of Django's database, or its SQLite file."""
-    _import(session, lambda batch: django_beat.gather(batch, source, zone, naive_zone), dry_run, as_json)
+    _import(session, lambda batch: django_beat.gather(batch, source, zone, naive_zone), dry_run)
 
 
 @importing.command("redbeat")
@@ -53,13 +52,12 @@ def from_django(
 @click.option("--key-prefix", help="By default the app's redbeat_key_prefix, or redbeat:")
 @_zone_option("The zone of its crontabs. By default the app's.")
 @_dry_run_option
-@json_option
-@pass_session
+@json_command
 def from_redbeat(
-    session: Session, source: str, key_prefix: str | None, zone: str | None, dry_run: bool, as_json: bool
+    session: Session, source: str, key_prefix: str | None, zone: str | None, dry_run: bool
 ) -> None:
     """SOURCE is the URL of RedBeat's Redis."""
-    _import(session, lambda batch: redbeat.gather(batch, source, zone, key_prefix), dry_run, as_json)
+    _import(session, lambda batch: redbeat.gather(batch, source, zone, key_prefix), dry_run)
 
 
 @importing.command("crontab")
@@ -69,17 +67,9 @@ def from_redbeat(
 @click.option("--prefix", default="cron-", show_default=True, help="The start of each job's name.")
 @_zone_option("For lines under no CRON_TZ. By default this machine's.")
 @_dry_run_option
-@json_option
-@pass_session
+@json_command
 def from_crontab(
-    session: Session,
-    source: str,
-    task: str,
-    system: bool,
-    prefix: str,
-    zone: str | None,
-    dry_run: bool,
-    as_json: bool,
+    session: Session, source: str, task: str, system: bool, prefix: str, zone: str | None, dry_run: bool
 ) -> None:
     """SOURCE is a crontab file; - reads standard input."""
     name = "The input" if source == "-" else hide_passwords(source)
@@ -89,14 +79,11 @@ def from_crontab(
     except OSError as error:
         raise InvalidInput(f"{name} cannot be read: {error.strerror}.") from None
     _import(
-        session,
-        lambda batch: CrontabImport(batch, task, zone, system, prefix).gather(content, name),
-        dry_run,
-        as_json,
+        session, lambda batch: CrontabImport(batch, task, zone, system, prefix).gather(content, name), dry_run
     )
 
 
-def _import(session: Session, gather: Callable[[ImportBatch], None], dry_run: bool, as_json: bool) -> None:
+def _import(session: Session, gather: Callable[[ImportBatch], None], dry_run: bool) -> None:
     with output.progress("Importing"), acting_as(session.local_admin.access.actor):
         session.admin_with_tasks()
         batch = ImportBatch(session.context)
@@ -116,4 +103,4 @@ def _import(session: Session, gather: Callable[[ImportBatch], None], dry_run: bo
     ]
     # A long report is cut short, and must not lose what was left behind.
     changes.sort(key=lambda change: not change.note)
-    report(Synced(dry_run=dry_run, changes=changes), as_json)
+    report(Synced(dry_run=dry_run, changes=changes))

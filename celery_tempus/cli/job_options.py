@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
+from celery_tempus.cli.session import stacked
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import JOB_FIELDS
 from celery_tempus.sources.files import strict_yaml
@@ -28,7 +29,7 @@ def assignment(text: str) -> tuple[str, Any]:
     )[field]
 
 
-_OPTIONS = (
+field_options = stacked(
     click.option("--task", help="The task's name."),
     click.option(
         "--http", type=value, metavar="URL", help="In place of a task: a URL, or a mapping with url and more."
@@ -52,12 +53,6 @@ _OPTIONS = (
         help="Any other field, as YAML.",
     ),
 )
-
-
-def field_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:

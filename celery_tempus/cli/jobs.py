@@ -17,13 +17,13 @@ from celery_tempus.cli import output
 from celery_tempus.cli.job_options import check_field, field_options, fields_from
 from celery_tempus.cli.job_output import print_job, print_jobs, print_saved
 from celery_tempus.cli.main import Group
+from celery_tempus.cli.runs import outcome
 from celery_tempus.cli.session import (
     DID_NOT_SUCCEED,
     Session,
     confirm,
-    json_option,
+    json_command,
     limit_option,
-    pass_session,
     yes_option,
 )
 from celery_tempus.errors import InvalidInput
@@ -44,42 +44,31 @@ def jobs() -> None:
 @click.option("--search", help="Only those with this in their name or their task's.")
 @click.option("--state", type=click.Choice(get_args(JobStatus)), help="Only those that are so.")
 @limit_option(0)
-@json_option
-@pass_session
-def list_jobs(session: Session, search: str | None, state: str | None, limit: int, as_json: bool) -> None:
+@json_command
+def list_jobs(session: Session, search: str | None, state: str | None, limit: int) -> None:
     """List jobs by name."""
     with output.progress("Reading the jobs"):
         found = list(collect(session.admin.jobs.page, limit, search=search, state=state))
-    if as_json:
-        output.print_json(found)
-    elif found:
-        print_jobs(found)
-    else:
-        output.say(
-            "No job matches."
-            if search or state
-            else "There are no jobs. Beat stores declared ones when it starts."
-        )
+    none = "There are no jobs. Beat stores declared ones when it starts."
+    output.present(found, print_jobs, if_empty="No job matches." if search or state else none)
 
 
 @jobs.command()
 @click.argument("name")
-@json_option
-@pass_session
-def show(session: Session, name: str, as_json: bool) -> None:
+@json_command
+def show(session: Session, name: str) -> None:
     """Show a job, and why it did or did not run."""
-    output.present(session.admin.jobs.show(name), as_json, print_job)
+    output.present(session.admin.jobs.show(name), print_job)
 
 
 @jobs.command()
 @click.argument("name")
 @field_options
-@json_option
-@pass_session
-def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
+@json_command
+def add(session: Session, /, name: str, **options: Any) -> None:
     """Add a job."""
     saved = session.admin_with_tasks().jobs.save({**fields_from(options), "name": name}, only_new=True)
-    output.present(saved, as_json, print_saved)
+    output.present(saved, print_saved)
     session.warn_of_unknown([saved.task])
 
 
@@ -89,9 +78,8 @@ def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
 @click.option(
     "--unset", type=check_field, multiple=True, metavar="FIELD", help="Return a field to its default."
 )
-@json_option
-@pass_session
-def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **options: Any) -> None:
+@json_command
+def edit(session: Session, /, name: str, unset: Sequence[str], **options: Any) -> None:
     """Change a job's fields. With no option, open it in your editor."""
     admin = session.admin_with_tasks()
     job, changes = admin.jobs.show(name), fields_from(options)
@@ -108,7 +96,7 @@ def edit(session: Session, /, name: str, unset: Sequence[str], as_json: bool, **
     for field in job.declared_fields:
         if saved.definition.get(field) != job.definition.get(field):
             output.warn(f"{job.origin} declares `{field}`, and will put it back. Change it there too.")
-    output.present(saved, as_json, print_saved)
+    output.present(saved, print_saved)
     session.warn_of_unknown([saved.task])
 
 
@@ -127,32 +115,29 @@ def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
 @jobs.command()
 @click.argument("name")
 @click.option("--reason", help="Shown wherever the job is.")
-@json_option
-@pass_session
-def pause(session: Session, name: str, reason: str | None, as_json: bool) -> None:
+@json_command
+def pause(session: Session, name: str, reason: str | None) -> None:
     """Stop a job's new instants until it is resumed."""
-    output.print_done(session.admin.jobs.pause(name, reason), as_json)
+    output.print_done(session.admin.jobs.pause(name, reason))
 
 
 @jobs.command()
 @click.argument("name")
-@json_option
-@pass_session
-def resume(session: Session, name: str, as_json: bool) -> None:
+@json_command
+def resume(session: Session, name: str) -> None:
     """End a pause. The instants that passed meanwhile are not run."""
-    output.print_done(session.admin.jobs.resume(name), as_json)
+    output.print_done(session.admin.jobs.resume(name))
 
 
 @jobs.command()
 @click.argument("name")
 @yes_option
-@json_option
-@pass_session
-def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
+@json_command
+def delete(session: Session, name: str, yes: bool) -> None:
     """Delete a job and cancel its waiting runs. Its history stays."""
     session.admin.jobs.show(name)
     confirm(f"Delete the job {name!r} and cancel its waiting runs?", yes)
-    output.print_done(session.admin.jobs.delete(name), as_json)
+    output.print_done(session.admin.jobs.delete(name))
 
 
 @jobs.command()
@@ -164,23 +149,19 @@ def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
     metavar="DURATION",
     help="Stop waiting after this long. The run goes on.",
 )
-@json_option
-@pass_session
-def run(session: Session, name: str, wait: bool, timeout: timedelta | None, as_json: bool) -> None:
+@json_command
+def run(session: Session, name: str, wait: bool, timeout: timedelta | None) -> None:
     """Run a job now, also while it is paused."""
     (run_id,) = session.admin.jobs.run(name).ids
-    if not as_json:
+    if not output.wants_json():
         output.say(f"Run {run_id} of {name!r} is on its way.")
     session.warn_if_no_beat()
     is_awaited = wait or timeout is not None
     found = _wait(session.admin, name, run_id, timeout) if is_awaited else session.admin.runs.show(run_id)
-    if as_json:
+    if output.wants_json():
         output.print_json(found)
     elif is_awaited:
-        outcome = (
-            found.error or found.reason or ("" if found.result is None else output.compact(found.result))
-        )
-        output.say(output.state(found.state), outcome)
+        output.say(output.state(found.state), outcome(found))
     if is_awaited and found.state != "succeeded":
         raise click.exceptions.Exit(DID_NOT_SUCCEED)
 
@@ -209,26 +190,18 @@ def _wait(admin: Admin, name: str, run_id: str, timeout: timedelta | None) -> Ru
 @click.argument("name")
 @click.argument("start")
 @click.argument("end")
-@json_option
-@pass_session
-def backfill(session: Session, name: str, start: str, end: str, as_json: bool) -> None:
+@json_command
+def backfill(session: Session, name: str, start: str, end: str) -> None:
     """Run the instants from START to END that have had no run. Times without a zone are in the job's."""
     started = session.admin.jobs.backfill(name, start, end)
     session.warn_if_no_beat()
-    if as_json:
-        output.print_json(started)
-    else:
-        output.say(
-            f"Made {output.counted(len(started.ids), 'run')}."
-            if started.ids
-            else "No instant in that range is owed a run."
-        )
+    made = f"Made {output.counted(len(started.ids), 'run')}."
+    output.present(started, made if started.ids else "No instant in that range is owed a run.")
 
 
 @jobs.command()
-@json_option
-@pass_session
-def reload(session: Session, as_json: bool) -> None:
+@json_command
+def reload(session: Session) -> None:
     """Have every beat read tempus_jobs again."""
-    output.print_done(session.admin.jobs.reload(), as_json)
+    output.print_done(session.admin.jobs.reload())
     session.warn_if_no_beat()

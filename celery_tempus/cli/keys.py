@@ -10,7 +10,7 @@ import click
 from celery_tempus.admin.views import KeyView, NewKey
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, confirm, json_option, pass_session, yes_option
+from celery_tempus.cli.session import Session, confirm, json_command, yes_option
 from celery_tempus.schedules import parse_duration
 
 
@@ -20,14 +20,12 @@ def keys() -> None:
 
 
 @keys.command("list")
-@json_option
-@pass_session
-def list_keys(session: Session, as_json: bool) -> None:
+@json_command
+def list_keys(session: Session) -> None:
     """List the keys that work."""
     service = session.local_admin.projects
     output.present(
         [*service.keys(None), *(key for project in service.listed() for key in project.keys)],
-        as_json,
         _print_all,
     )
 
@@ -35,13 +33,12 @@ def list_keys(session: Session, as_json: bool) -> None:
 @keys.command()
 @click.option("--project", help="The project that it reaches.")
 @click.option("--all-jobs", is_flag=True, help="Make an operator's key, which reaches every job.")
-@json_option
-@pass_session
-def add(session: Session, project: str | None, all_jobs: bool, as_json: bool) -> None:
+@json_command
+def add(session: Session, project: str | None, all_jobs: bool) -> None:
     """Make a key and print it, this once."""
     if bool(project) == all_jobs:
         raise click.UsageError("Give --project NAME or --all-jobs.")
-    output.present(session.local_admin.projects.add_key(project or None), as_json, _print_new)
+    output.present(session.local_admin.projects.add_key(project or None), _print_new)
 
 
 @keys.command()
@@ -54,23 +51,21 @@ def add(session: Session, project: str | None, all_jobs: bool, as_json: bool) ->
     metavar="DURATION",
     help="How long the old key lasts.",
 )
-@json_option
-@pass_session
-def rotate(session: Session, id: str, grace: timedelta, as_json: bool) -> None:
+@json_command
+def rotate(session: Session, id: str, grace: timedelta) -> None:
     """Replace a key, and print the new one."""
-    output.present(session.local_admin.projects.rotate_key(id, grace), as_json, _print_new)
+    output.present(session.local_admin.projects.rotate_key(id, grace), _print_new)
     output.warn(f"The old key works for {output.duration(grace.total_seconds())} more.")
 
 
 @keys.command()
 @click.argument("id")
 @yes_option
-@json_option
-@pass_session
-def revoke(session: Session, id: str, yes: bool, as_json: bool) -> None:
+@json_command
+def revoke(session: Session, id: str, yes: bool) -> None:
     """End a key at once."""
     confirm("End this key at once?", yes)
-    output.print_done(session.local_admin.projects.revoke_key(id), as_json)
+    output.print_done(session.local_admin.projects.revoke_key(id))
 
 
 def _print_new(new: NewKey) -> None:

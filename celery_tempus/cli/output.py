@@ -51,16 +51,33 @@ def print_json(value: Any, indent: int | None = 2) -> None:
     click.echo(to_json(value, indent))
 
 
-def present(answer: T, as_json: bool, for_people: Callable[[T], None]) -> None:
-    """Print an answer as JSON, or with `for_people`."""
-    if as_json:
+def _remember_json(ctx: click.Context, option: click.Parameter, is_given: bool) -> None:
+    ctx.meta["tempus.json"] = is_given
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON."
+)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta["tempus.json"])
+
+
+def present(answer: T, for_people: Callable[[T], None] | str, if_empty: str = "") -> None:
+    """Print an answer as JSON under --json, and otherwise with a function or as a given sentence."""
+    if wants_json():
         print_json(answer)
+    elif if_empty and not answer:
+        say(if_empty)
+    elif isinstance(for_people, str):
+        say(for_people)
     else:
         for_people(answer)
 
 
-def print_done(done: Done, as_json: bool) -> None:
-    present(done, as_json, lambda done: say(done.message))
+def print_done(done: Done) -> None:
+    present(done, done.message)
 
 
 def compact(value: Any) -> str:

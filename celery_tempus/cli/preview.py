@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from celery_tempus.admin import preview as previews
-from celery_tempus.admin.views import Instant
+from celery_tempus.admin.views import Instant, Preview
 from celery_tempus.cli import output
-from celery_tempus.cli.session import Session, json_option, pass_session
+from celery_tempus.cli.session import Session, json_command
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 
@@ -22,11 +22,8 @@ from celery_tempus.schedules import get_zone, parse_duration, parse_instant
     "--count", "-n", type=click.IntRange(1, 10_000), default=5, show_default=True, help="How many instants."
 )
 @click.option("--after", type=parse_instant, metavar="TIME", help="Start from then instead of now.")
-@json_option
-@pass_session
-def preview(
-    session: Session, expr: str, timezone: str | None, count: int, after: datetime | None, as_json: bool
-) -> None:
+@json_command
+def preview(session: Session, expr: str, timezone: str | None, count: int, after: datetime | None) -> None:
     """Show a schedule's next instants, daylight saving included.
 
     EXPR is a cron expression in quotes, or an interval such as 90s.
@@ -37,20 +34,21 @@ def preview(
     with suppress(ValueError):
         schedule = {"every": parse_duration(expr)}
     found = previews.of(schedule, timezone or session.context.zone, count, after)
-    if as_json:
-        output.print_json(found)
-        return
+    output.present(found, _print)
+
+
+def _print(found: Preview) -> None:
     output.say(f"{found.words} ({found.timezone})", style="bold")
     for instant in found.instants:
-        _print(instant, found.timezone)
+        _print_instant(instant, found.timezone)
     later = [instant for instant in found.surprises if instant not in found.instants]
     if later:
         output.heading("Daylight saving in the coming year")
     for instant in later:
-        _print(instant, found.timezone)
+        _print_instant(instant, found.timezone)
 
 
-def _print(instant: Instant, zone: str) -> None:
+def _print_instant(instant: Instant, zone: str) -> None:
     output.say(f"  {instant.at.astimezone(get_zone(zone)):%a} {output.local(instant.at, zone)}")
     if instant.note:
         output.say(f"    ! {instant.note}", style="yellow")

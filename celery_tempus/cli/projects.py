@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import click
@@ -10,12 +10,12 @@ import click
 from celery_tempus.admin.views import Member, ProjectView
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, confirm, json_option, pass_session, yes_option
+from celery_tempus.cli.session import Session, confirm, json_command, stacked, yes_option
 from celery_tempus.model.access import Role
 from celery_tempus.model.fields import validated
 from celery_tempus.model.project import Project
 
-_LIMITS = (
+_limit_options = stacked(
     click.option("--base-url", metavar="URL", help="Its HTTP jobs then give only a path."),
     click.option(
         "--task", "tasks", multiple=True, help="A task that it may run. By default only tempus.http."
@@ -30,12 +30,6 @@ _LIMITS = (
         "--network", "networks", multiple=True, metavar="CIDR", help="Private addresses that it may call."
     ),
 )
-
-
-def _limit_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_LIMITS):
-        command = option(command)
-    return command
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
@@ -53,33 +47,30 @@ def projects() -> None:
 
 
 @projects.command("list")
-@json_option
-@pass_session
-def list_projects(session: Session, as_json: bool) -> None:
+@json_command
+def list_projects(session: Session) -> None:
     """List the projects."""
-    output.present(session.local_admin.projects.listed(), as_json, _print_all)
+    output.present(session.local_admin.projects.listed(), _print_all)
 
 
 @projects.command()
 @click.argument("name")
-@json_option
-@pass_session
-def show(session: Session, name: str, as_json: bool) -> None:
+@json_command
+def show(session: Session, name: str) -> None:
     """Show a project's limits, members and keys."""
-    output.present(session.local_admin.projects.show(name), as_json, _print)
+    output.present(session.local_admin.projects.show(name), _print)
 
 
 @projects.command()
 @click.argument("name")
 @_limit_options
-@json_option
-@pass_session
-def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
+@json_command
+def add(session: Session, /, name: str, **options: Any) -> None:
     """Add a project. The options for lists may be repeated."""
     saved = session.local_admin.projects.save(
         validated(Project, {"name": name, **_given(options)}), only_new=True
     )
-    output.present(saved, as_json, _print)
+    output.present(saved, _print)
     if saved.jobs:
         output.warn(f"It now owns the {output.counted(saved.jobs, 'job')} whose names begin with {name}/.")
 
@@ -87,14 +78,13 @@ def add(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
 @projects.command()
 @click.argument("name")
 @_limit_options
-@json_option
-@pass_session
-def edit(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
+@json_command
+def edit(session: Session, /, name: str, **options: Any) -> None:
     """Change a project's limits. An option replaces its whole list, and an empty value clears it."""
     service = session.local_admin.projects
     edited = validated(Project, {**dict(service.show(name).settings), **_given(options)})
     saved = service.save(edited)
-    output.present(saved, as_json, _print)
+    output.present(saved, _print)
     for note in saved.notes:
         output.warn(note)
 
@@ -102,14 +92,13 @@ def edit(session: Session, /, name: str, as_json: bool, **options: Any) -> None:
 @projects.command()
 @click.argument("name")
 @yes_option
-@json_option
-@pass_session
-def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
+@json_command
+def delete(session: Session, name: str, yes: bool) -> None:
     """Delete a project that has no jobs."""
     service = session.local_admin.projects
     service.show(name)
     confirm(f"Delete the project {name!r}, with its members and keys?", yes)
-    output.print_done(service.delete(name), as_json)
+    output.print_done(service.delete(name))
 
 
 @projects.command()
@@ -117,11 +106,10 @@ def delete(session: Session, name: str, yes: bool, as_json: bool) -> None:
 @click.argument("person")
 @click.argument("role", type=click.Choice(get_args(Role)))
 @click.option("--sees-data", is_flag=True, help="Let a reader see arguments and response bodies.")
-@json_option
-@pass_session
-def grant(session: Session, /, name: str, as_json: bool, **member: Any) -> None:
+@json_command
+def grant(session: Session, /, name: str, **member: Any) -> None:
     """Give a role to a PERSON, named as at Flower's login."""
-    output.print_done(session.local_admin.projects.set_member(name, validated(Member, member)), as_json)
+    output.print_done(session.local_admin.projects.set_member(name, validated(Member, member)))
     if not session.local_admin.projects.administrators():
         output.warn(
             "Roles count once `admins add` has named a global administrator. Until then everyone is one."
@@ -131,11 +119,10 @@ def grant(session: Session, /, name: str, as_json: bool, **member: Any) -> None:
 @projects.command()
 @click.argument("name")
 @click.argument("person")
-@json_option
-@pass_session
-def revoke(session: Session, name: str, person: str, as_json: bool) -> None:
+@json_command
+def revoke(session: Session, name: str, person: str) -> None:
     """Take a person's role away."""
-    output.print_done(session.local_admin.projects.remove_member(name, person), as_json)
+    output.print_done(session.local_admin.projects.remove_member(name, person))
 
 
 def _print_all(found: Sequence[ProjectView]) -> None:

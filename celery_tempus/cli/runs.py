@@ -6,13 +6,14 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
+from typing import Any
 
 import click
 
 from celery_tempus.admin.views import ActionView, RunDetail, RunView, collect
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, json_option, limit_option, pass_session
+from celery_tempus.cli.session import Session, json_command, limit_option, pass_session
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 _POLL_INTERVAL = 0.5
@@ -42,47 +43,32 @@ def runs() -> None:
     "--since", type=moment, metavar="TIME", help="Only those made from then on: a time, or an age such as 2h."
 )
 @limit_option(20)
-@json_option
-@pass_session
-def list_runs(
-    session: Session,
-    job: str | None,
-    state: Sequence[str],
-    queue: str | None,
-    since: datetime | None,
-    limit: int,
-    as_json: bool,
-) -> None:
+@json_command
+def list_runs(session: Session, /, limit: int, **filters: Any) -> None:
     """List runs, newest first."""
-    found = list(collect(session.admin.runs.page, limit, job=job, state=state, queue=queue, since=since))
-    if job and not found:
-        session.check_job(job)
-    if as_json:
-        output.print_json(found)
-    elif found:
-        print_runs(found)
-        if len(found) == limit:
-            output.warn(f"These are the newest {limit}. Give a higher --limit for more.")
-    else:
-        output.say("No run matches." if job or state or queue or since else "Nothing has run yet.")
+    found = list(collect(session.admin.runs.page, limit, **filters))
+    if filters["job"] and not found:
+        session.check_job(filters["job"])
+    none = "No run matches." if any(filters.values()) else "Nothing has run yet."
+    output.present(found, print_runs, if_empty=none)
+    if found and len(found) == limit and not output.wants_json():
+        output.warn(f"These are the newest {limit}. Give a higher --limit for more.")
 
 
 @runs.command()
 @click.argument("id")
-@json_option
-@pass_session
-def show(session: Session, id: str, as_json: bool) -> None:
+@json_command
+def show(session: Session, id: str) -> None:
     """Tell a run's story, with each attempt's traceback."""
-    output.present(session.admin.runs.show(id), as_json, _print_run)
+    output.present(session.admin.runs.show(id), _print_run)
 
 
 @runs.command()
 @click.argument("id")
-@json_option
-@pass_session
-def cancel(session: Session, id: str, as_json: bool) -> None:
+@json_command
+def cancel(session: Session, id: str) -> None:
     """Cancel a waiting run, or ask a running one to stop."""
-    output.print_done(session.admin.runs.cancel(id), as_json)
+    output.print_done(session.admin.runs.cancel(id))
 
 
 @runs.command()
@@ -111,13 +97,8 @@ def tail(session: Session, job: str | None, state: Sequence[str], limit: int, as
                     output.print_json(run, indent=None)
                 else:
                     at = (run.finished_at or run.started_at or run.planned_at).astimezone(get_zone(run.zone))
-                    output.say(
-                        f"{at:%H:%M:%S}",
-                        run.id[:8],
-                        output.state(run.state),
-                        run.job or run.task,
-                        _outcome(run),
-                    )
+                    name, state_text = run.job or run.task, output.state(run.state)
+                    output.say(f"{at:%H:%M:%S}", run.id[:8], state_text, name, _short_outcome(run))
             time.sleep(_POLL_INTERVAL)
 
 
@@ -129,7 +110,7 @@ def print_runs(found: Sequence[RunView], with_job: bool = True) -> None:
             output.state(run.state),
             output.brief(run.planned_at, run.zone),
             output.duration(run.seconds),
-            _outcome(run),
+            _short_outcome(run),
         ]
         for run in found
     )
@@ -145,10 +126,12 @@ def print_actions(actions: Sequence[ActionView]) -> None:
         output.say(f"  {output.relative(action.at)}, {action.actor} {action.action} it{detail}")
 
 
-def _outcome(run: RunView) -> str:
-    text = " ".join(
-        (run.error or run.reason or ("" if run.result is None else output.compact(run.result))).split()
-    )
+def outcome(run: RunView) -> str:
+    return run.error or run.reason or ("" if run.result is None else output.compact(run.result))
+
+
+def _short_outcome(run: RunView) -> str:
+    text = " ".join(outcome(run).split())
     return text if len(text) <= _LONGEST_OUTCOME else f"{text[:_LONGEST_OUTCOME]}..."
 
 

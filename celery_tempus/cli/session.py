@@ -6,7 +6,7 @@ import getpass
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, cast
 
 import click
@@ -14,6 +14,7 @@ from celery import Celery
 from celery.app.utils import find_app
 
 from celery_tempus.admin import Admin
+from celery_tempus.cli import output
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import operator
@@ -25,7 +26,6 @@ SOME_REFUSED = 3
 DID_NOT_SUCCEED = 4
 _MAX_WARNINGS = 10
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
@@ -127,7 +127,14 @@ class Session:
             click.echo(f"There is no store at {self.context.store}. {hint}", err=True)
 
 
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Join decorators into one, in the order in which they would stand above a function."""
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
+
+
 pass_session = click.make_pass_decorator(Session)
+# Gives a command its session, and the --json that `output.present` obeys.
+json_command = stacked(output.json_option, pass_session)
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -6,18 +6,17 @@ import click
 
 from celery_tempus.admin.views import ReplicaView, Status, WorkerView
 from celery_tempus.cli import output
-from celery_tempus.cli.session import Session, json_option, pass_session
+from celery_tempus.cli.session import Session, json_command
 
 _MAX_PROBLEMS = 20
 
 
 @click.command()
-@json_option
-@pass_session
-def status(session: Session, as_json: bool) -> None:
+@json_command
+def status(session: Session) -> None:
     """Judge the cluster. Exits with 1 if something needs a person."""
     found = session.admin.overview.status()
-    output.present(found, as_json, _print)
+    output.present(found, _print)
     if not found.healthy:
         raise click.exceptions.Exit(1)
 

@@ -47,8 +47,8 @@ def _overview(request: PageRequest) -> Content:
     }
 
 
-def _jobs(request: PageRequest) -> Content:
-    return {"page": request.admin.jobs.page(**dict(request.query))}
+def _list(service: str) -> Callable[[PageRequest], Content]:
+    return lambda request: {"page": getattr(request.admin, service).page(**dict(request.query))}
 
 
 def _job(request: PageRequest, name: str) -> Content:
@@ -82,22 +82,10 @@ def _preview(request: PageRequest) -> Content:
         return {"preview": None, "problem": " ".join(error.fields.values()) or str(error)}
 
 
-def _runs(request: PageRequest) -> Content:
-    return {"page": request.admin.runs.page(**dict(request.query))}
-
-
-def _run(request: PageRequest, id: str) -> Content:
-    return {"run": request.admin.runs.show(id)}
-
-
 def _dead_letters(request: PageRequest) -> Content:
     dlq, query = request.admin.dlq, request.query
     groups = [] if query.like else dlq.groups(query.job)
     return {"groups": groups, "page": dlq.page(**dict(query)), "total": dlq.count(query.job, query.like)}
-
-
-def _projects(request: PageRequest) -> Content:
-    return {"projects": request.admin.projects.listed()}
 
 
 def _docs(request: PageRequest) -> Content:
@@ -107,14 +95,14 @@ def _docs(request: PageRequest) -> Content:
 # By their pattern under /tempus/.
 PAGES = {
     "": Page("overview", "overview", _overview),
-    "jobs": Page("jobs", "jobs", _jobs, requests.JobsQuery),
+    "jobs": Page("jobs", "jobs", _list("jobs"), requests.JobsQuery),
     "jobs/(.+)": Page("job", "jobs", _job),
     "new": Page("form", "jobs", _form),
     "edit/(.+)": Page("form", "jobs", _form),
     "preview": Page("preview", "jobs", _preview, requests.PreviewQuery),
-    "runs": Page("runs", "runs", _runs, requests.RunsQuery),
-    "runs/(.+)": Page("run", "runs", _run),
+    "runs": Page("runs", "runs", _list("runs"), requests.RunsQuery),
+    "runs/(.+)": Page("run", "runs", lambda request, id: {"run": request.admin.runs.show(id)}),
     "dlq": Page("dlq", "dlq", _dead_letters, requests.DeadLettersQuery),
-    "projects": Page("projects", "projects", _projects),
+    "projects": Page("projects", "projects", lambda request: {"projects": request.admin.projects.listed()}),
     "docs": Page("docs", "docs", _docs),
 }

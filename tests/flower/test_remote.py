@@ -1,5 +1,11 @@
 """What `tempus --url` does, against a real Flower."""
 
+import json
+import shlex
+
+from click.testing import CliRunner
+
+from celery_tempus.cli.main import tempus
 from celery_tempus.cli.remote import RemoteAdmin
 from celery_tempus.engine.access import api_keys
 from celery_tempus.engine.runs import new_runs, transitions
@@ -22,3 +28,23 @@ def test_more_dead_letters_than_one_request_takes_are_replayed(site, monkeypatch
     dlq = RemoteAdmin(site.flower.url, key).dlq
     handled = dlq.replay(dlq.choose(None, None, all=True), None, None)
     assert (len(handled.done), handled.refused, site.driver.dlq.list()) == (10_001, {}, [])
+
+
+def test_commands_answer_through_the_api_as_they_do_on_the_store(site):
+    _, key = site.driver.store.write(api_keys.create, None, "test")
+
+    def remote(line, code=0):
+        words = ["--url", site.flower.url, "--key", key, *shlex.split(line), "--json"]
+        result = CliRunner().invoke(tempus, words, env={"no_proxy": "*"}, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if result.stdout else result.stderr
+
+    assert remote("jobs add 'a/b c' --task work --cron @daily --args [1]")["args"] == [1]
+    assert "already" in remote("jobs add 'a/b c' --task work", code=1)
+    remote("jobs pause 'a/b c' --reason repairs")
+    assert [job["pause_reason"] for job in remote("jobs list --state paused")] == ["repairs"]
+    assert len(remote("jobs backfill 'a/b c' 2020-01-01 2020-01-02")["ids"]) == 2
+    run = remote("jobs run 'a/b c' --timeout 0", code=4)
+    remote(f"runs cancel {run['id'][:8]}")
+    assert [found["id"] for found in remote("runs list --state cancelled --state lost")] == [run["id"]]
+    assert "no job named 'typo'" in remote("dlq list --job typo", code=1)
