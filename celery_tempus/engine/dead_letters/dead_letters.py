@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import new_runs, runs, transitions
+from celery_tempus.engine.runs import new_runs, transitions
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call, encode_call
 from celery_tempus.model.run import DEAD

@@ -12,7 +12,6 @@ from sqlalchemy import ColumnElement, bindparam, func, select
 
 from celery_tempus.db import bulk
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
@@ -90,23 +89,6 @@ def dead_letter_of(tx: Tx, name: str) -> ColumnElement[bool]:
     """Match the dead letters of a job, or of a task for calls, which have no job."""
     c = tx.tables.runs.c
     return c.dead_at.is_not(None) & (func.coalesce(c.job, c.task) == name)
-
-
-def newest(
-    tx: Tx, *, job: str | None = None, states: Collection[str] = (), dead: bool = False, limit: int | None
-) -> list[Run]:
-    runs = tx.tables.runs
-    # Ordered by an expression, or a planner may walk the whole history for a few dead letters.
-    query = select(runs).order_by((unindexed(runs.c.seq) if dead else runs.c.seq).desc()).limit(limit)
-    if job is not None:
-        if not is_name(job):
-            return []
-        query = query.where(dead_letter_of(tx, job) if dead else runs.c.job == job)
-    if states:
-        query = query.where(runs.c.state.in_(states))
-    if dead:
-        query = query.where(runs.c.dead_at.is_not(None))
-    return with_attempts(tx, tx.all(query))
 
 
 def with_attempts(tx: Tx, rows: Sequence[Row]) -> list[Run]:
