@@ -11,6 +11,8 @@ _HEAD_START = timedelta(seconds=1)
 
 
 class Unfinished(Protocol):
+    """The columns of an unfinished run that overlap is judged by."""
+
     id: str
     state: str
     trigger: str
@@ -33,12 +35,12 @@ def is_delayed(run: Unfinished) -> bool:
 
 
 def time_is_up(run: Unfinished, instant: datetime) -> datetime:
-    """When a delayed run has had as long as it would have had by `instant`, had it started on its own."""
+    """Return when a delayed run has had as long as it would have had by `instant` without the delay."""
     return run.due_at + (instant - run.planned_at)
 
 
 def in_the_way(unfinished: Sequence[Unfinished], instant: datetime) -> Unfinished | None:
-    """The run for which this instant is skipped, given the unfinished ones from the oldest on.
+    """Return the run for which this instant is skipped, given the unfinished ones from the oldest on.
 
     A delay of beat's own making skips nothing: behind a run that beat has yet to send, or planned late a
     moment ago, the instant waits its turn.

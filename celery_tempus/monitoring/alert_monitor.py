@@ -31,7 +31,7 @@ class AlertMonitor:
         """Compare the current problems with the open alerts, raise and resolve, and ping if all is well."""
         after = self._settings.alert_after
         found = {alert.key: alert for alert in self._store.read(health.problems, self._settings)}
-        open_alerts = {alert.key: alert for alert in self._store.read(alerts.standing)}
+        open_alerts = {alert.key: alert for alert in self._store.read(alerts.open_alerts)}
         self._first_found = {key: self._first_found.get(key, alert.raised_at) for key, alert in found.items()}
         new = [
             alert

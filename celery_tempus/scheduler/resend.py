@@ -54,7 +54,7 @@ class Resender:
         took = time.monotonic() - started
         if took > _FROZEN_AFTER:
             self._store_failed_at = time.monotonic()
-        keys = [workers.lane(row.queue, row.priority) for row in waiting]
+        keys = [workers.queue_key(row.queue, row.priority) for row in waiting]
         self._progress = {key: self._progress.get(key) or QueueProgress() for key in keys}
         with suppress(BrokerUnavailable):  # the scheduling loop reports an outage
             if waiting:
@@ -100,7 +100,7 @@ class Resender:
 
     def _drained_to(self, row: Row, depth: int | None, consumers: Sequence[Worker]) -> datetime | None:
         """Nothing that was sent before this is still in the queue, as far as can be told."""
-        key, now = workers.lane(row.queue, row.priority), self._store.clock.now()
+        key, now = workers.queue_key(row.queue, row.priority), self._store.clock.now()
         if depth is None:
             return now
         progress = self._progress[key]

@@ -95,7 +95,7 @@ class Heartbeat:
         # Counted first, so that a message which the count includes is among the held ones or has run.
         received: Counter[str] = Counter()
         for (queue, priority), number in list(self.received.items()):
-            received[workers.lane(queue, priority)] += number
+            received[workers.queue_key(queue, priority)] += number
         is_blocked = isinstance(self._consumer.pool, SoloPool) and bool(state.active_requests)
         return workers.Report(consumed, self._held_runs(), dict(received), is_blocked)
 

@@ -159,7 +159,7 @@ def test_everything_that_judges_health_agrees(driver, happen, problem, concerns_
     seen = samples(Metrics(driver.store, "beat").page()[1])
 
     assert problems(driver) == expected
-    assert [alert.key for alert in driver.store.read(alerts.standing)] == expected
+    assert [alert.key for alert in driver.store.read(alerts.open_alerts)] == expected
     assert [key[1] for key, n in seen.items() if key[0] == "tempus_problems" and n] == [
         k for k, _ in expected
     ]

@@ -26,7 +26,7 @@ def test_a_misspelt_queue_raises_no_worker_until_it_has_one(cluster, start_beat,
         beat.work()
         note_unserved_queues(context, broker)
         monitor.check()
-        return [alert.subject for alert in beat.store.read(alerts.standing) if alert.kind == "no_worker"]
+        return [alert.subject for alert in beat.store.read(alerts.open_alerts) if alert.kind == "no_worker"]
 
     save(cluster, "job", None, queue="emial")
     cluster.tempus.jobs.run("job")

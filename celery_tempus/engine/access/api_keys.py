@@ -29,7 +29,7 @@ def _valid(tx: Tx) -> Any:
 
 
 def create(tx: Tx, project: str | None, creator: str) -> tuple[str, str]:
-    """Returns its id and the key, which can never be read again."""
+    """Make a key. Returns its id and the key, which can never be read again."""
     key_id = secrets.token_hex(6)
     key = f"tempus_{key_id}_{secrets.token_urlsafe(32)}"
     row = {
@@ -62,6 +62,7 @@ def of(tx: Tx, project: str | None) -> Sequence[Row]:
 
 
 def end(tx: Tx, row: Row, after: timedelta) -> None:
+    """Revoke a key, at once or after a while."""
     table = tx.tables.api_keys
     if after:
         expires_at = min(tx.now + after, row.expires_at or tx.now + after)

@@ -20,7 +20,7 @@ EVERYWHERE = "*"
 
 
 def record_audit_entry(tx: Tx, project: str | None, action: str, detail: str | None = None) -> None:
-    """Recorded under the name that the project's jobs start with, so that it is as private as they are."""
+    """Record an action under the prefix of the project's jobs, so that it is as private as they are."""
     tx.after_commit.audit_entries.append(
         AuditEntry(action, None if project in (None, EVERYWHERE) else f"{project}/", detail=detail)
     )
@@ -97,7 +97,7 @@ def grants_of(tx: Tx, person: str) -> dict[str, Grant]:
 
 
 def set_member(tx: Tx, project: str, person: str, grant: Grant | None) -> bool:
-    """None removes them. Returns whether they were a member before."""
+    """Give a person a role, or remove them with None. Returns whether they were a member before."""
     table = tx.tables.members
     was_member = bool(
         tx.execute(table.delete().where(table.c.project == project, table.c.person == person)).rowcount

@@ -13,7 +13,7 @@ from celery_tempus.model.alert import Alert, Kind
 from celery_tempus.model.text import storable
 
 
-def standing(tx: Tx, raised_by: str | None = None) -> list[Alert]:
+def open_alerts(tx: Tx, raised_by: str | None = None) -> list[Alert]:
     c = tx.tables.alerts.c
     query = select(c.kind, c.subject, c.message, c.raised_at).order_by(c.raised_at, c.kind, c.subject)
     return [Alert(*row) for row in tx.all(query.where(c.raised_by == raised_by) if raised_by else query)]
@@ -25,7 +25,7 @@ def is_open(tx: Tx, kind: Kind) -> bool:
 
 
 def raise_new(tx: Tx, alerts: Sequence[Alert]) -> list[Alert]:
-    """Returns those that were not open already."""
+    """Open these alerts, and return those that were not open already."""
     token = uuid.uuid4().hex
     rows = [
         {
@@ -38,11 +38,11 @@ def raise_new(tx: Tx, alerts: Sequence[Alert]) -> list[Alert]:
         for alert in alerts
     ]
     tx.insert(tx.tables.alerts, rows, skip_duplicates=True)
-    return standing(tx, token) if rows else []
+    return open_alerts(tx, token) if rows else []
 
 
 def resolve(tx: Tx, alerts: Sequence[Alert]) -> list[Alert]:
-    """Returns those that were still open."""
+    """Close these alerts, and return those that were still open."""
     table = tx.tables.alerts
     return [
         replace(alert, resolved=True)

@@ -23,15 +23,10 @@ def _update_if_free(tables: Tables) -> Any:
 
 
 def take(tx: Tx, replica_id: str) -> datetime | None:
-    """When this replica's lease ends, or None if another holds it."""
+    """Take or renew the leader's lease. Returns its end, or None if another replica holds it."""
     until = tx.now + LEADER_LEASE
-    given = {
-        "replica": replica_id,
-        "until": until,
-        "me": replica_id,
-        "now": tx.now,
-        "latest": until + LEADER_LEASE,
-    }
+    times = {"until": until, "now": tx.now, "latest": until + LEADER_LEASE}
+    given = {**times, "replica": replica_id, "me": replica_id}
     return until if tx.execute(_update_if_free(tx.tables), given).rowcount else None
 
 

@@ -27,6 +27,8 @@ _SENT_RUNS_LOOKED_AT = 5000
 
 @dataclass(frozen=True, slots=True)
 class Tracking:
+    """The queues with Tempus workers (`known`), and those with another kind (`foreign`)."""
+
     known: frozenset[str] = frozenset()
     foreign: frozenset[str] = frozenset()
 
@@ -66,6 +68,7 @@ def _stamp(tx: Tx, names: Collection[str], *columns: str) -> None:
 
 
 def lately_untracked(tx: Tx) -> set[str]:
+    """Return the queues whose runs have lately ended `sent`."""
     c = tx.tables.runs.c
     latest = newest_with(tx.dialect, select(c.queue, c.sent_at), c.state, "sent")
     rows = latest.limit(_SENT_RUNS_LOOKED_AT).subquery().c
@@ -82,6 +85,7 @@ def unserved(tx: Tx) -> dict[str, datetime]:
 
 
 def note_unserved(tx: Tx, names: Collection[str]) -> None:
+    """Record that these queues, and no others, have messages and no consumer."""
     table = tx.tables.queues
     tx.insert(table, [{"name": name} for name in sorted(names)], skip_duplicates=True)
     since = case((table.c.name.in_(names), func.coalesce(table.c.unserved_since, literal(tx.now, Moment))))

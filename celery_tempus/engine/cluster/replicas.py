@@ -36,17 +36,8 @@ def _live(tables: Tables) -> Any:
         select(tables.state.c[name]).scalar_subquery().label(name)
         for name in ("reload_count", "beat_seen_at")
     ]
-    query = select(
-        c.id,
-        c.name,
-        c.app,
-        c.started_at,
-        c.seen_at,
-        c.serving_since,
-        c.clock_drift,
-        c.broker_error,
-        *about_store,
-    )
+    health = (c.seen_at, c.serving_since, c.clock_drift, c.broker_error)
+    query = select(c.id, c.name, c.app, c.started_at, *health, *about_store)
     # A later sign of life is that of a replica which died while the clock was ahead.
     return query.where(c.seen_at > moment("since"), c.seen_at < moment("until")).order_by(c.started_at, c.id)
 
@@ -56,7 +47,7 @@ def live(tx: Tx) -> Sequence[Row]:
 
 
 def join(tx: Tx, me: Identity, declared: Declared, refused: Mapping[str, str] | None = None) -> str | None:
-    """The first app to join keeps the store. Returns its name if it is another, and then writes nothing."""
+    """Register this beat. If another app has the store, write nothing and return that app's name."""
     table = tx.tables.replicas
     for app in (store_info.lock(tx).app, *(replica.app for replica in live(tx))):
         if app not in (None, me.app):
@@ -122,7 +113,7 @@ def _update_if_live(tables: Tables) -> Any:
 def check_in(
     tx: Tx, me: Identity, serving_since: datetime | None, clock_drift: float, broker_error: str | None = None
 ) -> Sequence[Row] | None:
-    """The live replicas, or None if this one has been given up and must join again."""
+    """Record a heartbeat. Returns the live replicas, or None if this one must join again."""
     seen = {
         "seen_at": tx.now,
         "serving_since": serving_since,
@@ -147,9 +138,7 @@ def digests_of_others(tx: Tx, me: Identity) -> set[str]:
 def retire_undeclared(tx: Tx, names: Collection[str]) -> list[str]:
     """Retire those of these jobs that no live replica declares."""
     c = tx.tables.replicas.c
-    store_info.lock(
-        tx
-    )  # a replica that is joining either counts here, or finds its jobs retired and resumes them
+    store_info.lock(tx)  # a joining replica either counts here, or resumes its retired jobs
     declared = tx.column(select(c.declared_json).where(c.seen_at > tx.now - ALIVE_FOR))
     orphans = set(names).difference(*map(json.loads, declared))
     return definitions.retire(tx, CODE, orphans, "No running beat declares it any more.")

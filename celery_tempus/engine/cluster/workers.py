@@ -1,4 +1,4 @@
-"""Workers: their leases, and what each reports about its queues."""
+"""Workers: their heartbeats, and what each reports about its queues."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from celery_tempus.db.transaction import Tx
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """What a worker says of itself in each heartbeat."""
+
     queues: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)  # runs whose messages it has received
-    received: dict[str, int] = field(default_factory=dict)  # messages of any task so far, by `lane`
+    received: dict[str, int] = field(default_factory=dict)  # messages of any task so far, by `queue_key`
     is_blocked: bool = False  # a task keeps it from reading its socket, so it may hold more than it knows
 
 
@@ -30,11 +32,11 @@ class Worker:
     seen_at: datetime
     is_stopping: bool
     report: Report
-    is_kept: bool = False  # a task holds its interpreter, and only its keeper shows signs of life
+    is_kept: bool = False  # a task holds its interpreter, and only its heartbeat process answers
 
 
-def lane(queue: str, priority: int | None) -> str:
-    """Messages that share one leave the broker in the order in which they entered it."""
+def queue_key(queue: str, priority: int | None) -> str:
+    """Name a queue and a priority, whose messages leave the broker in the order of their arrival."""
     return f"{priority or 0}:{queue}"
 
 
@@ -77,7 +79,7 @@ def _older_releases(tables: Tables) -> Any:
 
 
 def queues_of_older_releases(tx: Tx) -> set[str]:
-    """The queues that have a worker which claims runs and cannot open sealed messages."""
+    """Return the queues that have a worker which claims runs and cannot open sealed messages."""
     reports = tx.column(_older_releases(tx.tables), {"now": tx.now})
     return {queue for text in reports for queue in _report(text).queues}
 
@@ -95,7 +97,7 @@ def _report(text: str) -> Report:
 
 
 def asked_to_stop(tx: Tx, worker_id: str) -> list[str]:
-    """The claims of this worker's runs that someone has cancelled."""
+    """Return the claims of this worker's runs that someone has cancelled."""
     c = tx.tables.runs.c
     return tx.column(
         select(c.claim).where(c.state == "running", c.worker_id == worker_id, c.cancel_reason.is_not(None))
@@ -103,6 +105,6 @@ def asked_to_stop(tx: Tx, worker_id: str) -> list[str]:
 
 
 def claims_of(tx: Tx, worker_id: str) -> list[str]:
-    """The tokens of the runs that the store has as running on this worker."""
+    """Return the tokens of the runs that the store has as running on this worker."""
     c = tx.tables.runs.c
     return tx.column(select(c.claim).where(c.state == "running", c.worker_id == worker_id))

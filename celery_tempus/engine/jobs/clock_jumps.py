@@ -13,6 +13,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.db.types import UNREADABLE
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import runs
+from celery_tempus.model.run import WAITING
 from celery_tempus.model.timing import decode_timing, missed_between
 
 SLACK = timedelta(seconds=3)  # more than processes differ by in their estimates of the time, or a lease lasts
@@ -78,14 +79,14 @@ def runs_ahead(tx: Tx) -> list[int]:
     )
     was_woken = (c.wake_at > ahead) & (c.wake_at > c.due_at)
     is_ahead = (c.created_at > ahead) | (c.sent_at > ahead) | was_woken | ((c.attempt > 1) & ended_ahead)
-    return tx.column(select(c.seq).where(c.state.in_(("pending", "queued")), is_ahead))
+    return tx.column(select(c.seq).where(c.state.in_(WAITING), is_ahead))
 
 
 def rewind_runs(tx: Tx, numbers: Collection[int]) -> None:
     c = tx.tables.runs.c
     times = (c.created_at, c.due_at, c.wake_at, c.sent_at, c.sealed_at)
     query = select(c.seq, c.id, c.job, c.state, c.triggered_by, c.attempt, c.sender, c.lock_held, *times)
-    is_waiting = c.state.in_(("pending", "queued"))
+    is_waiting = c.state.in_(WAITING)
     for row in tx.all(query.where(c.seq.in_(numbers), is_waiting).order_by(c.seq).with_for_update()):
         values: dict[str, Any] = {"created_at": min(row.created_at, tx.now)}
         if _is_after(row.sent_at, tx.now):

@@ -163,7 +163,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
 
 
 def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:
-    """No replica will have the code that its waiting runs were counting on."""
+    """Give a job's unfinished runs its stored arguments, since no replica will have their code."""
     runs = tx.tables.runs
     waiting = runs.update().where(runs.c.job == job.name, runs.c.state.in_(UNFINISHED), runs.c.in_code)
     tx.execute(waiting.values(in_code=False, call_json=job.columns["call_json"]))
@@ -175,7 +175,7 @@ def _refuse_cycles(tx: Tx, encoded: Sequence[Encoded]) -> None:
 
 
 def _cycles(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, ValueError]:
-    """The given jobs that would be part of a cycle of links."""
+    """Return the given jobs that would be part of a cycle of links."""
     given = {job.name: job.links for job in encoded}
     if not any(given.values()):
         return {}
@@ -241,22 +241,23 @@ def names_from(tx: Tx, source: str, origins: Collection[str]) -> list[str]:
 def declare(
     tx: Tx, declared: Sequence[tuple[Job, Encoded]], default_zone: str, dry_run: bool
 ) -> list[JobChange]:
+    """Merge a source's declarations into the stored jobs, and say what became of each."""
     stored = jobs.by_name(tx, [job.name for job, _ in declared], lock=not dry_run)
-    changes: dict[str, JobChange] = {}
+    report: dict[str, JobChange] = {}
     merged: list[Encoded] = []
     for job, encoded in declared:
         try:
-            result, changes[job.name] = _merged(stored.get(job.name), job, encoded, default_zone)
+            result, report[job.name] = _merged(stored.get(job.name), job, encoded, default_zone)
             merged += [result] if result else []
         except InvalidInput as error:
-            changes[job.name] = JobChange(job.name, "refused", error=str(error))
+            report[job.name] = JobChange(job.name, "refused", error=str(error))
     refused = _cycles(tx, merged)
-    changes.update(
+    report.update(
         {name: JobChange(name, "refused", error=str(refusal(name, why))) for name, why in refused.items()}
     )
     if not dry_run:
         _write(tx, [job for job in merged if job.name not in refused], stored)
-    return list(changes.values())
+    return list(report.values())
 
 
 def _merged(
@@ -293,6 +294,7 @@ def _merged(
 
 
 def retire(tx: Tx, source: str, names: Collection[str], reason: str) -> list[str]:
+    """Pause the jobs that their source no longer declares. Returns their names."""
     rows = jobs.by_name(tx, names, lock=True).values()
     retired = [row for row in rows if row.source == source and not row.retired_reason]
     for row in retired:

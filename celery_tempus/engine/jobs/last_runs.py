@@ -11,7 +11,7 @@ from celery_tempus.model.timing import decode_timing
 
 
 def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
-    """Returns how many were moved. A job that another replica has planned meanwhile keeps its clock."""
+    """Set each job's clock by its last run, unless it has been planned. Returns how many were set."""
     moved = []
     for row in jobs.by_name(tx, last_runs, lock=True).values():
         if row.next_run_at and not row.last_planned_at:

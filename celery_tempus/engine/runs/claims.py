@@ -17,6 +17,7 @@ from celery_tempus.engine.limits import admission
 from celery_tempus.engine.runs import finishing, missing_rows, runs, transitions
 from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.run import WAITING
 from celery_tempus.model.states import Transition
 from celery_tempus.model.ticket import RunHeader
 
@@ -111,7 +112,7 @@ def _awaits(row: Row | None, header: RunHeader) -> bool:
         return False
     if header.is_sealed and row.plain_attempt == row.attempt:
         return False  # a plain message has taken its place, and any worker may have run that
-    return row.state in ("pending", "queued") or (row.state == "sent" and row.started_at is None)
+    return row.state in WAITING or (row.state == "sent" and row.started_at is None)
 
 
 def _may_start(tx: Tx, row: Row, request: ClaimRequest) -> bool:
@@ -156,9 +157,8 @@ def give_back(tx: Tx, request: ClaimRequest, lost: LostRow | None = None) -> Non
     with suppress(NoRow):
         row = _row_of(tx, request.header, lost)
         if row and _awaits(row, request.header) and not row.cancel_reason:
-            transitions.send_again(
-                tx, [row], _SEND_AGAIN_IN if row.resends else timedelta(0), resends=row.resends + 1
-            )
+            after = _SEND_AGAIN_IN if row.resends else timedelta(0)
+            transitions.send_again(tx, [row], after, resends=row.resends + 1)
 
 
 def refuse(tx: Tx, request: ClaimRequest, outcome: Outcome, started_at: datetime | None = None) -> None:

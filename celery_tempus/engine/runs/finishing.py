@@ -13,7 +13,7 @@ from celery_tempus.engine.jobs import changes, jobs
 from celery_tempus.engine.runs import runs, transitions
 from celery_tempus.model.call import call_of
 from celery_tempus.model.outcome import Outcome, next_attempt_in
-from celery_tempus.model.run import DEAD
+from celery_tempus.model.run import DEAD, WAITING
 from celery_tempus.model.states import Transition
 from celery_tempus.model.text import stamp, storable
 from celery_tempus.model.ticket import RunHeader
@@ -57,9 +57,7 @@ def _nothing_followed(tx: Tx, row: Row, lost_attempt: int, outcome: Outcome) -> 
         # A message for the next attempt would start it at once, whatever wait the late outcome calls for.
         is_unsent = row.state == "pending" and row.sent_at is None
         is_final_success = outcome.state == "succeeded" and outcome.retry_in is None
-        return row.attempt == lost_attempt + 1 and (
-            is_unsent or (is_final_success and row.state in ("pending", "queued"))
-        )
+        return row.attempt == lost_attempt + 1 and (is_unsent or (is_final_success and row.state in WAITING))
     c = tx.tables.runs.c
     # What the body itself submitted is no consequence of its being lost.
     linked = select(c.seq).where(c.parent_id == row.id, c.triggered_by == "link").limit(1)

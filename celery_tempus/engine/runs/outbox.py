@@ -190,11 +190,8 @@ def renew(tx: Tx, batch: Batch) -> datetime | None:
     table = tx.tables.runs
     c = table.c
     mine = (c.seq.in_([row.seq for row in batch.runs]), c.sender == batch.sender, c.wake_at > tx.now)
-    return (
-        tx.now + PUBLISH_LEASE
-        if tx.execute(table.update().where(*mine).values(wake_at=tx.now + PUBLISH_LEASE)).rowcount
-        else None
-    )
+    until = tx.now + PUBLISH_LEASE
+    return until if tx.execute(table.update().where(*mine).values(wake_at=until)).rowcount else None
 
 
 def _catch_up_verdict(tx: Tx, row: Row, horizon: datetime) -> str | None:

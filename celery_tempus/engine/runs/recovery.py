@@ -14,6 +14,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import finishing
 from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.run import WAITING
 from celery_tempus.model.states import Transition
 
 BATCH = 100
@@ -28,7 +29,7 @@ def _abandoned(tables: Tables) -> ColumnElement[bool]:
 
 def _expired(tables: Tables) -> ColumnElement[bool]:
     c = tables.runs.c
-    return and_(c.expires_at <= NOW, c.state.in_(("pending", "queued")), c.sender.is_(None))
+    return and_(c.expires_at <= NOW, c.state.in_(WAITING), c.sender.is_(None))
 
 
 @prebuilt
@@ -37,6 +38,7 @@ def _any_to_end(tables: Tables) -> Any:
 
 
 def is_needed(tx: Tx, lease: timedelta) -> bool:
+    """Whether `rescue` or `expire` would find a run."""
     return bool(tx.scalar(_any_to_end(tx.tables), {"now": tx.now, "claimed_before": tx.now - lease}))
 
 

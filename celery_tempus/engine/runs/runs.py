@@ -19,6 +19,12 @@ from celery_tempus.model import codec
 from celery_tempus.model.run import Attempt, Run
 from celery_tempus.model.text import is_name
 
+_SHOWN_AS_STORED = (
+    *("id", "job", "task", "state", "attempt", "worker", "reason", "error", "queue", "parent_id"),
+    *("planned_at", "started_at", "finished_at", "created_at", "due_at", "sent_at", "missed_until"),
+    "result_is_cut",
+)
+
 
 def insert_returning_seq(tx: Tx, new: Sequence[dict[str, Any]]) -> dict[str, int]:
     """Insert the rows that no unique key refuses, for `transitions`. Returns each one's id and `seq`."""
@@ -101,36 +107,20 @@ def with_attempts(tx: Tx, rows: Sequence[Row]) -> list[Run]:
 
 
 def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
+    """Convert a row for users. An attempt that has no row of its own is read from the run's."""
     attempts = list(recorded)
     if row.started_at and not (attempts and attempts[-1].number == row.attempt):
         attempts.append(Attempt(row.attempt, row.state, row.worker, row.started_at, row.finished_at))
     call = _readable(row.call_json)
     call = call if isinstance(call, dict) else {}
     return Run(
-        id=row.id,
-        job=row.job,
-        task=row.task,
-        state=row.state,
+        **{name: getattr(row, name) for name in _SHOWN_AS_STORED},
         trigger=row.triggered_by,
-        attempt=row.attempt,
-        planned_at=row.planned_at,
-        started_at=row.started_at,
-        finished_at=row.finished_at,
-        worker=row.worker,
-        reason=row.reason,
-        error=row.error,
         result=row.result_json and _readable(row.result_json),
         args=call.get("args", []),
         kwargs=call.get("kwargs", {}),
-        queue=row.queue,
-        parent_id=row.parent_id,
-        created_at=row.created_at,
-        due_at=row.due_at,
-        sent_at=row.sent_at,
-        missed_until=row.missed_until,
         cancel_requested=row.cancel_reason is not None,
         is_dead_letter=row.dead_at is not None,
-        result_is_cut=row.result_is_cut,
         attempts=tuple(attempts),
     )
 

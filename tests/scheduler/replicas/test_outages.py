@@ -117,7 +117,7 @@ def test_a_replica_whose_clock_is_off_fires_by_the_databases_and_reports_it(make
     now = cluster.tempus.store.now() + timedelta(seconds=0.5)  # each process estimates it a little low
     assert all(run.planned_at <= run.created_at <= now for run in runs)
 
-    (alert,) = wait_for(lambda: cluster.tempus.store.read(alerts.standing), "an alert")
+    (alert,) = wait_for(lambda: cluster.tempus.store.read(alerts.open_alerts), "an alert")
     assert alert.kind == "clock_drift"
     assert side in alert.message
     assert members(cluster)[0].clock_drift == pytest.approx(minutes * 60, abs=5)
