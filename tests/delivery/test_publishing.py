@@ -150,7 +150,7 @@ def test_a_beat_that_dies_repeats_only_a_few_plain_messages_where_there_are_no_n
     count = 4 * MOST_UNRECORDED + 2
     for _ in range(count):
         cluster.tempus.submit(cluster.app.signature("work"))
-    with mock.patch.object(outbox, "settle", side_effect=StoreUnavailable("It died here.")):
+    with mock.patch.object(outbox, "record_batch", side_effect=StoreUnavailable("It died here.")):
         doomed.work()
     survivor.work_at(cluster.tempus.store.now() + outbox.PUBLISH_LEASE)
     assert count <= cluster.depth() < count + MOST_UNRECORDED
