@@ -48,6 +48,8 @@ class Transition(Enum):
     def __init__(self, before: str, after: str, when: str) -> None:
         self.before, self.after, self.when = before.split(), after.split(), when
 
+    __hash__ = object.__hash__  # quicker than Enum's, for the caches of statements
+
     def check(self, before: str, after: str) -> None:
         """Raise IllegalTransition unless this transition leads from the one state to the other."""
         if before not in self.before or after not in self.after:

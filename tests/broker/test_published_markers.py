@@ -37,7 +37,7 @@ def test_a_batch_that_redis_does_not_answer_for_goes_out_once(cluster, start_bea
 def test_a_batch_that_a_dead_replica_published_is_only_recorded(cluster, start_beat, options):
     doomed, survivor = (start_beat(broker_transport_options=options) for _ in range(2))
     instant = save_burst(cluster, COUNT)
-    with mock.patch.object(outbox, "settle", side_effect=StoreUnavailable("It died here.")):
+    with mock.patch.object(outbox, "record_batch", side_effect=StoreUnavailable("It died here.")):
         doomed.work_at(instant)
     assert len(take_sent(doomed)) == COUNT
     assert states(cluster) == {"pending"}

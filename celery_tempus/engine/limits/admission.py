@@ -35,7 +35,8 @@ def admit(tx: Tx, due: Sequence[Row]) -> list[Row]:
 
 def admit_new(run: NewRun) -> NewRun:
     """The shortcut of `admit`: the row takes its lock as it is inserted, or a unique key refuses it."""
-    return {**run, "lock_held": run["lock_key"]}
+    run["lock_held"] = run["lock_key"]
+    return run
 
 
 def admit_claim(tx: Tx, row: Row, task_lock: str | None) -> bool:

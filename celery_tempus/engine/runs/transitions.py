@@ -5,13 +5,13 @@ Whatever must follow from a run's ending belongs in `_after_ending`, which every
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import Integer, Table, bindparam, false, null, or_, select
+from sqlalchemy import Integer, Table, bindparam, false, literal_column, null, select
 
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.planner_hints import unindexed
@@ -47,23 +47,24 @@ def _update(tables: Tables, transition: Transition, state: State) -> Any:
     if state in ("pending", "running"):
         values["lock_wanted"] = c.lock_key
     if state == "running":
-        values.update(lock_held=c.lock_key, vanished=0)
-    applies = or_(*(unindexed(c.state) == before for before in transition.before))
-    return tables.runs.update().where(applies).values(**values, state=state, is_postponed=false())
+        values.update(lock_held=c.lock_key, vanished=literal_column("0"))
+    # Constants are written into the SQL, since each parameter costs time in each of a burst's claims.
+    applies = unindexed(c.state).in_([literal_column(f"'{before}'") for before in transition.before])
+    values.update(state=literal_column(f"'{state}'"), is_postponed=false())
+    return tables.runs.update().where(applies).values(values)
 
 
 def _with_state(run: NewRun, transition: Transition) -> NewRun:
-    row = run.copy()
-    row["state"] = row.pop("ends_as", transition.after[0])
-    transition.check(NEW, row["state"])
-    return row
+    run["state"] = run.pop("ends_as", transition.after[0])
+    transition.check(NEW, run["state"])
+    return run
 
 
 def insert(
     tx: Tx, new: Sequence[NewRun], transition: Transition = Transition.CREATE, skip_duplicates: bool = False
 ) -> None:
     """Insert runs in the transition's first state, or in the one that their `ends_as` names."""
-    rows = [_with_state(run, transition) for run in new]
+    rows = [_with_state(run.copy(), transition) for run in new]
     tx.insert(tx.tables.runs, rows, skip_duplicates=skip_duplicates)
     for state in {row["state"] for row in rows}:
         tx.after_commit.has_work |= state == "pending"
@@ -206,11 +207,12 @@ def _after_ending(
         locks.wake_next(tx, {row.lock_wanted for row in rows if row.lock_wanted})
     if state != "sent":  # how that ends is not known
         tx.after_commit.runs.extend((row.id, state) for row in rows)
-        by_number = defaultdict(list)
-        for job, number in sorted(Counter(row.job for row in rows if row.job and counts).items()):
-            by_number[number].append(job)
-        for number, names in by_number.items():
-            count(tx, names, state, number, seconds)
+        if counts and len(rows) == 1 and rows[0].job:
+            count(tx, [rows[0].job], state, 1, seconds)
+        elif counts:
+            numbers = Counter(row.job for row in rows if row.job)
+            for number in set(numbers.values()):
+                count(tx, sorted(job for job in numbers if numbers[job] == number), state, number)
     if state in NOT_RUN or (state in DEAD and outcome and outcome.is_unseen):
         notifications.tell_celery(tx, [row.id for row in rows if row.triggered_by in CALLS])
     if outcome:  # links follow an attempt

@@ -71,7 +71,7 @@ def test_a_batch_published_late_by_a_frozen_replica_starts_nothing_twice(pair):
     assert other.work() == []
     other.move_to(63)
     claimant = other.start()
-    (late,) = frozen.settle(batch)
+    (late,) = frozen.record_batch(batch)
     assert other.claim(late) is None
     other.finish(claimant)
     assert other.claim(late) is None
