@@ -29,12 +29,14 @@ def parse(arguments):
     )
     parser.add_argument("--pace", type=float, default=1.8, help="mean seconds from one fault to the next")
     parser.add_argument("--only", nargs="+", metavar="KIND", help="bring only these kinds of fault")
-    parser.add_argument("--without", choices=("claim", "unique-key"), help="take it out; the storm must fail")
+    parser.add_argument(
+        "--without", choices=("claim", "unique-key", "sealing"), help="take it out; the storm must fail"
+    )
     parser.add_argument(
         "--folder", type=Path, help="an empty folder for the logs, which are then always kept"
     )
     options = parser.parse_args(arguments)
-    kinds = faults.kinds_for(options.database)
+    kinds = faults.kinds_for(options.database, options.broker)
     if unknown := set(options.only or ()) - set(kinds):
         parser.error(f"no fault is called {', '.join(sorted(unknown))}; choose from {', '.join(kinds)}")
     if options.faults < 0 or options.pace < 0:
@@ -62,7 +64,7 @@ def main(arguments=None):
         say("All is healed. Waiting for the runs to finish.")
         weather.calm_down()
         evidence = weather.evidence()
-    violations = [*checker.check(evidence), *weather.fleet.crashes]
+    violations = [*checker.check(evidence), *weather.fleet.violations]
     report(plan, evidence, violations)
     if violations or options.folder:
         (folder / "evidence.json").write_text(json.dumps(asdict(evidence), indent=1))
@@ -78,7 +80,9 @@ def report(plan, evidence, violations):
         "faults": _tally(fault.kind for fault in plan),
         "instants expected": len(checker.expected_instants(evidence)),
         "rows": _tally(row.state for row in evidence.rows),
-        "bodies started": len(evidence.bodies),
+        "messages": _tally("sealed" if message.is_sealed else "plain" for message in evidence.messages),
+        "bodies started": _tally("claimed" if body.is_claimed else "unclaimed" for body in evidence.bodies),
+        "repeated starts": len(evidence.bodies) - len({(body.run, body.attempt) for body in evidence.bodies}),
         **{kind: len(by_kind[kind]) for kind in (*checker.KINDS, "crashes")},
     }
     for name, count in counts.items():

@@ -2,10 +2,11 @@
 
 from math import ceil, floor
 
+from tests.chaos import plain
 from tests.chaos.records import FOR_AN_INSTANT, UNFINISHED, Violation, grouped
 from tests.chaos.truth import instants_of, why_untrue
 
-KINDS = ("lost", "doubled", "overlaps", "unfinished", "untrue")
+KINDS = ("lost", "doubled", "overlaps", "unfinished", "untrue", "unsealed")
 
 
 def check(evidence):
@@ -13,11 +14,13 @@ def check(evidence):
     return [
         *_lost_instants(evidence, untrue),
         *_lost_requests(evidence),
+        *_lost_messages(evidence),
         *_doubled(evidence),
         *_overlaps(evidence),
         *(Violation("unfinished", _name(row)) for row in evidence.rows if row.state in UNFINISHED),
         *(Violation("untrue", f"{_name(evidence.row_by_id[run])}: {why}") for run, why in untrue.items()),
         *_bodies_without_rows(evidence),
+        *_unsealed(evidence),
     ]
 
 
@@ -58,6 +61,14 @@ def _lost_requests(evidence):
             yield Violation("lost", f"no run of {job} followed {_name(row)}")
 
 
+def _lost_messages(evidence):
+    for row in evidence.rows:
+        messages = evidence.plain_messages(row.id, row.attempt) if row.state == "sent" else []
+        has_run = any(body.attempt == row.attempt for body in evidence.bodies_of_run[row.id])
+        if messages and not has_run and not plain.may_be_lost(evidence, messages[-1]):
+            yield Violation("lost", f"{_name(row)} never ran, and no fault can have taken its message")
+
+
 def _doubled(evidence):
     def occasion(body):
         if body.trigger in FOR_AN_INSTANT:
@@ -67,13 +78,14 @@ def _doubled(evidence):
         return f"{body.job} {cause}, attempt {body.attempt}"
 
     for name, bodies in grouped(evidence.bodies, occasion).items():
-        if len(bodies) > 1:
+        if len(bodies) > 1 and not plain.may_repeat(evidence, bodies):
             starts = "; ".join(f"run {body.run} on {body.worker} at {body.began:.3f}" for body in bodies)
             yield Violation("doubled", f"{name} started {len(bodies)} times: {starts}")
 
 
 def _overlaps(evidence):
-    for job, bodies in grouped(evidence.bodies, lambda body: body.job).items():
+    claimed = (body for body in evidence.bodies if body.is_claimed)  # only a claim holds a lock
+    for job, bodies in grouped(claimed, lambda body: body.job).items():
         if evidence.rules[job].overlap == "allow":
             continue
         longest, *later = sorted(bodies, key=lambda body: body.began)
@@ -91,3 +103,11 @@ def _bodies_without_rows(evidence):
     for body in evidence.bodies:
         if body.run not in evidence.row_by_id:
             yield Violation("untrue", f"run {body.run} of {body.job} started and has no row")
+
+
+def _unsealed(evidence):
+    """A plain message is excused much, so it needs a cause itself."""
+    for message in evidence.messages:
+        if not message.is_sealed and not plain.had_cause(evidence, message):
+            text = f"run {message.run} went out plain at {message.time:.3f}, on tracked {message.queue!r}"
+            yield Violation("unsealed", text)

@@ -3,10 +3,10 @@
 from itertools import product
 
 RECOVERY = 3  # seconds for clients to notice that a server is back
-_TAKES_DOWN = ("stop", "kill", "cut", "lock")
+_TAKES_DOWN = ("stop", "kill", "cut", "lock", "alarm")
 
 
-def _meets(harm, start, end):
+def meets(harm, start, end):
     return harm.began <= end and start <= harm.healed + RECOVERY
 
 
@@ -16,7 +16,7 @@ def _stops_database(harm, evidence):
 
 def scheduling_was_down(evidence, start, end):
     """Whether the database, the broker or every beat at once was out at some time in this span."""
-    harms = [harm for harm in evidence.harms if _meets(harm, start, end)]
+    harms = [harm for harm in evidence.harms if meets(harm, start, end)]
     for harm in harms:
         if _stops_database(harm, evidence) or (harm.target == "broker" and harm.action in _TAKES_DOWN):
             return True
@@ -35,7 +35,7 @@ def worker_died(evidence, attempt):
         if harm.action in ("kill", "kill-child"):
             return True
         outages = (other for other in evidence.harms if _stops_database(other, evidence))
-        if harm.action == "stop" and any(_meets(other, harm.began, harm.healed) for other in outages):
+        if harm.action == "stop" and any(meets(other, harm.began, harm.healed) for other in outages):
             return True
     return False
 

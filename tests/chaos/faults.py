@@ -1,67 +1,22 @@
 """The faults. Each harms its targets, holds for a while and heals them; it has them to itself meanwhile."""
 
-import os
-import signal
-import sqlite3
+import base64
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-import psutil
 from kombu.exceptions import OperationalError
 
-from tests.chaos import edits
-from tests.chaos.fleet import BEATS, PATIENCE, WORKERS
-from tests.chaos.records import Violation
-from tests.chaos.workload import JOBS, LEASE
+from tests.chaos import edits, gathering, strangers
+from tests.chaos.fleet import BEATS, WORKERS
+from tests.chaos.processes import abandon, freeze, kill, kill_child, scale_to_zero, sqlite_locked, stop
+from tests.chaos.workload import JOBS, LEASE, QUEUES
 
 LEADER = "leader"  # stands for whichever beat leads when the fault comes
+GUEST = "guest"  # one visiting worker at a time
 LONGEST_HOLD = LEASE * 0.4
-
-
-def kill(storm, hold, *places):
-    _replace(storm, hold, places, "kill", lambda process: process.kill())
-
-
-def stop(storm, hold, *places):
-    def warmly(process):
-        try:
-            process.stop(PATIENCE)
-        except AssertionError:
-            storm.fleet.crashes.append(Violation("crashes", f"{process.name} did not exit on SIGTERM"))
-        process.kill()
-
-    _replace(storm, hold, places, "stop", warmly)
-
-
-def _replace(storm, hold, places, action, end):
-    with storm.harming(action, *(place for place in places if place in BEATS)):
-        for place in places:
-            with storm.harming(action, *([] if place in BEATS else [storm.fleet.name_of(place)])):
-                end(storm.fleet[place])
-        time.sleep(hold)
-        storm.fleet.start(*places)
-
-
-def kill_child(storm, hold, place):
-    """Kill the pool process that began a body last, as the kernel does when memory runs out."""
-    children = set(storm.fleet[place].children())
-    pids = [entry["pid"] for entry in storm.cluster.ledger("start") if entry["pid"] in children]
-    with storm.harming("kill-child", storm.fleet.name_of(place)), suppress(ProcessLookupError):
-        for pid in pids[-1:]:
-            os.kill(pid, signal.SIGKILL)
-            with suppress(psutil.Error):
-                psutil.Process(pid).wait(5)
-
-
-def freeze(storm, hold, place):
-    with storm.harming("freeze", storm.fleet.name_of(place)):
-        storm.fleet[place].freeze()
-        time.sleep(hold)
-        storm.fleet[place].thaw()
-    if place in WORKERS:
-        time.sleep(LEASE * 0.3)  # two freezes with no renewal between them would add up to a lease
 
 
 def restart(storm, hold, server):
@@ -84,9 +39,25 @@ def cut(storm, hold, server):
 
 
 def lock(storm, hold, server):
-    path = storm.engine.url.database
-    with storm.harming("lock", server), closing(sqlite3.connect(path, timeout=PATIENCE)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
+    with sqlite_locked(storm):
+        time.sleep(hold)
+
+
+def fail_over(storm, hold, server):
+    with storm.harming("read-only", server), storm.servers[server].read_only(storm.cluster.database_url):
+        time.sleep(hold)
+
+
+def alarm(storm, hold, server):
+    with storm.harming("alarm", server), storm.servers[server].memory_alarm():
+        time.sleep(LEASE + hold)  # several times as long as beat waits for an answer
+
+
+def alarm_while_plain(storm, hold, server, guest):
+    """No claim would stop a copy of a message that was blocked and is delivered later."""
+    with strangers.visiting(storm, QUEUES, "plain") as visitors:
+        strangers.until_one_runs(storm, visitors)
+        alarm(storm, hold, server)
         time.sleep(hold)
 
 
@@ -101,22 +72,22 @@ def flush(storm, hold, server, place):
 
 
 def repeat(storm, hold, server):
-    """Deliver the latest messages once more, as a broker may."""
+    """Deliver the latest sealed messages once more, as a broker may."""
     with storm.harming("repeat", server), storm.cluster.app.connection_for_write() as connection:
         producer = connection.Producer()
         for message in storm.cluster.ledger("message")[-12:]:
-            route = {name: message[name] for name in ("exchange", "routing_key", "headers")}
-            with suppress(OperationalError):
-                producer.publish(message["body"], **route, serializer="json", retry=True)
+            if gathering.is_sealed(message):
+                with suppress(OperationalError):
+                    producer.publish(base64.b64decode(message["body"]), **message["options"], retry=True)
 
 
 class Kind(NamedTuple):
     act: object
     choices: list[tuple[str, ...]]  # of targets
-    weight: int = 2
+    weight: float = 2
 
 
-def kinds_for(database):
+def kinds_for(database, broker):
     beats, workers = [(place,) for place in BEATS], [(place,) for place in WORKERS]
     scheduled = [(name,) for name, (rule, _) in JOBS.items() if rule.period]
     kinds = {
@@ -129,6 +100,13 @@ def kinds_for(database):
         "kill-pool-process": Kind(kill_child, [("prefork",)], 1),
         "freeze-worker": Kind(freeze, workers, 3),
         "stop-worker": Kind(stop, workers),
+        "dead-machine": Kind(abandon, workers, 1),
+        "scale-to-zero": Kind(scale_to_zero, [("broker", *WORKERS)], 0.5),
+        "plain-worker": Kind(partial(strangers.visit, app="plain"), [(GUEST,)], 1),
+        "silent-plain-worker": Kind(partial(strangers.visit, app="silent"), [(GUEST,)], 1),
+        "worker-of-another-store": Kind(partial(strangers.visit, app="other_store"), [(GUEST,)], 1),
+        "worker-without-its-store": Kind(strangers.lose_the_store, [("solo",)], 0.5),
+        "roll-back": Kind(strangers.roll_back, [tuple(WORKERS)], 0.5),
         "restart-broker": Kind(restart, [("broker",)], 1),
         "kill-broker": Kind(crash, [("broker",)], 1),
         "flush-broker": Kind(flush, [("broker", "solo")]),
@@ -139,12 +117,16 @@ def kinds_for(database):
         "run-now": Kind(edits.run_now, scheduled),
         "backfill": Kind(edits.backfill, [("every",), ("side",), ("punctual",), ("queued",), ("parent",)]),
     }
+    if broker == "rabbitmq":
+        kinds["alarm"] = Kind(alarm, [("broker",)], 1)
+        kinds["alarm-while-plain"] = Kind(alarm_while_plain, [("broker", GUEST)], 1)
     if database == "sqlite":
         return kinds | {"lock-database": Kind(lock, [("database",)])}
     return kinds | {
         "restart-database": Kind(restart, [("database",)], 1),
         "kill-database": Kind(crash, [("database",)], 1),
         "cut-database": Kind(cut, [("database",)], 3),
+        "read-only-failover": Kind(fail_over, [("database",)]),
     }
 
 

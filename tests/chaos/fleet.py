@@ -5,18 +5,24 @@ import threading
 import sqlalchemy as sa
 
 from tests.chaos.records import Violation
-from tests.chaos.workload import SIDE_QUEUE
+from tests.chaos.workload import RARE_QUEUE, SIDE_QUEUE
 
 BEATS = ("beat-a", "beat-b", "beat-c")
 WORKERS = {"prefork": 3, "threads": 4, "gevent": 8, "solo": 1}
+OWN_QUEUES = {"solo": SIDE_QUEUE, "threads": RARE_QUEUE}
 PATIENCE = 90
+
+
+def worker_name(process):
+    return f"{process.name}@localhost"
 
 
 class Fleet:
     def __init__(self, cluster, engine):
         self.processes = {}
         self.green_workers = []
-        self.crashes = []
+        self.place_of_pid = {}
+        self.violations = []  # those that are seen while the storm lasts
         self._cluster = cluster
         self._engine = engine
         self._naming = threading.Lock()
@@ -26,12 +32,13 @@ class Fleet:
 
     def name_of(self, place):
         """A worker is known by the name in its runs' rows, which no other process ever has."""
-        return place if place in BEATS else f"{self[place].name}@localhost"
+        return place if place in BEATS else worker_name(self[place])
 
     def start(self, *places):
         for place in places:
             with self._naming:
                 self.processes[place] = self._spawn(place)
+            self.place_of_pid[self[place].pid] = place
             if place == "gevent":
                 self.green_workers.append(self.name_of(place))
         for place in places:
@@ -40,13 +47,21 @@ class Fleet:
             else:
                 self[place].wait_for_log(" ready.", PATIENCE)
 
+    def start_stranger(self, app, queues):
+        """A worker that cannot claim. It has no place: whoever starts it ends it."""
+        with self._naming:
+            options = {"app": app, "pool": "threads", "concurrency": 4, "wait": False}
+            process = self._cluster.worker("-Q", ",".join(queues), **options)
+        process.wait_for_log(" ready.", PATIENCE)
+        return process
+
     def revive(self, place):
         """Nothing may end unless told to."""
         process = self[place]
         if process.alive:
             return
         text = f"{process.name} ({place}) exited with {process.returncode}"
-        self.crashes.append(Violation("crashes", text))
+        self.violations.append(Violation("crashes", text))
         process.kill()
         self.start(place)
 
@@ -58,7 +73,7 @@ class Fleet:
     def _spawn(self, place):
         if place in BEATS:
             return self._cluster.beat()
-        queues = ("-Q", f"celery,{SIDE_QUEUE}") if place == "solo" else ()
+        queues = ("-Q", f"celery,{OWN_QUEUES[place]}") if place in OWN_QUEUES else ()
         return self._cluster.worker(*queues, pool=place, concurrency=WORKERS[place], wait=False)
 
     def _has_joined(self, place):

@@ -4,20 +4,39 @@ from datetime import timezone
 
 import sqlalchemy as sa
 
-from tests.chaos.records import UNFINISHED, Attempt, Body, Row, grouped
+from tests.chaos.records import UNFINISHED, Attempt, Body, Message, Row, grouped
 
 
-def read_bodies(ledger):
+def read_bodies(ledger, rows):
+    """A body that was not claimed knows only its run's id, so its row tells what it was for."""
+    told = {row.id: {"job": row.job, "trigger": row.trigger, "instant": row.instant} for row in rows}
+    unknown = {"job": None, "trigger": None, "instant": None}
     bodies = []
     lines = (line for line in ledger if "token" in line)
     for start, *rest in grouped(lines, lambda line: line["token"]).values():
         if start["event"] != "start":
             raise AssertionError(f"The ledger has no start line for {start}")
         last = rest[-1] if rest else start
-        copied = {name: start[name] for name in ("job", "attempt", "trigger", "instant", "worker", "version")}
+        copied = {name: start[name] for name in ("attempt", "worker", "version", "is_redelivered")}
+        copied |= start["claim"] or {**told.get(start["task_id"], unknown), "is_claimed": False}
         times = {"began": start["time"], "last_seen": last["time"]}
         bodies.append(Body(run=start["task_id"], outcome=last.get("outcome"), **copied, **times))
     return bodies
+
+
+def is_sealed(line):
+    return line["options"]["content_type"] != "application/json"
+
+
+def read_messages(lines, place_of_pid):
+    messages = []
+    for line in sorted(lines, key=lambda line: line["time"]):
+        headers, queue = line["options"]["headers"], line["options"]["routing_key"]
+        sender = place_of_pid.get(line["pid"], "a worker")
+        messages.append(
+            Message(headers["id"], headers["retries"] + 1, queue, is_sealed(line), sender, line["time"])
+        )
+    return messages
 
 
 def count_unfinished(engine):

@@ -37,6 +37,20 @@ class Body:
     last_seen: float
     outcome: str | None
     version: int = 0
+    is_claimed: bool = True
+    is_redelivered: bool = False  # the broker said that it had delivered this message before
+
+
+@dataclass(frozen=True)
+class Message:
+    """One that a beat was about to hand to the broker, from the ledger."""
+
+    run: str
+    attempt: int
+    queue: str
+    is_sealed: bool
+    sender: str
+    time: float
 
 
 @dataclass(frozen=True)
@@ -66,7 +80,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Harm:
-    """`target` is "database", "broker", a beat's place in the fleet or a worker's name."""
+    """`target` is "database", "broker", a beat's place in the fleet, a worker's name or a queue."""
 
     action: str
     target: str
@@ -99,6 +113,9 @@ class Evidence:
     harms: list[Harm] = field(default_factory=list)
     beats: tuple[str, ...] = ()
     grace: float = 10
+    messages: list[Message] = field(default_factory=list)  # oldest first
+    tracked_again: dict[str, list[float]] = field(default_factory=dict)  # when the storm reset each queue
+    keeps_notes: bool = True  # Redis: a beat can ask what another has published
     green_workers: tuple[str, ...] = ()
     has_one_writer: bool = False  # SQLite: whoever is frozen in a transaction stops everyone
 
@@ -113,6 +130,15 @@ class Evidence:
     @cached_property
     def bodies_of_run(self):
         return grouped(self.bodies, lambda body: body.run)
+
+    @cached_property
+    def messages_of_attempt(self):
+        return grouped(self.messages, lambda message: (message.run, message.attempt))
+
+    def plain_messages(self, run, attempt):
+        return [
+            message for message in self.messages_of_attempt.get((run, attempt), ()) if not message.is_sealed
+        ]
 
     def edits_of(self, job, *actions):
         edits = (edit for edit in self.edits if edit.job == job and edit.action in actions)

@@ -12,6 +12,7 @@ from tests.chaos import edits, gathering, workload
 from tests.chaos.faults import LEADER
 from tests.chaos.fleet import BEATS, WORKERS, Fleet
 from tests.chaos.records import Edit, Evidence, Harm
+from tests.chaos.tracking import Tracking
 from tests.support.cluster import Cluster
 from tests.support.servers import MariaDB, Postgres, RabbitMQ, Redis
 from tests.support.waiting import wait_for
@@ -30,11 +31,11 @@ def prepared(folder, database, broker, without=None):
             servers["database"] = stack.enter_context(DATABASES[database]())
             url = servers["database"].new_database()
         cluster = stack.enter_context(Cluster(folder, servers["broker"].new_broker(), url))
-        sabotage = workload.WITHOUT_CLAIM if without == "claim" else ""
-        cluster.write_app(workload.APP + sabotage, **workload.SETTINGS)
+        workload.write_apps(cluster, without)
         storm = Storm(cluster, servers)
         storm.start(has_unique_key=without != "unique-key")
-        yield storm
+        with storm.tracking.restoring():
+            yield storm
 
 
 class Storm:
@@ -44,6 +45,7 @@ class Storm:
         self.engine = sa.create_engine(cluster.database_url, poolclass=sa.NullPool)
         self.harms = []
         self.fleet = Fleet(cluster, self.engine)
+        self.tracking = Tracking(self.engine)
         self.jobs = cluster.tempus.jobs
         self.edits = []
         self._in_use = defaultdict(threading.Lock)
@@ -61,9 +63,10 @@ class Storm:
         asked = time.time()
         self.jobs.save_many(map(workload.definition, workload.JOBS))
         self.edits += [Edit("resume", job, asked, time.time()) for job in workload.JOBS]
-        wait_for(
-            lambda: {"parent", "every"} <= {line["job"] for line in self.cluster.ledger("start")}, "runs"
-        )
+        wait_for(lambda: {"parent", "every"} <= self._jobs_claimed(), "runs")
+
+    def _jobs_claimed(self):
+        return {line["claim"]["job"] for line in self.cluster.ledger("start") if line["claim"]}
 
     def _drop_unique_key(self):
         with self.engine.begin() as connection:
@@ -132,20 +135,24 @@ class Storm:
     def _is_quiet(self):
         self._revive_all()
         return not gathering.count_unfinished(self.engine) and not any(
-            self.cluster.depth(queue) for queue in ("celery", workload.SIDE_QUEUE)
+            self.cluster.depth(queue) for queue in workload.QUEUES
         )
 
     def evidence(self):
-        for process in self.fleet.processes.values():
+        for process in self.cluster.processes:
             process.kill()  # so that the ledger and the rows describe the same moment
+        rows = gathering.read_rows(self.engine)
         return Evidence(
             rules=workload.RULES,
-            bodies=gathering.read_bodies(self.cluster.ledger()),
-            rows=gathering.read_rows(self.engine),
+            bodies=gathering.read_bodies(self.cluster.ledger(), rows),
+            rows=rows,
             edits=self.edits,
             harms=self.harms,
             beats=BEATS,
             grace=workload.GRACE,
+            messages=gathering.read_messages(self.cluster.ledger("message"), self.fleet.place_of_pid),
+            tracked_again={queue: list(times) for queue, times in self.tracking.restored_at.items()},
+            keeps_notes=isinstance(self.servers["broker"], Redis),
             green_workers=tuple(self.fleet.green_workers),
             has_one_writer="database" not in self.servers,
         )

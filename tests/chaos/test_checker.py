@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.checker import check, expected_instants
-from tests.chaos.records import Attempt, Body, Edit, Evidence, Harm, Row, Rule
+from tests.chaos.records import Attempt, Body, Edit, Evidence, Harm, Message, Row, Rule
 
 LIFE = [Edit("resume", "job", 101, 102), Edit("pause", "job", 135, 136)]
 BEATS = ("a", "b")
@@ -25,12 +25,17 @@ def ran(instant, state="succeeded", seconds=1, **changes):
     return row(instant, state, **{"finished": instant + seconds, "attempts": attempts, **changes})
 
 
-def storm(*records, first=None, **rule):
+def message(time, is_sealed=False, **changes):
+    return replace(Message("run120", 1, "q", is_sealed, "a", time), **changes)
+
+
+def storm(*records, first=None, keeps_notes=True, tracked_again=(), **rule):
     """The runs of 110 and 130 succeeded; `records` tell the rest."""
     records = [*(first or [ran(110), body(110)]), ran(130), body(130), *LIFE, *records]
     rows, bodies, edits, harms = ([r for r in records if type(r) is kind] for kind in (Row, Body, Edit, Harm))
     rules = {"job": Rule(10, **rule), "next": Rule()}
-    return Evidence(rules, bodies, rows, edits, harms, BEATS, grace=2)
+    messages = [record for record in records if type(record) is Message]
+    return Evidence(rules, bodies, rows, edits, harms, BEATS, 2, messages, {"q": tracked_again}, keeps_notes)
 
 
 def kinds(*records, **options):
@@ -177,3 +182,87 @@ def test_cancelled_is_true_only_if_an_instant_replaced_it():
     assert kinds(waited, overlap="replace") == []
     assert kinds(waited, overlap="skip") == ["lost", "untrue"]
     assert kinds(row(120, "cancelled", finished=122), overlap="replace") == ["lost", "untrue"]
+
+
+STRANGER = Harm("stranger", "q", 115, 125)
+SENT = row(120, "sent"), message(120), STRANGER
+UNCLAIMED = body(120, is_claimed=False)
+AGAIN = replace(UNCLAIMED, began=125, last_seen=126)
+
+
+def test_sent_is_true_only_if_it_went_out_plain_and_nobody_claimed_it():
+    assert kinds(*SENT, UNCLAIMED) == []
+    assert kinds(*SENT, body(120)) == ["untrue"]
+    assert kinds(row(120, "sent"), message(120, is_sealed=True), STRANGER) == ["lost", "untrue"]
+
+
+def test_a_body_starts_unclaimed_only_from_a_plain_message():
+    assert kinds(ran(120), UNCLAIMED, message(120, is_sealed=True), STRANGER) == ["untrue"]
+
+
+@pytest.mark.parametrize(
+    ("harm", "is_excused"),
+    [
+        (Harm("flush", "broker", 121, 122), True),
+        (Harm("kill", "w", 121, 122), True),
+        (Harm("flush", "broker", 110, 111), False),
+        (Harm("flush", "broker", 150, 151), False),
+        (Harm("freeze", "w", 121, 122), False),
+        (Harm("kill", "a", 121, 122), False),
+        (Harm("kill", "database", 121, 122), False),
+    ],
+)
+def test_a_plain_message_is_lost_only_to_a_fault_that_takes_messages(harm, is_excused):
+    later = message(130, is_sealed=True, run="run130")
+    assert kinds(*SENT, later, harm) == ([] if is_excused else ["lost"])
+
+
+def test_a_message_is_plain_only_for_a_stranger_since_its_queue_was_last_tracked():
+    sent = row(120, "sent"), message(120), UNCLAIMED
+    assert kinds(*sent) == ["unsealed"]
+    assert kinds(*sent, replace(STRANGER, target="other")) == ["unsealed"]
+    assert kinds(*sent, Harm("stranger", "q", 100, 102)) == []
+    assert kinds(*sent, Harm("stranger", "q", 100, 102), tracked_again=[110]) == ["unsealed"]
+
+
+def test_a_message_is_plain_after_it_vanished_twice():
+    sealed = message(120, is_sealed=True), message(130, is_sealed=True)
+    sent = row(120, "sent", finished=155), *sealed, message(155), replace(UNCLAIMED, began=155, last_seen=156)
+    flushes = Harm("flush", "broker", 121, 122), Harm("flush", "broker", 131, 132)
+    assert kinds(*sent, *flushes, tracked_again=[140]) == []
+    assert kinds(*sent, flushes[0]) == ["unsealed"]
+
+
+@pytest.mark.parametrize(
+    ("harm", "keeps_notes", "is_excused"),
+    [
+        (Harm("kill", "a", 120.1, 124), False, True),
+        (Harm("freeze", "a", 120.1, 124), False, True),
+        (Harm("kill", "a", 120.1, 124), True, False),
+        (Harm("kill", "a", 110, 119), False, False),
+        (Harm("stop", "a", 120.1, 124), False, False),
+        (Harm("alarm", "broker", 119, 125), False, False),
+    ],
+)
+def test_a_plain_message_is_repeated_only_by_a_dead_beat_off_redis(harm, keeps_notes, is_excused):
+    found = kinds(*SENT, message(123, sender="b"), UNCLAIMED, AGAIN, harm, keeps_notes=keeps_notes)
+    assert found == ([] if is_excused else ["doubled"])
+
+
+def test_a_broker_may_redeliver_a_plain_message_but_only_one_copy_is_claimed():
+    cut, redelivered = Harm("cut", "broker", 120.5, 121), replace(AGAIN, is_redelivered=True)
+    assert kinds(*SENT, UNCLAIMED, redelivered, cut) == []
+    assert kinds(*SENT, UNCLAIMED, redelivered) == ["doubled"]
+    assert kinds(*SENT, UNCLAIMED, AGAIN, cut) == ["doubled"]
+    claimed = body(120), replace(redelivered, is_claimed=True)
+    assert kinds(ran(120), message(120), STRANGER, *claimed, cut) == ["doubled"]
+
+
+def test_a_plain_run_may_be_skipped_as_late_as_its_claim():
+    late = row(120, "skipped", finished=130.5, reason="Run run130 was still unfinished.")
+    assert kinds(late, message(120), STRANGER) == []
+    assert kinds(late, message(120, is_sealed=True)) == ["lost", "untrue"]
+
+
+def test_a_body_that_holds_no_lock_may_overlap():
+    assert kinds(*SENT, replace(UNCLAIMED, last_seen=131)) == []

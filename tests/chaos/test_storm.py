@@ -23,9 +23,9 @@ def storm(tmp_path, capsys):
     return run
 
 
-@pytest.mark.timeout(360)
+@pytest.mark.timeout(600)
 def test_a_storm_with_every_kind_of_fault_loses_and_doubles_nothing(storm):
-    kinds = kinds_for("postgresql")
+    kinds = kinds_for("postgresql", "redis")
     code, counts, output = storm(f"--database postgresql --broker redis --faults {len(kinds)} --pace 1")
     assert code == 0, output
     assert all(f" {kind}: " in output for kind in kinds)
@@ -33,7 +33,10 @@ def test_a_storm_with_every_kind_of_fault_loses_and_doubles_nothing(storm):
     assert counts["bodies started"] > 0
 
 
-@pytest.mark.parametrize(("safeguard", "fault"), [("claim", "repeat-messages"), ("unique-key", "backfill")])
+@pytest.mark.parametrize(
+    ("safeguard", "fault"),
+    [("claim", "repeat-messages"), ("unique-key", "backfill"), ("sealing", "silent-plain-worker")],
+)
 def test_the_storm_fails_without_a_safeguard(storm, safeguard, fault):
     code, counts, output = storm(
         f"--database sqlite --faults 2 --pace 0.5 --only {fault} --without {safeguard}"

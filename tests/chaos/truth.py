@@ -61,7 +61,10 @@ def _attempts(row, rule, evidence):
     attempts = {attempt.number: attempt for attempt in row.attempts}
     bodies = evidence.bodies_of_run[row.id]
     for body in bodies:
-        if body.attempt not in attempts:
+        if not body.is_claimed and not evidence.plain_messages(row.id, body.attempt):
+            return f"attempt {body.attempt} started unclaimed on {body.worker}, and never went out plain"
+        is_only_sent = (row.state, row.attempt) == ("sent", body.attempt) and not body.is_claimed
+        if body.attempt not in attempts and not is_only_sent:
             return f"attempt {body.attempt} started on {body.worker}, and the row does not say so"
     if row.attempt > rule.attempts:
         return f"its job allows {rule.attempts} attempt(s)"
@@ -88,16 +91,27 @@ def _ran(row, rule, evidence):
     return None
 
 
+def _sent(row, rule, evidence):
+    if not evidence.plain_messages(row.id, row.attempt):
+        return "it never went out plain"
+    if any(body.is_claimed and body.attempt == row.attempt for body in evidence.bodies_of_run[row.id]):
+        return "a worker claimed it"
+    return None
+
+
 def _skipped(row, rule, evidence):
     if row.trigger != "schedule" or rule.overlap not in ("skip", "queue") or row.attempts:
         return "it is not a run that may be skipped"
+    # A plain run holds no lock until it is claimed, and may be skipped then.
+    moment = row.finished if evidence.plain_messages(row.id, row.attempt) else row.created
     in_the_way = [
         other
         for other in evidence.rows_of_job[row.job]
-        if other.state != "skipped"
+        if other is not row
+        and (other.state != "skipped" or evidence.plain_messages(other.id, other.attempt))
         and other.missed_until is None
-        and other.created <= row.created + _CLOCKS
-        and (other.finished is None or _was_unfinished(other, row.created, evidence))
+        and other.created <= moment + _CLOCKS
+        and (other.finished is None or _was_unfinished(other, moment, evidence))
     ]
     if len(in_the_way) < (rule.limit if rule.overlap == "queue" else 1):
         return f"{len(in_the_way)} run(s) of its job were unfinished"
@@ -152,6 +166,7 @@ _BY_STATE = {
     "succeeded": _ran,
     "failed": _ran,
     "lost": _ran,
+    "sent": _sent,
     "skipped": _skipped,
     "missed": _missed,
     "cancelled": _cancelled,

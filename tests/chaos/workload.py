@@ -6,11 +6,14 @@ GRACE = 2
 LEASE = 10
 SETTINGS = {"tempus_grace": GRACE, "tempus_worker_lease": LEASE, "worker_prefetch_multiplier": 2}
 SIDE_QUEUE = "side"  # only one worker consumes it, so one fault is enough to build a backlog
+RARE_QUEUE = "rare"  # it has one exclusive job, so it stays empty if that job's message vanishes
+QUEUES = ("celery", SIDE_QUEUE, RARE_QUEUE)
 
 # Each job's rule, and what its definition adds to that.
 JOBS = {
     "every": (Rule(1, "allow", "all"), {}),
     "side": (Rule(1, "allow", "latest"), {"queue": SIDE_QUEUE}),
+    "lonely": (Rule(2, "skip", "latest"), {"queue": RARE_QUEUE}),
     "punctual": (Rule(2, "skip", "none"), {}),
     "slow": (Rule(2, "skip", "latest"), {"kwargs": {"seconds": 3}}),
     "queued": (Rule(3, "queue", "all"), {"kwargs": {"seconds": 0.3}}),
@@ -42,14 +45,17 @@ def definition(name, version=0):
 
 
 APP = """
-import uuid
-from celery.signals import before_task_publish
+import base64, uuid
+from kombu import Producer
+from kombu.utils.encoding import ensure_bytes
 
 def body(seconds, failures, version):
-    run, token = current_run(), uuid.uuid4().hex
+    request, run, token = current_task.request, current_run(), uuid.uuid4().hex
+    attempt = run.attempt if run else request.retries + 1
     note(
-        "start", token=token, job=run.job, attempt=run.attempt, trigger=run.trigger, version=version,
-        instant=run.planned_at.timestamp(), worker=current_task.request.hostname,
+        "start", token=token, attempt=attempt, version=version, worker=request.hostname,
+        claim=run and dict(job=run.job, trigger=run.trigger, instant=run.planned_at.timestamp()),
+        is_redelivered=bool(request.delivery_info.get("redelivered")),
     )
     outcome = "stopped"
     try:
@@ -57,13 +63,12 @@ def body(seconds, failures, version):
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, 0.2))
             note("alive", token=token)  # so that a body which is killed still shows how long it ran
-        outcome = "raised" if run.attempt <= failures else "returned"
+        outcome = "raised" if attempt <= failures else "returned"
     finally:
         note("end", token=token, outcome=outcome)
     if outcome == "raised":
         raise RuntimeError("on purpose")
 
-@scheduled("*/2 * * * * *", name="declared", overlap="allow", catch_up="all")
 @app.task(name="work")
 def work(seconds=0.05, failures=0, version=0):
     body(seconds, failures, version)
@@ -71,10 +76,28 @@ def work(seconds=0.05, failures=0, version=0):
 @app.task(name="work_acked_late", acks_late=True, reject_on_worker_lost=True)
 def work_acked_late(seconds=0.05, failures=0, version=0):
     body(seconds, failures, version)
+"""
 
-@before_task_publish.connect
-def keep_a_copy(body, exchange, routing_key, headers, **_):
-    note("message", body=body, exchange=exchange, routing_key=routing_key, headers=headers)
+WITH_TEMPUS = """
+scheduled("*/2 * * * * *", name="declared", overlap="allow", catch_up="all")(work)
+
+def keep_a_copy(producer, body, priority, content_type, encoding, headers, properties, key, *rest, **more):
+    if "task" in headers:
+        options = dict(content_type=content_type, content_encoding=encoding, headers=headers, routing_key=key)
+        note("message", body=base64.b64encode(ensure_bytes(body)).decode(), options=options)
+    return publish(producer, body, priority, content_type, encoding, headers, properties, key, *rest, **more)
+
+publish, Producer._publish = Producer._publish, keep_a_copy  # the last step before the broker
+"""
+
+WITHOUT_TEMPUS = """
+current_run = lambda: None
+"""
+
+WITHOUT_SEALING = """
+from celery_tempus.client.publishing import sealing
+
+sealing.seal = lambda body, options: (body, options)
 """
 
 WITHOUT_CLAIM = """
@@ -83,3 +106,14 @@ from celery_tempus.engine.runs import claims, runs
 real_claim = claims.claim_ready
 claims.claim_ready = lambda tx, claimant: real_claim(tx, claimant) or runs.find(tx, claimant.header.run_id)
 """
+
+
+def write_apps(cluster, without):
+    """The app, and the same tasks as the workers that cannot claim them have them."""
+    sabotage = {"claim": WITHOUT_CLAIM, "sealing": WITHOUT_SEALING}.get(without, "")
+    cluster.write_app(APP + WITH_TEMPUS + sabotage, **SETTINGS)
+    for name, has_control in (("plain", True), ("silent", False)):
+        control = {"worker_enable_remote_control": has_control}
+        cluster.write_app(APP + WITHOUT_TEMPUS, name, tempus=False, **SETTINGS, **control)
+    for name, file in (("other_store", "other.sqlite3"), ("no_store", "no-such-folder/store.sqlite3")):
+        cluster.write_app(APP, name, **SETTINGS, tempus_database_url=f"sqlite:///{cluster.folder / file}")
