@@ -20,10 +20,10 @@ def shield(consumer: Any) -> None:
     # torn it down by then and raises AttributeError, which Celery takes for fatal.
     consumer.on_connection_error_after_connected = on_connection_error
     consumer.call_soon_ack = partial(schedule, _quietly)
-    if consumer.pool.is_green:
-        # Celery restores the prefetch count from a task's greenlet, which then reads the consumer's socket.
-        restore = consumer._restore_prefetch_count_after_connection_restart
-        consumer._restore_prefetch_count_after_connection_restart = partial(consumer.call_soon, restore)
+    # Celery restores the prefetch count from the thread or greenlet that acknowledges. That one would read
+    # the consumer's socket, and wait for ever for an answer that the event loop has taken.
+    restore = consumer._restore_prefetch_count_after_connection_restart
+    consumer._restore_prefetch_count_after_connection_restart = partial(consumer.call_soon, restore)
 
 
 def _quietly(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
