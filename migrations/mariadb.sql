@@ -304,7 +304,7 @@ ALTER TABLE tempus_replicas ADD COLUMN refused_json LONGTEXT;
 
 ALTER TABLE tempus_replicas ADD COLUMN broker_error LONGTEXT;
 
-CREATE TABLE IF NOT EXISTS tempus_owed (
+CREATE TABLE IF NOT EXISTS tempus_notifications (
     seq BIGINT NOT NULL AUTO_INCREMENT,
     channel VARCHAR(16) NOT NULL,
     subject VARCHAR(200) NOT NULL,
@@ -316,9 +316,9 @@ CREATE TABLE IF NOT EXISTS tempus_owed (
     PRIMARY KEY (seq)
 )ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
 
-CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
+CREATE INDEX tempus_notifications_channel_seq ON tempus_notifications (channel, seq);
 
-CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
+CREATE INDEX tempus_notifications_subject ON tempus_notifications (subject);
 
 CREATE TABLE IF NOT EXISTS tempus_commits (
     id VARCHAR(32) NOT NULL,

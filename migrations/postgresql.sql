@@ -306,7 +306,7 @@ ALTER TABLE tempus_replicas ADD COLUMN refused_json TEXT;
 
 ALTER TABLE tempus_replicas ADD COLUMN broker_error TEXT;
 
-CREATE TABLE IF NOT EXISTS tempus_owed (
+CREATE TABLE IF NOT EXISTS tempus_notifications (
     seq BIGSERIAL NOT NULL,
     channel VARCHAR(16) NOT NULL,
     subject VARCHAR(200) COLLATE "C" NOT NULL,
@@ -318,9 +318,9 @@ CREATE TABLE IF NOT EXISTS tempus_owed (
     PRIMARY KEY (seq)
 );
 
-CREATE INDEX tempus_owed_channel_seq ON tempus_owed (channel, seq);
+CREATE INDEX tempus_notifications_channel_seq ON tempus_notifications (channel, seq);
 
-CREATE INDEX tempus_owed_subject ON tempus_owed (subject);
+CREATE INDEX tempus_notifications_subject ON tempus_notifications (subject);
 
 CREATE TABLE IF NOT EXISTS tempus_commits (
     id VARCHAR(32) NOT NULL,

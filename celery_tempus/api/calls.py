@@ -101,27 +101,27 @@ def _publish_stored(context: Context, prepared: PreparedMessage, tracking: queue
 
 
 def _publish_leased(context: Context, batch: outbox.Batch, prepared: PreparedMessage | None) -> None:
-    [run], receipt = batch.runs, outbox.PublishResult()
+    [run], result = batch.runs, outbox.PublishResult()
     try:
         with context.producers.borrowing() as producer:
-            Publisher(context.app, context.store, prepared=prepared).publish(batch, producer, receipt)
+            Publisher(context.app, context.store, prepared=prepared).publish(batch, producer, result)
     except BrokerUnavailable as error:
         _warn_of_delay(run, error)
     # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.
     try:
-        context.store.write(outbox.record_batch, batch, receipt)
+        context.store.write(outbox.record_batch, batch, result)
     except StoreError:
-        threading.Thread(target=_keep_recording, args=(context.store, batch, receipt), daemon=True).start()
-    if outcome := receipt.refused.get(run.id):
+        threading.Thread(target=_keep_recording, args=(context.store, batch, result), daemon=True).start()
+    if outcome := result.refused.get(run.id):
         raise _refused(run, outcome)
 
 
-def _keep_recording(store: Store, batch: outbox.Batch, receipt: outbox.PublishResult) -> None:
+def _keep_recording(store: Store, batch: outbox.Batch, result: outbox.PublishResult) -> None:
     """Record a publish once the database is back, or beat would repeat it, plain or not."""
     while True:
         time.sleep(_RECORD_AGAIN_IN)
         with suppress(StoreUnavailable):
-            return store.write(outbox.record_batch, batch, receipt)
+            return store.write(outbox.record_batch, batch, result)
 
 
 def _refused(run: outbox.OutboxRun, outcome: Outcome) -> InvalidInput:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from kombu import compression, serialization
 
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, SEALED_HEADER
+from celery_tempus.model.run_header import HEADER, ORIGIN_HEADER, SEALED_HEADER
 
 # A worker without Tempus prints this in its error, so it says what is missing.
 CONTENT_TYPE = "application/x-needs-a-worker-with-celery-tempus"
@@ -39,7 +39,7 @@ def serialize(body: Any, options: Mapping[str, Any]) -> Content:
 
 
 def seal(body: Any, options: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
-    """Seal the arguments of a `Producer.publish` whose headers have a ticket and an origin."""
+    """Seal the arguments of a `Producer.publish` whose headers have a run header and an origin."""
     payload, content_type, encoding = serialize(body, options)
     compressed_as = ""
     if options.get("compression"):

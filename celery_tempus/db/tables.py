@@ -249,7 +249,7 @@ def tables_for(prefix: str) -> Tables:
     )
     # What a commit has yet to tell the outside. Any beat or worker delivers a row, and then deletes it.
     notifications = table(
-        "owed",
+        "notifications",
         Column("seq", Serial, primary_key=True),
         _required("channel", String(16)),
         _required("subject", NameType),  # the id of a run, or of a batch of alerts

@@ -43,7 +43,7 @@ class NotificationSender:
         self._routes = _routes(context, is_in_worker)
         self._threads: dict[notifications.Channel, threading.Thread] = {}
         self._outages = {
-            channel: Outage(route.receiver, "What it has not been changed is kept, and tried again.")
+            channel: Outage(route.receiver, "What it has not been told is kept, and tried again.")
             for channel, route in self._routes.items()
         }
 

@@ -164,13 +164,18 @@ def _queue_problems(tx: Tx, after: timedelta) -> Iterator[Alert]:
 
 
 def _untracked(tx: Tx) -> Iterator[Alert]:
+    """Yield the queues that had workers with Tempus, or sealed messages, and now get plain ones."""
     c = tx.tables.queues.c
-    lately = select(c.name).where(c.untracked_at > tx.now - queues.FOREIGN_REMEMBERED)
-    for queue in tx.column(lately.order_by(c.name).limit(MOST_PER_KIND)):
+    has_vanishing = c.untracked_at > tx.now - queues.FOREIGN_REMEMBERED
+    is_mixed = (c.foreign_seen_at > tx.now - queues.FOREIGN_REMEMBERED) & (
+        c.unsealer_seen_at > tx.now - queues.TEMPUS_REMEMBERED
+    )
+    lately = select(c.name, has_vanishing).where(has_vanishing | is_mixed)
+    for queue, vanishes in tx.all(lately.order_by(c.name).limit(MOST_PER_KIND)):
+        cause = "Messages kept vanishing unclaimed from" if vanishes else "Another kind of worker was seen on"
         message = (
-            f"Messages kept vanishing unclaimed from the queue {queue!r}, so its runs go out as plain "
-            "messages, and locks and retries do not hold there. "
-            "Look for a worker without Tempus, or one that cannot open this store."
+            f"{cause} the queue {queue!r}, so its runs go out as plain messages, and locks and retries "
+            "do not hold there. Look for a worker without Tempus, or one that cannot open this store."
         )
         yield Alert("queue_untracked", queue, message, tx.now)
 

@@ -43,7 +43,7 @@ class BatchFetcher:
 
     def __init__(self, context: Context, declarations: Declarations, uptime: SchedulingUptime) -> None:
         self.due_checks = declarations.in_code.due_checks
-        self.unsettled: set[str] = set()  # the publish leases whose result is not recorded yet
+        self.unrecorded: set[str] = set()  # the publish leases whose result is not recorded yet
         self._store = context.store
         self._uptime = uptime
         self._spare_lapsed_until = float("-inf")
@@ -71,5 +71,5 @@ class BatchFetcher:
     def _take(self, tx: Tx) -> outbox.Batch:
         spare_lapsed = time.monotonic() < self._spare_lapsed_until
         return outbox.take(
-            tx, self._uptime.downtime_cutoff(tx.now), self.due_checks, spare_lapsed, set(self.unsettled)
+            tx, self._uptime.downtime_cutoff(tx.now), self.due_checks, spare_lapsed, set(self.unrecorded)
         )

@@ -27,14 +27,14 @@ _MOST_LOGGED = 20
 class Dispatcher:
     """Publishes the batches that `BatchFetcher` supplies, and records what became of them."""
 
-    def __init__(self, context: Context, declarations: Declarations, supply: BatchFetcher) -> None:
+    def __init__(self, context: Context, declarations: Declarations, fetcher: BatchFetcher) -> None:
         self._store = context.store
-        self._supply = supply
+        self._fetcher = fetcher
         self._publisher = Publisher(context.app, context.store, declarations.in_code)
-        self._unsettled: deque[tuple[outbox.Batch, outbox.PublishResult]] = deque()
+        self._unrecorded: deque[tuple[outbox.Batch, outbox.PublishResult]] = deque()
         self._helper = ThreadPoolExecutor(2, "tempus-burst", initializer=context.app.set_current)
         self._fetching: Future[FetchedBatches] | None = None
-        self._settling: Future[None] | None = None
+        self._recording: Future[None] | None = None
 
     @property
     def is_in_burst(self) -> bool:
@@ -42,65 +42,65 @@ class Dispatcher:
 
     def dispatch(self, producer: Producer, plan: bool, take: bool) -> FetchedBatches:
         fetching, self._fetching = self._fetching, None
-        load = fetching.result() if fetching else self._supply.fetch(plan, take)
-        self._supply.unsettled.update(batch.sender for batch in load.batches if batch.runs)
-        if load.has_more and plan and can_collect_commands(producer):
-            self._fetching = self._helper.submit(self._supply.fetch, True, True)
-        owed = [(batch, outbox.PublishResult()) for batch in load.batches if batch.runs]
+        fetched = fetching.result() if fetching else self._fetcher.fetch(plan, take)
+        self._fetcher.unrecorded.update(batch.sender for batch in fetched.batches if batch.runs)
+        if fetched.has_more and plan and can_collect_commands(producer):
+            self._fetching = self._helper.submit(self._fetcher.fetch, True, True)
+        in_hand = [(batch, outbox.PublishResult()) for batch in fetched.batches if batch.runs]
         try:
-            # A crash must leave no more than one load published and not recorded.
-            self._publisher.publish_all(owed, producer, before_sending=self._await_settling)
-            self._await_settling()
+            # A crash must leave no more than one fetch published and not recorded.
+            self._publisher.publish_all(in_hand, producer, before_sending=self._await_recording)
+            self._await_recording()
         except BaseException:
             with suppress(Exception):
-                self._await_settling()
-            self._unsettled.extend(owed)
+                self._await_recording()
+            self._unrecorded.extend(in_hand)
             with suppress(Exception):
-                self.settle()
+                self.record_all()
             raise
         finally:
-            for batch, receipt in owed:
-                _log(batch, receipt)
-        self._unsettled.extend(owed)
+            for batch, result in in_hand:
+                _log(batch, result)
+        self._unrecorded.extend(in_hand)
         if self._fetching:
-            self._settling = self._helper.submit(self._write_receipts)
+            self._recording = self._helper.submit(self._write_results)
         else:
-            self.settle()
-        return load
+            self.record_all()
+        return fetched
 
-    def settle(self) -> None:
+    def record_all(self) -> None:
         """End a burst, giving back what was fetched ahead, and record everything."""
         fetching, self._fetching = self._fetching, None
         if fetching and not fetching.exception():
-            self._unsettled.extend(
+            self._unrecorded.extend(
                 (batch, outbox.PublishResult()) for batch in fetching.result().batches if batch.runs
             )
         with suppress(Exception):
-            self._await_settling()
-        self._write_receipts()
+            self._await_recording()
+        self._write_results()
 
     def close(self) -> None:
         self._helper.shutdown(wait=False)
 
-    def _await_settling(self) -> None:
-        settling, self._settling = self._settling, None
+    def _await_recording(self) -> None:
+        settling, self._recording = self._recording, None
         if settling:
             settling.result()
 
-    def _write_receipts(self) -> None:
+    def _write_results(self) -> None:
         """Each is kept until it is written: a batch whose lease simply lapsed would be published again."""
-        while self._unsettled:
-            self._store.write(outbox.record_batch, *self._unsettled[0])
-            self._supply.unsettled.discard(self._unsettled.popleft()[0].sender)
+        while self._unrecorded:
+            self._store.write(outbox.record_batch, *self._unrecorded[0])
+            self._fetcher.unrecorded.discard(self._unrecorded.popleft()[0].sender)
 
 
-def _log(batch: outbox.Batch, receipt: outbox.PublishResult) -> None:
-    published = [run for parcels in receipt.published.values() for run in parcels]
+def _log(batch: outbox.Batch, result: outbox.PublishResult) -> None:
+    published = [run for runs in result.published.values() for run in runs]
     if len(published) > _MOST_LOGGED:
         logger.info("Sent %d due runs.", len(published))
     else:
         for run in published:
             logger.info("Sending due task %s (%s) as run %s", run.job or run.task, run.task, run.id)
-    for run in batch.runs if receipt.refused else ():
-        if outcome := receipt.refused.get(run.id):
+    for run in batch.runs if result.refused else ():
+        if outcome := result.refused.get(run.id):
             logger.error("Run %s of %s could not be sent: %s", run.id, run.job or run.task, outcome.error)

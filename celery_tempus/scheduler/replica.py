@@ -104,7 +104,7 @@ class Replica:
     def _poll_and_dispatch(self) -> float:
         """Send what is due, if anything is. Returns the seconds to wait before the next step."""
         if not self._is_in_burst:
-            self._dispatcher.settle()
+            self._dispatcher.record_all()
         # After sleeping until a due time, send at once: asking again what is due would delay the run.
         plan, take = self._are_due(*self._awaited)
         self._awaited = None, None
@@ -157,7 +157,7 @@ class Replica:
     def close(self) -> None:
         self._listener.stop()
         with suppress(StoreError):
-            self._dispatcher.settle()
+            self._dispatcher.record_all()
             self._membership.leave()
         with suppress(StoreError):
             self._maintenance.stop()

@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from kombu import Connection
 
 from celery_tempus.broker.connection import Broker
-from celery_tempus.broker.survey import look_at, survey_consumers
+from celery_tempus.broker.queue_inspection import look_at, survey_consumers
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import queues, workers
@@ -80,7 +80,9 @@ class Resender:
         self._store.autocommit(queues.note_consumers, survey.foreign, foreign=True)
         for queue in sorted((survey.foreign - tracking.foreign) & tracking.known):
             logger.warning(
-                "A worker without Tempus, or on another store, consumes %r. Runs there end `sent`.", queue
+                "A worker without Tempus, or on another store, consumes %r. Runs there go out as plain "
+                "messages, for which locks and retries do not hold.",
+                queue,
             )
 
     def _resend_vanished(self, connection: Connection, waiting: Sequence[Row]) -> None:
@@ -121,10 +123,10 @@ class Resender:
         while any(resent := self._store.write(resending.resend, row, before, held, is_sure, is_blocked)):
             if resent.sealed:
                 logger.warning(
-                    "Sending %d runs again, whose messages have vanished from %r.", resent.sealed, row.queue
+                    "Sending runs again whose messages have vanished from %r: %d.", row.queue, resent.sealed
                 )
             if resent.plain:
                 logger.warning(
-                    "Sending %d runs as plain messages, since sealed ones keep vanishing unclaimed from %r.",
-                    *(resent.plain, row.queue),
+                    "Sending runs as plain messages, since sealed ones keep vanishing unclaimed from %r: %d.",
+                    *(row.queue, resent.plain),
                 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from celery_tempus.broker.connection import Broker
-from celery_tempus.broker.survey import look_at, survey_consumers
+from celery_tempus.broker.queue_inspection import look_at, survey_consumers
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import resending

@@ -40,26 +40,26 @@ class Beat:
         if declarations.digests() != self._declared:
             declarations.reconcile()
             self._declared = declarations.digests()
-        self._supply = BatchFetcher(self._context, declarations, self.uptime)
+        self._fetcher = BatchFetcher(self._context, declarations, self.uptime)
         self._publisher = Publisher(self._context.app, self._store, declarations.in_code)
 
     def next_times(self) -> tuple[datetime | None, datetime | None]:
-        return self._store.read(due.next_times, self._supply.due_checks)
+        return self._store.read(due.next_times, self._fetcher.due_checks)
 
     def step(self) -> bool:
         """Plan and publish a batch. False if nothing was due."""
         now = self._store.clock.now()
         plan, take = (moment is not None and moment <= now for moment in self.next_times())
-        for batch in self._supply.fetch(plan, take).batches:
+        for batch in self._fetcher.fetch(plan, take).batches:
             if batch.runs:
                 self._publish(batch)
         return plan or take
 
     def _publish(self, batch: outbox.Batch) -> None:
-        app, receipt = self._context.app, outbox.PublishResult()
+        app, result = self._context.app, outbox.PublishResult()
         batch.tracking = _EveryQueue()
         with ExitStack() as stack, app.producer_or_acquire() as producer:
             if app.conf.task_always_eager:  # the body would run unclaimed, and leave no outcome
                 change_setting(stack, app, "task_always_eager", False)
-            self._publisher.publish(batch, producer, receipt)
-        self._store.write(outbox.record_batch, batch, receipt)
+            self._publisher.publish(batch, producer, result)
+        self._store.write(outbox.record_batch, batch, result)

@@ -22,11 +22,11 @@ from celery_tempus.celery_hooks.sandboxing import make_current, restore_later, t
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.model.outcome import failure
-from celery_tempus.model.ticket import RunHeader
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.testing.broker import Broker
 from celery_tempus.worker import execution, strategy, task_wrapper
-from celery_tempus.worker.envelope import Envelope, envelope_of, opened
 from celery_tempus.worker.store_calls import StoreCalls
+from celery_tempus.worker.unsealing import Envelope, envelope_of, opened
 
 _NAME = "sandbox"
 
@@ -64,7 +64,7 @@ class InlineWorker:
             outcome = failure(
                 NotRegistered(name), traceback=None, reason=f"The app has no task named {name}."
             )
-            self._store.write(claims.refuse, _claimant(envelope.ticket), outcome)
+            self._store.write(claims.refuse, _new_claim_request(envelope.run_header), outcome)
 
     def _run(self, request: Request, envelope: Envelope | None) -> None:
         tracer = partial(trace.trace_task_ret, app=self._app)
@@ -73,11 +73,13 @@ class InlineWorker:
         if envelope is None:
             tracer(*call)
             return
-        claimant = _claimant(envelope.ticket, **strategy.TaskOptions(request.task).for_claim(request))
+        claim_request = _new_claim_request(
+            envelope.run_header, **strategy.TaskOptions(request.task).for_claim(request)
+        )
         calls = StoreCalls(self._store, self._store.write, lambda: False, _AtOnce())
-        calls.open(strategy.claim_for(self._store, claimant, envelope, request.message))
-        if execution.execute_run(tracer, calls, claimant, None, *call).traced is None:
-            self._store.write(claims.give_back, claimant)
+        calls.open(strategy.claim_for(self._store, claim_request, envelope, request.message))
+        if execution.execute_run(tracer, calls, claim_request, None, *call).traced is None:
+            self._store.write(claims.give_back, claim_request)
 
 
 class _AtOnce(Executor):
@@ -89,8 +91,8 @@ class _AtOnce(Executor):
         return future
 
 
-def _claimant(ticket: RunHeader, **about_task: Any) -> claims.ClaimRequest:
-    return claims.ClaimRequest(ticket, uuid.uuid4().hex, _NAME, _NAME, **about_task)
+def _new_claim_request(run_header: RunHeader, **about_task: Any) -> claims.ClaimRequest:
+    return claims.ClaimRequest(run_header, uuid.uuid4().hex, _NAME, _NAME, **about_task)
 
 
 def _act_as_worker(stack: ExitStack, task: Task) -> None:

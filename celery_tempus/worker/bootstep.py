@@ -17,11 +17,11 @@ from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
 from celery_tempus.model.outcome import failure
-from celery_tempus.model.ticket import HEADER
+from celery_tempus.model.run_header import HEADER
 from celery_tempus.worker import execution, strategy
-from celery_tempus.worker.envelope import envelope_of
 from celery_tempus.worker.heartbeat_process import HeartbeatProcess
 from celery_tempus.worker.reporter import Reporter
+from celery_tempus.worker.unsealing import envelope_of
 
 logger = logging.getLogger("celery_tempus")
 
@@ -98,14 +98,14 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         name = message.headers.get("task") or message.payload["task"]
         reason = f"The worker {self._deliveries.worker_name} has no task named {name}."
         # Celery would fail the AsyncResult at once, though another attempt may follow, and log the arguments.
-        logger.error("Run %s cannot start. %s", envelope.ticket.run_id, reason)
+        logger.error("Run %s cannot start. %s", envelope.run_header.run_id, reason)
         policy = envelope.origin and envelope.origin.task_retry_json
-        claimant = self._deliveries.claim_request(envelope.ticket, task_retry_json=policy)
+        claim_request = self._deliveries.new_claim_request(envelope.run_header, task_retry_json=policy)
         outcome = failure(NotRegistered(name), traceback=None, reason=reason, is_unseen=True)
-        self._deliveries.writes.add(claims.refuse, claimant, outcome)
+        self._deliveries.writes.add(claims.refuse, claim_request, outcome)
         message.ack_log_error(logger, self._consumer.connection_errors)
         signals.task_unknown.send(
-            sender=self._consumer, message=message, exc=error, name=name, id=envelope.ticket.run_id
+            sender=self._consumer, message=message, exc=error, name=name, id=envelope.run_header.run_id
         )
 
     def _on_worker_shutdown(self, **_: Any) -> None:

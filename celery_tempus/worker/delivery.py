@@ -19,7 +19,7 @@ from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
 from celery_tempus.worker import execution
-from celery_tempus.worker.deliveries import Deliveries
+from celery_tempus.worker.delivery_registry import DeliveryRegistry
 from celery_tempus.worker.store_calls import Claim
 
 logger = logging.getLogger("celery_tempus")
@@ -31,11 +31,11 @@ _UNTIL_KILLED = 0.3
 class Delivery:
     """Stands between the pool and Celery's `Request`, whose callbacks it takes over."""
 
-    def __init__(self, deliveries: Deliveries, claim: Claim, request: Request, pool: Any) -> None:
+    def __init__(self, deliveries: DeliveryRegistry, claim: Claim, request: Request, pool: Any) -> None:
         self.claim = claim
         self.request = request
         self.held_since = 0.0
-        self._claimant = claim.claimant
+        self._claim_request = claim.claim_request
         self._deliveries = deliveries
         self._pool = pool
         self._is_told_to_stop = False
@@ -51,7 +51,7 @@ class Delivery:
     def can_be_given_back(self) -> bool:
         call = self.claim.call
         has_answer = call is not None and call.done() and call.exception() is None
-        return self._claimant.header.is_sealed and not has_answer
+        return self._claim_request.header.is_sealed and not has_answer
 
     def stop(self) -> None:
         """Stop the task. The threads and solo pools cannot; there it runs to its end."""
@@ -79,7 +79,7 @@ class Delivery:
 
     def _acknowledge_early(self) -> None:
         # The row brings a claimed run back. If the broker did too, any worker could run its plain message.
-        is_claimed_plain = self.claim.verdict == "run" and not self._claimant.header.is_sealed
+        is_claimed_plain = self.claim.verdict == "run" and not self._claim_request.header.is_sealed
         with self._acknowledging:
             try:
                 if is_claimed_plain or not self.request.task.acks_late:
@@ -89,7 +89,7 @@ class Delivery:
 
     def give_back(self) -> None:
         """Drop a held message, and have its run sent again."""
-        if self._deliveries.store.id == self._claimant.header.store_id:
+        if self._deliveries.store.id == self._claim_request.header.store_id:
             self._deliveries.remove(self, claims.give_back, self.claim.lost_row())
         else:  # its own store will find that it has vanished
             self._deliveries.remove(self)
@@ -114,7 +114,7 @@ class Delivery:
             self._deliveries.remove(self)
             if value.unsaved:
                 self._deliveries.writes.add(
-                    finishing.finish, self._claimant.header, self._claimant.token, value.unsaved
+                    finishing.finish, self._claim_request.header, self._claim_request.token, value.unsaved
                 )
             self.request.on_success(value.traced)
 
@@ -149,7 +149,11 @@ class Delivery:
 
     def _end(self, error: BaseException) -> None:
         request, outcome = self.request, self._outcome(error)
-        if outcome.state != "cancelled" and not self._claimant.header.is_sealed and not self.claim.is_closed:
+        if (
+            outcome.state != "cancelled"
+            and not self._claim_request.header.is_sealed
+            and not self.claim.is_closed
+        ):
             self.leave_to_the_broker()
             if self.claim.is_closed:  # it never started, and only the broker can bring it back
                 request.reject(requeue=True)
@@ -188,7 +192,7 @@ class Delivery:
 
     def _lost(self, error: BaseException, is_shutdown: bool) -> Outcome:
         task = self.request.task
-        has_retries_left = task.max_retries is None or self._claimant.header.attempt <= task.max_retries
+        has_retries_left = task.max_retries is None or self._claim_request.header.attempt <= task.max_retries
         wants_retry = task.retry_on_worker_lost and has_retries_left
         return failure(
             error,

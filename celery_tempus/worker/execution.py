@@ -40,38 +40,38 @@ class ExecutionResult:
 def execute_run(
     tracer: Callable[..., Traced],
     calls: Calls,
-    claimant: ClaimRequest,
+    claim_request: ClaimRequest,
     received: dict[str, Any] | None,
     name: str,
     *message: Any,
 ) -> ExecutionResult:
     """Ask for the run's claim, execute its task if that is won, and report how it ended."""
-    app = apps_by_worker.get(claimant.worker_id) or app_behind_current_app()
+    app = apps_by_worker.get(claim_request.worker_id) or app_behind_current_app()
     try:
-        answer = calls.claim(claimant.token)
+        answer = calls.claim(claim_request.token)
     except Exception as error:
-        logger.warning("Run %s must wait: %s", claimant.header.run_id, describe_error(error))
+        logger.warning("Run %s must wait: %s", claim_request.header.run_id, describe_error(error))
         return ExecutionResult(None)
     _signal(app, answer.events)
     if answer.verdict in ("wait", "drop"):
         return ExecutionResult(ignored() if answer.verdict == "drop" else None)
     if received:
-        _send_held_events(app, claimant, received)
+        _send_held_events(app, claim_request, received)
     if answer.row is None or answer.clock is None:
         return ExecutionResult(tracer(name, *message))
     attempt = Running(answer.row, answer.clock)
     token = running.set(attempt)
     try:
-        task_wrapper.wrap(app.tasks[name], claimant.worker)
+        task_wrapper.wrap(app.tasks[name], claim_request.worker)
         traced = tracer(name, *message)
     except Exception:
-        logger.exception("Celery failed outside the body of run %s.", claimant.header.run_id)
+        logger.exception("Celery failed outside the body of run %s.", claim_request.header.run_id)
         traced = (1, ExceptionInfo(internal=True), 0)
     finally:
         running.reset(token)
     outcome = replace(_outcome(attempt, traced), is_unseen=_celery_expects_more(traced))
     try:
-        events = calls.finish(claimant.token, outcome)
+        events = calls.finish(claim_request.token, outcome)
     except Exception:
         return ExecutionResult(traced, unsaved=replace(outcome, ended_at=answer.clock.now()))
     _signal(app, events)
@@ -135,11 +135,13 @@ def _outcome(attempt: Running, traced: Traced) -> Outcome:
     return replace(outcome, final=False, retry_in=attempt.retry.retry_in, retry_call=attempt.retry.retry_call)
 
 
-def _send_held_events(app: Celery, claimant: ClaimRequest, received: dict[str, Any]) -> None:
+def _send_held_events(app: Celery, claim_request: ClaimRequest, received: dict[str, Any]) -> None:
     """These were held back until the claim was won, so that Flower never hears of a losing copy."""
     try:
-        with app.events.default_dispatcher(hostname=claimant.worker) as events:
+        with app.events.default_dispatcher(hostname=claim_request.worker) as events:
             events.send("task-received", **received)
             events.send("task-started", uuid=received["uuid"])
     except Exception as error:
-        logger.debug("Events for run %s were not sent: %s", claimant.header.run_id, describe_error(error))
+        logger.debug(
+            "Events for run %s were not sent: %s", claim_request.header.run_id, describe_error(error)
+        )

@@ -14,9 +14,9 @@ from celery_tempus.engine.cluster import queues, workers
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
-from celery_tempus.worker.deliveries import Deliveries
-from celery_tempus.worker.envelope import envelope_of
+from celery_tempus.worker.delivery_registry import DeliveryRegistry
 from celery_tempus.worker.heartbeat_process import HeartbeatProcess
+from celery_tempus.worker.unsealing import envelope_of
 
 _PASS_EVERY = 0.5
 _NOTE_QUEUES_EVERY = 600
@@ -26,7 +26,7 @@ _FIRST_CHECK_IN_TIMEOUT = 5
 class Heartbeat:
     """Checks the worker in every few seconds, on a thread of its own."""
 
-    def __init__(self, deliveries: Deliveries, consumer: Any, outage: Outage) -> None:
+    def __init__(self, deliveries: DeliveryRegistry, consumer: Any, outage: Outage) -> None:
         self.process: HeartbeatProcess | None = None
         self.received: Counter[tuple[str, int | None]] = Counter()  # messages so far, by queue and priority
         self._deliveries = deliveries

@@ -15,7 +15,7 @@ from celery_tempus.engine.runs import cancelling, recovery
 from celery_tempus.errors import StoreError
 from celery_tempus.monitoring.no_beat_monitor import NoBeatMonitor
 from celery_tempus.outage_log import Outage
-from celery_tempus.worker.deliveries import Deliveries
+from celery_tempus.worker.delivery_registry import DeliveryRegistry
 from celery_tempus.worker.heartbeat import Heartbeat
 
 logger = logging.getLogger("celery_tempus")
@@ -41,7 +41,7 @@ class Reporter:
             "Until this worker reaches it, sealed messages wait or are sent again, and plain ones run "
             "untracked. If beat can reach it, check this worker's tempus_database_url.",
         )
-        self.deliveries = Deliveries(self._store, consumer)
+        self.deliveries = DeliveryRegistry(self._store, consumer)
         self.heartbeat = Heartbeat(self.deliveries, consumer, self._outage)
 
     def start(self) -> None:

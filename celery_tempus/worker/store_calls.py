@@ -25,8 +25,8 @@ from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.errors import StoreError
 from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.text import describe_error
-from celery_tempus.model.ticket import RunHeader
 from celery_tempus.outage_log import Outage
 
 logger = logging.getLogger("celery_tempus")
@@ -57,7 +57,7 @@ class Calls(Protocol):
 class Claim:
     """One message on its way to a claim, and afterwards the attempt that it has won."""
 
-    claimant: ClaimRequest
+    claim_request: ClaimRequest
     needs_claim: bool  # otherwise it is plain, and runs even if the store is out of reach
     lost_row: Callable[[], LostRow | None]
     on_verdict: Callable[[], None] = lambda: None
@@ -91,7 +91,7 @@ class StoreCalls:
         self._claims: dict[str, Claim] = {}
         self._unfinished: dict[Future[Any], str] = {}  # each with its claim's token
         self._began: dict[int, float] = {}  # when each busy thread began its call
-        self._outage = Outage("Claiming runs", "Their messages wait, and other tasks go on.")
+        self._outage = Outage("The database", "Runs' messages wait, and other tasks go on.")
 
     @property
     def is_idle(self) -> bool:
@@ -102,13 +102,13 @@ class StoreCalls:
         return list(self._unfinished.copy().values())
 
     def open(self, claim: Claim) -> None:
-        self._claims[claim.claimant.token] = claim
+        self._claims[claim.claim_request.token] = claim
 
     def close(self, claim: Claim, then: Callable[[], object] = lambda: None) -> None:
         """Answer for this message no more. `then` is called once no claim for it can still be written."""
         with claim.lock:
             claim.is_closed = True
-            self._claims.pop(claim.claimant.token, None)
+            self._claims.pop(claim.claim_request.token, None)
             call = claim.call
         if call:
             call.add_done_callback(lambda _: then())
@@ -155,7 +155,7 @@ class StoreCalls:
         claim.has_outcome = True
         outcome = replace(outcome, ended_at=self._store.clock.now())
         if self._is_cut_off() or self._is_stuck():
-            self._queue_write(finishing.finish, claim.claimant.header, token, outcome)
+            self._queue_write(finishing.finish, claim.claim_request.header, token, outcome)
             return ()
         call: Future[RunEvents] = self._submit(self._finish, claim, outcome)
         if self._await(call):
@@ -171,50 +171,51 @@ class StoreCalls:
                 return call.result()
         if claim.needs_claim or not has_failed:
             return Answer("wait")
-        if self._store.id == claim.claimant.header.store_id:
+        if self._store.id == claim.claim_request.header.store_id:
             at = self._store.clock.now()
 
             def record(_: object = None) -> None:
-                self._queue_write(claims.note_unclaimed_start, claim.claimant, at)
+                self._queue_write(claims.note_unclaimed_start, claim.claim_request, at)
 
             claim.call.add_done_callback(record) if claim.call else record()
         return Answer("run untracked")
 
     def _claim(self, claim: Claim, earlier_events: RunEvents) -> Answer:
-        store, claimant = self._store, claim.claimant
+        store, claim_request = self._store, claim.claim_request
         try:
             with withholding_run_signals() as events:
-                row = store.autocommit(claims.claim_ready, claimant)
-                if row is None and claimant.header.store_id != store.id:
-                    return Answer(answer_for_other_store(claimant.header, store))
-                row = row or store.write(claims.claim, claimant, claim.lost_row())
+                row = store.autocommit(claims.claim_ready, claim_request)
+                if row is None and claim_request.header.store_id != store.id:
+                    return Answer(answer_for_other_store(claim_request.header, store))
+                row = row or store.write(claims.claim, claim_request, claim.lost_row())
         except claims.NoRow:
             logger.warning(
-                "Run %s has no row, and its message is too old to make one.", claimant.header.run_id
+                "Run %s has no row, and its message is too old to make one.", claim_request.header.run_id
             )
             return Answer("drop" if claim.needs_claim else "run untracked")
         except Exception as error:
-            message = f"A run cannot be claimed: {describe_error(error)}"
+            message = f"Runs cannot be claimed: {describe_error(error)}"
             self._outage.report(message, unexpected=not isinstance(error, StoreError))
             raise
         self._outage.end()
         if row is None:
             logger.info(
-                "Dropped a message for run %s, which is not to start from it.", claimant.header.run_id
+                "Dropped a message for run %s, which has started, ended or been put back since it was sent.",
+                claim_request.header.run_id,
             )
             return Answer("drop", events=[*earlier_events, *events])
         return Answer("run", SimpleNamespace(**row._mapping), store.clock, [*earlier_events, *events])
 
     def _finish(self, claim: Claim, outcome: Outcome) -> RunEvents:
-        store, claimant = self._store, claim.claimant
+        store, claim_request = self._store, claim.claim_request
         run = store.autocommit if store.dialect.chains_updates else store.write
         with withholding_run_signals() as events:
             try:
                 is_simple = transitions.is_simple_success(claim.row, outcome)
                 if not (is_simple and run(transitions.succeed, claim.row, outcome)):
-                    store.write(finishing.finish, claimant.header, claimant.token, outcome)
+                    store.write(finishing.finish, claim_request.header, claim_request.token, outcome)
             except Exception:
-                self._queue_write(finishing.finish, claimant.header, claimant.token, outcome)
+                self._queue_write(finishing.finish, claim_request.header, claim_request.token, outcome)
         return events
 
     def _signal(self, events: RunEvents) -> None:
@@ -230,7 +231,7 @@ class StoreCalls:
                 del self._began[threading.get_ident()]
 
         call = self._executor.submit(timed)
-        self._unfinished[call] = claim.claimant.token
+        self._unfinished[call] = claim.claim_request.token
         call.add_done_callback(self._unfinished.pop)
         return call
 
@@ -246,12 +247,16 @@ class StoreCalls:
         return len(began) >= _THREADS and time.monotonic() - max(began) > _PATIENCE
 
 
-def answer_for_other_store(ticket: RunHeader, store: Store) -> Literal["drop", "run untracked"]:
+def answer_for_other_store(run_header: RunHeader, store: Store) -> Literal["drop", "run untracked"]:
     """Log what becomes of a message that this worker can never claim."""
     logger.log(
-        logging.ERROR if ticket.is_sealed else logging.WARNING,
+        logging.ERROR if run_header.is_sealed else logging.WARNING,
         "Run %s belongs to another store than this worker's (%s), so %s. "
         "Give beat and the workers the same tempus_database_url and tempus_table_prefix.",
-        *(ticket.run_id, store, "its sealed message is dropped" if ticket.is_sealed else "it runs untracked"),
+        *(
+            run_header.run_id,
+            store,
+            "its sealed message is dropped" if run_header.is_sealed else "it runs untracked",
+        ),
     )
-    return "drop" if ticket.is_sealed else "run untracked"
+    return "drop" if run_header.is_sealed else "run untracked"

@@ -20,13 +20,13 @@ from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import policy_json
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.text import as_name
-from celery_tempus.model.ticket import RunHeader
 from celery_tempus.worker import execution, masking
-from celery_tempus.worker.deliveries import Deliveries
 from celery_tempus.worker.delivery import Delivery
-from celery_tempus.worker.envelope import Envelope, envelope_of, opened
+from celery_tempus.worker.delivery_registry import DeliveryRegistry
 from celery_tempus.worker.store_calls import Claim, answer_for_other_store
+from celery_tempus.worker.unsealing import Envelope, envelope_of, opened
 
 logger = get_logger("celery_tempus")
 
@@ -53,17 +53,19 @@ class TaskOptions:
         }
 
 
-def claim_for(store: Store, claimant: ClaimRequest, envelope: Envelope, message: Any) -> Claim:
+def claim_for(store: Store, claim_request: ClaimRequest, envelope: Envelope, message: Any) -> Claim:
     def lost_row() -> LostRow | None:
         if envelope.origin is None:
             return None
         call = TaskMessage.read(message.payload, message.headers)
         return LostRow(envelope.origin, call, store.settings.keep_runs)
 
-    return Claim(claimant, envelope.needs_claim, lost_row)
+    return Claim(claim_request, envelope.needs_claim, lost_row)
 
 
-def open_messages(stock: Handler, consumer: Any, deliveries: Deliveries, received: Counter[Any]) -> Handler:
+def open_messages(
+    stock: Handler, consumer: Any, deliveries: DeliveryRegistry, received: Counter[Any]
+) -> Handler:
     """Wrap the consumer's handler of all messages, so that it gets runs' messages as Celery made them.
 
     It counts every message in `received`, by queue and priority.
@@ -77,10 +79,10 @@ def open_messages(stock: Handler, consumer: Any, deliveries: Deliveries, receive
             logger.error("The sealed message %r is dropped, because %s.", task_id[:200], error)
             return sealed.ack_log_error(logger, consumer.connection_errors)
         envelope = envelope_of(message)
-        if queue := envelope.ticket.queue if envelope else _queue_of(message):
+        if queue := envelope.run_header.queue if envelope else _queue_of(message):
             received[queue, message.properties.get("priority")] += 1
-        if envelope and deliveries.store.id not in ("", envelope.ticket.store_id):
-            if answer_for_other_store(envelope.ticket, deliveries.store) == "drop":
+        if envelope and deliveries.store.id not in ("", envelope.run_header.store_id):
+            if answer_for_other_store(envelope.run_header, deliveries.store) == "drop":
                 return message.ack_log_error(logger, consumer.connection_errors)
             del message.tempus_envelope
         return stock(message)
@@ -94,7 +96,7 @@ def _queue_of(message: Any) -> str | None:
     return None if route.get("exchange") else route.get("routing_key")
 
 
-def wrap_strategy(task: Task, stock: Handler, consumer: Any, deliveries: Deliveries) -> Handler:
+def wrap_strategy(task: Task, stock: Handler, consumer: Any, deliveries: DeliveryRegistry) -> Handler:
     """Wrap a task's strategy, so that its runs enter the pool through `execute_run`."""
     tracking_strategy = cache(
         lambda: task.start_strategy(consumer.app, _Consumer(consumer, deliveries, task))
@@ -103,17 +105,17 @@ def wrap_strategy(task: Task, stock: Handler, consumer: Any, deliveries: Deliver
     def handle(message: Any, body: Any, ack: Any, *rest: Any, **options: Any) -> Any:
         if (envelope := envelope_of(message)) is None:
             return stock(message, body, ack, *rest, **options)
-        ticket = envelope.ticket
+        run_header = envelope.run_header
         if task.Strategy != Task.Strategy:
             # It would not pass `execute_run`, so it may only run from a message that is never sent again.
-            deliveries.writes.add(claims.leave_to_own_strategy, deliveries.claim_request(ticket))
-            if ticket.is_sealed:
+            deliveries.writes.add(claims.leave_to_own_strategy, deliveries.new_claim_request(run_header))
+            if run_header.is_sealed:
                 return ack(logger, consumer.connection_errors)
             return stock(message, body, ack, *rest, **options)
-        if _is_already_here(ticket):
+        if _is_already_here(run_header):
             # In the pool, a second copy would take the first one's place in Celery's table of requests.
             return ack(logger, consumer.connection_errors)
-        if ticket.store_id == deliveries.store.id and not deliveries.is_cut_off:
+        if run_header.store_id == deliveries.store.id and not deliveries.is_cut_off:
             message.headers["expires"] = None  # the claim judges the deadline
 
         def acknowledge(*arguments: Any) -> Any:
@@ -124,28 +126,30 @@ def wrap_strategy(task: Task, stock: Handler, consumer: Any, deliveries: Deliver
             return tracking_strategy()(message, body, acknowledge, *rest, **options)
         except (InvalidTaskError, ContentDisallowed, DecodeError) as error:
             outcome = failure(error, reason="The worker could not read its message.", final=True)
-            deliveries.writes.add(claims.refuse, deliveries.claim_request(ticket), outcome)
+            deliveries.writes.add(claims.refuse, deliveries.new_claim_request(run_header), outcome)
             raise
 
     return handle
 
 
-def _end_if_dropped(deliveries: Deliveries, envelope: Envelope, message: Any) -> None:
+def _end_if_dropped(deliveries: DeliveryRegistry, envelope: Envelope, message: Any) -> None:
     """End a run whose message Celery acknowledges before its claim: it is revoked, or has expired."""
     delivery = envelope.delivery
     reason = "It was revoked, or expired." if message.headers.get("expires") else "It was revoked."
     outcome = Outcome("cancelled", reason=reason)
     if delivery is None:
-        deliveries.writes.add(claims.refuse, deliveries.claim_request(envelope.ticket), outcome)
+        deliveries.writes.add(claims.refuse, deliveries.new_claim_request(envelope.run_header), outcome)
     elif delivery.claim.verdict == "wait":
         deliveries.remove(delivery, claims.refuse, outcome)
 
 
-def _is_already_here(ticket: RunHeader) -> bool:
-    request = state.requests.get(ticket.run_id)
+def _is_already_here(run_header: RunHeader) -> bool:
+    request = state.requests.get(run_header.run_id)
     here = request and envelope_of(request.message)
     return bool(
-        here and here.ticket == ticket and not (here.delivery and here.delivery.claim.verdict == "drop")
+        here
+        and here.run_header == run_header
+        and not (here.delivery and here.delivery.claim.verdict == "drop")
     )
 
 
@@ -160,7 +164,7 @@ class _StandIn:
 class _Consumer(_StandIn):
     """What Celery's own strategy is given, so that its requests enter the pool through `execute_run`."""
 
-    def __init__(self, consumer: Any, deliveries: Deliveries, task: Task) -> None:
+    def __init__(self, consumer: Any, deliveries: DeliveryRegistry, task: Task) -> None:
         super().__init__(consumer)
         self.event_dispatcher = consumer.event_dispatcher and _Events(consumer.event_dispatcher)
         self.pool = _Pool(consumer.pool, deliveries, task, consumer.event_dispatcher)
@@ -173,7 +177,7 @@ class _Events(_StandIn):
 
 
 class _Pool(_StandIn):
-    def __init__(self, pool: Any, deliveries: Deliveries, task: Task, events: Any) -> None:
+    def __init__(self, pool: Any, deliveries: DeliveryRegistry, task: Task, events: Any) -> None:
         super().__init__(pool)
         self._deliveries = deliveries
         self._task = task
@@ -187,8 +191,10 @@ class _Pool(_StandIn):
         if envelope.delivery is None:  # or it has been held, and is offered again
             about_task = self._traits.for_claim(request)
             time_limit = options["timeout"] or options["soft_timeout"]
-            claimant = deliveries.claim_request(envelope.ticket, time_limit=time_limit, **about_task)
-            claim = claim_for(deliveries.store, claimant, envelope, request.message)
+            claim_request = deliveries.new_claim_request(
+                envelope.run_header, time_limit=time_limit, **about_task
+            )
+            claim = claim_for(deliveries.store, claim_request, envelope, request.message)
             envelope.delivery = Delivery(deliveries, claim, request, self._real)
             deliveries.add(envelope.delivery)
         delivery = envelope.delivery
@@ -201,7 +207,7 @@ class _Pool(_StandIn):
         )
         received = self._received_event(request)
         target = partial(
-            execution.execute_run, tracer, deliveries.calls_for_pool, delivery.claim.claimant, received
+            execution.execute_run, tracer, deliveries.calls_for_pool, delivery.claim.claim_request, received
         )
         return self._real.apply_async(target, args=args, **options)
 

@@ -95,7 +95,7 @@ current_run = lambda: None
 """
 
 WITHOUT_SEALING = """
-from celery_tempus.client.publishing import sealing
+from celery_tempus.broker import sealing
 
 sealing.seal = lambda body, options: (body, options)
 """

@@ -8,7 +8,7 @@ from kombu import Queue
 
 from celery_tempus import TempusTask
 from celery_tempus.broker.connection import Broker
-from celery_tempus.broker.survey import look_at
+from celery_tempus.broker.queue_inspection import look_at
 from tests.delivery.set_ups import ARGUMENT
 from tests.delivery.test_brokers import set_ups
 from tests.support.waiting import wait_for

@@ -3,12 +3,12 @@
 from collections import Counter
 
 import pytest
-from celery_tempus.scheduler.unserved import note_unserved_queues
 from kombu import Exchange, Queue
 
 from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.publishing.routes import queue_reached
 from celery_tempus.engine.cluster import queues
+from celery_tempus.scheduler.unserved_queues import note_unserved_queues
 from tests.delivery.set_ups import ARGUMENT, SetUps
 from tests.support.waiting import wait_for
 

@@ -12,7 +12,7 @@ from celery_tempus.broker.publishing.redis_batch import RedisBatch
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import claims, outbox, runs, transitions
 from celery_tempus.errors import StoreUnavailable
-from celery_tempus.worker.envelope import envelope_of, opened
+from celery_tempus.worker.unsealing import envelope_of, opened
 from tests.scheduler.stepping import save
 from tests.support.waiting import wait_for
 
@@ -23,7 +23,7 @@ def work(tenant=None):
 
 def received(cluster):
     messages = [opened(message) for message in cluster.messages()]
-    return [(envelope_of(message).ticket, message.decode()[1]) for message in messages]
+    return [(envelope_of(message).run_header, message.decode()[1]) for message in messages]
 
 
 def send_again(beat, run_id):

@@ -10,7 +10,7 @@ from celery_tempus import Retry, Tempus, TempusTask, current_run
 from celery_tempus.engine.runs import claims, pruning
 from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.message import TaskMessage
-from celery_tempus.model.ticket import Origin, RunHeader
+from celery_tempus.model.run_header import Origin, RunHeader
 from celery_tempus.testing import Sandbox
 from tests.support.driver import at
 

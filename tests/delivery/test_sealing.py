@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from kombu import Message
 
 from celery_tempus.broker import sealing
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, RunHeader
-from celery_tempus.worker.envelope import envelope_of, opened
+from celery_tempus.model.run_header import HEADER, ORIGIN_HEADER, Origin, RunHeader
+from celery_tempus.worker.unsealing import envelope_of, opened
 
 NOW = datetime(2030, 1, 1, 0, 0, 0, 123456, timezone.utc)
 TICKET = RunHeader("store", "run", 2, "a:queue", is_sealed=True)
@@ -29,7 +29,7 @@ def test_a_sealed_message_opens_as_celery_made_it(text, serializer, compression)
 
     assert clear.decode() == [[text], {}, {}]
     assert clear.headers == {"id": "run"}
-    assert (envelope_of(clear).ticket, envelope_of(clear).origin) == (TICKET, ORIGIN)
+    assert (envelope_of(clear).run_header, envelope_of(clear).origin) == (TICKET, ORIGIN)
     assert (message.body, message.headers) == before, "what goes back to the broker is still sealed"
 
 

@@ -21,8 +21,8 @@ from celery_tempus.engine.runs import claims, one_shots, outbox, pruning, recove
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.run import DEAD, UNFINISHED
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.states import NEW, Transition
-from celery_tempus.model.ticket import RunHeader
 from tests.support.driver import QUEUE, START, at
 
 EXCLUSIVE = ("skip", "queue", "replace")

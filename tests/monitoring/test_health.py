@@ -208,6 +208,12 @@ def test_a_passing_trouble_is_unhealthy_at_once_and_no_alert(driver, heard):
     assert heard == []
 
 
+def test_a_tracked_queue_that_gains_another_kind_of_worker_is_a_problem(driver):
+    driver.store.autocommit(queues.note_consumers, [QUEUE])
+    driver.store.autocommit(queues.note_consumers, [QUEUE, "never tracked"], foreign=True)
+    assert [subject for kind, subject in problems(driver) if kind == "queue_untracked"] == [QUEUE]
+
+
 def test_queue_untracked_outlives_a_leader_that_does_not_know_it_and_ends_by_itself(driver, heard):
     monitor = AlertMonitor(Context.of(driver.app))
     messages_vanish(driver)

@@ -13,7 +13,7 @@ from celery_tempus.engine.jobs import planning
 from celery_tempus.engine.runs import claims, finishing, outbox, recovery, transitions
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
-from celery_tempus.model.ticket import RunHeader
+from celery_tempus.model.run_header import RunHeader
 
 START = datetime(2030, 1, 1, tzinfo=timezone.utc)
 QUEUE = "celery"

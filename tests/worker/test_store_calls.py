@@ -36,7 +36,7 @@ def test_it_starts_nothing_once_the_run_has_been_given_up(driver):
 
 
 def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(driver):
-    request = claim_of(driver, tracked=False).claimant
+    request = claim_of(driver, tracked=False).claim_request
     assert driver.store.write(claims.claim, request)
     driver.store.write(claims.release, request)
     assert ([run.state for run in driver.history()], driver.dispatch()) == (["sent"], [])

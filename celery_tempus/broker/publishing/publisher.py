@@ -1,4 +1,4 @@
-"""Publishes a batch of runs, and notes in a receipt what became of each."""
+"""Publishes a batch of runs, and notes in a result what became of each."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
-_MARKERS_KEPT = 4  # more than can be unsettled at once
+_MARKERS_KEPT = 4  # more than can be unrecorded at once
 # Only Redis keeps markers. Elsewhere, a process that dies repeats its unrecorded plain messages.
 MOST_UNRECORDED = 5
 _PLAIN_SOMEWHERE = Destination(None, None, is_sealed=False)
@@ -56,8 +56,8 @@ class Publisher:
         self._in_code = in_code or InCodeEntries()
         self._markers: deque[str] = deque()
 
-    def publish(self, batch: Batch, producer: Producer, receipt: PublishResult) -> None:
-        self.publish_all([(batch, receipt)], producer)
+    def publish(self, batch: Batch, producer: Producer, result: PublishResult) -> None:
+        self.publish_all([(batch, result)], producer)
 
     def publish_all(
         self,
@@ -68,13 +68,13 @@ class Publisher:
         """Publish the batches. Their results are filled as it goes, and are true even if it raises."""
         with ExitStack() as stack:
             leases = [stack.enter_context(PublishLease(self._store, batch)) for batch, _ in batches]
-            for (batch, receipt), lease in zip(batches, leases, strict=True):
+            for (batch, result), lease in zip(batches, leases, strict=True):
                 redis_batch = RedisBatch(producer)
-                unsent = _still_to_send(batch, producer, redis_batch, receipt)
-                gathered = self._make_messages(batch, unsent, producer, redis_batch, lease, receipt)
+                unsent = _still_to_send(batch, producer, redis_batch, result)
+                gathered = self._make_messages(batch, unsent, producer, redis_batch, lease, result)
                 before_sending()
                 if gathered and lease.holds:
-                    self._send_gathered(batch, gathered, producer, redis_batch, lease, receipt)
+                    self._send_gathered(batch, gathered, producer, redis_batch, lease, result)
 
     def _make_messages(
         self,
@@ -83,7 +83,7 @@ class Publisher:
         producer: Producer,
         redis_batch: RedisBatch,
         lease: PublishLease,
-        receipt: PublishResult,
+        result: PublishResult,
     ) -> list[_Gathered]:
         """Make the runs' messages. Returns those gathered for Redis; any others are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
@@ -94,11 +94,11 @@ class Publisher:
             for run in runs:
                 if not lease.holds or time.monotonic() > deadline:
                     break
-                is_made, commands = _publish_one(run, messages, run_producer, receipt), redis_batch.take()
+                is_made, commands = _publish_one(run, messages, run_producer, result), redis_batch.take()
                 if is_made and commands:
                     gathered.append(_Gathered(run, run_producer.destination, commands))
                 elif is_made:
-                    receipt.published[run_producer.destination].append(run)
+                    result.published[run_producer.destination].append(run)
                     if not run_producer.destination.is_sealed:
                         unrecorded.published[run_producer.destination].append(run)
                 if run_producer.is_published and isinstance(run_producer.failure, BrokerUnavailable):
@@ -117,14 +117,14 @@ class Publisher:
         producer: Producer,
         redis_batch: RedisBatch,
         lease: PublishLease,
-        receipt: PublishResult,
+        result: PublishResult,
     ) -> None:
         """Send the gathered messages to Redis in one transaction."""
         # No claim would stop a copy of a plain message, so Redis keeps a marker of those that it has taken.
         plain = [item.run.seq for item in gathered if not item.destination.is_sealed]
         stale = [self._markers.popleft() for _ in range(len(self._markers) - _MARKERS_KEPT)]
         self._markers += [batch.sender] if plain else []
-        receipt.to_look_up.update((item.run.seq, batch.sender) for item in gathered)
+        result.to_look_up.update((item.run.seq, batch.sender) for item in gathered)
         try:
             marker = PublishedMarker(batch.sender, plain, lambda: lease.holds)
             errors = redis_batch.send([item.commands for item in gathered], marker, stale)
@@ -136,19 +136,19 @@ class Publisher:
             return
         outage = None
         for position, (run, destination, _) in enumerate(gathered):
-            receipt.to_look_up[run.seq] = None
+            result.to_look_up[run.seq] = None
             if position not in errors:
-                receipt.published[destination].append(run)
+                result.published[destination].append(run)
             elif is_outage(errors[position], producer.connection):
                 outage = errors[position]
             else:
-                receipt.refused[run.id] = refusal(errors[position])
+                result.refused[run.id] = refusal(errors[position])
         if outage:
             raise BrokerUnavailable(describe_error(outage))
 
 
 def _still_to_send(
-    batch: Batch, producer: Producer, redis_batch: RedisBatch, receipt: PublishResult
+    batch: Batch, producer: Producer, redis_batch: RedisBatch, result: PublishResult
 ) -> list[OutboxRun]:
     """Sort out the runs that an earlier lease may have published without recording it."""
     lapsed = [run for run in batch.runs if run.sender]
@@ -160,15 +160,15 @@ def _still_to_send(
             arrived = redis_batch.marked_by({run.sender for run in lapsed if run.sender})
         except Exception as error:
             raise BrokerUnavailable(describe_error(error)) from error
-        receipt.published[_PLAIN_SOMEWHERE] += [run for run in lapsed if run.seq in arrived]
-        receipt.to_look_up.update((run.seq, None) for run in lapsed)
+        result.published[_PLAIN_SOMEWHERE] += [run for run in lapsed if run.seq in arrived]
+        result.to_look_up.update((run.seq, None) for run in lapsed)
     else:
-        receipt.unanswered[_PLAIN_SOMEWHERE] += [run for run in lapsed if run.is_too_late]
+        result.unanswered[_PLAIN_SOMEWHERE] += [run for run in lapsed if run.is_too_late]
     return [run for run in batch.runs if run.seq not in arrived and not run.is_too_late]
 
 
 def _publish_one(
-    run: OutboxRun, messages: Messages, run_producer: RunProducer, receipt: PublishResult
+    run: OutboxRun, messages: Messages, run_producer: RunProducer, result: PublishResult
 ) -> bool:
     """Whether the run's message was made."""
     try:
@@ -178,21 +178,21 @@ def _publish_one(
     except LeaseLost:
         return False
     except Declined as declined:
-        receipt.refused[run.id] = Outcome("skipped", reason=str(declined), final=True)
+        result.refused[run.id] = Outcome("skipped", reason=str(declined), final=True)
         return False
     except Exception as error:
         if run_producer.is_published:
             return True
         if isinstance(run_producer.failure, BrokerUnavailable):
             if run_producer.is_in_doubt:
-                receipt.unanswered[run_producer.destination].append(run)
+                result.unanswered[run_producer.destination].append(run)
             raise run_producer.failure from error
         if isinstance(run_producer.failure, MayHaveSealedCopy):
-            receipt.to_send_plain.append(run)
+            result.to_send_plain.append(run)
         elif isinstance(run_producer.failure, QueueFull):
-            receipt.postponed.append(run)
+            result.postponed.append(run)
         else:
-            receipt.refused[run.id] = refusal(error)
+            result.refused[run.id] = refusal(error)
         return False
     return True
 

@@ -16,8 +16,8 @@ from celery_tempus.broker.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.engine.cluster.queues import Tracking
 from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun
 from celery_tempus.errors import BrokerUnavailable
+from celery_tempus.model.run_header import HEADER, ORIGIN_HEADER, Origin, RunHeader
 from celery_tempus.model.text import describe_error
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, Origin, RunHeader
 
 _BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
 _UNKNOWN = Destination(None, None, is_sealed=False)

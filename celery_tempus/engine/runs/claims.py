@@ -18,8 +18,8 @@ from celery_tempus.engine.runs import finishing, missing_rows, runs, transitions
 from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import WAITING
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.states import Transition
-from celery_tempus.model.ticket import RunHeader
 
 _SEND_AGAIN_IN = timedelta(seconds=1)
 

@@ -14,9 +14,9 @@ from celery_tempus.engine.runs import runs, transitions
 from celery_tempus.model.call import call_of
 from celery_tempus.model.outcome import Outcome, next_attempt_in
 from celery_tempus.model.run import DEAD, WAITING
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.states import Transition
 from celery_tempus.model.text import stamp, storable
-from celery_tempus.model.ticket import RunHeader
 
 
 def finish(tx: Tx, header: RunHeader, token: str, outcome: Outcome) -> bool:

@@ -11,8 +11,8 @@ from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import new_runs, runs, transitions
 from celery_tempus.model.call import Call, call_of
 from celery_tempus.model.message import TaskMessage
+from celery_tempus.model.run_header import Origin, RunHeader
 from celery_tempus.model.states import Transition
-from celery_tempus.model.ticket import Origin, RunHeader
 
 
 class LostRow(NamedTuple):

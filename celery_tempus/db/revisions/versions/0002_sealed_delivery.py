@@ -49,7 +49,7 @@ def upgrade() -> None:
     )
     _add_columns("replicas", sa.Column("refused_json", LongText), sa.Column("broker_error", LongText))
     _add_table(
-        "owed",
+        "notifications",
         sa.Column("seq", Serial, primary_key=True),
         sa.Column("channel", sa.String(16), nullable=False),
         sa.Column("subject", NameType, nullable=False),
@@ -59,8 +59,8 @@ def upgrade() -> None:
         _counter("tries", sa.Integer),
         _counter("steps_done", sa.Integer),
     )
-    _add_index("owed", "channel", "seq")
-    _add_index("owed", "subject")
+    _add_index("notifications", "channel", "seq")
+    _add_index("notifications", "subject")
     _add_table(
         "commits",
         sa.Column("id", sa.String(32), primary_key=True),

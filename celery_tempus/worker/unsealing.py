@@ -9,22 +9,22 @@ from typing import Any
 from kombu import Message
 
 from celery_tempus.broker import sealing
+from celery_tempus.model.run_header import HEADER, ORIGIN_HEADER, SEALED_HEADER, Origin, RunHeader
 from celery_tempus.model.text import describe_error
-from celery_tempus.model.ticket import HEADER, ORIGIN_HEADER, SEALED_HEADER, Origin, RunHeader
 
 
 @dataclass(slots=True)
 class Envelope:
     """What our headers said of a message."""
 
-    ticket: RunHeader
+    run_header: RunHeader
     origin: Origin | None  # 0.1.0 sent none
     delivery: Any = None  # once it has been offered to the pool
 
     @property
     def needs_claim(self) -> bool:
         """Whether it may be sent again on suspicion, as 0.1.0's plain messages could be too."""
-        return self.ticket.is_sealed or self.origin is None
+        return self.run_header.is_sealed or self.origin is None
 
 
 def opened(message: Message) -> Message:
@@ -40,9 +40,9 @@ def opened(message: Message) -> Message:
     task_id = headers.get("id") or message.properties.get("correlation_id")
     try:
         content = sealing.unseal(message.body, headers) if is_sealed else None
-        ticket = RunHeader.from_header(headers[SEALED_HEADER if is_sealed else HEADER], is_sealed)
+        run_header = RunHeader.from_header(headers[SEALED_HEADER if is_sealed else HEADER], is_sealed)
         origin = Origin.from_header(headers[ORIGIN_HEADER]) if ORIGIN_HEADER in headers else None
-        if ticket.run_id != task_id:
+        if run_header.run_id != task_id:
             raise ValueError("its task id is not its run's")
     except Exception as error:  # a decompressor has errors of its own
         if is_sealed:
@@ -55,7 +55,7 @@ def opened(message: Message) -> Message:
     # The properties reach the task too, and AMQP's repeat the headers and the content type.
     repeated = {"application_headers": clear.headers, **(content._asdict() if content else {})}
     clear.properties = {name: repeated.get(name, value) for name, value in message.properties.items()}
-    clear.tempus_envelope = Envelope(ticket, origin)
+    clear.tempus_envelope = Envelope(run_header, origin)
     return clear
 
 

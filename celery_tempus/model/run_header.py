@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from celery_tempus.model.run import Trigger
 from celery_tempus.model.text import is_name
 
-HEADER = "tempus"  # a plain message's ticket
+HEADER = "tempus"  # a plain message's `RunHeader`
 SEALED_HEADER = "tempus_sealed"  # a sealed one's; 0.1.0 would fail the run if it found the other header
 ORIGIN_HEADER = "tempus_origin"
 

@@ -10,10 +10,10 @@ from celery.concurrency.prefork import TaskPool as PreforkPool
 
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs.claims import ClaimRequest
+from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.text import as_name
-from celery_tempus.model.ticket import RunHeader
 from celery_tempus.worker import pool_socket
-from celery_tempus.worker.holding import Held, HeldMessages
+from celery_tempus.worker.held_messages import Held, HeldMessages
 from celery_tempus.worker.pending_writes import PendingWrites
 from celery_tempus.worker.store_calls import Calls, Claim, StoreCalls
 
@@ -33,7 +33,7 @@ class Offered(Held, Protocol):
         """Report it as lost, since the pool has shut down."""
 
 
-class Deliveries:
+class DeliveryRegistry:
     """One worker's deliveries, by the token of their claim."""
 
     def __init__(self, store: Store, consumer: Any) -> None:
@@ -52,11 +52,11 @@ class Deliveries:
     def has_writes_left(self) -> bool:
         return not self.calls.is_idle or bool(self.writes)
 
-    def claim_request(self, ticket: RunHeader, **about_task: Any) -> ClaimRequest:
-        return ClaimRequest(ticket, uuid.uuid4().hex, self.worker_id, self.worker_name, **about_task)
+    def new_claim_request(self, run_header: RunHeader, **about_task: Any) -> ClaimRequest:
+        return ClaimRequest(run_header, uuid.uuid4().hex, self.worker_id, self.worker_name, **about_task)
 
     def add(self, delivery: Offered) -> None:
-        self.by_token[delivery.claim.claimant.token] = delivery
+        self.by_token[delivery.claim.claim_request.token] = delivery
         self.calls.open(delivery.claim)
 
     def remove(
@@ -68,13 +68,13 @@ class Deliveries:
     ) -> bool:
         """Be done with a delivery, and queue the write that follows it. True the first time."""
         claim = delivery.claim
-        if self.by_token.pop(claim.claimant.token, None) is None:
+        if self.by_token.pop(claim.claim_request.token, None) is None:
             return False
         self.held.forget(delivery)
 
         def queue_last_write() -> None:
             if last_write:
-                self.writes.add(last_write, claim.claimant, *arguments, wait=wait)
+                self.writes.add(last_write, claim.claim_request, *arguments, wait=wait)
 
         self.calls.close(claim, queue_last_write)
         return True

@@ -13,8 +13,8 @@ from kombu import Connection
 from kombu.exceptions import ChannelError
 
 from celery_tempus.celery_hooks.transports import count_redis_subscribers, sqs_depth
+from celery_tempus.model.run_header import HEADER
 from celery_tempus.model.text import as_name
-from celery_tempus.model.ticket import HEADER
 
 _WAIT_FOR_REPLIES = 1.0
 _TELL_THEIR_DEPTH = ("amqp", "redis", "sql", "filesystem", "memory", "mongodb")
