@@ -264,5 +264,14 @@ def test_a_plain_run_may_be_skipped_as_late_as_its_claim():
     assert kinds(late, message(120, is_sealed=True)) == ["lost", "untrue"]
 
 
+def test_the_link_of_a_sent_run_may_be_skipped_and_may_not_run():
+    link = {"job": "next", "trigger": "link", "parent": "run120"}
+    skipped = row(121, "skipped", reason="How run run120 ends is not known.", **link)
+    assert kinds(*SENT, UNCLAIMED, skipped, on_failure="next") == []
+    assert kinds(*SENT, UNCLAIMED, skipped) == ["untrue"]
+    followed = ran(121, **link), body(121, job="next", trigger="link")
+    assert kinds(*SENT, UNCLAIMED, *followed, on_failure="next") == ["untrue"]
+
+
 def test_a_body_that_holds_no_lock_may_overlap():
     assert kinds(*SENT, replace(UNCLAIMED, last_seen=131)) == []

@@ -22,9 +22,20 @@ def why_untrue(row, evidence):
     judge = _BY_STATE.get(row.state)
     if judge is None:
         return "nothing in the storm can end a run that way"
+    if _is_link_of_unknown_ending(row, evidence):
+        return None
     rule = evidence.rules[row.job]
     tests = (_origin, _arguments, _attempts, judge)
     return next(filter(None, (test(row, rule, evidence) for test in tests)), None)
+
+
+def _is_link_of_unknown_ending(row, evidence):
+    """Its parent ran on a worker that could not reach the store, so it is skipped and says why."""
+    parent = evidence.row_by_id.get(row.parent)
+    if not parent or (parent.state, row.state) != ("sent", "skipped") or evidence.bodies_of_run[row.id]:
+        return False
+    links = evidence.rules[parent.job]
+    return row.job in (links.on_success, links.on_failure) and parent.id in (row.reason or "")
 
 
 def _origin(row, rule, evidence):
