@@ -1,6 +1,6 @@
 from unittest.mock import Mock
 
-from celery_tempus.worker import reconnecting
+from celery_tempus.celery_hooks import reconnecting
 
 
 def test_whoever_acknowledges_leaves_the_prefetch_count_to_the_event_loop():
