@@ -58,7 +58,7 @@ COMMAND = """
 FILL = (
     COMMAND
     + """
-    from celery_tempus.engine.cluster import queues
+    from celery_tempus.store import queues  # this runs under the first release
 
     def reach(handle, state, attempt=1):
         while ((run := tempus.runs.get(handle.id)).state, run.attempt) != (state, attempt):
@@ -78,7 +78,7 @@ FILL = (
         {"name": "stalled", "task": "shop.work", "queue": "idle"},
     ])
     tempus.jobs.pause("paused", "Until the audit is over.")
-    tempus.store.autocommit(queues.note_consumers, ["idle"])  # as if its worker had just been stopped
+    tempus.store.step(queues.note_consumers, ["idle"])  # as if its worker had just been stopped
     rich = [datetime.datetime(2030, 1, 2, tzinfo=datetime.timezone.utc), decimal.Decimal("1.10"), "ş"]
     runs = {
         "succeeded": reach(tempus.submit(work.s(*rich)), "succeeded"),
