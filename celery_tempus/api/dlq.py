@@ -6,10 +6,10 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import read_newest
 from celery_tempus.context import Context
-from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
@@ -63,6 +63,7 @@ class DeadLetters:
         all: bool = _OMITTED,
         args: Sequence[Any] | None = None,
         kwargs: Mapping[str, Any] | None = None,
+        session: Any = None,
     ) -> Handled[Replay]:
         """Make a new run for each chosen dead letter, oldest first. `args` and `kwargs` replace its own."""
         if isinstance(args, (str, bytes, Mapping)) or not isinstance(args, Iterable | None):
@@ -75,32 +76,37 @@ class DeadLetters:
             **({} if args is None else {"args": [*args]}),
             **({} if kwargs is None else {"kwargs": dict(kwargs)}),
         }
-        chosen = self._choose(ids, job, all)
+        chosen = self._choose(ids, job, all, session)
         store = self._context.store_for_new_runs() if chosen else self._context.store
-        for step in self._steps(chosen) if corrections else ():
-            for run in store.read(runs.get_many, step):
+        for step in self._steps(chosen, session) if corrections else ():
+            for run in sessions.read(store, session, runs.get_many, step):
                 call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
                 if problem := argument_error(
                     self._context.app.tasks.get(run.task), call["args"], call["kwargs"]
                 ):
                     raise InvalidInput(f"Nothing was replayed: {problem}")
         return self._handle(
-            self._steps(chosen, added=len(str(corrections))),
-            lambda chunk: store.write(dead_letters.replay, chunk, corrections),
+            self._steps(chosen, session, added=len(str(corrections))),
+            lambda chunk: sessions.write(store, session, dead_letters.replay, chunk, corrections),
             lambda dead_letter, run_id: Replay(self._context, run_id, dead_letter),
         )
 
     def discard(
-        self, ids: Iterable[str] | None = _OMITTED, job: str | None = _OMITTED, *, all: bool = _OMITTED
+        self,
+        ids: Iterable[str] | None = _OMITTED,
+        job: str | None = _OMITTED,
+        *,
+        all: bool = _OMITTED,
+        session: Any = None,
     ) -> Handled[str]:
         """Take them off the queue. They stay in the history as the failed runs that they are."""
         return self._handle(
-            self._steps(self._choose(ids, job, all)),
-            lambda chunk: self._context.store.write(dead_letters.discard, chunk),
+            self._steps(self._choose(ids, job, all, session), session),
+            lambda chunk: sessions.write(self._context.store, session, dead_letters.discard, chunk),
             lambda dead_letter, _: dead_letter,
         )
 
-    def _choose(self, ids: Any, job: Any, all: Any) -> builtins.list[str]:
+    def _choose(self, ids: Any, job: Any, all: Any, session: Any) -> builtins.list[str]:
         """Return the chosen ids. No argument means all of them, but one that is None or False must not."""
         has_ids, has_job = ids not in (None, _OMITTED), job not in (None, _OMITTED)
         everything = all is not _OMITTED and bool(all)
@@ -117,13 +123,15 @@ class DeadLetters:
         if has_job and not is_name(job):
             return []
         wanted = dead_letter_search.Filter(job=job if has_job else None)
-        return self._context.store.read(dead_letter_search.ids, wanted)
+        return sessions.read(self._context.store, session, dead_letter_search.ids, wanted)
 
-    def _steps(self, chosen: Sequence[str], added: int = 0) -> Iterable[Sequence[str]]:
+    def _steps(self, chosen: Sequence[str], session: Any, added: int = 0) -> Iterable[Sequence[str]]:
         """Split the ids into batches that each fit one short transaction."""
         store = self._context.store
-        sizes = store.read(dead_letters.sizes, chosen)
-        return paced_chunks(store, chosen, _PER_TRANSACTION, lambda run_id: sizes.get(run_id, 0) + added)
+        sizes = sessions.read(store, session, dead_letters.sizes, chosen)
+        return sessions.steps(
+            store, session, chosen, _PER_TRANSACTION, lambda run_id: sizes.get(run_id, 0) + added
+        )
 
     def _handle(
         self,

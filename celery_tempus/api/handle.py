@@ -30,8 +30,8 @@ class Handle:
     def __repr__(self) -> str:
         return f"Handle({self.id!r})"
 
-    def cancel(self) -> Answer:
-        return self._runs.cancel(self.id)
+    def cancel(self, session: Any = None) -> Answer:
+        return self._runs.cancel(self.id, session=session)
 
     def wait(self, timeout: float | timedelta | str | None = None) -> Any:
         """Return the run's result. Raises RunFailed if it ends otherwise, or TimeoutError if it goes on."""

@@ -6,13 +6,13 @@ import builtins
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.context import Context
 from celery_tempus.db import store_info
-from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.runs import on_demand
@@ -31,7 +31,7 @@ _PER_STEP = 500
 
 
 class Jobs:
-    """Saves, reads, pauses and runs jobs."""
+    """Saves, reads, pauses and runs jobs. With `session`, a write joins that transaction."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -39,7 +39,6 @@ class Jobs:
     def save(self, job: JobLike, session: Any = None, *, only_new: bool = False) -> StoredJob:
         """Create the job, or replace the one of that name. Its clock moves only if its schedule changed.
 
-        With `session`, a SQLAlchemy Session or Connection, the write joins its transaction.
         With `only_new`, a name that is taken raises `Conflict`.
         """
         encoded = self._encode([job])
@@ -53,7 +52,7 @@ class Jobs:
     def save_many(self, jobs: Iterable[JobLike], session: Any = None) -> int:
         """Save all of them or, if one is refused, none. Returns how many there were."""
         encoded = self._encode(jobs)
-        sessions.write(self._context.store_for_new_jobs(), session, lambda tx: definitions.save(tx, encoded))
+        sessions.write(self._context.store_for_new_jobs(), session, definitions.save, encoded)
         return len(encoded)
 
     def _encode(self, given: Iterable[JobLike]) -> builtins.list[definitions.Encoded]:
@@ -82,38 +81,47 @@ class Jobs:
             yield from map(jobs.as_stored_job, rows)
             after = rows[-1].name
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, session: Any = None) -> None:
         """Remove the job and cancel its runs that have not started. Its history stays."""
-        self._context.store.write(changes.delete, name)
+        sessions.write(self._context.store, session, changes.delete, name)
 
-    def pause(self, name: str, reason: str | None = None) -> None:
+    def pause(self, name: str, reason: str | None = None, session: Any = None) -> None:
         """Stop new instants until `resume`, whatever is saved or deployed meanwhile."""
-        self._context.store.write(changes.pause, name, storable(reason or "Paused by hand."))
+        sessions.write(
+            self._context.store, session, changes.pause, name, storable(reason or "Paused by hand.")
+        )
 
-    def resume(self, name: str) -> None:
-        self._context.store.write(changes.resume, name)
+    def resume(self, name: str, session: Any = None) -> None:
+        sessions.write(self._context.store, session, changes.resume, name)
 
-    def reload(self) -> None:
+    def reload(self, session: Any = None) -> None:
         """Have every running beat apply its declarations again."""
-        self._context.store.write(store_info.ask_for_reload)
+        sessions.write(self._context.store, session, store_info.ask_for_reload)
 
-    def run(self, name: str) -> Handle:
+    def run(self, name: str, *, session: Any = None) -> Handle:
         """Run it now, also while it is paused. The run waits its turn behind an unfinished one."""
-        return Handle(self._context, self._context.store_for_new_runs().write(on_demand.run_now, name))
+        store = self._context.store_for_new_runs()
+        return Handle(self._context, sessions.write(store, session, on_demand.run_now, name))
 
-    def backfill(self, name: str, start: datetime | str, end: datetime | str) -> builtins.list[Handle]:
+    def backfill(
+        self, name: str, start: datetime | str, end: datetime | str, session: Any = None
+    ) -> builtins.list[Handle]:
         """Run the past instants from `start` to `end`, both included, that have not had a run."""
         store = self._context.store_for_new_runs()
-        job = store.read(jobs.require, name)
-        instants = on_demand.instants_between(job, parse_instant(start), parse_instant(end), store.now())
+        job, now = sessions.read(store, session, lambda tx: (jobs.require(tx, name), tx.now))
+        instants = on_demand.instants_between(job, parse_instant(start), parse_instant(end), now)
         jobs.require_its_code(job)
         made: builtins.list[str] = []
         try:
-            for step in paced_chunks(store, instants, _PER_STEP, lambda instant: len(job.call_json)):
-                made += store.write(on_demand.backfill, name, step)
+            for step in sessions.steps(
+                store, session, instants, _PER_STEP, lambda instant: len(job.call_json)
+            ):
+                made += sessions.write(store, session, on_demand.backfill, name, step)
         finally:
             if made:
-                store.write(on_demand.record_backfill, name, len(made), instants[0], instants[-1])
+                sessions.write(
+                    store, session, on_demand.record_backfill, name, len(made), instants[0], instants[-1]
+                )
         return [Handle(self._context, run_id) for run_id in made]
 
     def sync(
@@ -123,6 +131,7 @@ class Jobs:
         dry_run: bool = False,
         *,
         source: str = "sync",
+        session: Any = None,
     ) -> SyncReport:
         """Merge what a source declares. A refused job is reported and stops no other.
 
@@ -139,11 +148,15 @@ class Jobs:
             )
         if not dry_run:
             self._context.store_for_new_jobs()
-        changes, dropped = declared.apply(dry_run)
+        store = self._context.store
+        changes, dropped = declared.apply(
+            dry_run,
+            read=partial(sessions.read, store, session),
+            write=partial(sessions.write, store, session),
+        )
         if prune:
-            for chunk in [] if dry_run else paced_chunks(self._context.store, dropped, _PER_STEP):
-                self._context.store.write(
-                    definitions.retire, declared.name, chunk, f"{declared.name} no longer declares it."
-                )
+            for chunk in [] if dry_run else sessions.steps(store, session, dropped, _PER_STEP):
+                reason = f"{declared.name} no longer declares it."
+                sessions.write(store, session, definitions.retire, declared.name, chunk, reason)
             changes += [JobChange(name, "retired") for name in dropped]
         return SyncReport(changes)

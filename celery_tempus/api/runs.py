@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
+from celery_tempus.api import sessions
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row, Tx
@@ -64,6 +66,6 @@ class Runs:
             self._context.store, lambda tx, *span: run_search.page(tx, wanted, *span)[0], job, limit
         )
 
-    def cancel(self, id: str, reason: str = "Cancelled by hand.") -> Answer:
+    def cancel(self, id: str, reason: str = "Cancelled by hand.", *, session: Any = None) -> Answer:
         """Cancel a waiting run, or ask a running one to stop. That one holds its lock until it has."""
-        return self._context.store.write(cancelling.cancel, str(id), reason)
+        return sessions.write(self._context.store, session, cancelling.cancel, str(id), reason)

@@ -1,25 +1,59 @@
-"""Writes that join the caller's SQLAlchemy transaction."""
+"""Every write of a caller passes `write`, which joins the caller's transaction if there is one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, event, inspect
+from sqlalchemy import Connection, event, false, inspect
 
 from celery_tempus.db import store_info
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import AfterCommit, Tx
 from celery_tempus.errors import InvalidInput
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _UNANNOUNCED = "celery_tempus.after_commit"
 
 
-def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
+def write(
+    store: Store,
+    session: Any,
+    function: Callable[Concatenate[Tx, P], T],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> T:
     """Call `function` in the session's transaction or, with no session, in one of its own."""
     if session is None:
-        return store.write_confirmed(function)
+        return store.write_confirmed(function, *args, **kwargs)
+    return _in_session(store, session, lambda tx: function(tx, *args, **kwargs), is_write=True)
+
+
+def read(
+    store: Store,
+    session: Any,
+    function: Callable[Concatenate[Tx, P], T],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> T:
+    """Call a function that only reads. In a session it sees what that has yet to commit."""
+    if session is None:
+        return store.read(function, *args, **kwargs)
+    return _in_session(store, session, lambda tx: function(tx, *args, **kwargs), is_write=False)
+
+
+def steps(
+    store: Store, session: Any, items: Iterable[T], most: int, size_of: Callable[[T], int] = lambda item: 0
+) -> Iterator[list[T]]:
+    """Split a bulk write. A session keeps its locks until it ends, so there a pause would help nobody."""
+    return paced_chunks(store if session is None else None, items, most, size_of)
+
+
+def _in_session(store: Store, session: Any, function: Callable[[Tx], T], is_write: bool) -> T:
     if hasattr(session, "session_factory"):  # a scoped_session
         session = session()
     if hasattr(session, "run_sync"):
@@ -36,9 +70,12 @@ def write(store: Store, session: Any | None, function: Callable[[Tx], T]) -> T:
     tx.options = store.settings.engine_options.get("execution_options", {})
     if not _is_same_store(store, tx):
         raise InvalidInput(f"The session is on another database than the store, which is {store}.")
+    if is_write and store.dialect.shares_one_connection:
+        # SQLite has no FOR UPDATE. Any write takes its one lock, so what is read next stays true.
+        tx.execute(tx.tables.state.update().where(false()).values(id=tx.tables.state.c.id))
     result = function(tx)
     # A Connection has no event for after its commit, so there the replicas find the change by polling.
-    if not isinstance(session, Connection):
+    if is_write and not isinstance(session, Connection):
         _announce_after_commit(store, session, tx.after_commit)
     return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from celery.utils.imports import import_from_cwd, symbol_by_name
@@ -116,14 +116,20 @@ class Source:
         return {**dict.fromkeys(self.names), **accepted}
 
     def apply(
-        self, dry_run: bool = False, respected: Collection[str] = ()
+        self,
+        dry_run: bool = False,
+        respected: Collection[str] = (),
+        read: Callable[..., Any] | None = None,
+        write: Callable[..., Any] | None = None,
     ) -> tuple[list[JobChange], list[str]]:
         """Merge the declarations. Returns what changed, and the source's stored jobs that it has dropped.
 
         A job that was last declared with one of the `respected` digests is left as it is.
+        `read` and `write` take the place of the store's own, to join a caller's transaction.
         """
         store = self._context.store
-        stored = store.read(definitions.digests, self.name)
+        read, write = read or store.read, write or store.write
+        stored = read(definitions.digests, self.name)
         changes = list(self.refusals)
         differing = []
         for name, (job, encoded) in self._accepted.items():
@@ -134,9 +140,7 @@ class Source:
         # Beat, which applies the code's declarations, has no need to wait for itself.
         waits_for = None if dry_run or self.name == CODE else store
         for chunk in paced_chunks(waits_for, differing, 500, lambda pair: pair[1].size):
-            changes += (store.read if dry_run else store.write)(
-                definitions.declare, chunk, self._zone, dry_run
-            )
+            changes += (read if dry_run else write)(definitions.declare, chunk, self._zone, dry_run)
         return changes, sorted(stored.keys() - self.names.keys() - self._names_from_unread_origins())
 
     def _names_from_unread_origins(self) -> set[str]:
