@@ -274,6 +274,8 @@ ALTER TABLE tempus_jobs ADD COLUMN one_shots_done LONGTEXT;
 
 ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME(6);
 
+ALTER TABLE tempus_runs ADD COLUMN always_sealed BOOL NOT NULL DEFAULT '0';
+
 ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
 
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER NOT NULL DEFAULT '0';

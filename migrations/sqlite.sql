@@ -274,6 +274,8 @@ ALTER TABLE tempus_jobs ADD COLUMN one_shots_done TEXT;
 
 ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME;
 
+ALTER TABLE tempus_runs ADD COLUMN always_sealed BOOLEAN DEFAULT '0' NOT NULL;
+
 ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
 
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER DEFAULT '0' NOT NULL;

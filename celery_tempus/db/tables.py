@@ -152,6 +152,7 @@ def tables_for(prefix: str) -> Tables:
         Column("sent_at", Moment),
         _counter("resends"),
         Column("sealed_at", Moment),  # equals `sent_at` if the latest message was sealed
+        _flag("always_sealed"),  # it must be claimed, so it never goes out plain
         Column("plain_attempt", Integer),  # the attempt whose sealed messages may no longer claim
         _counter("vanished"),  # how often this attempt's sealed message has left its queue unclaimed
         Column("message_json", LongText),  # what the task's own `apply_async` made, for sending again

@@ -20,6 +20,7 @@ State = Literal[
     "cancelled",
 ]
 Trigger = Literal["schedule", "link", "manual", "backfill", "submit", "call", "replay"]
+WaitingFor = Literal["time", "retry", "overlap", "limit", "steps"]
 
 STATES: tuple[State, ...] = get_args(State)
 WAITING = ("pending", "queued")
@@ -68,6 +69,7 @@ class Run:
     is_dead_letter: bool = field(repr=False)
     result_is_cut: bool = field(repr=False)
     attempts: tuple[Attempt, ...] = field(default=(), repr=False)
+    waiting_for: WaitingFor | None = field(default=None, repr=False)  # None unless it waits
 
     @property
     def traceback(self) -> str | None:

@@ -46,7 +46,9 @@ def destination_of(
     return Destination(
         queue,
         priority if type(priority) is int and 0 <= priority <= 255 else None,
-        is_sealed=is_tracked and run.plain_attempt != run.attempt,
+        is_sealed=(queue is not None)
+        if run.always_sealed
+        else is_tracked and run.plain_attempt != run.attempt,
         expires_in=None if run.expires_at else options.get("expiration"),  # from the task, or its route
     )
 
@@ -115,6 +117,10 @@ class RunProducer:
         for name in sealing.OUR_HEADERS:
             headers.pop(name, None)  # copied from another message
         self.destination = destination = destination_of(self._app, run, options, self._batch.tracking)
+        if not destination.is_sealed and run.always_sealed:
+            raise ValueError(
+                "a step or a limited run needs one known queue, and its route is a broadcast or names none"
+            )
         if not destination.is_sealed and run.may_have_sealed_copy:
             self.failure = MayHaveSealedCopy()
             raise self.failure

@@ -176,7 +176,11 @@ def leave_to_own_strategy(tx: Tx, request: ClaimRequest) -> None:
             tx, request, Outcome("sent", reason="Its task has a strategy of its own, which does not report.")
         )
     elif _awaits(row := runs.find(tx, request.header.run_id, lock=True), request.header):
-        transitions.send_again(tx, [row], plain_attempt=request.header.attempt)
+        if row and row.always_sealed:
+            reason = "Its task has a strategy of its own, which cannot claim a step or a limited run."
+            refuse(tx, request, Outcome("failed", error=reason, reason=reason, final=True, is_unseen=True))
+        else:
+            transitions.send_again(tx, [row], plain_attempt=request.header.attempt)
 
 
 def note_unclaimed_start(tx: Tx, request: ClaimRequest, at: datetime) -> None:

@@ -56,6 +56,7 @@ class OutboxRun(NamedTuple):
     sent_at: datetime | None = None  # when it was last leased, unless that surely published nothing
     resends: int = 0
     plain_attempt: int | None = None
+    always_sealed: bool = False
     is_too_late: bool = False  # to send, yet it cannot be called missed: the earlier lease may have sent it
 
     @property

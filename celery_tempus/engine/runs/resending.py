@@ -72,7 +72,7 @@ def resend(
     excused = workers.lately_held(tx, _DEPARTURE_REMEMBERED) if sealed and is_sure else set()
     vanished = [row for row in sealed if is_sure and row.id not in excused]
     runs.update(tx, vanished, vanished=c.vanished + 1)
-    if plain := [row for row in vanished if row.vanished + 1 >= _MOST_VANISHINGS]:
+    if plain := [row for row in vanished if row.vanished + 1 >= _MOST_VANISHINGS and not row.always_sealed]:
         runs.update(tx, plain, plain_attempt=c.attempt)
         queues.untrack(tx, backlog.queue)
     transitions.send_again(tx, sealed, resends=c.resends + 1)
@@ -83,7 +83,7 @@ def _gone(tx: Tx, backlog: Row, before: datetime) -> Select[Any]:
     c = tx.tables.runs.c
     about = (c.seq, c.id, c.state, c.lock_wanted, c.started_at, c.sent_at, c.sealed_at, c.vanished)
     is_there = (c.state == "queued", c.queue == backlog.queue, c.priority == backlog.priority)
-    return select(*about).where(*is_there, c.sent_at < before)
+    return select(*about, c.always_sealed).where(*is_there, c.sent_at < before)
 
 
 def _lock_unheld(tx: Tx, query: Select[Any], held: Collection[str]) -> list[Row]:

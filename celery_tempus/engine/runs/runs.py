@@ -16,7 +16,7 @@ from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model import codec
-from celery_tempus.model.run import Attempt, Run
+from celery_tempus.model.run import Attempt, Run, WaitingFor
 from celery_tempus.model.text import is_name
 
 _SHOWN_AS_STORED = (
@@ -122,7 +122,16 @@ def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
         cancel_requested=row.cancel_reason is not None,
         is_dead_letter=row.dead_at is not None,
         attempts=tuple(attempts),
+        waiting_for=_waiting_for(row),
     )
+
+
+def _waiting_for(row: Row) -> WaitingFor | None:
+    if row.state != "pending":
+        return None
+    if row.waited and row.lock_key and not row.lock_held:
+        return "overlap"
+    return "retry" if row.attempt > 1 else "time"
 
 
 def _readable(text: str) -> Any:

@@ -31,6 +31,7 @@ def upgrade() -> None:
     _add_columns(
         "runs",
         sa.Column("sealed_at", Moment),
+        _counter("always_sealed", sa.Boolean),
         sa.Column("plain_attempt", sa.Integer),
         _counter("vanished", sa.Integer),
         sa.Column("message_json", LongText),
