@@ -15,6 +15,8 @@ from celery_tempus.celery_hooks import tasks as hooks
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
+from celery_tempus.model.bodies import serializer_of
+from celery_tempus.model.fingerprint import fingerprint
 from celery_tempus.model.retry import Retry
 from celery_tempus.model.text import digest
 from celery_tempus.worker import bootstep
@@ -84,7 +86,10 @@ class TempusTask(Task):  # type: ignore[misc]
     ) -> str | None:
         if check := hooks.argument_check(self):
             check(*args, **kwargs)
-        args, kwargs = hooks.dump_pydantic_arguments(self, args, kwargs)
+        if (
+            serializer_of(app, self.name, options) != "pickle"
+        ):  # here too, since the worker's lock sees them so
+            args, kwargs = hooks.dump_pydantic_arguments(self, args, kwargs)
         if self.expires is not None:
             options.setdefault("expires", self.expires)
         if str(app.conf.result_backend).startswith("rpc"):
@@ -130,8 +135,7 @@ class SingletonTask(TempusTask):
 
     def lock_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         try:
-            # Through JSON and back, so that the caller and the worker see the same values.
-            identity = json.loads(codec.encode(self._identity(args, kwargs)))
+            identity = _comparable(self._identity(args, kwargs))
         except ValueError as error:
             raise InvalidInput(f"The lock of {self.name} cannot be worked out: {error}") from None
         return f"task:{digest(json.dumps([self.name, identity], sort_keys=True))}"
@@ -163,6 +167,14 @@ class SingletonTask(TempusTask):
 
     def _joins(self, options: dict[str, Any]) -> bool:
         return self.overlap == "skip" and not any(options.get(name) for name in _CANVAS)
+
+
+def _comparable(identity: Any) -> Any:
+    try:
+        # Through JSON and back, so that the caller and the worker see the same values.
+        return json.loads(codec.encode(identity))
+    except ValueError:
+        return fingerprint(identity)
 
 
 def _is_default(value: Any, parameter: inspect.Parameter) -> bool:

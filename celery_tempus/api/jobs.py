@@ -17,7 +17,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import check_arguments
+from celery_tempus.model.arguments import checked
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, storable
@@ -60,8 +60,7 @@ class Jobs:
         app, zone = self._context.app, self._context.zone
         encoded = []
         for job in map(as_job, given):
-            check_arguments(app, job)
-            encoded.append(definitions.encode(job, zone))
+            encoded.append(definitions.encode(checked(app, job), zone))
         for name, count in Counter(job.name for job in encoded).most_common(1):
             if count > 1:
                 raise refusal(name, ValueError(f"its name is given {count} times"))

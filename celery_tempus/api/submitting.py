@@ -19,7 +19,8 @@ from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error
-from celery_tempus.model.call import Call, encode_call
+from celery_tempus.model.bodies import encode_run_call, serializer_of
+from celery_tempus.model.call import Call
 from celery_tempus.model.fields import explain
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name, check_name
@@ -50,7 +51,6 @@ def submit(context: Context, signature: Any, at: Any, after: Any, key: str | Non
     task, args, kwargs = context.app.tasks.get(signature.task), signature.args, signature.kwargs
     if problem := argument_error(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
-    args, kwargs = dump_pydantic_arguments(task, args, kwargs)
     store = context.store_for_new_runs()
     try:
         when = parse_duration(after) if after is not None else None if at is None else _instant(context, at)
@@ -89,6 +89,9 @@ def describe(
 ) -> OneShot:
     """Turn a call and its `apply_async` options into what is stored. Raises InvalidInput."""
     options = {name: value for name, value in given.items() if value is not None and name not in _NOT_STORED}
+    serializer = serializer_of(app, task, options)
+    if serializer != "pickle":
+        args, kwargs = dump_pydantic_arguments(app.tasks.get(task), args, kwargs)
     try:
         run_id = check_name(str(options.pop("task_id", None) or uuid.uuid4()))
         attempt = options.pop("retries", 0) + 1
@@ -112,7 +115,7 @@ def describe(
         }
         call = Call.model_validate(data)
         call.check_savable()
-        call_json = encode_call(call.to_data())
+        call_json = encode_run_call(call.to_data(), serializer)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidInput(f"The call of {task} is refused: {explain(error)}") from None
     parent_id = options.get("parent_id") and as_name(options["parent_id"])

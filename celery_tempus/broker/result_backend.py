@@ -15,6 +15,7 @@ from celery_tempus.db.transaction import AfterCommit, Row
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import RunFailed
+from celery_tempus.model.bodies import real_arguments
 from celery_tempus.model.call import call_of
 from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD, NOT_RUN
@@ -59,7 +60,8 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
     run = store.read(runs.find, debt.subject)
     if run is None or run.state not in (*DEAD, *NOT_RUN):  # a worker that was taken for dead has reported
         return
-    backend, options = app.backend, call_of(run).options
+    call = call_of(run)
+    backend, options = app.backend, real[2] if (real := real_arguments(app, call)) else call.options
     has_backend = bool(app.conf.result_backend)
     store_result = has_backend and not options.get("ignore_result")
     errbacks = listed(options.get("link_error")) if run.state in DEAD else []

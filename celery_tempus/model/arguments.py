@@ -10,13 +10,21 @@ from typing import Any
 from celery import Celery, Task
 from celery.app.trace import task_has_custom
 
-from celery_tempus.celery_hooks.tasks import argument_check, own_function
+from celery_tempus.celery_hooks.tasks import (
+    argument_check,
+    dump_pydantic_arguments,
+    own_function,
+    takes_pydantic_models,
+)
+from celery_tempus.model import codec
+from celery_tempus.model.bodies import serializer_of
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
 
 _NOT_FOR_JOBS = {
     "task_id": "each run has an id of its own",
     "eta": "a job's time is its schedule; use At(...) for one instant",
+    "expire_seconds": "use the job's field `expires`",
     "args": "it is a field of the job",
     "kwargs": "it is a field of the job",
 }
@@ -52,8 +60,25 @@ def argument_error(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, 
     return None
 
 
-def check_arguments(app: Celery, job: Job) -> None:
-    """Raise InvalidInput if the job's options are wrong, or its arguments do not fit its task."""
+def checked(app: Celery, job: Job) -> Job:
+    """Return the job with its arguments as `.delay()` would send them, pydantic models as their data.
+
+    Raises InvalidInput if its options are wrong, or its arguments do not fit its task.
+    """
+    _check(app, job)
+    task, serializer = app.tasks.get(job.task), serializer_of(app, job.task, job.options)
+    if task is not None and serializer != "pickle" and takes_pydantic_models(task):
+        args, kwargs = dump_pydantic_arguments(task, job.args, job.kwargs)
+        dumped = {"args": list(args), "kwargs": dict(kwargs)}
+        job = job.model_copy(update={field: value for field, value in dumped.items() if value})
+    for field in ("args", "kwargs") if serializer != "json" else ():
+        if not codec.comes_back_the_same(getattr(job, field)):
+            why = f"a job is stored as JSON, which would change what {serializer} keeps"
+            raise refusal(job.name, ValueError(f"{field}: {why}; use lists, and text as keys"))
+    return job
+
+
+def _check(app: Celery, job: Job) -> None:
     for option in job.options:
         if option in _NOT_FOR_JOBS:
             raise refusal(job.name, ValueError(f"options: {option}: {_NOT_FOR_JOBS[option]}"))

@@ -19,13 +19,11 @@ Overlap = Literal["skip", "queue", "replace", "allow"]
 EVALUATED = "tempus_evaluated"
 # An option of a run whose row holds what its task's own `apply_async` made, so that is not called again.
 APPLIED = "tempus_applied"
-# An option of a run whose arguments only its message held, so that no other message can be made for it.
-NO_ARGUMENTS = "tempus_no_arguments"
 ROUTING = ("queue", "exchange", "routing_key")  # the options that say where a message goes
 
 _LONGEST_SHARED = 1000
 _MOST_SHARED = 2000
-_shared: dict[str, Call] = {}
+_shared: dict[str, RunCall] = {}
 
 
 def _links(value: Any) -> Any:
@@ -82,6 +80,21 @@ class Call(Model):
                 raise ValueError(f"options: {option}: {error}") from None
 
 
+class SerializedBody(Model):
+    """A message's body, as the task's serializer made it."""
+
+    content_type: str
+    content_encoding: str
+    positional: int  # how many `args` it has
+    base64: str
+
+
+class RunCall(Call):
+    """A run's call. With `serialized`, which no job can have, `model.bodies` gives the real arguments."""
+
+    serialized: SerializedBody | None = None
+
+
 def _in_utc(moment: Any) -> datetime:
     return to_utc(parse_instant(moment), get_zone("UTC"))
 
@@ -108,22 +121,22 @@ def _unstorable_field(data: dict[str, Any]) -> str:
     return "arguments"
 
 
-def decode_call(text: str) -> Call:
+def decode_call(text: str) -> RunCall:
     try:
-        return Call.model_validate(codec.decode(text))
+        return RunCall.model_validate(codec.decode(text))
     except ValueError as error:
         raise ValueError(f"its stored task and arguments cannot be used: {explain(error)}") from None
 
 
-def call_of(row: Any) -> Call:
+def call_of(row: Any) -> RunCall:
     """Decode the call of a run's or a job's row. A damaged one gives just its task."""
     try:
         return decode_call(row.call_json)
     except ValueError:
-        return Call.model_construct(task=row.task)
+        return RunCall.model_construct(task=row.task)
 
 
-def open_call(text: str) -> tuple[Call, list[Any], dict[str, Any], dict[str, Any]]:
+def open_call(text: str) -> tuple[RunCall, list[Any], dict[str, Any], dict[str, Any]]:
     """Decode a call quickly. Returns it without its arguments, then `args`, `kwargs` and `options`.
 
     Jobs mostly differ only in their arguments, so the rest is validated once and shared. Never change it.
@@ -131,7 +144,8 @@ def open_call(text: str) -> tuple[Call, list[Any], dict[str, Any], dict[str, Any
     try:
         data = codec.decode(text)
         args, kwargs = data.pop("args", []), data.pop("kwargs", {})
-        if type(args) is list and type(kwargs) is dict and len(rest := repr(data)) <= _LONGEST_SHARED:
+        is_usual = type(args) is list and type(kwargs) is dict and "serialized" not in data
+        if is_usual and len(rest := repr(data)) <= _LONGEST_SHARED:
             if rest not in _shared:
                 if len(_shared) >= _MOST_SHARED:
                     _shared.clear()

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from celery.app.task import Context as Request
 
-from celery_tempus.model.call import APPLIED, encode_call
+from celery_tempus.model import codec
+from celery_tempus.model.bodies import encode_run_call
+from celery_tempus.model.call import APPLIED
 
 # The fields of a message that its later attempts need, each with its name as an option of `apply_async`.
 _OPTIONS = {
@@ -28,9 +30,10 @@ class TaskMessage(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
     options: dict[str, Any]
+    serializer: str
 
     @classmethod
-    def read(cls, body: Any, headers: Mapping[str, Any]) -> TaskMessage:
+    def read(cls, body: Any, headers: Mapping[str, Any], serializer: str) -> TaskMessage:
         """`body` is not serialized. It may be of either of Celery's protocols."""
         if isinstance(body, Mapping):
             args, kwargs, fields = body.get("args"), body.get("kwargs"), {**headers, **body}
@@ -38,17 +41,28 @@ class TaskMessage(NamedTuple):
             args, kwargs, fields = body[0], body[1], {**headers, **(body[2] or {})}
         options = {option: fields.get(field) for field, option in _OPTIONS.items()}
         options["time_limit"], options["soft_time_limit"] = fields.get("timelimit") or (None, None)
-        options["headers"] = custom_headers(headers) or None
+        options["headers"] = {
+            name: _storable(value) for name, value in custom_headers(headers).items()
+        } or None
         options = {name: value for name, value in options.items() if value is not None}
-        return cls(fields["task"], list(args or ()), dict(kwargs or {}), options)
+        return cls(fields["task"], list(args or ()), dict(kwargs or {}), options, serializer)
 
-    def as_call_json(self, policies: Mapping[str, Any], queue: str | None) -> str | None:
-        """The call that repeats this message under another call's policies. None if JSON cannot hold it."""
-        call = {**policies, **self._asdict(), "options": {**self.options, APPLIED: True}, "queue": queue}
-        try:
-            return encode_call(call)
-        except ValueError:
-            return None
+    def as_call_json(self, policies: Mapping[str, Any], queue: str | None) -> str:
+        """Encode the call that repeats this message under another call's policies."""
+        options = {**self.options, APPLIED: True}
+        if self.serializer != "json":
+            options["serializer"] = self.serializer
+        call = {"task": self.task, "args": self.args, "kwargs": self.kwargs, "options": options}
+        return encode_run_call({**policies, **call, "queue": queue}, self.serializer, is_limited=False)
+
+
+def _storable(header: Any) -> Any:
+    """AMQP has a few types for headers that JSON lacks."""
+    try:
+        codec.encode(header)
+    except ValueError:
+        return str(header)
+    return header
 
 
 def custom_headers(headers: Mapping[str, Any]) -> dict[str, Any]:

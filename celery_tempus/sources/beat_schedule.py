@@ -76,7 +76,9 @@ def read_entry(
         fields.update(_option_fields(options))
     else:
         call_in_code = (args, kwargs, options)
-        fields.update(_option_fields({key: options[key] for key in ("expires",) if key in options}))
+        fields.update(
+            _option_fields({key: options[key] for key in ("expires", "serializer") if key in options})
+        )
     if schedule_in_code is None and call_in_code is None:
         return fields, None
     return fields, CodeEntry(schedule_in_code, call_in_code, app, defaults.max_interval)

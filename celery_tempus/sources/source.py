@@ -14,7 +14,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
-from celery_tempus.model.arguments import check_arguments
+from celery_tempus.model.arguments import checked
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, Refused, as_job, name_in, refusal
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.sync_report import JobChange
@@ -62,7 +62,7 @@ class Source:
                 job = with_stored_secrets(self._context.store, job)
             # An entry's task may add arguments in its own `apply_async`.
             if origin != BEAT_SCHEDULE:
-                check_arguments(self._context.app, job)
+                job = checked(self._context.app, job)
             declaration = Declaration(job, as_name(origin), in_code)
             self._accepted[job.name] = job, definitions.encode_declared(declaration, self.name, self._zone)
             self.names[job.name] = origin

@@ -17,6 +17,7 @@ from celery.result import denied_join_result
 from celery.worker.request import Request
 from celery.worker.strategy import proto1_to_proto2
 from kombu import Message
+from kombu.serialization import prepare_accept_content
 
 from celery_tempus.celery_hooks.sandboxing import make_current, restore_later, trace_as_a_worker
 from celery_tempus.context import Context
@@ -50,6 +51,7 @@ class InlineWorker:
 
     def _receive(self, sealed: Message) -> None:
         message, form = opened(sealed), {}
+        message.accept = prepare_accept_content(self._app.conf.accept_content)
         envelope = envelope_of(message)
         if "task" not in message.headers:
             fields = proto1_to_proto2(message, message.decode())

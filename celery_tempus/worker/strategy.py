@@ -12,6 +12,7 @@ from celery.exceptions import InvalidTaskError
 from celery.utils.log import get_logger
 from celery.worker import state
 from kombu.exceptions import ContentDisallowed, DecodeError
+from kombu.serialization import registry
 
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import claims
@@ -57,7 +58,7 @@ def claim_for(store: Store, claim_request: ClaimRequest, envelope: Envelope, mes
     def lost_row() -> LostRow | None:
         if envelope.origin is None:
             return None
-        call = TaskMessage.read(message.payload, message.headers)
+        call = TaskMessage.read(message.payload, message.headers, registry.type_to_name[message.content_type])
         return LostRow(envelope.origin, call, store.settings.keep_runs)
 
     return Claim(claim_request, envelope.needs_claim, lost_row)

@@ -17,8 +17,9 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from celery_tempus.celery_hooks.tasks import rebuild_tracer
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
-from celery_tempus.model.call import EVALUATED, ROUTING, call_of, encode_call
-from celery_tempus.model.codec import comes_back_the_same, encode_result
+from celery_tempus.model.bodies import encode_run_call, real_arguments, serializer_of
+from celery_tempus.model.call import EVALUATED, ROUTING, call_of
+from celery_tempus.model.codec import encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.schedules import parse_duration
 from celery_tempus.worker import masking
@@ -104,7 +105,7 @@ def _note_failure(task: Task, attempt: Running, error: Exception) -> None:
     if delay is not None:
         if attempt.row.in_code:
             with suppress(ValueError):
-                call_json = _retry_call(attempt, task.request, {}, has_new_arguments=False)
+                call_json = _retry_call(task, attempt, task.request, {})
                 attempt.outcome = replace(attempt.outcome, retry_call=call_json)
         raise exceptions.Retry(exc=error, when=round(delay.total_seconds(), 1)) from error
 
@@ -150,7 +151,7 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
             attempt.has_called_retry = True
             delay = _delay(task, {**given, **more})
             try:
-                call_json = _retry_call(attempt, signature, {**given, **more}, (args, kwargs) != (None, None))
+                call_json = _retry_call(task, attempt, signature, {**given, **more})
             except ValueError as error:
                 attempt.retry = Outcome("sent", reason=f"Its retry was left to Celery, because {error}.")
                 return publish(**more)
@@ -173,22 +174,18 @@ def _delay(task: Task, options: dict[str, Any]) -> timedelta:
     return parse_duration(max(wait, timedelta(0)))
 
 
-def _retry_call(attempt: Running, signature: Any, given: dict[str, Any], has_new_arguments: bool) -> str:
+def _retry_call(task: Task, attempt: Running, signature: Any, given: dict[str, Any]) -> str:
     """The row already holds the rest of the message, its canvas included."""
-    call = call_of(attempt.row).to_data()
-    arguments = {"args": list(signature.args), "kwargs": signature.kwargs}
-    options = dict(call.get("options", {}))
-    if not attempt.row.in_code:
-        call.update(arguments)
-    elif comes_back_the_same(arguments):
-        call.update(arguments)
-        options[EVALUATED] = True
-    elif has_new_arguments:
-        raise ValueError("its job's arguments live in code")
+    stored = call_of(attempt.row)
+    if (real := real_arguments(task.app, stored)) is None:
+        raise ValueError("this worker cannot read its stored arguments")
+    call = {**stored.to_data(), "args": list(signature.args), "kwargs": signature.kwargs}
+    options = {**real[2], EVALUATED: True} if attempt.row.in_code else real[2]
     changes = {name: value for name, value in given.items() if name not in ("countdown", "eta", "retries")}
     if changes.keys() & ROUTING:
         call.pop("queue", None)
         options = {name: value for name, value in options.items() if name not in ROUTING}
     if "priority" in changes:
         call.pop("priority", None)
-    return encode_call({**call, "options": {**options, **changes}})
+    options = {**options, **changes}
+    return encode_run_call({**call, "options": options}, serializer_of(task.app, task.name, options))

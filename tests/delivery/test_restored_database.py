@@ -48,7 +48,9 @@ def deliver(driver, run_id, instant=None, published_at=0, job="job"):
     origin = Origin(at(published_at), at(60), instant, None, "schedule", job, job and "job:job", None, None)
     ticket = RunHeader(driver.store.id, run_id, 1, "celery", is_sealed=True)
     claimant = claims.ClaimRequest(ticket, uuid4().hex, "worker", "worker")
-    row = driver.store.write(claims.claim, claimant, LostRow(origin, TaskMessage("work", [7], {}, {}), KEEP))
+    row = driver.store.write(
+        claims.claim, claimant, LostRow(origin, TaskMessage("work", [7], {}, {}, "json"), KEEP)
+    )
     return row and claimant
 
 

@@ -17,9 +17,9 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
-from celery_tempus.model.call import APPLIED, EVALUATED, NO_ARGUMENTS, open_call
+from celery_tempus.model.bodies import real_arguments
+from celery_tempus.model.call import APPLIED, EVALUATED, RunCall, open_call
 from celery_tempus.model.in_code import InCodeEntries
-from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import check_name, describe_error
 
@@ -71,13 +71,16 @@ class Messages:
         call, args, kwargs, options = open_call(run.call_json)
         # What a message depends on, apart from its run's id and arguments.
         shape = (call.task, call.queue, call.priority, call.timeout, run.triggered_by)
-        is_simple = not (options or run.in_code or run.expires_at) and run.attempt == 1
+        is_simple = not (options or call.serialized or run.in_code or run.expires_at) and run.attempt == 1
         if is_simple and (template := self._templates.get(shape)):
             body, made = template.fill(run.id, args, kwargs)
             run_producer.publish(body, **made)
             return
-        if NO_ARGUMENTS in options:
-            raise ValueError("JSON cannot hold its arguments, and the message that had them is gone")
+        if call.serialized:
+            if (real := real_arguments(self._app, call)) is None:
+                self._send_unread(run, call)
+                return
+            args, kwargs, options = real
         is_evaluated = options.pop(EVALUATED, False)
         is_applied = options.pop(APPLIED, False) or run.triggered_by == "call"
         if run.in_code:
@@ -102,6 +105,30 @@ class Messages:
                 MessageTemplate(self._app, task, *run_producer.message) if is_repeatable else None
             )
 
+    def _send_unread(self, run: OutboxRun, call: RunCall) -> None:
+        """Send the stored body as it is. Routers and signals' receivers see the row's likeness of it."""
+        assert call.serialized is not None
+        task, given = self._app.tasks.get(call.task), {**call.options}
+        given.pop(EVALUATED, None)
+        is_applied = given.pop(APPLIED, False) or run.triggered_by == "call"
+        is_whole = len(call.args) == call.serialized.positional and not run.in_code
+        has_own_code = not is_applied and task is not None and own_apply_async.has_own_apply_async(task)
+        if has_own_code or not is_whole or self._app.conf.task_protocol != 2:
+            raise ValueError(
+                f"its arguments are {call.serialized.content_type}, which this process must read to send "
+                "them. Its accept_content does not allow that, or it lacks their classes"
+            )
+        self._run_producer.callers_headers = given.get("headers") or {}
+        self._run_producer.stored_body = call.serialized
+        options = {
+            **options_for(run, call, given, task, self._batch.taken_at),
+            "producer": self._run_producer,
+        }
+        if task is None:
+            self._app.send_task(call.task, call.args, call.kwargs, **options)
+        else:
+            Task.apply_async(task, call.args, call.kwargs, **options)
+
     def _make_with_its_own_code(
         self, run: OutboxRun, task: Task, args: Any, kwargs: Any, options: dict[str, Any]
     ) -> None:
@@ -119,7 +146,7 @@ class Messages:
         made = [
             own_messages.Made(
                 check_name(made["correlation_id"]),
-                TaskMessage.read(body, made["headers"]),
+                own_apply_async.as_task_message(body, made),
                 own_apply_async.encode_message(self._app, run.attempt, body, made),
                 queue_reached(made),
             )

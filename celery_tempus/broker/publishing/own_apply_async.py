@@ -71,9 +71,9 @@ class Recorder:
         """The messages, each under an id of its own. The first one is the run's."""
 
         def how_unlike_the_run(message: Publishing) -> tuple[bool, bool]:
-            body, options = message
-            task = TaskMessage.read(body, options["headers"]).task
-            return task != self.run.task, options["correlation_id"] != self.run.id
+            return as_task_message(*message).task != self.run.task, message[1][
+                "correlation_id"
+            ] != self.run.id
 
         renamed: dict[str, Publishing] = {}
         for body, options in sorted(self.messages, key=how_unlike_the_run):
@@ -81,6 +81,10 @@ class Recorder:
             task_id = str(uuid.uuid4()) if task_id in renamed else task_id
             renamed[task_id] = _under_id(task_id, body, options)
         return list(renamed.values())
+
+
+def as_task_message(body: Any, options: dict[str, Any]) -> TaskMessage:
+    return TaskMessage.read(body, options["headers"], options["serializer"])
 
 
 def _preferring_the_recorder(stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from celery import Celery, Task
 from celery_tempus.broker.publishing.options import options_for
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.call import encode_call, open_call
+from celery_tempus.model.call import decode_call, encode_call
 from celery_tempus.model.message import custom_headers
 
 
@@ -25,12 +25,13 @@ class PreparedMessage:
     def __init__(self, app: Celery, shot: OneShot, now: datetime) -> None:
         self.messages: list[tuple[Any, dict[str, Any]]] = []  # the task's, and any event about it
         self._shot = shot
-        call, args, kwargs, given = open_call(shot.call_json)
+        call = shot.call  # which has the caller's own objects
         expires_at = call.deadline(now) if shot.expires_in is None else now + shot.expires_in
         self.run = run = shot.as_outbox_run(now, expires_at)
         task = app.tasks[call.task]
         with app.connection_for_write() as self.connection:  # never opened
-            Task.apply_async(task, args, kwargs, producer=self, **options_for(run, call, given, task, now))
+            options = options_for(run, call, call.options, task, now)
+            Task.apply_async(task, call.args, call.kwargs, producer=self, **options)
 
     def publish(self, body: Any, **options: Any) -> None:
         self.messages.append((body, options))
@@ -41,7 +42,7 @@ class PreparedMessage:
         if not added:
             return self._shot
         headers = {**self._shot.call.options.get("headers", {}), **added}
-        call = self._shot.call.to_data()
+        call = decode_call(self._shot.call_json).to_data()
         try:
             call_json = encode_call({**call, "options": {**call.get("options", {}), "headers": headers}})
         except ValueError as error:

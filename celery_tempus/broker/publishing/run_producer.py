@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from celery_tempus.broker.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.engine.cluster.queues import Tracking
 from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun
 from celery_tempus.errors import BrokerUnavailable
+from celery_tempus.model.call import SerializedBody
 from celery_tempus.model.run_header import HEADER, ORIGIN_HEADER, Origin, RunHeader
 from celery_tempus.model.text import describe_error
 
@@ -73,6 +75,7 @@ class RunProducer:
         self._task_retry_json = task_retry_json
         self.destination = _UNKNOWN
         self.callers_headers: dict[str, Any] = {}
+        self.stored_body: SerializedBody | None = None  # which takes the place of the one that Celery makes
         self.message: tuple[Any, dict[str, Any]] | None = None  # as Celery made it
         self.is_published = False
         self.has_failed = False
@@ -86,6 +89,9 @@ class RunProducer:
             self.message = body, {**options, "headers": dict(options["headers"])}
         if not isinstance(body, bytes):  # as a stored message is, whose secrets are hidden already
             hide_secrets(options["headers"], body, self._app)
+        if is_the_run and (stored := self.stored_body):
+            body = base64.b64decode(stored.base64)
+            options.update(content_type=stored.content_type, content_encoding=stored.content_encoding)
         if is_the_run:
             body, options = self._stamped(body, options)
         is_on_its_way = False

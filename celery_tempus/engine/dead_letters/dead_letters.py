@@ -60,9 +60,12 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
     dead = decode_call(row.call_json)
     if row.in_code and (corrections or job is None or not job.in_code):
         raise ValueError("its arguments live in a beat's code")
+    if dead.serialized and corrections:
+        raise ValueError("its arguments are not JSON, so they cannot be corrected")
     data = dead.to_data()
     if job and job.task == row.task:
         data = {**decode_call(job.call_json).to_data(), "args": dead.args, "kwargs": dead.kwargs}
+        data.update({"serialized": dead.serialized.to_data()} if dead.serialized else {})
     else:
         job = None
         data["options"] = {name: value for name, value in dead.options.items() if name not in _SPENT_OPTIONS}

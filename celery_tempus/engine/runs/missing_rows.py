@@ -34,20 +34,15 @@ def remake(tx: Tx, header: RunHeader, lost: LostRow) -> Row | None:
     origin, message = lost.origin, lost.message
     job = jobs.find(tx, origin.job) if origin.job else None
     policies = call_of(job).to_data() if job else {}
-    call_json = message.as_call_json(policies, header.queue or None)
-    in_code = bool(job and job.in_code and call_json is None)
-    if call_json is None:
-        call_json = job.call_json if job and in_code else new_runs.once_without_arguments(message.task)
     run = new_runs.new_run(
         tx,
         Call.model_construct(task=message.task),
-        call_json,
+        message.as_call_json(policies, header.queue or None),
         origin.trigger,
         origin.published_at,
         **{name: getattr(origin, name) for name in ("job", "instant", "planned_at", "lock_key", "parent_id")},
         id=header.run_id,
         attempt=header.attempt,
-        in_code=in_code,
         expires_at=origin.expires_at,
         queue=header.queue or None,
         has_links=bool(policies.get("then")),

@@ -8,7 +8,7 @@ from typing import Any
 
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model import codec
-from celery_tempus.model.call import NO_ARGUMENTS, Call, encode_call
+from celery_tempus.model.call import Call
 from celery_tempus.model.job import BEAT_SCHEDULE
 from celery_tempus.model.run import State, Trigger
 from celery_tempus.model.text import as_name, storable
@@ -79,8 +79,3 @@ def not_run(run: NewRun, state: State, reason: str) -> NewRun:
     cleared = dict.fromkeys(("lock_wanted", "wake_at", "expires_at"))
     ending = {"ends_as": state, "reason": storable(reason), "finished_at": run["created_at"]}
     return {**run, **cleared, **ending, "call_json": without_arguments(run["task"])}
-
-
-def once_without_arguments(task: str) -> str:
-    """Encode the call of a run that has one attempt, because only its message holds its arguments."""
-    return encode_call({"task": task, "retry": {"attempts": 1}, "options": {NO_ARGUMENTS: True}})

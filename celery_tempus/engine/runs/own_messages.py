@@ -38,9 +38,7 @@ def _call_json(row: Row, made: Made) -> str:
     policies = call_of(row).to_data() if made.message.task == row.task else {}
     if made.task_id != row.id:
         policies.pop("then", None)  # a job's links follow it once
-    return made.message.as_call_json(policies, made.queue) or new_runs.once_without_arguments(
-        made.message.task
-    )
+    return made.message.as_call_json(policies, made.queue)
 
 
 def _sibling(tx: Tx, row: Row, made: Made) -> new_runs.NewRun:

@@ -15,7 +15,7 @@ from celery_tempus.engine.dead_letters import import_export
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.dead_letter import DeadLetterRecord
 from celery_tempus.model.fields import explain
-from celery_tempus.model.secrets import has_mask, masked
+from celery_tempus.model.secrets import MASK, has_mask, masked
 from celery_tempus.sources.files.atomic_file import write_atomically
 
 MAX_LINE = 16 * 1024 * 1024
@@ -42,6 +42,8 @@ def write(context: Context, ids: Iterable[str], out: TextIO, reveal: bool) -> Ex
         for letter in context.store.read(import_export.read, chunk):
             given = {"call": letter.call, "result": letter.result}
             shown = given if reveal else masked(given)
+            if not reveal and "serialized" in letter.call:  # no secret can be told in it
+                shown["call"]["serialized"]["base64"] = MASK
             data = {**letter.model_dump(mode="json", exclude=set(given)), **shown}
             out.write(json.dumps(data) + "\n")
             (exported.whole if shown["call"] == letter.call else exported.masked).append(letter.id)

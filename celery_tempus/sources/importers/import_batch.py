@@ -14,7 +14,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
-from celery_tempus.model.arguments import check_arguments
+from celery_tempus.model.arguments import checked
 from celery_tempus.model.job import Job, as_job, refusal
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.sync_report import JobChange, SyncReport
@@ -50,7 +50,7 @@ class ImportBatch:
         )
         if job.name in self._found:
             raise ValueError("another job has the same name")
-        check_arguments(self.app, job)
+        job = checked(self.app, job)
         self._found[job.name] = _Found(job, definitions.encode(job, self.zone), note)
 
     @contextmanager
