@@ -290,6 +290,28 @@ ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
 
 ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL));
 
+ALTER TABLE tempus_runs ADD COLUMN trace_json LONGTEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_outputs (
+    run_id VARCHAR(200) NOT NULL,
+    attempt INTEGER NOT NULL,
+    version BIGINT NOT NULL DEFAULT '0',
+    progress_json LONGTEXT,
+    log LONGTEXT,
+    line_count BIGINT NOT NULL DEFAULT '0',
+    PRIMARY KEY (run_id, attempt)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_histograms (
+    name VARCHAR(16) NOT NULL,
+    task VARCHAR(200) NOT NULL,
+    up_to_ms BIGINT NOT NULL,
+    attempts BIGINT NOT NULL DEFAULT '0',
+    seconds DOUBLE NOT NULL DEFAULT '0',
+    created_at DATETIME(6) NOT NULL,
+    PRIMARY KEY (name, task, up_to_ms)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOL NOT NULL DEFAULT '0';
 
 ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME(6);

@@ -292,6 +292,28 @@ ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
 
 ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL)) NOT VALID;
 
+ALTER TABLE tempus_runs ADD COLUMN trace_json TEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_outputs (
+    run_id VARCHAR(200) COLLATE "C" NOT NULL,
+    attempt INTEGER NOT NULL,
+    version BIGINT DEFAULT '0' NOT NULL,
+    progress_json TEXT,
+    log TEXT,
+    line_count BIGINT DEFAULT '0' NOT NULL,
+    PRIMARY KEY (run_id, attempt)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_histograms (
+    name VARCHAR(16) NOT NULL,
+    task VARCHAR(200) COLLATE "C" NOT NULL,
+    up_to_ms BIGINT NOT NULL,
+    attempts BIGINT DEFAULT '0' NOT NULL,
+    seconds DOUBLE PRECISION DEFAULT '0' NOT NULL,
+    created_at TIMESTAMP WITHOUT TIME ZONE NOT NULL,
+    PRIMARY KEY (name, task, up_to_ms)
+);
+
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOLEAN DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at TIMESTAMP WITHOUT TIME ZONE;

@@ -292,6 +292,28 @@ CREATE TRIGGER "tempus_runs_state_agrees_insert" BEFORE INSERT ON "tempus_runs" 
 
 CREATE TRIGGER "tempus_runs_state_agrees_update" BEFORE UPDATE OF state, started_at, finished_at ON "tempus_runs" WHEN NOT ((NEW.state IN ('pending', 'queued') AND NEW.finished_at IS NULL) OR (NEW.state = 'running' AND NEW.started_at IS NOT NULL AND NEW.finished_at IS NULL) OR (NEW.state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND NEW.finished_at IS NOT NULL)) BEGIN SELECT RAISE(ABORT, 'constraint failed: tempus_runs_state_agrees'); END;
 
+ALTER TABLE tempus_runs ADD COLUMN trace_json TEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_outputs (
+    run_id VARCHAR(200) NOT NULL,
+    attempt INTEGER NOT NULL,
+    version BIGINT DEFAULT '0' NOT NULL,
+    progress_json TEXT,
+    log TEXT,
+    line_count BIGINT DEFAULT '0' NOT NULL,
+    PRIMARY KEY (run_id, attempt)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_histograms (
+    name VARCHAR(16) NOT NULL,
+    task VARCHAR(200) NOT NULL,
+    up_to_ms BIGINT NOT NULL,
+    attempts BIGINT DEFAULT '0' NOT NULL,
+    seconds DOUBLE DEFAULT '0' NOT NULL,
+    created_at DATETIME NOT NULL,
+    PRIMARY KEY (name, task, up_to_ms)
+);
+
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOLEAN DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME;

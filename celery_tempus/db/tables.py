@@ -21,6 +21,8 @@ class Tables:
     jobs: Table
     runs: Table
     attempts: Table
+    outputs: Table
+    histograms: Table
     submit_keys: Table
     replicas: Table
     workers: Table
@@ -134,6 +136,7 @@ def tables_for(prefix: str) -> Tables:
         _required("state", String(16)),
         _required("triggered_by", String(16)),
         Column("parent_id", NameType),
+        Column("trace_json", LongText),  # the headers that continue the trace of whoever asked for it
         Column("lock_key", NameType),
         Column("lock_wanted", NameType),  # `lock_key` while the run is unfinished
         Column("lock_held", NameType),  # `lock_key` while it is this run's turn
@@ -200,6 +203,25 @@ def tables_for(prefix: str) -> Tables:
         Column("error", LongText),
         Column("traceback", LongText),
         Column("reason", LongText),
+    )
+    # Only an attempt that reports progress, or whose log is kept, has a row.
+    outputs = table(
+        "outputs",
+        Column("run_id", NameType, primary_key=True),
+        Column("attempt", Integer, primary_key=True, autoincrement=False),
+        _counter("version", BigInteger),  # keeps a slow write from undoing a later one
+        Column("progress_json", LongText),
+        Column("log", LongText),  # its last lines
+        _counter("line_count", BigInteger),  # of all that it has logged
+    )
+    histograms = table(
+        "histograms",
+        Column("name", String(16), primary_key=True),
+        Column("task", NameType, primary_key=True),
+        Column("up_to_ms", BigInteger, primary_key=True, autoincrement=False),  # the bucket; 0 for the last
+        _counter("attempts", BigInteger),
+        _counter("seconds", Double),
+        _required("created_at", Moment),
     )
     # Submits of one key queue on its row. A unique column of runs would fail or deadlock a caller's session.
     submit_keys = table(
@@ -306,6 +328,8 @@ def tables_for(prefix: str) -> Tables:
         jobs,
         runs,
         attempts,
+        outputs,
+        histograms,
         submit_keys,
         replicas,
         workers,

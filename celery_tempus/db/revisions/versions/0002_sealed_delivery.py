@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("handled_as", sa.String(16)),
     )
     _check_states()
+    _add_what_runs_report()
     _add_columns("workers", _counter("can_unseal", sa.Boolean))
     _add_columns("queues", sa.Column("unsealer_seen_at", Moment), sa.Column("untracked_at", Moment))
     _add_columns(
@@ -69,6 +70,28 @@ def upgrade() -> None:
         _counter("was_made", sa.Boolean),
     )
     _add_index("commits", "at")
+
+
+def _add_what_runs_report() -> None:
+    _add_columns("runs", sa.Column("trace_json", LongText))
+    _add_table(
+        "outputs",
+        sa.Column("run_id", NameType, primary_key=True),
+        sa.Column("attempt", sa.Integer, primary_key=True, autoincrement=False),
+        _counter("version", sa.BigInteger),
+        sa.Column("progress_json", LongText),
+        sa.Column("log", LongText),
+        _counter("line_count", sa.BigInteger),
+    )
+    _add_table(
+        "histograms",
+        sa.Column("name", sa.String(16), primary_key=True),
+        sa.Column("task", NameType, primary_key=True),
+        sa.Column("up_to_ms", sa.BigInteger, primary_key=True, autoincrement=False),
+        _counter("attempts", sa.BigInteger),
+        _counter("seconds", sa.Double),
+        sa.Column("created_at", Moment, nullable=False),
+    )
 
 
 def _check_states() -> None:
