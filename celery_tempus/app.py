@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ from celery import Celery
 from celery.canvas import Signature
 
 from celery_tempus import http_jobs
-from celery_tempus.api import management_tasks, submitting
+from celery_tempus.api import bulk_submitting, management_tasks, submitting
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.jobs import Jobs
@@ -40,13 +41,25 @@ class Tempus:
         after: timedelta | float | str | None = None,
         key: str | None = None,
         session: Any = None,
+        *,
+        max_wait: timedelta | float | str | None = None,
     ) -> Handle:
         """Run a task once: now, `after` a delay, or `at` a time or a cron expression's next instant.
 
-        The same `key` cancels an earlier run that has not started. With `session`, a SQLAlchemy Session
-        or Connection, the write joins its transaction.
+        The same `key` cancels an earlier run that has not started, but puts the work off by `max_wait` at
+        most. With `session`, a SQLAlchemy Session or Connection, the write joins its transaction.
         """
-        return submitting.submit(self._context, signature, at, after, key, session)
+        how = {"at": at, "after": after, "key": key, "max_wait": max_wait}
+        return submitting.submit(self._context, signature, session, **how)
+
+    def submit_many(
+        self, items: Iterable[Signature | Mapping[str, Any]], session: Any = None
+    ) -> Sequence[Handle]:
+        """Submit all of them or, if one is refused, none. Returns their handles, in order.
+
+        An item is a signature, or a mapping with `signature` and any of `at`, `after`, `key` and `max_wait`.
+        """
+        return bulk_submitting.submit_many(self._context, items, session)
 
     @property
     def store(self) -> Store:

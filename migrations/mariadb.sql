@@ -312,6 +312,24 @@ CREATE TABLE IF NOT EXISTS tempus_histograms (
     PRIMARY KEY (name, task, up_to_ms)
 )ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
 
+ALTER TABLE tempus_runs ADD COLUMN submit_key VARCHAR(200);
+
+ALTER TABLE tempus_runs ADD COLUMN prune_at DATETIME(6);
+
+CREATE INDEX tempus_runs_prune_at ON tempus_runs (prune_at);
+
+ALTER TABLE tempus_submit_keys ADD COLUMN waiting_since DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN tags LONGTEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_job_tags (
+    tag VARCHAR(200) NOT NULL,
+    job VARCHAR(200) NOT NULL,
+    PRIMARY KEY (tag, job)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_job_tags_job ON tempus_job_tags (job);
+
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOL NOT NULL DEFAULT '0';
 
 ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME(6);

@@ -314,6 +314,24 @@ CREATE TABLE IF NOT EXISTS tempus_histograms (
     PRIMARY KEY (name, task, up_to_ms)
 );
 
+ALTER TABLE tempus_runs ADD COLUMN submit_key VARCHAR(200);
+
+ALTER TABLE tempus_runs ADD COLUMN prune_at DATETIME;
+
+CREATE INDEX tempus_runs_prune_at ON tempus_runs (prune_at) WHERE prune_at IS NOT NULL;
+
+ALTER TABLE tempus_submit_keys ADD COLUMN waiting_since DATETIME;
+
+ALTER TABLE tempus_jobs ADD COLUMN tags TEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_job_tags (
+    tag VARCHAR(200) NOT NULL,
+    job VARCHAR(200) NOT NULL,
+    PRIMARY KEY (tag, job)
+);
+
+CREATE INDEX tempus_job_tags_job ON tempus_job_tags (job);
+
 ALTER TABLE tempus_workers ADD COLUMN can_unseal BOOLEAN DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_queues ADD COLUMN unsealer_seen_at DATETIME;

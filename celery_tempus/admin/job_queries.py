@@ -18,7 +18,7 @@ from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.secrets import masked
-from celery_tempus.model.text import storable
+from celery_tempus.model.text import searchable, storable
 from celery_tempus.model.timing import TICK
 from celery_tempus.queries import dead_letter_search, job_search, run_search
 
@@ -42,11 +42,20 @@ class JobQueries(BaseService):
         state: job_search.JobStatus | None = None,
         after: str | None = None,
         limit: int = 50,
+        tag: str | None = None,
+        prefix: str | None = None,
     ) -> Page[JobView]:
         """List jobs by name."""
         after = after and storable(self._access.stored(after))
         rows = self._store.read(
-            job_search.page, self._access.within, search and storable(search), state, after, limit + 1
+            job_search.page,
+            self._access.within,
+            search and storable(search),
+            state,
+            after,
+            limit + 1,
+            tag=searchable(tag) if tag else None,
+            prefix=prefix and searchable(self._access.stored(prefix)),
         )
         recent = self._store.read(job_search.recent_runs, [row.name for row in rows[:limit]])
         items = [
@@ -127,6 +136,7 @@ class JobQueries(BaseService):
             **{field: getattr(job, field) for field in (*copied, "last_success_at", "source", "origin")},
             "name": self._access.shown(job.name),
             "description": job.description and hide_passwords(job.description),
+            "tags": job.tags,
             "schedule": schedules[0] if len(schedules) == 1 else schedules or None,
             "schedule_in_words": ""
             if isinstance(job, UnreadableJob)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -12,15 +12,16 @@ from celery_tempus.admin.job_queries import JobQueries, visible_links
 from celery_tempus.admin.project_rules import ProjectRules
 from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
-from celery_tempus.api.jobs import Jobs
+from celery_tempus.api.jobs import Jobs, with_arguments
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job
-from celery_tempus.model.secrets import masked
+from celery_tempus.model.secrets import has_mask, masked
 from celery_tempus.model.sync_report import SyncReport
 from celery_tempus.model.text import storable
 from celery_tempus.sources.files import job_files
@@ -83,10 +84,17 @@ class JobService(JobQueries):
         returns = f" It returns for as long as {row.origin} declares it." if is_declared else ""
         return Done(message=f"Job {name!r} is deleted; its history stays.{returns}")
 
-    def run(self, name: str) -> Started:
-        """Run a job now."""
+    def run(
+        self, name: str, args: Sequence[Any] | None = None, kwargs: Mapping[str, Any] | None = None
+    ) -> Started:
+        """Run a job now, with other arguments if they are given."""
         with self._changing_job(name, starts_runs=True) as row:
-            return Started(ids=[Jobs(self._context).run(row.name).id])
+            if has_mask([args, kwargs]):
+                raise InvalidInput("A masked value stands for no stored one here. Write it out.")
+            if kwargs and row.task == HTTP_TASK:
+                job = with_arguments(jobs.as_stored_job(row), args, kwargs)
+                kwargs = ProjectRules(self._store, self._access).admit_call(job)
+            return Started(ids=[Jobs(self._context).run(row.name, args, kwargs).id])
 
     def backfill(self, name: str, start: datetime | str, end: datetime | str) -> Started:
         """Run the past instants in a range that have had no run."""

@@ -39,6 +39,15 @@ class ProjectRules:
         except ValueError as error:
             raise refusal(job.name, error) from None
 
+    def admit_call(self, job: Job) -> dict[str, Any]:
+        """Return the arguments of one run of an HTTP job, as its project allows them. Raises InvalidInput."""
+        name = project_of(job.name)
+        project = self._project(name) if name else None
+        try:
+            return dict(project.admit_call(job.kwargs) if project else job.kwargs)
+        except ValueError as error:
+            raise refusal(job.name, error) from None
+
     def admit_or_refuse(self, given: Any) -> Job | Refused:
         """Like `admit`, but return the error of an invalid job, so that a sync goes on with the others."""
         try:

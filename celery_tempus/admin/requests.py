@@ -44,11 +44,15 @@ class Paging(Model):
 class JobsQuery(Paging):
     search: Text | None = Field(default=None, description="Part of a job's name or its task's.")
     state: JobStatus | None = None
+    tag: Text | None = None
+    prefix: Text | None = Field(default=None, description="The start of a job's name.")
 
 
 class RunsQuery(Paging):
     job: Text | None = None
     state: list[State] = Field(default=[])
+    task: Text | None = None
+    key: Text | None = Field(default=None, description="The key that they were submitted with.")
     queue: Text | None = None
     since: Time | None = Field(
         default=None, description="Runs made from then on. Without a zone, it is in the app's."
@@ -90,6 +94,27 @@ class SyncQuery(Model):
         description="The name under which it owns its jobs. Pruning outside a project needs one.",
     )
     project: Name | None = Field(default=None, description="The jobs' project. A project's key needs none.")
+
+
+class Arguments(Model):
+    args: list[Any] | None = Field(default=None, description="In place of the job's own.")
+    kwargs: dict[str, Any] | None = Field(default=None, description="Laid over the job's own.")
+
+
+class OneShot(Model):
+    task: Name
+    args: list[Any] = Field(default=[])
+    kwargs: dict[str, Any] = Field(default={})
+    queue: Name | None = None
+    options: dict[str, Any] = Field(default={}, description="The other options of apply_async.")
+    at: Text | None = Field(default=None, description="A time, or a cron expression for its next instant.")
+    after: float | Text | None = Field(default=None, description="Seconds, or text such as 90s or 2h.")
+    key: Text | None = Field(default=None, description="It replaces this key's run, if that has not started.")
+    max_wait: float | Text | None = Field(default=None, description="How long its key may put the work off.")
+
+
+class OneShots(Model):
+    runs: list[OneShot]
 
 
 class Pause(Model):

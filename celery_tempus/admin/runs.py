@@ -1,15 +1,20 @@
-"""Runs, as people and keys read and cancel them."""
+"""Runs, as people and keys submit, read and cancel them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
+from typing import Any
+
+from celery.canvas import Signature
 
 from celery_tempus.admin.base import BaseService, cursor
-from celery_tempus.admin.views import AttemptView, Done, Page, RunDetail, RunView
+from celery_tempus.admin.requests import OneShot
+from celery_tempus.admin.views import AttemptView, Done, Page, RunDetail, RunView, Started
+from celery_tempus.api.bulk_submitting import submit_many
 from celery_tempus.api.runs import Runs, check_states
 from celery_tempus.engine.runs import runs
-from celery_tempus.errors import Conflict, InvalidInput, StoreUnavailable
+from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
@@ -21,8 +26,21 @@ _PER_POLL = 1000
 _OUT_OF_ORDER = 200  # a run can be committed after one with a higher number
 
 
+def _as_item(run: OneShot) -> dict[str, Any]:
+    """Turn a one-shot of a request into an item for `submit_many`."""
+    signature = Signature(run.task, run.args, run.kwargs)
+    signature.options.update(run.options, **({"queue": run.queue} if run.queue else {}))
+    return {
+        "signature": signature,
+        "at": run.at,
+        "after": run.after,
+        "key": run.key,
+        "max_wait": run.max_wait,
+    }
+
+
 class RunService(BaseService):
-    """Lists, shows, cancels and follows runs."""
+    """Submits, lists, shows, cancels and follows runs."""
 
     def page(
         self,
@@ -33,6 +51,8 @@ class RunService(BaseService):
         until: datetime | None = None,
         after: str | None = None,
         limit: int = 50,
+        task: str | None = None,
+        key: str | None = None,
     ) -> Page[RunView]:
         """List runs, newest first."""
         try:
@@ -41,10 +61,53 @@ class RunService(BaseService):
             raise InvalidInput(str(error)) from None
         stored = as_name(self._access.stored(job)) if job else None
         wanted = run_search.Filter(
-            self._access.within, stored, check_states(state), as_name(queue) if queue else None, since, until
+            self._access.within,
+            stored,
+            check_states(state),
+            as_name(queue) if queue else None,
+            since,
+            until,
+            task=as_name(task) if task else None,
+            key=as_name(key) if key else None,
         )
-        rows, following = self._store.read(run_search.page, wanted, cursor(after), limit)
+        rows, following = self._store.read(run_search.page, wanted, self._cursor(after), limit)
         return Page[RunView](items=self._run_views(rows), next=None if following is None else str(following))
+
+    def _cursor(self, after: str | None) -> int | None:
+        """Parse `after`, which is a page's `next` or the whole id of its last run."""
+        named = (
+            after
+            and not after.isdigit()
+            and self._store.read(run_search.with_ids, self._access.within, [as_name(after)])
+        )
+        return int(named[0].seq) if named else cursor(after)
+
+    def submit(self, runs: Iterable[OneShot]) -> Started:
+        """Run tasks once, now or later. If one is refused, none is submitted."""
+        self._check_operator()
+        with self._changing(None):
+            handles = submit_many(self._context, map(_as_item, runs), None)
+        return Started(ids=[handle.id for handle in handles])
+
+    def show_key(self, key: str) -> RunDetail:
+        """The latest run that was submitted with a key."""
+        return self.show(self._id_of_key(key))
+
+    def cancel_key(self, key: str) -> Done:
+        """Cancel the latest run that was submitted with a key."""
+        self._check_operator()
+        self._id_of_key(key)
+        return self._cancel(None, key=key)
+
+    def _id_of_key(self, key: str) -> str:
+        run = Runs(self._context).get(key=key) if self._access.within is None else None
+        if run is None:
+            raise NotFound(f"No run has the key {key[:220]!r}.")
+        return run.id
+
+    def _check_operator(self) -> None:
+        if not self._access.everywhere and not self._access.why_read_only:
+            raise Forbidden("Only an operator may do this, since a one-shot belongs to no project.")
 
     def show(self, id: str) -> RunDetail:
         """A run with its attempts, parent and children. The start of an id is enough."""
@@ -70,8 +133,11 @@ class RunService(BaseService):
     def cancel(self, id: str) -> Done:
         """Cancel a waiting run, or ask a running one to stop."""
         row = self._run_row(id)
-        with self._changing(row.job):
-            answer = Runs(self._context).cancel(row.id, f"Cancelled by {self._access.actor}.")
+        return self._cancel(row.job, id=row.id)
+
+    def _cancel(self, job: str | None, **which: str) -> Done:
+        with self._changing(job):
+            answer = Runs(self._context).cancel(reason=f"Cancelled by {self._access.actor}.", **which)
         if not answer:
             raise Conflict(answer.message)
         return Done(message=answer.message)

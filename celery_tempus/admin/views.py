@@ -45,9 +45,11 @@ class Page(View, Generic[T]):
     )
 
 
-def collect(page: Callable[..., Page[T]], limit: int, **filters: Any) -> Iterator[T]:
+def collect(
+    page: Callable[..., Page[T]], limit: int, after: str | None = None, **filters: Any
+) -> Iterator[T]:
     """Yield the items of one page after another, up to `limit`, or all of them for 0."""
-    after, left = None, limit or sys.maxsize
+    left = limit or sys.maxsize
     while left:
         found = page(**filters, after=after, limit=min(left, MAX_PAGE))
         yield from found.items
@@ -83,7 +85,7 @@ _BriefFields: Any = _fields_of(Run, "BriefFields", "id state planned_at started_
 _OtherFields: Any = _fields_of(
     Run,
     "OtherFields",
-    "job task trigger attempt queue worker parent_id due_at sent_at missed_until reason error "
+    "job task key trigger attempt queue worker parent_id due_at sent_at missed_until reason error "
     "cancel_requested is_dead_letter",
 )
 
@@ -123,6 +125,7 @@ class JobView(View):
     args: Any
     kwargs: Any
     description: str | None
+    tags: list[str]
     paused: bool
     pause_reason: str | None
     problem: str | None

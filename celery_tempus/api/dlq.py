@@ -10,6 +10,7 @@ from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import read_newest
 from celery_tempus.context import Context
+from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import InvalidInput
@@ -48,12 +49,17 @@ class DeadLetters:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def list(self, job: str | None = None, limit: int | None = 100) -> builtins.list[Run]:
-        """List dead letters, newest first."""
+    def list(
+        self, job: str | None = None, limit: int | None = 100, *, after: Run | str | None = None
+    ) -> builtins.list[Run]:
+        """List dead letters, newest first. `after` is the last of the page before."""
         wanted = dead_letter_search.Filter(job=job)
-        return read_newest(
-            self._context.store, lambda tx, *span: dead_letter_search.page(tx, wanted, *span), job, limit
-        )
+
+        def page(tx: Tx, before: int | None, size: int) -> tuple[Sequence[Row], int | None]:
+            rows = dead_letter_search.page(tx, wanted, before, size)
+            return rows, rows[-1].seq if len(rows) == size else None
+
+        return read_newest(self._context.store, page, job, limit, after)
 
     def replay(
         self,

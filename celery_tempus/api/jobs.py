@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import builtins
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
+from celery_tempus.api.runs import check_limit
 from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import checked
+from celery_tempus.model.arguments import argument_error, checked
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.sync_report import JobChange, SyncReport
-from celery_tempus.model.text import as_name, storable
+from celery_tempus.model.text import as_name, searchable, storable
 from celery_tempus.queries import job_search
 from celery_tempus.schedules import parse_instant
 from celery_tempus.sources.source import Source
@@ -28,6 +30,18 @@ from celery_tempus.sources.source import Source
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000
 _PER_STEP = 500
+
+
+def with_arguments(job: StoredJob, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Job:
+    """Return the job as one run of it is to be called. Raises InvalidInput."""
+    try:
+        if not isinstance(kwargs, Mapping | None):
+            raise ValueError(f"kwargs: must be a mapping, not {type(kwargs).__name__}")
+        given = {"args": job.args if args is None else args, "kwargs": {**job.kwargs, **(kwargs or {})}}
+        changed: Job = job.model_copy(update=given)
+    except ValueError as error:
+        raise refusal(job.name, error) from None
+    return changed
 
 
 class Jobs:
@@ -70,13 +84,29 @@ class Jobs:
         row = self._context.store.read(jobs.find, name)
         return jobs.as_stored_job(row) if row else None
 
-    def list(self) -> builtins.list[StoredJob]:
-        """Every job, by name. Iterate over `tempus.jobs` instead to hold only a page in memory."""
-        return [*self]
+    def list(
+        self,
+        *,
+        tag: str | None = None,
+        prefix: str | None = None,
+        after: Job | str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[StoredJob]:
+        """List jobs by name. `after` is the last job of the page before, or its name."""
+        check_limit(limit)
+        given = {"tag": tag, "prefix": prefix, "after": after.name if isinstance(after, Job) else after}
+        for field, text in given.items():
+            if not isinstance(text, str | None):
+                raise InvalidInput(f"{field} must be text, not {type(text).__name__}.")
+        wanted = {field: text and searchable(text) for field, text in given.items()}
+        return [*islice(self._read(min(limit or _PAGE, _PAGE), **wanted), limit)]
 
     def __iter__(self) -> Iterator[StoredJob]:
-        after = None
-        while rows := self._context.store.read(job_search.page, None, None, None, after, _PAGE):
+        """Yield every job, with only a page of them in memory."""
+        return self._read(_PAGE)
+
+    def _read(self, size: int, /, after: str | None = None, **wanted: str | None) -> Iterator[StoredJob]:
+        while rows := self._context.store.read(job_search.page, None, None, None, after, size, **wanted):
             yield from map(jobs.as_stored_job, rows)
             after = rows[-1].name
 
@@ -97,10 +127,32 @@ class Jobs:
         """Have every running beat apply its declarations again."""
         sessions.write(self._context.store, session, store_info.ask_for_reload)
 
-    def run(self, name: str, *, session: Any = None) -> Handle:
-        """Run it now, also while it is paused. The run waits its turn behind an unfinished one."""
-        store = self._context.store_for_new_runs()
-        return Handle(self._context, sessions.write(store, session, on_demand.run_now, name))
+    def run(
+        self,
+        name: str,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        session: Any = None,
+    ) -> Handle:
+        """Run it now, also while it is paused. The run waits its turn behind an unfinished one.
+
+        For this run alone, `args` replace the job's own, and `kwargs` are laid over the job's own.
+        """
+        store, call_json = self._context.store_for_new_runs(), None
+        if args is not None or kwargs is not None:
+            row = sessions.read(store, session, jobs.require, name)
+            if row.in_code:
+                raise InvalidInput(
+                    f"Job {name!r} takes no other arguments: part of it lives in a beat's code."
+                )
+            job = with_arguments(jobs.as_stored_job(row), args, kwargs)
+            # Saving lets a job without a schedule lack the argument that a link would pass.
+            if problem := argument_error(self._context.app.tasks.get(job.task), job.args, job.kwargs):
+                raise InvalidInput(f"Job {name!r} was not run: {problem}")
+            [encoded] = self._encode([job])
+            call_json = encoded.columns["call_json"]
+        return Handle(self._context, sessions.write(store, session, on_demand.run_now, name, call_json))
 
     def backfill(
         self, name: str, start: datetime | str, end: datetime | str, session: Any = None

@@ -16,7 +16,7 @@ from celery_tempus.api.handle import Handle
 from celery_tempus.celery_hooks.tasks import dump_pydantic_arguments
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
-from celery_tempus.engine.runs.one_shots import OneShot
+from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.bodies import encode_run_call, serializer_of
@@ -38,29 +38,60 @@ from celery_tempus.schedules import (
 _NOT_STORED = ("producer", "publisher", "connection", "router", "result_cls", "add_to_parent", "task_type")
 
 
-def submit(context: Context, signature: Any, at: Any, after: Any, key: str | None, session: Any) -> Handle:
+def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle:
     """Store one run of a signature. See `Tempus.submit`."""
+    submission, given_id = prepare(context, str(uuid.uuid4()), signature, **how)
+    store = context.store_for_new_runs()
+    sessions.write(store, session, one_shots.submit, [[submission]], [given_id] if given_id else [])
+    return Handle(context, submission.shot.run_id)
+
+
+def prepare(
+    context: Context,
+    new_id: str,
+    signature: Any,
+    at: Any = None,
+    after: Any = None,
+    key: Any = None,
+    max_wait: Any = None,
+) -> tuple[Submission, str | None]:
+    """Check what `submit` is asked for. Returns it with the signature's own task id, if it has one."""
     if isinstance(signature, Task):
         signature = signature.s()
     if not isinstance(signature, Signature) or signature.get("subtask_type"):
         raise InvalidInput(
             "submit takes one task's signature, such as `send_mail.s(42)`, and no chain, group or chord."
         )
-    if at is not None and after is not None:
-        raise InvalidInput("Give `at` or `after`, not both.")
-    task, args, kwargs = context.app.tasks.get(signature.task), signature.args, signature.kwargs
+    when, longest = _when(context, at, after), _longest_wait(max_wait, key)
+    name, args, kwargs, options = signature.task, signature.args, signature.kwargs, signature.options
+    task = context.app.tasks.get(name)
     if problem := argument_error(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
-    store = context.store_for_new_runs()
+    given_id = options.get("task_id")
+    shot = describe(context.app, name, args, kwargs, {**options, "task_id": given_id or new_id}, when=when)
+    return Submission(shot, None if key is None else as_name(str(key)), longest), given_id and shot.run_id
+
+
+def _when(context: Context, at: Any, after: Any) -> datetime | timedelta | None:
+    if at is not None and after is not None:
+        raise InvalidInput("Give `at` or `after`, not both.")
     try:
-        when = parse_duration(after) if after is not None else None if at is None else _instant(context, at)
+        return parse_duration(after) if after is not None else None if at is None else _instant(context, at)
     except ValueError as error:
         raise InvalidInput(f"{'at' if after is None else 'after'}: {error}") from None
-    one_shot = describe(context.app, signature.task, args, kwargs, signature.options, when=when)
-    is_id_given = bool(signature.options.get("task_id"))
-    stored_key = None if key is None else as_name(str(key))
-    sessions.write(store, session, lambda tx: one_shots.submit(tx, one_shot, stored_key, is_id_given))
-    return Handle(context, one_shot.run_id)
+
+
+def _longest_wait(max_wait: Any, key: Any) -> timedelta | None:
+    if max_wait is None:
+        return None
+    if key is None:
+        raise InvalidInput("max_wait needs a key: it limits how long the submits of one key put its run off.")
+    try:
+        if longest := parse_duration(max_wait):
+            return longest
+        raise ValueError("must be longer than zero")
+    except ValueError as error:
+        raise InvalidInput(f"max_wait: {error}") from None
 
 
 def _instant(context: Context, at: Any) -> datetime:

@@ -43,6 +43,7 @@ field_options = stacked(
     click.option("--args", type=value, metavar="JSON", help="A list."),
     click.option("--kwargs", type=value, metavar="JSON", help="A mapping."),
     click.option("--queue", help="Where its runs are sent."),
+    click.option("--tag", "tags", multiple=True, help="A word to find it by; may be repeated."),
     click.option("--description", help="What it is for."),
     click.option(
         "--set",
@@ -62,6 +63,7 @@ def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **({"schedule": schedules} if schedules else {}),
         **{field: options[field] for field in plain if options[field] is not None},
+        **({"tags": [*options["tags"]]} if options["tags"] else {}),
         **dict(options["others"]),
     }
 

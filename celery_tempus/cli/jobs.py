@@ -14,7 +14,7 @@ from celery_tempus.admin import Admin
 from celery_tempus.admin.views import RunDetail, collect
 from celery_tempus.api.handle import wait_for_end
 from celery_tempus.cli import output
-from celery_tempus.cli.job_options import check_field, field_options, fields_from
+from celery_tempus.cli.job_options import check_field, field_options, fields_from, value
 from celery_tempus.cli.job_output import print_job, print_jobs, print_saved
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.runs import outcome
@@ -43,14 +43,17 @@ def jobs() -> None:
 @jobs.command("list")
 @click.option("--search", help="Only those with this in their name or their task's.")
 @click.option("--state", type=click.Choice(get_args(JobStatus)), help="Only those that are so.")
+@click.option("--tag", help="Only those with this tag.")
+@click.option("--prefix", help="Only those whose name starts so.")
+@click.option("--after", metavar="NAME", help="Go on after this job, the last of the page before.")
 @limit_option(0)
 @json_command
-def list_jobs(session: Session, search: str | None, state: str | None, limit: int) -> None:
+def list_jobs(session: Session, /, limit: int, **filters: Any) -> None:
     """List jobs by name."""
     with output.progress("Reading the jobs"):
-        found = list(collect(session.admin.jobs.page, limit, search=search, state=state))
+        found = list(collect(session.admin.jobs.page, limit, **filters))
     none = "There are no jobs. Beat stores declared ones when it starts."
-    output.present(found, print_jobs, if_empty="No job matches." if search or state else none)
+    output.present(found, print_jobs, if_empty="No job matches." if any(filters.values()) else none)
 
 
 @jobs.command()
@@ -142,6 +145,8 @@ def delete(session: Session, name: str, yes: bool) -> None:
 
 @jobs.command()
 @click.argument("name")
+@click.option("--args", type=value, metavar="JSON", help="A list, in place of the job's own.")
+@click.option("--kwargs", type=value, metavar="JSON", help="A mapping, laid over the job's own.")
 @click.option("--wait", is_flag=True, help="Wait for the outcome, and exit with 4 unless it succeeds.")
 @click.option(
     "--timeout",
@@ -150,9 +155,10 @@ def delete(session: Session, name: str, yes: bool) -> None:
     help="Stop waiting after this long. The run goes on.",
 )
 @json_command
-def run(session: Session, name: str, wait: bool, timeout: timedelta | None) -> None:
+def run(session: Session, name: str, args: Any, kwargs: Any, wait: bool, timeout: timedelta | None) -> None:
     """Run a job now, also while it is paused."""
-    (run_id,) = session.admin.jobs.run(name).ids
+    admin = session.admin if args is None and kwargs is None else session.admin_with_tasks()
+    (run_id,) = admin.jobs.run(name, args, kwargs).ids
     if not output.wants_json():
         output.say(f"Run {run_id} of {name!r} is on its way.")
     session.warn_if_no_beat()

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from celery_tempus.admin.views import ActionView, RunDetail, RunView, collect
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, json_command, limit_option, pass_session
+from celery_tempus.cli.session import Session, json_command, limit_option, pass_session, stacked
+from celery_tempus.cli.submitting import submit
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
+
+T = TypeVar("T")
 
 _POLL_INTERVAL = 0.5
 _LONGEST_OUTCOME = 120
@@ -30,22 +33,45 @@ def moment(text: str) -> datetime:
         raise ValueError(f"{error}, or give an age such as 2h") from None
 
 
+_id_or_key = stacked(
+    click.argument("id", required=False),
+    click.option("--key", help="In place of an id: the latest run that was submitted with this key."),
+)
+
+
+def _by_id_or_key(
+    id: str | None, key: str | None, by_id: Callable[[str], T], by_key: Callable[[str], T]
+) -> T:
+    if id is not None and key is None:
+        return by_id(id)
+    if key and id is None:
+        return by_key(key)
+    raise click.UsageError("Give a run's id or --key, and only one of them.")
+
+
 @click.group(cls=Group)
 def runs() -> None:
-    """List, show, cancel and follow runs. The start of an id is enough."""
+    """Submit, list, show, cancel and follow runs. The start of an id is enough."""
+
+
+runs.add_command(submit)
 
 
 @runs.command("list")
 @click.option("--job", help="Only this job's.")
 @click.option("--state", multiple=True, help="Only those in this state; may be repeated.")
+@click.option("--task", help="Only this task's.")
+@click.option("--key", help="Only those submitted with this key.")
 @click.option("--queue", help="Only those sent to this queue.")
 @click.option(
     "--since", type=moment, metavar="TIME", help="Only those made from then on: a time, or an age such as 2h."
 )
+@click.option("--after", metavar="ID", help="Go on after this run, the last of the page before.")
 @limit_option(20)
 @json_command
 def list_runs(session: Session, /, limit: int, **filters: Any) -> None:
     """List runs, newest first."""
+    filters["after"] = filters["after"] and session.admin.runs.show(filters["after"]).id
     found = list(collect(session.admin.runs.page, limit, **filters))
     if filters["job"] and not found:
         session.check_job(filters["job"])
@@ -56,19 +82,21 @@ def list_runs(session: Session, /, limit: int, **filters: Any) -> None:
 
 
 @runs.command()
-@click.argument("id")
+@_id_or_key
 @json_command
-def show(session: Session, id: str) -> None:
+def show(session: Session, id: str | None, key: str | None) -> None:
     """Tell a run's story, with each attempt's traceback."""
-    output.present(session.admin.runs.show(id), _print_run)
+    service = session.admin.runs
+    output.present(_by_id_or_key(id, key, service.show, service.show_key), _print_run)
 
 
 @runs.command()
-@click.argument("id")
+@_id_or_key
 @json_command
-def cancel(session: Session, id: str) -> None:
+def cancel(session: Session, id: str | None, key: str | None) -> None:
     """Cancel a waiting run, or ask a running one to stop."""
-    output.print_done(session.admin.runs.cancel(id))
+    service = session.admin.runs
+    output.print_done(_by_id_or_key(id, key, service.cancel, service.cancel_key))
 
 
 @runs.command()
@@ -142,6 +170,7 @@ def _print_run(run: RunDetail) -> None:
             ("state", output.state(run.state) + (", a dead letter" if run.is_dead_letter else "")),
             ("job", run.job),
             ("task", run.task),
+            ("key", run.key),
             ("trigger", run.trigger),
             *(
                 (name, value and output.compact(value))

@@ -13,7 +13,11 @@ Within = Sequence[str] | None
 
 def starts_with(column: Any, prefix: str) -> ColumnElement[bool]:
     """Match a prefix. As a range, unlike LIKE, it uses an index and respects case on every database."""
-    return and_(column >= prefix, column < prefix[:-1] + chr(ord(prefix[-1]) + 1))
+    stem = prefix.rstrip("\U0010ffff")  # no character follows that one
+    if not stem:
+        return and_(column >= prefix)
+    following = "\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1)  # surrogates are no text
+    return and_(column >= prefix, column < stem[:-1] + following)
 
 
 def confined(job: Any, within: Within) -> ColumnElement[bool]:

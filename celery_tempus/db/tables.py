@@ -24,6 +24,7 @@ class Tables:
     outputs: Table
     histograms: Table
     submit_keys: Table
+    job_tags: Table
     replicas: Table
     workers: Table
     queues: Table
@@ -89,6 +90,7 @@ def tables_for(prefix: str) -> Tables:
         _required("zone", String(64)),
         Column("description", LongText),
         Column("project", NameType),
+        Column("tags", LongText),  # one on each line
         _flag("has_links"),
         _flag("in_code"),  # only a replica that declares it can fire it
         Column("source", NameType),
@@ -178,6 +180,8 @@ def tables_for(prefix: str) -> Tables:
         Column("has_links", Boolean),  # NULL if 0.1.0 made the row
         _flag("is_postponed"),  # the broker has refused its message for now
         Column("handled_as", String(16)),  # of a dead letter: "replayed", "discarded" or "purged"
+        Column("submit_key", NameType),
+        Column("prune_at", Moment),  # ahead of `keep_runs`: its key replaced it, and it never had a message
     )
     # Revision 0002 also makes the database refuse an unknown state, and one that disagrees with the times.
     index(runs, "id", unique=True)
@@ -185,7 +189,7 @@ def tables_for(prefix: str) -> Tables:
     index(runs, "job", "seq")
     index(runs, "state", "seq")
     index(runs, "state", "expires_at", where="expires_at IS NOT NULL")
-    for column in ("wake_at", "lock_wanted", "parent_id", "dead_at"):
+    for column in ("wake_at", "lock_wanted", "parent_id", "dead_at", "prune_at"):
         index(runs, column, where=f"{column} IS NOT NULL")
     for column in ("lock_held", "task_lock"):
         index(runs, column, unique=True, where=f"{column} IS NOT NULL")
@@ -225,9 +229,17 @@ def tables_for(prefix: str) -> Tables:
     )
     # Submits of one key queue on its row. A unique column of runs would fail or deadlock a caller's session.
     submit_keys = table(
-        "submit_keys", Column("name", NameType, primary_key=True), _required("run_id", NameType)
+        "submit_keys",
+        Column("name", NameType, primary_key=True),
+        _required("run_id", NameType),
+        Column("waiting_since", Moment),  # the first of the submits that `run_id` stands for
     )
     index(submit_keys, "run_id")
+    # Finds jobs by `jobs.tags`, which is the truth.
+    job_tags = table(
+        "job_tags", Column("tag", NameType, primary_key=True), Column("job", NameType, primary_key=True)
+    )
+    index(job_tags, "job")
     replicas = table(
         "replicas",
         Column("id", String(32), primary_key=True),
@@ -331,6 +343,7 @@ def tables_for(prefix: str) -> Tables:
         outputs,
         histograms,
         submit_keys,
+        job_tags,
         replicas,
         workers,
         queues,

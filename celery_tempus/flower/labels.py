@@ -89,6 +89,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
             "retired": _("retired"),
             "deleted": _("deleted"),
             "ran": _("ran now"),
+            "submitted": _("submitted"),
             "backfilled": _("backfilled"),
             "cancelled": _("cancelled"),
             "replayed": _("replayed"),

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, model_validator
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import project_of
 from celery_tempus.model.call import Call
-from celery_tempus.model.fields import Name, explain, listed, problems
+from celery_tempus.model.fields import Name, explain, listed, one_or_list, problems
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall
 from celery_tempus.model.link import Link
 from celery_tempus.model.text import check_storable
@@ -30,6 +30,9 @@ class Job(Timing, Call):
     paused: bool = False
     description: Annotated[str, Field(max_length=2_000), AfterValidator(check_storable)] | None = None
     project: Name | None = None
+    tags: Annotated[list[Name], Field(max_length=100), one_or_list(listed, Name)] = Field(
+        default_factory=list
+    )
 
     @model_validator(mode="before")
     @classmethod

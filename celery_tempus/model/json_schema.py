@@ -38,6 +38,7 @@ _DESCRIPTIONS = {
         "then": "The jobs that follow: a name, a link, or a list of them.",
         "paused": "Stops new instants.",
         "description": "What it is for.",
+        "tags": "One word or a list of them, by which to find it.",
         "project": "The project that it belongs to. It is then stored as project/name.",
     },
     "Retry": {

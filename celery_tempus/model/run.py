@@ -69,6 +69,8 @@ class Run:
     is_dead_letter: bool = field(repr=False)
     result_is_cut: bool = field(repr=False)
     attempts: tuple[Attempt, ...] = field(default=(), repr=False)
+    key: str | None = field(default=None, repr=False)
+    seq: int = field(default=0, repr=False, compare=False)  # its place in the history, which paging goes by
     waiting_for: WaitingFor | None = field(default=None, repr=False)  # None unless it waits
 
     @property

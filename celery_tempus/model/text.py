@@ -27,6 +27,11 @@ def storable(text: str, limit: int = MAX_MESSAGE) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def searchable(text: str) -> str:
+    """Replace the characters that a database refuses in a query. No stored text has them."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
 def is_name(text: str) -> bool:
     # MySQL ignores trailing blanks when it compares, so "a" and "a " could not both be names.
     is_plain = text == text.strip() and not _NOT_IN_NAMES.search(text)

@@ -12,9 +12,10 @@ from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, u
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.planner_hints import newest_with
 from celery_tempus.db.prebuilt import prebuilt
-from celery_tempus.db.project_filter import Within, confined
+from celery_tempus.db.project_filter import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
+from celery_tempus.model.text import is_name
 
 JobStatus = Literal["active", "paused", "failing", "broken"]
 
@@ -35,10 +36,17 @@ def _has_status(tx: Tx, status: JobStatus) -> ColumnElement[bool]:
 
 
 def page(
-    tx: Tx, within: Within, search: str | None, status: JobStatus | None, after: str | None, limit: int
+    tx: Tx,
+    within: Within,
+    search: str | None,
+    status: JobStatus | None,
+    after: str | None,
+    limit: int,
+    tag: str | None = None,
+    prefix: str | None = None,
 ) -> Sequence[Row]:
     jobs = tx.tables.jobs
-    query = select(jobs).where(confined(jobs.c.name, within)).order_by(jobs.c.name).limit(limit)
+    query = select(jobs).where(confined(jobs.c.name, within)).limit(limit)
     if search:
         query = query.where(
             jobs.c.name.contains(search, autoescape=True)
@@ -47,7 +55,18 @@ def page(
         )
     if status:
         query = query.where(_has_status(tx, status))
-    return tx.all(query if after is None else query.where(jobs.c.name > after))
+    name = jobs.c.name
+    if tag is not None and not is_name(tag):
+        return []
+    if tag is not None:
+        tagged = tx.tables.job_tags
+        name = tagged.c.job  # its index is in this order
+        # 0.1.0 leaves a deleted job's rows there, and may make another of that name.
+        query = query.join(tagged, name == jobs.c.name).where(tagged.c.tag == tag, jobs.c.tags.is_not(None))
+    if prefix:
+        # The range uses the index. LIKE is for MySQL, which otherwise ignores a blank at the end.
+        query = query.where(starts_with(name, prefix), name.startswith(prefix, autoescape=True))
+    return tx.all((query if after is None else query.where(name > after)).order_by(name))
 
 
 def names(tx: Tx, within: Within, limit: int) -> list[str]:

@@ -16,7 +16,7 @@ from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
 
-# No index serves a queue or a project, since each would slow every run. A page looks at this many instead.
+# No index serves a queue, task, key or project: each would slow every run. A page looks at this many instead.
 WINDOW = 100_000
 _WINDOW_IN_JOB = 10_000  # of that job's runs, which lie far apart
 _COMMON_STATES = frozenset({"succeeded", "sent", "skipped"})
@@ -30,6 +30,8 @@ class Filter:
     queue: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    task: str | None = None
+    key: str | None = None
 
 
 def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
@@ -45,15 +47,16 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     floor = first_made_from(tx, wanted.since, low, high) if wanted.since else low
     ceiling = first_made_from(tx, wanted.until, low, high) if wanted.until else high
     ceiling = min(ceiling, before or ceiling)
-    is_unindexed = wanted.job is None and (wanted.queue is not None or wanted.within is not None)
+    given = ((c.queue, wanted.queue), (c.task, wanted.task), (c.submit_key, wanted.key))
+    sifted = [column == value for column, value in given if value is not None]
+    is_unindexed = wanted.job is None and (sifted or wanted.within is not None)
     lowest = max(floor, ceiling - WINDOW) if is_unindexed else floor
-    if wanted.job is not None and wanted.queue is not None:
+    if wanted.job is not None and sifted:
         lowest = max(floor, _window_start_in_job(tx, wanted.job, ceiling))
     query = (
         select(runs).where(in_projects(tx, wanted.within), c.seq >= lowest, c.seq < ceiling).limit(limit + 1)
     )
-    if wanted.queue is not None:
-        query = query.where(c.queue == wanted.queue)
+    query = query.where(*sifted)
     # The planner is left one index: that of the job, or that of the state.
     if wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
         query = newest_with(tx.dialect, query, c.job, wanted.job)

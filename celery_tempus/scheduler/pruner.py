@@ -24,6 +24,9 @@ class Pruner:
     def prune(self) -> bool:
         """Delete old runs for a fraction of a second. Returns whether there are more to look at."""
         deadline = time.monotonic() + _TIME_BUDGET
+        while self._store.read(pruning.has_replaced) and self._store.write(pruning.prune_replaced):
+            if time.monotonic() > deadline:
+                return True
         while True:
             deleted, reached = self._store.write(pruning.prune_runs, self._keep, self._after)
             if reached is None:

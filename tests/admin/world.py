@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import datetime, timedelta, timezone
 
 from celery import Celery
+from celery.canvas import Signature
 
 from celery_tempus import Tempus
 from celery_tempus.admin import Admin
@@ -55,8 +56,9 @@ class World:
         self._link_across()
         for things in (self.own, *self.others):
             (things["waiting"],) = admin.jobs.run(things["job"]).ids
+        self._tempus.submit(Signature(f"{MARK}.remind"), after="1d", key="cart:5")
         self.foreign_ids = [
-            *(run.id[:8] for run in self._tempus.runs.list() if not run.job.startswith("billing/")),
+            *(run.id[:8] for run in self._tempus.runs.list() if not str(run.job).startswith("billing/")),
             *(things["key"] for things in self.others),
         ]
 

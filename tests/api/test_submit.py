@@ -6,14 +6,6 @@ from celery_tempus.errors import InvalidInput, NotFound
 from tests.support.driver import at, offsets, race
 
 
-@pytest.fixture
-def engine(driver, cleanup):
-    driver.store.migrate()
-    engine = create_engine(driver.store.connections.url)
-    cleanup.callback(engine.dispose)
-    return engine
-
-
 def test_a_one_shot_runs_now_after_a_delay_or_at_an_instant(driver):
     work = driver.app.signature("work")
     handle = driver.submit(work)

@@ -47,4 +47,9 @@ def test_commands_answer_through_the_api_as_they_do_on_the_store(site):
     run = remote("jobs run 'a/b c' --timeout 0", code=4)
     remote(f"runs cancel {run['id'][:8]}")
     assert [found["id"] for found in remote("runs list --state cancelled --state lost")] == [run["id"]]
+    assert remote("jobs run 'a/b c' --args [2]")["args"] == [2]
+    (submitted,) = remote("runs submit work --after 1d --max-wait 1h --key 'cart/5 a'")["ids"]
+    remote("runs cancel --key 'cart/5 a'")
+    shown = remote("runs show --key 'cart/5 a'")
+    assert (shown["id"], shown["state"]) == (submitted, "cancelled")
     assert "no job named 'typo'" in remote("dlq list --job typo", code=1)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
-from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.jobs import jobs, tags
 from celery_tempus.engine.runs import cancelling, new_runs, runs, transitions
 from celery_tempus.model.call import Call
 from celery_tempus.model.text import stamp
@@ -101,5 +101,6 @@ def delete(tx: Tx, name: str) -> None:
     table = tx.tables.jobs
     jobs.require(tx, name, lock=True)
     tx.execute(table.delete().where(table.c.name == name))
+    tags.index(tx, {name: None})
     cancelling.cancel_waiting(tx, name, "Its job was deleted.")
     tx.after_commit.jobs.append((name, "deleted"))

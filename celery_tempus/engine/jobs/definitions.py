@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx, chunks
-from celery_tempus.engine.jobs import changes, jobs, planning
+from celery_tempus.engine.jobs import changes, jobs, planning, tags
 from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model import codec
@@ -64,6 +64,7 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
             if bound:
                 to_utc(bound, get_zone(job.timezone or default_zone))  # it may fall off the calendar
         call_json = encode_call({name: value for name, value in data.items() if name in CALL_FIELDS})
+        tags_text = tags.as_column(job.tags)
     except ValueError as error:
         raise refusal(job.name, error) from None
     columns = {
@@ -73,6 +74,7 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
         "zone": job.timezone or default_zone,
         "description": job.description,
         "project": job.project,
+        "tags": tags_text,
         "has_links": bool(job.then),
         "paused": job.is_defined_as_paused,
         "declared_digest": None,  # so that a source which owns the job puts its fields back
@@ -160,6 +162,10 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
         tx.after_commit.jobs.append((job.name, "updated" if old else "created"))
     tx.insert(table, created)
     tx.update_each(table, updated)
+    before = {name: row.tags for name, row in stored.items()}
+    tags.index(
+        tx, {job.name: text for job in encoded if (text := job.columns["tags"]) != before.get(job.name)}
+    )
 
 
 def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:
@@ -215,7 +221,9 @@ def encode_declared(declaration: Declaration, source: str, default_zone: str) ->
         declared_fields=" ".join(filter(job.model_fields_set.__contains__, JOB_FIELDS)),
         retired_reason=None,
     )
-    encoded.columns["declared_digest"] = digest(repr(encoded.columns))
+    # A job without tags has the digest that a beat of 0.1.0 gives it, so that the two agree during a deploy.
+    digested = {name: value for name, value in encoded.columns.items() if value or name != "tags"}
+    encoded.columns["declared_digest"] = digest(repr(digested))
     return encoded
 
 

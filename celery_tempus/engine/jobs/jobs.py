@@ -14,6 +14,7 @@ from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.db.types import UNREADABLE
+from celery_tempus.engine.jobs import tags
 from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean, explain
@@ -70,6 +71,7 @@ def definition(row: Row) -> dict[str, Any]:
     if not isinstance(call, dict) or not isinstance(timing, dict):
         raise ValueError("is not a JSON object")
     about = {"paused": row.paused, "description": row.description, "project": row.project}
+    about["tags"] = tags.from_column(row.tags)
     return {"name": row.name, **call, **timing, **{field: value for field, value in about.items() if value}}
 
 

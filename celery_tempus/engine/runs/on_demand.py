@@ -29,11 +29,14 @@ def _call_of(job: Row) -> Call:
         raise InvalidInput(f"Job {job.name!r} cannot run: {error}") from None
 
 
-def run_now(tx: Tx, name: str) -> str:
+def run_now(tx: Tx, name: str, call_json: str | None = None) -> str:
+    """Make a run of the job, and return its id. `call_json` is the job's call with other arguments."""
     job = jobs.require(tx, name)
-    run = new_runs.run_of_job(tx, job, _call_of(job), "manual", tx.now)
+    call = decode_call(call_json) if call_json else _call_of(job)
+    run = new_runs.run_of_job(tx, job, call, "manual", tx.now, call_json=call_json or job.call_json)
     transitions.insert(tx, [run])
-    tx.after_commit.audit_entries.append(AuditEntry("ran", name, run["id"]))
+    detail = call_json and "with other arguments"
+    tx.after_commit.audit_entries.append(AuditEntry("ran", name, run["id"], detail))
     return str(run["id"])
 
 

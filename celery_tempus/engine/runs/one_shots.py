@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.limits import admission
-from celery_tempus.engine.runs import cancelling, finishing, new_runs, outbox, runs, transitions
+from celery_tempus.engine.runs import finishing, keys, new_runs, outbox, runs, transitions
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, call_of, decode_call
 from celery_tempus.model.outcome import Outcome
@@ -47,9 +48,12 @@ class OneShot:
         )
 
 
+def _due_at(tx: Tx, shot: OneShot) -> datetime:
+    return tx.now + shot.when if isinstance(shot.when, timedelta) else shot.when
+
+
 def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
     columns: dict[str, Any] = {}
-    due_at = tx.now + shot.when if isinstance(shot.when, timedelta) else shot.when
     if shot.expires_in is not None:
         columns["expires_at"] = tx.now + shot.expires_in
     return new_runs.new_run(
@@ -57,7 +61,7 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
         shot.call,
         shot.call_json,
         trigger,
-        due_at,
+        _due_at(tx, shot),
         id=shot.run_id,
         parent_id=shot.parent_id,
         attempt=shot.attempt,
@@ -67,24 +71,38 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
     )
 
 
-def submit(tx: Tx, shot: OneShot, key: str | None, is_id_given: bool) -> None:
-    if is_id_given and runs.find(tx, shot.run_id):
-        raise InvalidInput(f"The signature's task id, {shot.run_id}, already belongs to a run.")
-    if key is not None:
-        _take_key(tx, key, shot.run_id)
-    transitions.insert(tx, [_row(tx, shot, "submit")])
+class Submission(NamedTuple):
+    """One run that `tempus.submit` is asked for."""
+
+    shot: OneShot
+    key: str | None = None
+    max_wait: timedelta | None = None
 
 
-def _take_key(tx: Tx, key: str, run_id: str) -> None:
-    keys = tx.tables.submit_keys
-    tx.insert(keys, [{"name": key, "run_id": run_id}], skip_duplicates=True)
-    earlier_id = tx.scalar(select(keys.c.run_id).where(keys.c.name == key).with_for_update())
-    if earlier_id == run_id:
-        return
-    tx.execute(keys.update().where(keys.c.name == key).values(run_id=run_id))
-    earlier = runs.find(tx, earlier_id, lock=True)
-    if earlier and earlier.attempt == 1 and earlier.started_at is None:
-        cancelling.cancel_row(tx, earlier, f"Replaced by run {run_id}, which has the same key.")
+def submit(tx: Tx, steps: Iterable[Sequence[Submission]], given_ids: Collection[str] = ()) -> None:
+    """Store runs, a step at a time. It refuses before it writes, since a caller may commit all the same."""
+    c = tx.tables.runs.c
+    for ids in chunks(given_ids):
+        if taken := tx.scalar(select(c.id).where(c.id.in_(ids)).limit(1)):
+            raise InvalidInput(f"The signature's task id, {taken}, already belongs to a run.")
+    first, count = None, 0
+    for step in steps:
+        replacing = keys.Replacing.take(tx, {key: shot.run_id for shot, key, _ in step if key})
+        transitions.insert(tx, [_submitted_row(tx, submission, replacing) for submission in step])
+        replacing.finish()
+        first, count = first or step[0].shot.run_id, count + len(step)
+    detail = f"with {count - 1:,} more" if count > 1 else None
+    tx.after_commit.audit_entries.append(AuditEntry("submitted", None, first, detail))
+
+
+def _submitted_row(tx: Tx, submission: Submission, replacing: keys.Replacing) -> new_runs.NewRun:
+    shot, key, max_wait = submission
+    if key:
+        due_at = replacing.add(key, shot.run_id, _due_at(tx, shot), max_wait)
+        shot = replace(shot, when=due_at, lock_key=keys.lock_of(key)) if max_wait else shot
+    row = _row(tx, shot, "submit")
+    row["submit_key"] = key
+    return row
 
 
 def insert_as_sealed(tx: Tx, shot: OneShot, destination: outbox.Destination) -> None:

@@ -57,6 +57,22 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
     return Pruned(len(doomed), last)
 
 
+def prune_replaced(tx: Tx) -> int:
+    """Delete the runs whose `prune_at` has come, unless the result backend has yet to be told of them."""
+    runs, untold = tx.tables.runs, tx.tables.notifications.c
+    is_told = ~select(untold.seq).where(untold.subject == runs.c.id).exists()
+    query = select(runs.c.seq).where(runs.c.prune_at <= tx.now, is_told).order_by(runs.c.prune_at)
+    doomed = tx.column(force_index(query, runs, "prune_at").limit(BATCH).with_for_update(skip_locked=True))
+    if doomed:
+        tx.execute(runs.delete().where(runs.c.seq.in_(doomed)))
+    return len(doomed)
+
+
+def has_replaced(tx: Tx) -> bool:
+    c = tx.tables.runs.c
+    return tx.first(select(c.prune_at).where(c.prune_at <= tx.now).order_by(c.prune_at).limit(1)) is not None
+
+
 def prune_actions(tx: Tx, keep: timedelta) -> int:
     table = tx.tables.actions
     old = tx.column(select(table.c.seq).where(table.c.at < tx.now - keep).limit(BATCH))

@@ -116,6 +116,8 @@ def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
     return Run(
         **{name: getattr(row, name) for name in _SHOWN_AS_STORED},
         trigger=row.triggered_by,
+        key=row.submit_key,
+        seq=row.seq,
         result=row.result_json and _readable(row.result_json),
         args=call.get("args", []),
         kwargs=call.get("kwargs", {}),

@@ -41,6 +41,14 @@ def upgrade() -> None:
     )
     _check_states()
     _add_what_runs_report()
+    _add_columns("runs", sa.Column("submit_key", NameType), sa.Column("prune_at", Moment))
+    _add_index("runs", "prune_at", where="prune_at IS NOT NULL")
+    _add_columns("submit_keys", sa.Column("waiting_since", Moment))
+    _add_columns("jobs", sa.Column("tags", LongText))
+    _add_table(
+        "job_tags", sa.Column("tag", NameType, primary_key=True), sa.Column("job", NameType, primary_key=True)
+    )
+    _add_index("job_tags", "job")
     _add_columns("workers", _counter("can_unseal", sa.Boolean))
     _add_columns("queues", sa.Column("unsealer_seen_at", Moment), sa.Column("untracked_at", Moment))
     _add_columns(

@@ -1,0 +1,138 @@
+"""`tempus.submit_many`: any number of runs in one transaction, in bounded memory."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any, overload
+
+from celery.canvas import Signature
+
+from celery_tempus.api import sessions, submitting
+from celery_tempus.api.handle import Handle
+from celery_tempus.context import Context
+from celery_tempus.db.pacing import MOST_BYTES, paced_chunks
+from celery_tempus.engine.runs import one_shots
+from celery_tempus.engine.runs.one_shots import OneShot, Submission
+from celery_tempus.errors import InvalidInput
+from celery_tempus.model.call import decode_call
+from celery_tempus.model.fields import did_you_mean
+
+_PER_STEP = 1000
+_FIELDS = ("signature", "at", "after", "key", "max_wait")
+_AFTER_THE_CALL = attrgetter(*(field.name for field in fields(OneShot)[2:]))
+
+
+def submit_many(context: Context, items: Iterable[Any], session: Any) -> Handles:
+    """Check every item, and then store them all. See `Tempus.submit_many`."""
+    if isinstance(items, (Mapping, str)) or not isinstance(items, Iterable):
+        raise InvalidInput(
+            "submit_many takes a list of signatures, or another iterable. For one, use submit."
+        )
+    ids, spool = _Ids(), _Spool()
+    prepared = (_prepare(context, ids, item) for item in items)
+    for step in paced_chunks(None, prepared, _PER_STEP, lambda submission: len(submission.shot.call_json)):
+        spool.append(step)
+    if ids.count:
+        sessions.write(context.store_for_new_runs(), session, one_shots.submit, spool, ids.given.values())
+    return Handles(context, ids, range(ids.count))
+
+
+def _prepare(context: Context, ids: _Ids, item: Any) -> Submission:
+    try:
+        submission, given_id = submitting.prepare(context, ids.at(ids.count), **_fields_of(item))
+        ids.add(given_id)
+    except InvalidInput as error:
+        cause = str(error).removeprefix("Nothing was submitted: ")
+        raise InvalidInput(
+            f"Nothing was submitted, because of the item at index {ids.count}: {cause}"
+        ) from None
+    return submission
+
+
+def _fields_of(item: Any) -> Mapping[str, Any]:
+    if isinstance(item, Signature) or not isinstance(item, Mapping):
+        return {"signature": item}
+    for name in item:
+        if name not in _FIELDS:
+            hint = did_you_mean(str(name), _FIELDS) or f"; the fields are {', '.join(_FIELDS)}."
+            raise InvalidInput(f"unknown field {name!r}{hint}")
+    if "signature" not in item:
+        raise InvalidInput("it has no `signature`.")
+    return item
+
+
+class _Ids:
+    """The runs' ids. They are worked out from a random seed, so only a signature's own takes memory."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.given: dict[int, str] = {}
+        self._seen: set[str] = set()
+        self._seed = os.urandom(32)
+
+    def add(self, given_id: str | None) -> None:
+        if given_id in self._seen:
+            raise InvalidInput(f"an earlier item has the same task id, {given_id}.")
+        if given_id:
+            self.given[self.count] = given_id
+            self._seen.add(given_id)
+        self.count += 1
+
+    def at(self, index: int) -> str:
+        digest = hashlib.blake2b(b"%d" % index, key=self._seed, digest_size=16).digest()
+        return self.given.get(index) or str(uuid.UUID(bytes=digest, version=4))
+
+
+class Handles(Sequence[Handle]):
+    """A handle for each item, in their order. Each is made when it is asked for."""
+
+    def __init__(self, context: Context, ids: _Ids, indexes: range) -> None:
+        self._context, self._ids, self._indexes = context, ids, indexes
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} handles>"
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    @overload
+    def __getitem__(self, index: int) -> Handle: ...
+    @overload
+    def __getitem__(self, index: slice) -> Handles: ...
+    def __getitem__(self, index: int | slice) -> Handle | Handles:
+        if isinstance(index, slice):
+            return Handles(self._context, self._ids, self._indexes[index])
+        return Handle(self._context, self._ids.at(self._indexes[index]))
+
+
+class _Spool:
+    """Keeps the checked items, on disk once they are many.
+
+    So the caller's iterable, which may be slow or fail, is read once and before anything is locked or
+    written, and a transaction that lost a conflict can be run again.
+    """
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(MOST_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)  # a write may be put off until its caller commits
+        self._steps = 0
+
+    def append(self, step: Sequence[Submission]) -> None:
+        pickle.dump([(shot.run_id, _AFTER_THE_CALL(shot), rest) for shot, *rest in step], self._file)
+        self._steps += 1
+
+    def __iter__(self) -> Iterator[list[Submission]]:
+        self._file.seek(0)
+        for _ in range(self._steps):
+            yield [
+                Submission(OneShot(run_id, decode_call(values[0]), *values), *rest)
+                for run_id, values, rest in pickle.load(self._file)
+            ]
