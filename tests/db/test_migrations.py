@@ -115,3 +115,15 @@ def test_a_store_in_memory_is_migrated_too():
     with Driver("sqlite://") as driver:
         driver.save(every=60)
         assert [run.state for run in driver.tick(60)] == ["succeeded"]
+
+
+def test_a_statement_of_a_migration_may_take_longer_than_other_calls(shared_server):
+    url = shared_server("mariadb").new_database()
+    with (
+        Driver(url, engine_options={"connect_args": {"read_timeout": 0.2}}) as driver,
+        driver.store.connections.connect() as connection,
+    ):
+        with driver.store.dialect.migrating(connection, "tempus_"):
+            assert connection.exec_driver_sql("SELECT SLEEP(0.5)").scalar() == 0
+        with pytest.raises(sa.exc.OperationalError):
+            connection.exec_driver_sql("SELECT SLEEP(5)")

@@ -68,10 +68,16 @@ class MySQL(Dialect):
         while not connection.scalar(select(func.get_lock(name, LOCK_TIMEOUT))):
             if time.monotonic() > deadline:
                 raise StoreError("Another process has been migrating the store for ten minutes.")
+        # Adding a CHECK copies its table, which can take longer than any other call may.
+        # PyMySQL has no public way to change the timeout of an open connection.
+        driver = getattr(connection.connection.dbapi_connection, "__dict__", {})
+        timeouts = {"_read_timeout": driver["_read_timeout"]} if "_read_timeout" in driver else {}
+        driver.update(dict.fromkeys(timeouts, MIGRATION_TIMEOUT))
         try:
             connection.exec_driver_sql(f"SET SESSION lock_wait_timeout = {TABLE_LOCK_TIMEOUT}")
             yield
         finally:
+            driver.update(timeouts)
             if not connection.invalidated:
                 with suppress(DBAPIError):
                     connection.execute(select(func.release_lock(name)))
