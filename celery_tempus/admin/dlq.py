@@ -1,4 +1,4 @@
-"""Dead dead_letters, as people and keys read and handle them."""
+"""Dead letters, as people and keys read and handle them."""
 
 from __future__ import annotations
 

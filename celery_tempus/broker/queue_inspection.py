@@ -21,6 +21,8 @@ _TELL_THEIR_DEPTH = ("amqp", "redis", "sql", "filesystem", "memory", "mongodb")
 
 
 class QueueState(NamedTuple):
+    """What the broker says of one queue."""
+
     depth: int | None  # None where the broker cannot tell
     consumers: int  # only RabbitMQ counts them
 

@@ -29,7 +29,7 @@ _BACKEND_TOLD = 2
 
 
 def tell_backend_soon(app: Celery, store: Store, after_commit: AfterCommit) -> None:
-    """A process without the app's result backend leaves this to one that may have it."""
+    """Write these endings to the result backend, unless this process lacks one and another may not."""
     if after_commit.for_result_backend and app.conf.result_backend:
         # On a thread, because a result backend that hangs must not hold up beat.
         arguments = (app, store, after_commit.for_result_backend)

@@ -23,6 +23,8 @@ OUR_HEADERS = (HEADER, *_SEAL_HEADERS)
 
 
 class Content(NamedTuple):
+    """A serialized body, and how to read it."""
+
     body: bytes
     content_type: str
     content_encoding: str

@@ -15,6 +15,8 @@ COUNTED_STATES = ("succeeded", "failed", "timeout", "lost", "skipped", "missed",
 
 @dataclass(frozen=True, eq=False)
 class Tables:
+    """The tables of one store."""
+
     metadata: MetaData
     state: Table
     leader: Table

@@ -27,6 +27,8 @@ Kind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Alert:
+    """A problem that has been raised, or resolved."""
+
     kind: Kind
     subject: str  # the queue, replica, job or run that it is about, if any
     message: str

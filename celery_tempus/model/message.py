@@ -26,6 +26,8 @@ _OPTIONS = {
 
 
 class TaskMessage(NamedTuple):
+    """The task, arguments and `apply_async` options that a message stands for."""
+
     task: str
     args: list[Any]
     kwargs: dict[str, Any]

@@ -32,6 +32,8 @@ NOT_RUN = ("skipped", "missed", "cancelled")
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """One try at a run, and how it ended."""
+
     number: int
     state: State
     worker: str | None
@@ -44,6 +46,8 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """One firing of a job, or one call, with all its attempts."""
+
     id: str
     job: str | None
     task: str

@@ -18,6 +18,8 @@ _OFTEN_BRIEF = ("not_sending", "beat_standing_by", "job_without_code")
 
 
 class AlertMonitor:
+    """Compares the present problems with the open alerts, on the leader."""
+
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._settings = context.settings

@@ -17,6 +17,8 @@ _CHECK_EVERY = timedelta(seconds=3)
 
 
 class NoBeatMonitor:
+    """Raises `no_scheduler` from a worker, and sends notifications meanwhile."""
+
     def __init__(self, context: Context) -> None:
         self._store = context.store
         self._after = context.settings.alert_after

@@ -38,6 +38,8 @@ class _Route(NamedTuple):
 
 
 class NotificationSender:
+    """Sends the stored notifications that are due, on threads of its own."""
+
     def __init__(self, context: Context, *, is_in_worker: bool = False) -> None:
         self._app, self._store = context.app, context.store
         self._routes = _routes(context, is_in_worker)

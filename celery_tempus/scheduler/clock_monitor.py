@@ -15,6 +15,8 @@ _PER_TRANSACTION = 100
 
 
 class ClockMonitor:
+    """Watches the database's clock, and repairs the store when it has gone back."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._latest: datetime | None = None

@@ -9,6 +9,8 @@ from datetime import datetime, timedelta
 
 
 class DatabaseUptime:
+    """Measures for how long the database has answered without a break."""
+
     def __init__(self, longest_gap: timedelta) -> None:
         self._longest_gap = longest_gap
         self._since: datetime | None = None

@@ -88,7 +88,7 @@ class Dispatcher:
             settling.result()
 
     def _write_results(self) -> None:
-        """Each is kept until it is written: a batch whose lease simply lapsed would be published again."""
+        """Record the results, keeping each until it is written, or its batch would be published again."""
         while self._unrecorded:
             self._store.write(outbox.record_batch, *self._unrecorded[0])
             self._fetcher.unrecorded.discard(self._unrecorded.popleft()[0].sender)

@@ -16,6 +16,8 @@ _ALIVE_SECONDS = int(ALIVE_FOR.total_seconds())
 
 
 class DuplicateBeatDetector:
+    """Registers this beat in Redis, and finds an older one of the same app there."""
+
     def __init__(self, link: RedisLink, me: Identity) -> None:
         self._link = link
         self._me = me

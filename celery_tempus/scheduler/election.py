@@ -12,6 +12,8 @@ logger = logging.getLogger("celery_tempus")
 
 
 class Election:
+    """This replica's bid for the leader's lease."""
+
     def __init__(self, store: Store, replica_id: str) -> None:
         self._store = store
         self._replica_id = replica_id

@@ -15,6 +15,8 @@ _START_OVER_EVERY = timedelta(hours=1)
 
 
 class Pruner:
+    """Deletes old history in small batches, remembering how far it has got."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._keep = store.settings.keep_runs

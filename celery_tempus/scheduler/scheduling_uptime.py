@@ -10,6 +10,8 @@ from celery_tempus.model.timing import longest_gap
 
 
 class SchedulingUptime:
+    """Keeps the time since which some beat has scheduled without a break."""
+
     def __init__(self, grace: timedelta) -> None:
         self._grace = grace
         self._gap = longest_gap(grace)

@@ -170,7 +170,7 @@ class Delivery:
             self._keep_celery_in_step(outcome, error)
 
     def _report_death(self, outcome: Outcome) -> bool:
-        """True the first time, since the pool reports some endings twice."""
+        """Record that the task's process died. False on a repeat: the pool reports some endings twice."""
         if self.claim.has_outcome or self.claim.verdict == "run untracked":
             return self._deliveries.remove(self)
         wait = _UNTIL_KILLED if outcome.state == "timeout" else 0

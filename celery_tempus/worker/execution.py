@@ -104,7 +104,7 @@ def error_in(info: ExceptionInfo) -> BaseException:
 
 
 def _celery_expects_more(traced: Traced) -> bool:
-    """The store may yet refuse another attempt, and then only it can end the AsyncResult."""
+    """Whether Celery left the result open for a retry, which the store may yet refuse."""
     failed, info, _ = traced
     error = error_in(info) if failed else None
     return isinstance(error, Retry) or (isinstance(error, Reject) and bool(error.requeue))

@@ -70,14 +70,14 @@ class HeldMessages:
         self.wake_event_loop()
 
     def forget(self, message: Held) -> bool:
-        """False if it is not held."""
+        """Stop holding a message. Returns whether it was held."""
         qos = self._held.pop(message, None)
         if qos is not None:
             qos.decrement_eventually()
         return qos is not None
 
     def cancel_timer(self) -> None:
-        """For when the consumer loses its connection, and with it perhaps its timers."""
+        """Cancel the timer, since a consumer that loses its connection may lose its timers too."""
         with self._lock:
             entry, self._timer_entry = self._timer_entry, None
         if entry:
@@ -103,7 +103,7 @@ class HeldMessages:
             self._look_soon()
 
     def _longest(self) -> float:
-        """With quorum queues the prefetch count cannot be raised, so held messages would block all others."""
+        """How long a message may be held. On quorum queues the prefetch count is fixed, so not for long."""
         connection = self._consumer.connection
         is_amqp = connection is not None and connection.transport.driver_type == "amqp"
         is_fixed = is_amqp and getattr(self._consumer, "qos_global", None) is False

@@ -175,7 +175,7 @@ def _delay(task: Task, options: dict[str, Any]) -> timedelta:
 
 
 def _retry_call(task: Task, attempt: Running, signature: Any, given: dict[str, Any]) -> str:
-    """The row already holds the rest of the message, its canvas included."""
+    """Encode the call for the next attempt. The row already holds the rest, its canvas included."""
     stored = call_of(attempt.row)
     if (real := real_arguments(task.app, stored)) is None:
         raise ValueError("this worker cannot read its stored arguments")

@@ -25,7 +25,7 @@ class PublishLease:
 
     @property
     def holds(self) -> bool:
-        """False after a freeze, when another replica may have the batch."""
+        """Whether this process still has the batch. After a freeze, another replica may have it."""
         return self._store.clock.now() < self._until - _MARGIN
 
     def __enter__(self) -> PublishLease:

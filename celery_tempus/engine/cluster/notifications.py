@@ -24,7 +24,10 @@ def add(
     body: str | None = None,
     has_head_start: bool = False,
 ) -> None:
-    """With a head start, others leave the rows alone for a moment, for this process to `take_own`."""
+    """Store notifications to send.
+
+    With a head start, others leave the rows alone for a moment, for this process to `take_own`.
+    """
     due_at = tx.now + _HEAD_START if has_head_start else tx.now
     common = {"channel": channel, "body_json": body, "created_at": tx.now, "due_at": due_at}
     tx.insert(tx.tables.notifications, [{**common, "subject": subject} for subject in subjects])

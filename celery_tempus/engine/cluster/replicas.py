@@ -24,6 +24,8 @@ Declared = dict[str, str | None]  # each job with the digest of its declaration,
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """Which beat process this is, and of which app."""
+
     id: str
     name: str
     app: str

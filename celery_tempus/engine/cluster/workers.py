@@ -26,6 +26,8 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Worker:
+    """A live worker, with its latest report."""
+
     id: str
     name: str
     started_at: datetime

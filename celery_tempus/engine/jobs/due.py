@@ -16,6 +16,8 @@ OVERTAKING = 100
 
 
 class DueQueries(NamedTuple):
+    """The queries that lock a batch of due jobs, or of due runs."""
+
     oldest: Any
     overtaking: Any
     first_of_instant: Any | None

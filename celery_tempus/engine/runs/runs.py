@@ -73,6 +73,7 @@ def _update_numbered(tables: Tables, dialect: Dialect) -> Any:
 
 def update(tx: Tx, rows: Collection[Row], **values: Any) -> None:
     """Change rows that this transaction has locked. Their state is for `transitions` to change."""
+    assert "state" not in values
     execute_for(tx, _update_numbered(tx.tables, tx.dialect), rows, values)
 
 

@@ -19,22 +19,23 @@ from celery_tempus.db.prebuilt import NOW, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.cluster import notifications
+from celery_tempus.engine.jobs.jobs import by_name
 from celery_tempus.engine.limits import locks
 from celery_tempus.engine.runs import runs
 from celery_tempus.engine.runs.new_runs import NewRun
 from celery_tempus.engine.workflows import linking
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, UNFINISHED, State
-from celery_tempus.model.states import NEW, Transition
+from celery_tempus.model.states import NEW, IllegalTransition, Transition
 from celery_tempus.model.text import storable
 
-# The columns that entering a state clears. A `sent` run may still be claimed, so it keeps its deadline.
-_ENDED = ("lock_wanted", "lock_held", "task_lock", "wake_at", "expires_at")
+# The columns that entering a state clears. A `sent` run may still be claimed, so it keeps the last two.
+_ENDED = ("lock_wanted", "lock_held", "task_lock", "wake_at", "expires_at", "message_json")
 _CLEARED = {
     "pending": ("started_at", "finished_at", "dead_at", "task_lock"),
     "queued": ("wake_at", "reason"),
     "running": ("wake_at", "reason", "finished_at"),
-    "sent": _ENDED[:-1],
+    "sent": _ENDED[:-2],
 }
 
 
@@ -96,7 +97,10 @@ def change(tx: Tx, transition: Transition, rows: Sequence[Row], state: State, **
 def _change(tx: Tx, transition: Transition, rows: Sequence[Row], state: State, values: Any) -> None:
     for row in rows:
         transition.check(row.state, state)
-    runs.execute_for(tx, _update_by_seq(tx.tables, tx.dialect, transition, state), rows, values)
+    if runs.execute_for(tx, _update_by_seq(tx.tables, tx.dialect, transition, state), rows, values) < len(
+        rows
+    ):
+        raise IllegalTransition(f"{transition.name} met a run whose state has changed since it was read.")
 
 
 def send_again(tx: Tx, rows: Sequence[Row], after: timedelta = timedelta(0), **values: Any) -> None:
@@ -199,7 +203,9 @@ def _after_ending(
 ) -> None:
     """Wake the runs that wait for these, keep their jobs' counts, tell who listens, and fire their links.
 
-    A new kind of follower must also be ruled out by `is_simple_success`, which may have no transaction.
+    Links follow only an attempt's `outcome`. A batch that ends `sent`, or is born ended, may include runs
+    that a worker or a unique key got to first. A new kind of follower must also be ruled out by
+    `is_simple_success`, which may have no transaction.
     """
     if transition is Transition.IMPORT:
         return  # all of this was done where it ended
@@ -211,6 +217,8 @@ def _after_ending(
             count(tx, [rows[0].job], state, 1, seconds)
         elif counts:
             numbers = Counter(row.job for row in rows if row.job)
+            if len(numbers) > 1:
+                by_name(tx, numbers, lock=True)  # in the order in which every bulk write locks them
             for number in set(numbers.values()):
                 count(tx, sorted(job for job in numbers if numbers[job] == number), state, number)
     if state in NOT_RUN or (state in DEAD and outcome and outcome.is_unseen):
