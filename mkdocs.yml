@@ -18,6 +18,7 @@ nav:
       - from-django-celery-beat.md
       - from-redbeat.md
       - from-crontab.md
+      - django.md
       - frameworks.md
   - Write jobs:
       - jobs.md

@@ -15,6 +15,7 @@ from celery_tempus.broker.pubsub import announce
 from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.broker.result_backend import tell_backend_soon
 from celery_tempus.db import store_info
+from celery_tempus.db.django import project
 from celery_tempus.db.store import Store
 from celery_tempus.engine.events import send_signals
 from celery_tempus.errors import StoreError
@@ -33,6 +34,8 @@ class Context:
     def __init__(self, app: Celery) -> None:
         self.app = app
         self._store: Store | None = None
+        self._stand_in: Store | None = None  # while Django's tests run
+        self._is_replaced = False
         self._link: RedisLink | None = None
         self._producers: Producers | None = None
         self._has_seen_beat = False
@@ -46,14 +49,47 @@ class Context:
 
     @property
     def store(self) -> Store:
+        if self._uses_stand_in:
+            return self._stand_in or self._open_stand_in(read_settings(self.app))
         if self._store is None:
             settings = read_settings(self.app)
+            # Outside the lock, since reading Django's settings may import the project.
+            store = self._in_django(settings) if project.has_our_app() else Store(settings)
             with _creating:
-                self._store = self._store or self._open(settings)
+                self._store = self._store or self._with_listeners(store)
         return self._store
 
-    def _open(self, settings: Settings) -> Store:
-        store = Store(settings)
+    @property
+    def _uses_stand_in(self) -> bool:
+        return not self._is_replaced and project.is_under_test()
+
+    @property
+    def may_publish(self) -> bool:
+        """Whether a caller may publish its runs. Django's tests may only to a broker in their own process."""
+        if not self._uses_stand_in:
+            return True
+        with self.app.connection_for_write() as connection:
+            return bool(connection.transport.driver_type == "memory")
+
+    def _open_stand_in(self, settings: Settings) -> Store:
+        from celery_tempus.db.django import testing
+
+        with _creating:
+            if self._stand_in is None:
+                self._stand_in = testing.open_store(settings)
+                self._stand_in.listeners.append(partial(send_signals, self._stand_in))
+            return self._stand_in
+
+    def _in_django(self, settings: Settings) -> Store:
+        from celery_tempus.db.django.databases import with_djangos_database
+        from celery_tempus.db.django.transactions import DjangoTransaction
+
+        store = Store(with_djangos_database(settings))
+        store.outer = DjangoTransaction(store, not (settings.database_url or store.connections.file))
+        return store
+
+    def _with_listeners(self, store: Store) -> Store:
+        settings = store.settings
         self._link = RedisLink(self.app, settings)
         store.listeners += [
             partial(announce, self._link, store),
@@ -67,9 +103,11 @@ class Context:
         """Put another store in place of the app's own for a while."""
         before = self._store, self._link, self._producers, self._has_seen_beat
         self._store, self._link, self._producers, self._has_seen_beat = store, None, None, False
+        was_replaced, self._is_replaced = self._is_replaced, True
         try:
             yield
         finally:
+            self._is_replaced = was_replaced
             self._store, self._link, self._producers, self._has_seen_beat = before
 
     @property
@@ -107,11 +145,9 @@ class Context:
 
     def _has_had_a_beat(self) -> bool:
         store = self.store
-        if not self._has_seen_beat:
-            self._has_seen_beat = (
-                not store.is_default_file or store.read(store_info.read).beat_seen_at is not None
-            )
-        return self._has_seen_beat
+        if store.is_default_file and not self._has_seen_beat:
+            self._has_seen_beat = store.read(store_info.read).beat_seen_at is not None
+        return self._has_seen_beat or not store.is_default_file
 
     def close(self) -> None:
         if self._store:

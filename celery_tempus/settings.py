@@ -62,6 +62,7 @@ class Settings(Model):
     """
 
     database_url: Any = Field(default=None, repr=False)  # text, or SQLAlchemy's URL
+    django_database: str = "default"
     table_prefix: str = Field(default="tempus_", pattern=r"^[a-z][a-z0-9_]{0,29}$")
     engine_options: Options = Field(default={}, repr=False)
     auto_migrate: bool = True

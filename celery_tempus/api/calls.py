@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from weakref import WeakKeyDictionary
@@ -18,6 +18,7 @@ from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.publisher import Publisher, refusal
 from celery_tempus.broker.publishing.run_producer import RunProducer, destination_of
 from celery_tempus.context import Context
+from celery_tempus.db.outer_transaction import apart
 from celery_tempus.db.store import Store
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.runs import one_shots, outbox
@@ -35,8 +36,11 @@ _tracking: WeakKeyDictionary[Store, tuple[float, queues.Tracking]] = WeakKeyDict
 
 def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     """Returns the id of the run that stands for the call, or None if a task is handing its own id on."""
+    # A task that retries or replaces itself then raises, which would roll the call back.
+    is_handed_on = shot.attempt > 1 or shot.run_id == shot.parent_id
     try:
-        return _call(context, shot, is_id_given, joins)
+        with apart() if is_handed_on else nullcontext():
+            return _call(context, shot, is_id_given, joins)
     except one_shots.IdTaken:
         if shot.parent_id is None:
             raise
@@ -46,7 +50,8 @@ def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str
 
 def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     store = context.store_for_new_runs()
-    needs_no_turn = shot.when == timedelta(0) and not (is_id_given or shot.lock_key)
+    must_wait = store.outer.is_open or not context.may_publish
+    needs_no_turn = shot.when == timedelta(0) and not (is_id_given or shot.lock_key or must_wait)
     prepared = None
     if (needs_no_turn or signals.before_task_publish.receivers) and shot.call.task in context.app.tasks:
         tracking = _recent_tracking(store)
@@ -57,10 +62,20 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
             store.autocommit(one_shots.insert_as_sealed, shot, destination)
             _publish_stored(context, prepared, tracking)
             return shot.run_id
-    run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins)
+    run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins, take=not must_wait)
     if batch and batch.runs:
         _publish_leased(context, batch, prepared)
+    elif must_wait and run_id == shot.run_id and context.may_publish:
+        store.outer.on_commit(lambda: _publish_committed(context, store, shot.run_id, prepared))
     return run_id
+
+
+def _publish_committed(context: Context, store: Store, run_id: str, prepared: PreparedMessage | None) -> None:
+    """Publish a call that has waited for its caller's commit, unless beat was quicker."""
+    with apart(), suppress(StoreUnavailable):  # then beat sends it
+        batch = store.write(outbox.take_one, run_id)
+        if batch.runs:
+            _publish_leased(context, batch, prepared)
 
 
 def _recent_tracking(store: Store) -> queues.Tracking:

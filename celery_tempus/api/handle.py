@@ -9,7 +9,7 @@ from typing import Any
 
 from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
-from celery_tempus.errors import NotFound, RunFailed, StoreUnavailable
+from celery_tempus.errors import Conflict, NotFound, RunFailed, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED, Answer, Run
 from celery_tempus.schedules import parse_duration
 
@@ -25,6 +25,7 @@ class Handle:
 
     def __init__(self, context: Context, run_id: str) -> None:
         self.id = run_id
+        self._context = context
         self._runs = Runs(context)
 
     def __repr__(self) -> str:
@@ -35,6 +36,11 @@ class Handle:
 
     def wait(self, timeout: float | timedelta | str | None = None) -> Any:
         """Return the run's result. Raises RunFailed if it ends otherwise, or TimeoutError if it goes on."""
+        if self._context.store.outer.is_open:
+            raise Conflict(
+                f"Run {self.id} cannot be waited for inside a transaction: what was submitted in one starts "
+                "only after the commit. Wait after the atomic block."
+            )
         run = self._await_ending(None if timeout is None else parse_duration(timeout).total_seconds())
         if run.state != "succeeded":
             raise RunFailed(f"Run {run.id} ended {run.state}: {run.error or run.reason}", run)

@@ -20,6 +20,7 @@ from celery_tempus.db import audit, commit_markers, migrate
 from celery_tempus.db.clock import Clock
 from celery_tempus.db.connections import Connections
 from celery_tempus.db.dialects import CONNECT_TIMEOUT, transaction
+from celery_tempus.db.outer_transaction import OuterTransaction
 from celery_tempus.db.tables import tables_for
 from celery_tempus.db.transaction import AfterCommit, Tx
 from celery_tempus.errors import StoreError, StoreInDoubt, StoreUnavailable
@@ -48,7 +49,10 @@ class _Progress:
 
 
 class Store:
-    """The database of one app. Its methods call a function with a `Tx` and return its result."""
+    """The database of one app. Its methods call a function with a `Tx` and return its result.
+
+    While the calling thread is in a transaction of Django's, `outer` makes each call a part of that.
+    """
 
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
@@ -59,6 +63,7 @@ class Store:
         self.tables = tables_for(settings.table_prefix)
         self.clock = clock or Clock()
         self.listeners: list[Callable[[AfterCommit], None]] = []
+        self.outer = OuterTransaction()
         self.id = ""  # known after the first call
         self._is_checked = False
         self._refused_at = float("-inf")
@@ -114,7 +119,12 @@ class Store:
         return self.read(lambda tx: tx.now)
 
     def migrate(self) -> None:
-        self._run(lambda tx: None, "read", may_migrate=True)
+        self._run_alone(lambda tx: None, "read", may_migrate=True)
+
+    def refresh(self) -> None:
+        """Bring the tables, the store's id and its clock up to date, for work on another's connection."""
+        if not self._is_checked or self.clock.is_stale:
+            self._run_alone(lambda tx: None, "read")
 
     def shift_clock(self, by: timedelta) -> None:
         """Move the time of every process that uses this store. For tests."""
@@ -132,15 +142,23 @@ class Store:
     def announce(self, after_commit: AfterCommit) -> None:
         """Tell the listeners what a transaction has committed. A listener's error is only logged."""
         if after_commit.jobs or after_commit.runs or after_commit.has_work or after_commit.notices:
-            for listener in self.listeners:
-                try:
-                    listener(after_commit)
-                except SoftTimeLimitExceeded:
-                    raise
-                except Exception as error:
-                    logger.warning("A change is stored but was not announced: %s", describe_error(error))
+            self.outer.on_commit(lambda: self._tell_listeners(after_commit))
 
-    def _run(self, function: Callable[[Tx], T], kind: _Kind, may_migrate: bool = False) -> T:
+    def _tell_listeners(self, after_commit: AfterCommit) -> None:
+        for listener in self.listeners:
+            try:
+                listener(after_commit)
+            except SoftTimeLimitExceeded:
+                raise
+            except Exception as error:
+                logger.warning("A change is stored but was not announced: %s", describe_error(error))
+
+    def _run(self, function: Callable[[Tx], T], kind: _Kind) -> T:
+        if self.outer.is_open:
+            return self.outer.run(function, is_write=kind != "read")
+        return self._run_alone(function, kind)
+
+    def _run_alone(self, function: Callable[[Tx], T], kind: _Kind, may_migrate: bool = False) -> T:
         """Call the function, and again after a conflict or a lost connection when that is safe."""
         started = time.monotonic()
         has_reconnected = is_in_doubt = False
@@ -184,8 +202,9 @@ class Store:
             is_atomic = kind not in ("read", "autocommit")
             with transaction(connection, self.dialect.begin) if is_atomic else nullcontext():
                 tx = self.tx(connection)
-                progress.has_begun, progress.after_commit = True, tx.after_commit
+                progress.has_begun = True
                 progress.result = function(tx)
+                progress.after_commit = tx.after_commit
                 if is_atomic:
                     audit.record(tx)
                     needs_marker = (

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
+from uuid import UUID, uuid4
 
 from sqlalchemy import Connection, CursorResult, Executable, Table
 
@@ -56,6 +57,7 @@ class Tx:
     grace: timedelta
     after_commit: AfterCommit = field(default_factory=AfterCommit)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
+    new_id: Callable[[], UUID] = uuid4  # for a run; a write that is tried and then made gives the same ids
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
         return self.connection.execute(statement, parameters, execution_options=self.options)

@@ -44,7 +44,9 @@ class Moment(TypeDecorator[datetime]):
         @lru_cache(maxsize=256)  # the rows of a burst share their times
         def tolerant(value: Any) -> datetime | None:
             try:
-                return self.process_result_value(parse(value) if parse else value, dialect)
+                # Django's connection to SQLite has parsed it already.
+                parsed = parse(value) if parse and not isinstance(value, datetime) else value
+                return self.process_result_value(parsed, dialect)
             except (TypeError, ValueError):
                 return UNREADABLE
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,13 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Non
     # A worker keeps the store and broker that it boots with, whatever the order of the test's arguments.
     if fixturedef.argname == "celery_worker" and "tempus_sandbox" in request.fixturenames:
         request.getfixturevalue("tempus_sandbox")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    # Loaded once a test under pytest-django has used the store. One that needs no database is no TestCase.
+    if django_tests := sys.modules.get("celery_tempus.db.django.testing"):
+        django_tests.end_test(getattr(item, "cls", None))
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from celery_tempus.testing.beat import Beat
 from celery_tempus.testing.broker import Broker
 from celery_tempus.testing.embedded_worker import EmbeddedWorker
 from celery_tempus.testing.inline_worker import InlineWorker
-from celery_tempus.testing.store import ManualClock, SandboxStore
+from celery_tempus.testing.store import ManualClock, open_store
 
 Duration = timedelta | float | str
 Instant = datetime | str
@@ -92,8 +92,7 @@ class Sandbox:
         app = self.app
         self._clock = ManualClock(self._instant(self._start))
         self._broker = Broker(self._clock)
-        self._store = SandboxStore(read_settings(app), self._clock, self._database_url)
-        stack.callback(self._store.discard)
+        self._store = open_store(stack, read_settings(app), self._clock, self._database_url)
         self._store.listeners += [self._on_commit, partial(send_signals, self._store)]
         stack.enter_context(self._context.using(self._store))
         sandboxing.make_current(stack, app)

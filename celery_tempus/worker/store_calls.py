@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from celery_tempus.db.clock import Clock
+from celery_tempus.db.outer_transaction import apart
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
@@ -180,6 +181,7 @@ class StoreCalls:
             claim.call.add_done_callback(record) if claim.call else record()
         return Answer("run untracked")
 
+    @apart()
     def _claim(self, claim: Claim, earlier_events: RunEvents) -> Answer:
         store, claim_request = self._store, claim.claim_request
         try:
@@ -206,6 +208,7 @@ class StoreCalls:
             return Answer("drop", events=[*earlier_events, *events])
         return Answer("run", SimpleNamespace(**row._mapping), store.clock, [*earlier_events, *events])
 
+    @apart()
     def _finish(self, claim: Claim, outcome: Outcome) -> RunEvents:
         store, claim_request = self._store, claim.claim_request
         run = store.autocommit if store.dialect.chains_updates else store.write

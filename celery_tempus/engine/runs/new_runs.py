@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -20,7 +19,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
     """Build a run's row. Every such row has the same keys, so they can be inserted together."""
     lock_key = columns.get("lock_key")
     return {
-        "id": str(uuid.uuid4()),
+        "id": str(tx.new_id()),
         "job": None,
         "instant": None,
         "task": call.task,

@@ -121,10 +121,13 @@ def take_back(tx: Tx, run_id: str, refusal: Outcome | None) -> None:
         transitions.send_again(tx, [row])
 
 
-def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | None, outbox.Batch | None]:
+def call(
+    tx: Tx, shot: OneShot, is_id_given: bool, joins: bool, take: bool = True
+) -> tuple[str | None, outbox.Batch | None]:
     """Store a task's call. Returns the run that stands for it, and a batch that the caller is to publish.
 
     With `joins`, an unfinished run under the same lock stands for it. There is no run if the id is handed on.
+    Without `take` there is no batch, and the run is left pending.
     """
     if is_id_given and (taken := runs.find(tx, shot.run_id)):
         return _repeated(taken, shot), None
@@ -133,6 +136,8 @@ def call(tx: Tx, shot: OneShot, is_id_given: bool, joins: bool) -> tuple[str | N
     if isinstance(admitted, str):
         return admitted, None
     transitions.insert(tx, [admitted])
+    if not take:
+        return shot.run_id, None
     batch = outbox.take_one(tx, shot.run_id)
     if batch.runs:
         tx.after_commit.has_work = False

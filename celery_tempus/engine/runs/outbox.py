@@ -156,9 +156,10 @@ def take(
 
 
 def take_one(tx: Tx, run_id: str) -> Batch:
-    """Take a run that this transaction has just made, for its maker to publish."""
+    """Take a run that has just been made, for its maker to publish."""
     c = tx.tables.runs.c
-    return _lease(tx, tx.all(_select(tx.tables).where(c.id == run_id, c.wake_at <= tx.now)))
+    query = _select(tx.tables).where(c.id == run_id, c.wake_at <= tx.now)
+    return _lease(tx, tx.all(query.with_for_update(skip_locked=True)))
 
 
 def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch:

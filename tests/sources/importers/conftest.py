@@ -1,9 +1,7 @@
-import fcntl
 import json
 import socket
 import subprocess
 import sys
-from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +10,7 @@ from click.testing import CliRunner
 
 from celery_tempus.cli.main import tempus
 from tests.support.driver import Driver
+from tests.support.packages import PEERS, folder_with
 from tests.support.process import clean_environment
 
 HERE = Path(__file__).parent
@@ -20,25 +19,7 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="session")
 def peer():
     """`peer(script, *args)`: run a script of this folder with the other schedulers, and return its JSON."""
-    wanted = HERE / "peers.txt"
-    folder = HERE.parents[2] / "build" / f"peers-{sha256(wanted.read_bytes()).hexdigest()[:8]}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # pytest's workers share the folder
-        if not (folder / "installed").exists():
-            install = [
-                "pip",
-                "install",
-                "--quiet",
-                "--no-deps",
-                "--upgrade",
-                "--target",
-                folder,
-                "-r",
-                wanted,
-            ]
-            subprocess.run([sys.executable, "-m", *install], check=True, timeout=150)
-            (folder / "installed").touch()
+    folder = folder_with(PEERS)
 
     def run(script, *args):
         done = subprocess.run(
