@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, event, false, inspect
+from sqlalchemy import Connection, event, inspect
 
 from celery_tempus.db import store_info
 from celery_tempus.db.pacing import paced_chunks
@@ -70,9 +70,8 @@ def _in_session(store: Store, session: Any, function: Callable[[Tx], T], is_writ
     tx.options = store.settings.engine_options.get("execution_options", {})
     if not _is_same_store(store, tx):
         raise InvalidInput(f"The session is on another database than the store, which is {store}.")
-    if is_write and store.dialect.shares_one_connection:
-        # SQLite has no FOR UPDATE. Any write takes its one lock, so what is read next stays true.
-        tx.execute(tx.tables.state.update().where(false()).values(id=tx.tables.state.c.id))
+    if is_write:
+        store_info.lock_if_sqlite(tx)
     result = function(tx)
     # A Connection has no event for after its commit, so there the replicas find the change by polling.
     if is_write and not isinstance(session, Connection):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sqlalchemy import select
+from sqlalchemy import false, select
 
 from celery_tempus.db.transaction import Row, Tx
 
@@ -14,6 +14,12 @@ def read(tx: Tx) -> Row:
 def lock(tx: Tx) -> Row:
     """Lock the row, so that the rare transactions that must see each other's work run one at a time."""
     return tx.first(select(tx.tables.state).with_for_update())
+
+
+def lock_if_sqlite(tx: Tx) -> None:
+    """Take SQLite's one lock in a caller's transaction. It has no FOR UPDATE to keep what is read true."""
+    if tx.dialect.shares_one_connection:
+        tx.execute(tx.tables.state.update().where(false()).values(id=tx.tables.state.c.id))
 
 
 def ask_for_reload(tx: Tx) -> None:

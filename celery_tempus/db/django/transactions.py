@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from django.db import Error, ProgrammingError, connections, transaction
 from sqlalchemy import exc
 
-from celery_tempus.db import audit, commit_markers
+from celery_tempus.db import audit, commit_markers, store_info
 from celery_tempus.db.django import waiting_writes
 from celery_tempus.db.django.borrowing import Borrower
 from celery_tempus.db.django.databases import driver_of
@@ -77,6 +77,8 @@ class DjangoTransaction(OuterTransaction):
                 with transaction.atomic(self._alias), borrower.connect() as connection:
                     tx = store.tx(connection)
                     tx.options = store.settings.engine_options.get("execution_options", {})
+                    if is_write:
+                        store_info.lock_if_sqlite(tx)
                     result = function(tx)
                     if is_write:
                         audit.record(tx)
