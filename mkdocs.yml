@@ -28,6 +28,7 @@ nav:
       - retries.md
       - chains.md
       - one-shots.md
+      - progress-and-logs.md
       - signals.md
       - testing.md
   - Deploy:
@@ -37,6 +38,7 @@ nav:
       - replicas.md
       - alerts.md
       - metrics.md
+      - tracing.md
       - guarantees.md
       - Delivery: delivery.md
       - performance.md

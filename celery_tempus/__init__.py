@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from celery_tempus.scheduler.beat import Scheduler
     from celery_tempus.schedules import At, Cron, Every
     from celery_tempus.tasks import SingletonTask, TempusTask
-    from celery_tempus.worker.current import current_run
+    from celery_tempus.worker.current import current_run, report_progress
 
 __all__ = [
     "At",
@@ -31,6 +31,7 @@ __all__ = [
     "Tempus",
     "TempusTask",
     "current_run",
+    "report_progress",
     "scheduled",
 ]
 
@@ -50,6 +51,7 @@ _MODULES = {
     "Tempus": "app",
     "TempusTask": "tasks",
     "current_run": "worker.current",
+    "report_progress": "worker.current",
     "scheduled": "decorator",
 }
 

@@ -60,6 +60,10 @@ class RunsQuery(Paging):
     until: Time | None = None
 
 
+class LogQuery(Model):
+    attempt: int | None = Field(default=None, ge=1, description="By default the latest that has started.")
+
+
 class GroupsQuery(Model):
     job: Text | None = None
 

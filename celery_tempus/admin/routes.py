@@ -91,6 +91,7 @@ ROUTES = [
     Route("POST", "/reload", "jobs.reload", "reload_jobs"),
     Route("GET", "/runs", "runs.page", "list_runs", requests.RunsQuery),
     Route("POST", "/runs", "runs.submit", "submit_runs", body=requests.OneShots),
+    Route("GET", "/runs/{id}/logs", "runs.logs", "get_run_log", requests.LogQuery),
     Route("GET", "/runs/{id}", "runs.show", "get_run"),
     Route("POST", "/runs/{id}/cancel", "runs.cancel", "cancel_run"),
     Route("GET", "/run-keys/{key}", "runs.show_key", "get_run_of_key"),

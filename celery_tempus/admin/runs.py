@@ -10,11 +10,21 @@ from celery.canvas import Signature
 
 from celery_tempus.admin.base import BaseService, cursor
 from celery_tempus.admin.requests import OneShot
-from celery_tempus.admin.views import AttemptView, Done, Page, RunDetail, RunView, Started
+from celery_tempus.admin.views import (
+    AttemptView,
+    Done,
+    Page,
+    ProgressView,
+    RunDetail,
+    RunLog,
+    RunView,
+    Started,
+)
 from celery_tempus.api.bulk_submitting import submit_many
 from celery_tempus.api.runs import Runs, check_states
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.runs import outputs, runs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound, StoreUnavailable
+from celery_tempus.model.call import call_of
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
@@ -122,12 +132,34 @@ class RunService(BaseService):
                 attempt.model_copy(update={"error": self._error(row.job, attempt.error), "traceback": None})
                 for attempt in attempts
             ]
+        progress = ProgressView.model_validate(run.progress) if run.progress else None
+        if progress and view.data_hidden:
+            progress.message = None
         return RunDetail(
             **dict(view),
+            progress=progress,
             attempts=attempts,
             parent=relatives[0] if parents else None,
             children=relatives[len(parents) :],
             actions=self._action_views(self._store.tables.actions.c.run_id == row.id),
+        )
+
+    def logs(self, id: str, attempt: int | None = None) -> RunLog:
+        """The last lines that one of a run's attempts has logged."""
+        row = self._run_row(id)  # before the log, which is stored before the attempt's ending
+        if not self._access.sees_data_of(row.job):
+            raise Forbidden("A run's log is shown only to those who may see its arguments.")
+        log = self._store.read(outputs.log_of, row, attempt)
+        attempt = attempt or outputs.latest_attempt(row)
+        may_go_on = row.state in UNFINISHED or (row.state == "sent" and not row.started_at)
+        return RunLog(
+            run_id=row.id,
+            attempt=attempt,
+            lines=[*log.lines],
+            line_count=log.total,
+            is_stored_live=call_of(row).logs,
+            is_complete=attempt < row.attempt or not may_go_on,
+            has_next_attempt=attempt < row.attempt,
         )
 
     def cancel(self, id: str) -> Done:

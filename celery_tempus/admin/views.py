@@ -108,7 +108,25 @@ class RunView(_OtherFields, RunBrief):  # type: ignore[misc]
     zone: str = Field(description="Its job's time zone.")
 
 
+class ProgressView(View):
+    done: int | float
+    total: int | float | None
+    fraction: float | None = Field(description="From 0 to 1. Null without a total.")
+    message: str | None = Field(description="Null, too, if you may not see the run's arguments.")
+
+
+class RunLog(View):
+    run_id: str
+    attempt: int
+    lines: list[str] = Field(description="The last 200 at most, oldest first.")
+    line_count: int = Field(description="How many the attempt has logged in all.")
+    is_stored_live: bool = Field(description="If not, lines are stored only when the attempt has failed.")
+    is_complete: bool = Field(description="The attempt has ended, or will not start.")
+    has_next_attempt: bool
+
+
 class RunDetail(RunView):
+    progress: ProgressView | None
     attempts: list[AttemptView]
     parent: RunView | None
     children: list[RunView]

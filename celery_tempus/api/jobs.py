@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from celery_tempus import tracing
 from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import check_limit
@@ -152,7 +153,8 @@ class Jobs:
                 raise InvalidInput(f"Job {name!r} was not run: {problem}")
             [encoded] = self._encode([job])
             call_json = encoded.columns["call_json"]
-        return Handle(self._context, sessions.write(store, session, on_demand.run_now, name, call_json))
+        run_id = sessions.write(store, session, on_demand.run_now, name, call_json, tracing.current())
+        return Handle(self._context, run_id)
 
     def backfill(
         self, name: str, start: datetime | str, end: datetime | str, session: Any = None

@@ -11,7 +11,7 @@ from celery_tempus.api import sessions
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.runs import cancelling, keys, runs
+from celery_tempus.engine.runs import cancelling, keys, outputs, runs
 from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import STATES, Answer, Run
@@ -104,6 +104,12 @@ class Runs:
         wanted = run_search.Filter(job=job, states=check_states(state), **names)
         store = self._context.store
         return read_newest(store, lambda tx, *span: run_search.page(tx, wanted, *span), job, limit, after)
+
+    def logs(self, id: str, attempt: int | None = None) -> builtins.list[str]:
+        """Return the last lines that an attempt logged, by default the latest one. Raises NotFound."""
+        if (row := self._context.store.read(runs.find, str(id))) is None:
+            raise NotFound(f"There is no run {str(id)[:220]!r}.")
+        return [*self._context.store.read(outputs.log_of, row, attempt).lines]
 
     def cancel(
         self,

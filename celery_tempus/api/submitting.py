@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,6 +12,7 @@ from celery import Celery, Task
 from celery.canvas import Signature
 from celery.utils.time import maybe_iso8601
 
+from celery_tempus import tracing
 from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.celery_hooks.tasks import dump_pydantic_arguments
@@ -69,6 +71,7 @@ def prepare(
         raise InvalidInput(f"Nothing was submitted: {problem}")
     given_id = options.get("task_id")
     shot = describe(context.app, name, args, kwargs, {**options, "task_id": given_id or new_id}, when=when)
+    shot = replace(shot, trace_json=tracing.current())
     return Submission(shot, None if key is None else as_name(str(key)), longest), given_id and shot.run_id
 
 

@@ -17,6 +17,7 @@ from celery_tempus.cli import output
 from celery_tempus.cli.job_options import check_field, field_options, fields_from, value
 from celery_tempus.cli.job_output import print_job, print_jobs, print_saved
 from celery_tempus.cli.main import Group
+from celery_tempus.cli.run_output import progress_bar
 from celery_tempus.cli.runs import outcome
 from celery_tempus.cli.session import (
     DID_NOT_SUCCEED,
@@ -179,12 +180,13 @@ def _wait(admin: Admin, name: str, run_id: str, timeout: timedelta | None) -> Ru
     def read(run_id: str) -> Any:
         nonlocal hint_at, found
         found = admin.runs.show(run_id)
+        show_progress(found.progress)
         if time.monotonic() > hint_at and found.state != "running":
             hint_at = float("inf")
             output.warn(" ".join(admin.jobs.show(name).why))
         return found
 
-    with output.progress("Waiting for it to end"):
+    with progress_bar("Waiting for it to end") as show_progress:
         try:
             wait_for_end(run_id, read, None if timeout is None else timeout.total_seconds())
         except TimeoutError:

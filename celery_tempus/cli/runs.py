@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from celery_tempus.admin.views import ActionView, RunDetail, RunView, collect
-from celery_tempus.cli import output
+from celery_tempus.cli import output, run_output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, json_command, limit_option, pass_session, stacked
 from celery_tempus.cli.submitting import submit
@@ -85,9 +85,35 @@ def list_runs(session: Session, /, limit: int, **filters: Any) -> None:
 @_id_or_key
 @json_command
 def show(session: Session, id: str | None, key: str | None) -> None:
-    """Tell a run's story, with each attempt's traceback."""
+    """Tell a run's story, with each attempt's traceback and the latest one's log."""
     service = session.admin.runs
-    output.present(_by_id_or_key(id, key, service.show, service.show_key), _print_run)
+    run = _by_id_or_key(id, key, service.show, service.show_key)
+    output.present(run, _print_run)
+    if run.attempts and not (run.data_hidden or output.wants_json()):
+        log = service.logs(run.id)
+        if log.lines:
+            output.heading(f"Log of attempt {log.attempt}")
+            run_output.print_lines(log)
+
+
+@runs.command()
+@click.argument("id")
+@click.option("--attempt", type=click.IntRange(1), help="By default the latest that has started.")
+@click.option("-f", "--follow", is_flag=True, help="Print lines as they come, until it has ended.")
+@json_command
+def logs(session: Session, id: str, attempt: int | None, follow: bool) -> None:
+    """Print the last lines that a run has logged."""
+    if follow and output.wants_json():
+        raise click.UsageError("Give --follow or --json, not both.")
+    if follow:
+        with suppress(KeyboardInterrupt):
+            run_output.follow(session.admin, id, attempt)
+        return
+    log = session.admin.runs.logs(id, attempt)
+    output.present(log, run_output.print_lines)
+    if not (log.lines or output.wants_json()):
+        why = "" if log.is_stored_live else f" {run_output.ONLY_FAILURES}"
+        output.warn(f"No line of attempt {log.attempt} is stored.{why}")
 
 
 @runs.command()
@@ -168,6 +194,7 @@ def _print_run(run: RunDetail) -> None:
         [
             ("run", run.id),
             ("state", output.state(run.state) + (", a dead letter" if run.is_dead_letter else "")),
+            ("progress", run_output.in_words(run.progress)),
             ("job", run.job),
             ("task", run.task),
             ("key", run.key),

@@ -82,6 +82,12 @@ def _preview(request: PageRequest) -> Content:
         return {"preview": None, "problem": " ".join(error.fields.values()) or str(error)}
 
 
+def _run(request: PageRequest, id: str) -> Content:
+    runs = request.admin.runs
+    run = runs.show(id)
+    return {"run": run, "log": None if run.data_hidden else runs.logs(run.id, request.query.attempt)}
+
+
 def _dead_letters(request: PageRequest) -> Content:
     dlq, query = request.admin.dlq, request.query
     groups = [] if query.like else dlq.groups(query.job)
@@ -101,7 +107,7 @@ PAGES = {
     "edit/(.+)": Page("form", "jobs", _form),
     "preview": Page("preview", "jobs", _preview, requests.PreviewQuery),
     "runs": Page("runs", "runs", _list("runs"), requests.RunsQuery),
-    "runs/(.+)": Page("run", "runs", lambda request, id: {"run": request.admin.runs.show(id)}),
+    "runs/(.+)": Page("run", "runs", _run, requests.LogQuery),
     "dlq": Page("dlq", "dlq", _dead_letters, requests.DeadLettersQuery),
     "projects": Page("projects", "projects", lambda request: {"projects": request.admin.projects.listed()}),
     "docs": Page("docs", "docs", _docs),

@@ -52,6 +52,7 @@ class Call(Model):
     retry: Retry | None = None
     timeout: PositiveDuration | None = None
     max_failures: Count | None = None
+    logs: bool = False
     then: Annotated[tuple[Link, ...], Field(max_length=1000), one_or_list(_links, Name | Link)] = ()
 
     def deadline(self, due: datetime) -> datetime | None:

@@ -35,6 +35,7 @@ _DESCRIPTIONS = {
         "retry": "The retry policy. By default the task's.",
         "timeout": f"How long an attempt may take. {_DURATION}",
         "max_failures": "Pauses the job after this many failed runs in a row.",
+        "logs": "Stores the log of every attempt, while it runs. By default, only that of one that fails.",
         "then": "The jobs that follow: a name, a link, or a list of them.",
         "paused": "Stops new instants.",
         "description": "What it is for.",

@@ -41,6 +41,7 @@ class Outcome:
     redeliver: bool = False  # Celery would have put the message back
     final: bool = False  # no policy applies
     is_unseen: bool = False  # by Celery, whose result backend must be told
+    trace_json: str | None = None  # that of the attempt's span, which the runs that follow continue
     ended_at: datetime | None = None  # set when the outcome is written late
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, get_args
 
+from celery_tempus.model.progress import Progress
+
 State = Literal[
     "pending",
     "queued",
@@ -75,6 +77,7 @@ class Run:
     attempts: tuple[Attempt, ...] = field(default=(), repr=False)
     key: str | None = field(default=None, repr=False)
     seq: int = field(default=0, repr=False, compare=False)  # its place in the history, which paging goes by
+    progress: Progress | None = field(default=None, repr=False)
     waiting_for: WaitingFor | None = field(default=None, repr=False)  # None unless it waits
 
     @property

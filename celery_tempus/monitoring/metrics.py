@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from celery_tempus.db.store import Store
 from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.errors import StoreError
 from celery_tempus.model.alert import Kind
+from celery_tempus.model.histograms import BOUNDS_MS, UNBOUNDED, Bucket, Name
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import describe_error
 from celery_tempus.outage_log import Outage
@@ -25,6 +27,10 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FRESH_FOR = 2.0
 _LONGEST_WAIT = 4.0  # well within a scrape's usual timeout of 10 s
 _JOB = "job_name"  # Prometheus keeps `job` for the target
+_HISTOGRAMS: dict[Name, str] = {
+    "duration": "How long attempts took, however they ended.",
+    "lateness": "How long after they were due attempts started.",
+}
 
 
 @dataclass(slots=True)
@@ -75,7 +81,7 @@ class Metrics:
     def _read(self) -> None:
         try:
             found = self._store.read(metric_totals.read, self._store.settings)
-            self._families = [*self._of_cluster(found), *self._of_jobs(found)]
+            self._families = [*self._of_cluster(found), *self._of_jobs(found), *_histograms(found)]
             self._outage.end()
         except Exception as error:
             self._families = []
@@ -126,6 +132,19 @@ class Metrics:
         if found.jobs > len(found.named) or any(self._rest.shown.values()):
             counts[OTHER] = self._rest.shown
         return counts
+
+
+def _histograms(found: Totals) -> Iterator[Metric]:
+    bounds = [*(str(bound / 1000) for bound in BOUNDS_MS), "+Inf"]
+    for name, meaning in _HISTOGRAMS.items():
+        family = HistogramMetricFamily(f"tempus_run_{name}_seconds", meaning, labels=["task"])
+        for task in sorted({bucket.task for bucket in found.histograms if bucket.name == name}):
+            buckets = (Bucket(name, task, bound) for bound in (*BOUNDS_MS, UNBOUNDED))
+            attempts, seconds = zip(
+                *(found.histograms.get(bucket, (0, 0)) for bucket in buckets), strict=True
+            )
+            family.add_metric([task], list(zip(bounds, accumulate(attempts), strict=True)), sum(seconds))
+        yield family
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

@@ -12,6 +12,7 @@ from sqlalchemy import case, func, select
 from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import leader, replicas, workers
+from celery_tempus.model.histograms import Bucket
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.queries import dead_letter_search, health
 from celery_tempus.settings import Settings
@@ -34,6 +35,7 @@ class Totals:
     unfinished: dict[str, int]  # by state
     longest_wait: dict[str, float]  # by state
     jobs: int
+    histograms: dict[Bucket, tuple[int, float]]  # attempts, and their seconds
     named: Sequence[Row]
     rest: dict[str, float]  # `COUNTERS`, summed over the jobs that are not named
 
@@ -59,9 +61,23 @@ def read(tx: Tx, settings: Settings) -> Totals:
         unfinished={state: number for state, number, _ in unfinished},
         longest_wait={state: _age(tx, since) for state, _, since in unfinished},
         jobs=len(named) + others,
+        histograms=_histograms(tx, settings.metrics_jobs),
         named=named,
         rest={name: float(total or 0) for name, total in zip(COUNTERS, sums, strict=True)},
     )
+
+
+def _histograms(tx: Tx, limit: int) -> dict[Bucket, tuple[int, float]]:
+    """Read each bucket's attempts and seconds. The tasks that first ran after `limit` others are summed."""
+    c = tx.tables.histograms.c
+    oldest = select(c.task).group_by(c.task).order_by(func.min(c.created_at), c.task).limit(limit).subquery()
+    buckets = c.name, oldest.c.task, c.up_to_ms
+    query = select(*buckets, func.sum(c.attempts), func.sum(c.seconds)).group_by(*buckets)
+    rows = tx.all(query.select_from(tx.tables.histograms.outerjoin(oldest, oldest.c.task == c.task)))
+    return {
+        Bucket(name, task or OTHER, up_to_ms): (int(attempts), float(seconds))
+        for name, task, up_to_ms, attempts, seconds in rows
+    }
 
 
 def _age(tx: Tx, moment: datetime) -> float:

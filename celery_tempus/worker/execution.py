@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
 from celery import Celery
-from celery.exceptions import Ignore, Reject, Retry
+from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 
 from celery_tempus.celery_hooks.tasks import app_behind_current_app
 from celery_tempus.context import Context
@@ -17,8 +19,9 @@ from celery_tempus.engine.events import RunEvents, signal_runs
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.worker import task_wrapper
+from celery_tempus.worker import log_capture, task_wrapper
 from celery_tempus.worker.current import Running, running
+from celery_tempus.worker.output_buffer import OutputBuffer
 from celery_tempus.worker.store_calls import Calls
 
 logger = logging.getLogger("celery_tempus")
@@ -59,7 +62,8 @@ def execute_run(
         _send_held_events(app, claim_request, received)
     if answer.row is None or answer.clock is None:
         return ExecutionResult(tracer(name, *message))
-    attempt = Running(answer.row, answer.clock)
+    log_capture.install()
+    attempt = Running(answer.row, answer.clock, OutputBuffer(partial(calls.report, claim_request.token)))
     token = running.set(attempt)
     try:
         task_wrapper.wrap(app.tasks[name], claim_request.worker)
@@ -69,7 +73,10 @@ def execute_run(
         traced = (1, ExceptionInfo(internal=True), 0)
     finally:
         running.reset(token)
-    outcome = replace(_outcome(attempt, traced), is_unseen=_celery_expects_more(traced))
+        with suppress(SoftTimeLimitExceeded):  # the body has ended, and its outcome must be told
+            attempt.output.close()
+    outcome = _outcome(attempt, traced)
+    outcome = replace(outcome, is_unseen=_celery_expects_more(traced), trace_json=attempt.trace_json)
     try:
         events = calls.finish(claim_request.token, outcome)
     except Exception:

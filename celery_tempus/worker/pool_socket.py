@@ -17,7 +17,9 @@ from threading import Thread
 from typing import Any
 
 from celery_tempus.engine.events import RunEvents
+from celery_tempus.model.log_lines import LogTail
 from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.progress import Progress
 from celery_tempus.worker.store_calls import Answer, Calls
 
 _connections: dict[tuple[int, str], Connection] = {}  # by process, since a task may fork
@@ -33,6 +35,9 @@ class RemoteCalls:
     def claim(self, token: str) -> Answer:
         answer: Answer = self._ask("claim", token)
         return answer
+
+    def report(self, token: str, progress: Progress | None, log: LogTail) -> None:
+        self._ask("report", token, progress, log)
 
     def finish(self, token: str, outcome: Outcome) -> RunEvents:
         events: RunEvents = self._ask("finish", token, outcome)

@@ -86,6 +86,8 @@ class Reporter:
                 self._stop_cancelled_runs()
                 self._end_forgotten_runs()
                 self._no_beat_monitor.check()
+                deliveries.calls.outputs.write()
+                deliveries.calls.histograms.write(at_once=is_last_pass)
             except Exception as error:
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
             if is_last_pass and not deliveries.has_writes_left:

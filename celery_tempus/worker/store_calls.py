@@ -21,14 +21,19 @@ from celery_tempus.db.outer_transaction import apart
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
-from celery_tempus.engine.runs import claims, finishing, transitions
+from celery_tempus.engine.runs import claims, finishing, outputs, transitions
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.engine.runs.missing_rows import LostRow
+from celery_tempus.engine.runs.outputs import Output
 from celery_tempus.errors import StoreError
+from celery_tempus.model.log_lines import LogTail
 from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.progress import Progress
 from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.text import describe_error
 from celery_tempus.outage_log import Outage
+from celery_tempus.worker.histogram_counts import HistogramCounts
+from celery_tempus.worker.output_writer import OutputWriter
 
 logger = logging.getLogger("celery_tempus")
 
@@ -50,6 +55,8 @@ class Calls(Protocol):
     """What a pool process asks of the main process."""
 
     def claim(self, token: str) -> Answer: ...
+
+    def report(self, token: str, progress: Progress | None, log: LogTail) -> None: ...
 
     def finish(self, token: str, outcome: Outcome) -> RunEvents: ...
 
@@ -93,6 +100,8 @@ class StoreCalls:
         self._unfinished: dict[Future[Any], str] = {}  # each with its claim's token
         self._began: dict[int, float] = {}  # when each busy thread began its call
         self._outage = Outage("The database", "Runs' messages wait, and other tasks go on.")
+        self.outputs = OutputWriter(store)
+        self.histograms = HistogramCounts(store)
 
     @property
     def is_idle(self) -> bool:
@@ -111,6 +120,8 @@ class StoreCalls:
             claim.is_closed = True
             self._claims.pop(claim.claim_request.token, None)
             call = claim.call
+        if not claim.has_outcome and (output := self._end_attempt(claim, has_succeeded=False)):
+            self._queue_write(outputs.save, [output])
         if call:
             call.add_done_callback(lambda _: then())
         else:
@@ -145,8 +156,21 @@ class StoreCalls:
                 return Answer("wait")
             answer = self._answer(claim, call)
             claim.verdict, claim.row = answer.verdict, answer.row
+        if row := answer.row:
+            self.histograms.count("lateness", row.task, row.started_at - row.due_at)
         claim.on_verdict()
         return answer
+
+    def report(self, token: str, progress: Progress | None, log: LogTail) -> None:
+        """Take in an attempt's progress and its new log lines, without waiting for the database."""
+        claim = self._claims.get(token)
+        if claim is None:
+            return
+        with claim.lock:
+            if claim.is_closed or claim.has_outcome:
+                return
+            self.outputs.add(claim.row, progress, log)
+        self.outputs.let_it_write(claim.row)
 
     def finish(self, token: str, outcome: Outcome) -> RunEvents:
         """Record an attempt's outcome, now or later. Returns the events to signal if it was now."""
@@ -155,14 +179,24 @@ class StoreCalls:
             return ()
         claim.has_outcome = True
         outcome = replace(outcome, ended_at=self._store.clock.now())
+        output = self._end_attempt(claim, outcome.state == "succeeded" and outcome.retry_in is None)
         if self._is_cut_off() or self._is_stuck():
+            if output:
+                self._queue_write(outputs.save, [output])
             self._queue_write(finishing.finish, claim.claim_request.header, token, outcome)
             return ()
-        call: Future[RunEvents] = self._submit(self._finish, claim, outcome)
+        call: Future[RunEvents] = self._submit(self._finish, claim, outcome, output)
         if self._await(call):
             return call.result()
         call.add_done_callback(lambda done: self._signal(done.result()))
         return ()
+
+    def _end_attempt(self, claim: Claim, has_succeeded: bool) -> Output | None:
+        """Count the claim's attempt, if it has won one, and return what is left to store of its output."""
+        if (row := claim.row) is None:
+            return None
+        self.histograms.count("duration", row.task, self._store.clock.now() - row.started_at)
+        return self.outputs.end(row, has_succeeded)
 
     def _answer(self, claim: Claim, call: Future[Answer] | None) -> Answer:
         has_failed = self._is_cut_off()
@@ -209,8 +243,13 @@ class StoreCalls:
         return Answer("run", SimpleNamespace(**row._mapping), store.clock, [*earlier_events, *events])
 
     @apart()
-    def _finish(self, claim: Claim, outcome: Outcome) -> RunEvents:
+    def _finish(self, claim: Claim, outcome: Outcome, output: Output | None) -> RunEvents:
         store, claim_request = self._store, claim.claim_request
+        if output:  # first, so that whoever sees the ending finds it, and alone, since it may be refused
+            try:
+                store.write(outputs.save, [output])
+            except Exception:
+                self._queue_write(outputs.save, [output])
         run = store.autocommit if store.dialect.chains_updates else store.write
         with withholding_run_signals() as events:
             try:

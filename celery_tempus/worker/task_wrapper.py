@@ -15,6 +15,7 @@ from celery import Task, exceptions
 from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
+from celery_tempus import tracing
 from celery_tempus.celery_hooks.tasks import rebuild_tracer
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model.bodies import encode_run_call, real_arguments, serializer_of
@@ -55,6 +56,8 @@ def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
         if attempt is None or attempt.has_entered_body or task.request.id != attempt.row.id:
             return body(*args, **kwargs)
         attempt.has_entered_body = True
+        tracing.describe_span(attempt.row)
+        attempt.trace_json = tracing.current()
         try:
             value = body(*args, **kwargs)
             _require_that_it_ran(task, value)

@@ -1,12 +1,13 @@
 """The demo's app. Its broker and its store are SQLite files in the working directory."""
 
+import logging
 import random
 import time
 
 from celery import Celery
 from kombu.transport.sqlalchemy import Transport
 
-from celery_tempus import Every, Link, Retry, Tempus, current_run, scheduled
+from celery_tempus import Every, Link, Retry, Tempus, current_run, report_progress, scheduled
 
 # This broker polls once a second, and refuses the interval as a transport option.
 Transport.polling_interval = 0.1
@@ -14,6 +15,8 @@ Transport.polling_interval = 0.1
 app = Celery("shop", broker="sqla+sqlite:///broker.sqlite3")
 app.conf.tempus_database_url = "sqlite:///store.sqlite3"
 tempus = Tempus(app)
+logger = logging.getLogger(__name__)
+logger.setLevel(logging.INFO)
 
 
 @scheduled(Every(seconds=2), name="count-orders")
@@ -57,6 +60,18 @@ def tell_support():
 def build_report():
     time.sleep(random.choice([1, 2, 3, 6]))
     return f"report-{current_run().planned_at:%H%M%S}.pdf"
+
+
+@scheduled(
+    Every(seconds=15), name="import-products", logs=True, description="Shows its progress and its log."
+)
+@app.task
+def import_products():
+    for page in range(1, 41):
+        time.sleep(0.3)
+        logger.info("Page %d had %d products", page, random.randint(80, 100))
+        report_progress(page, 40, f"page {page}")
+    return "40 pages imported"
 
 
 @scheduled("0 * * * *", name="refresh-prices", args=["prices"])

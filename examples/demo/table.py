@@ -1,6 +1,7 @@
 """Runs as a table for the terminal."""
 
 from rich import box
+from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
@@ -19,9 +20,15 @@ def runs_table(runs, caption=None):
             Text(run.state, style=COLOURS.get(run.state, "yellow")),
             between(run.planned_at, run.started_at),
             between(run.started_at, run.finished_at),
-            Text(str(run.error or run.reason or run.result or ""), no_wrap=True, overflow="ellipsis"),
+            outcome(run),
         )
     return table
+
+
+def outcome(run):
+    if run.state == "running" and run.progress:
+        return ProgressBar(run.progress.total, run.progress.done, width=20)
+    return Text(str(run.error or run.reason or run.result or ""), no_wrap=True, overflow="ellipsis")
 
 
 def between(start, end):

@@ -18,6 +18,7 @@ NEW_FORM = (403, 403, 200, 200, 200, 401, 401, 401, 403, 401)
 OWN_FORM = (403, 403, 200, 200, 200, 401, 401, 401, 404, 401)
 LIST = (200, 200, 200, 200, 200, 200, 200, 401, 200, 401)
 READ = (200, 200, 200, 200, 200, 200, 200, 401, 404, 401)
+READ_DATA = (403, 200, 200, 200, 200, 200, 200, 401, 404, 401)
 CHANGE = (403, 403, 200, 200, 200, 200, 200, 401, 404, 401)
 WRITE = (403, 403, 200, 200, 200, 200, 200, 401, 403, 401)
 OPERATE = (403, 403, 403, 403, 200, 403, 200, 401, 403, 401)
@@ -114,6 +115,10 @@ ROUTES = {
     "POST /runs": [post("/runs", OPERATE, {"runs": [{"task": "any", "key": "cart:5"}]})],
     "GET /run-keys/{key}": [get("/run-keys/cart:5", (404, 404, 404, 404, 200, 404, 200, 401, 404, 401))],
     "POST /run-keys/{key}/cancel": [post("/run-keys/cart:5/cancel", OPERATE)],
+    "GET /runs/{id}/logs": [
+        get("/runs/$letter/logs", READ_DATA),
+        get("/runs/$short/logs?attempt=1", READ_DATA),
+    ],
     "GET /runs/{id}": [get("/runs/$letter", READ), get("/runs/$short", READ), get("/runs/$linked_run", READ)],
     "POST /runs/{id}/cancel": [post("/runs/$waiting/cancel", CHANGE)],
     "GET /dlq": [get("/dlq"), get("/dlq?job=$job"), get("/dlq?like=$letter", READ)],

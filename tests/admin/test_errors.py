@@ -6,7 +6,9 @@ from celery_tempus.admin import Admin
 from celery_tempus.context import Context
 from celery_tempus.errors import HttpError
 from celery_tempus.model.access import Access, Grant
+from celery_tempus.model.progress import Progress
 from tests.support.driver import Driver
+from tests.support.outputs import report
 
 
 def shown_to_reader(error, sees_data):
@@ -14,6 +16,7 @@ def shown_to_reader(error, sees_data):
         driver.save("billing/job")
         run = driver.jobs.run("billing/job")
         driver.work(error)
+        report(driver, run.id, [str(error)], Progress(1, 2, str(error)))
         admin = Admin(
             Context.of(driver.app), Access("rita", projects={"billing": Grant("reader", sees_data)})
         )

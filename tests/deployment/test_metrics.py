@@ -1,10 +1,12 @@
 import re
+from datetime import timedelta
 
 import pytest
 
 from celery_tempus.engine.cluster import alerts, leader
 from celery_tempus.model.alert import Alert
 from celery_tempus.monitoring import metrics
+from celery_tempus.worker.histogram_counts import HistogramCounts
 from tests.deployment.asking import ROOT, program, run, samples
 from tests.support.driver import at
 
@@ -131,6 +133,25 @@ def test_the_page_the_rules_and_the_manual_agree(make_driver):
     run(promtool, "check", "metrics", input=text)
     run(promtool, "check", "rules", rules)
     run(promtool, "test", "rules", ROOT / "tests/deployment/alert_cases.yml")
-    served = set(re.findall(r"^tempus_\w+", text, re.MULTILINE))
+    served = set(re.findall(r"^# TYPE (tempus_\w+)", text, re.MULTILINE))
     assert set(re.findall(r"tempus_\w+", rules.read_text())) <= served
     assert set(re.findall(r"^\| `(tempus_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M)) == served
+
+
+def test_the_histograms_add_up_what_all_workers_have_counted(make_driver):
+    driver = make_driver(metrics_jobs=1)
+    for second, (task, seconds) in enumerate([("old", 1), ("old", 1), ("old", 10**6), ("b", 2), ("c", -1)]):
+        driver.move_to(second)
+        worker = HistogramCounts(driver.store)
+        worker.count("duration", task, timedelta(seconds=seconds))
+        worker.write()
+        worker.write(at_once=True)
+    seen, name = scraper(driver)(), "tempus_run_duration_seconds"
+    assert [seen[f"{name}_bucket", bound, "old"] for bound in ("0.5", "1.0", "14400.0", "+Inf")] == [
+        0,
+        2,
+        2,
+        3,
+    ]
+    assert (seen[f"{name}_sum", "old"], seen[f"{name}_count", "old"]) == (10**6 + 2, 3)
+    assert (seen[f"{name}_sum", "(other)"], seen[f"{name}_count", "(other)"]) == (2, 2)

@@ -59,7 +59,7 @@ class Site:
 
     def empty(self):
         tables = self.driver.store.tables
-        for name in ("attempts", "runs", "jobs", "actions", "api_keys", "members", "projects"):
+        for name in ("attempts", "outputs", "runs", "jobs", "actions", "api_keys", "members", "projects"):
             self.driver.sql(getattr(tables, name).delete())
         self.driver.move_to(0)
         self.pages.cookies.clear()

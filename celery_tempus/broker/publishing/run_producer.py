@@ -9,6 +9,7 @@ from typing import Any
 from celery import Celery
 from kombu import Producer
 
+from celery_tempus import tracing
 from celery_tempus.broker import sealing
 from celery_tempus.broker.connection import TIMEOUT
 from celery_tempus.broker.error_kinds import is_outage, is_queue_full, may_have_arrived
@@ -120,6 +121,8 @@ class RunProducer:
     def _stamped(self, body: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         run, headers = self._run, options["headers"]
         headers.update(self.callers_headers)  # a signal's receiver may have put beat's context over them
+        if run.trace_json:
+            tracing.continue_in(headers, run.trace_json)
         for name in sealing.OUR_HEADERS:
             headers.pop(name, None)  # copied from another message
         self.destination = destination = destination_of(self._app, run, options, self._batch.tracking)

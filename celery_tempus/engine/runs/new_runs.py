@@ -30,6 +30,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
         "has_links": bool(call.then),
         "triggered_by": trigger,
         "parent_id": None,
+        "trace_json": None,
         "lock_key": None,
         "lock_wanted": lock_key,
         "created_at": tx.now,

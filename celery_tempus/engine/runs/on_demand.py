@@ -29,11 +29,13 @@ def _call_of(job: Row) -> Call:
         raise InvalidInput(f"Job {job.name!r} cannot run: {error}") from None
 
 
-def run_now(tx: Tx, name: str, call_json: str | None = None) -> str:
+def run_now(tx: Tx, name: str, call_json: str | None = None, trace_json: str | None = None) -> str:
     """Make a run of the job, and return its id. `call_json` is the job's call with other arguments."""
     job = jobs.require(tx, name)
     call = decode_call(call_json) if call_json else _call_of(job)
-    run = new_runs.run_of_job(tx, job, call, "manual", tx.now, call_json=call_json or job.call_json)
+    run = new_runs.run_of_job(
+        tx, job, call, "manual", tx.now, call_json=call_json or job.call_json, trace_json=trace_json
+    )
     transitions.insert(tx, [run])
     detail = call_json and "with other arguments"
     tx.after_commit.audit_entries.append(AuditEntry("ran", name, run["id"], detail))

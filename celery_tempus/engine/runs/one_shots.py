@@ -39,6 +39,7 @@ class OneShot:
     expires_in: timedelta | None = None  # Celery counts it from the call, not from the start
     lock_key: str | None = None
     task_retry_json: str | None = None
+    trace_json: str | None = None
 
     def as_outbox_run(self, now: datetime, expires_at: datetime | None) -> outbox.OutboxRun:
         """Return the call as publishing sees it, before it has a row."""
@@ -67,6 +68,7 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
         attempt=shot.attempt,
         lock_key=shot.lock_key,
         task_retry_json=shot.task_retry_json,
+        trace_json=shot.trace_json,
         **columns,
     )
 

@@ -57,6 +57,7 @@ class OutboxRun(NamedTuple):
     resends: int = 0
     plain_attempt: int | None = None
     always_sealed: bool = False
+    trace_json: str | None = None
     is_too_late: bool = False  # to send, yet it cannot be called missed: the earlier lease may have sent it
 
     @property

@@ -46,7 +46,7 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
     doomed = tx.all(query.with_for_update(skip_locked=True))
     if doomed:
         ids = [row.id for row in doomed]
-        for table in (tx.tables.attempts, tx.tables.submit_keys):
+        for table in (tx.tables.attempts, tx.tables.outputs, tx.tables.submit_keys):
             tx.execute(table.delete().where(table.c.run_id.in_(ids)))
         tx.execute(runs.delete().where(c.seq.in_([row.seq for row in doomed])))
         # So that no worker makes one of these rows again from a copy of its message.

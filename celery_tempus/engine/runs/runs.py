@@ -15,7 +15,9 @@ from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
+from celery_tempus.engine.runs import outputs
 from celery_tempus.model import codec
+from celery_tempus.model.progress import Progress
 from celery_tempus.model.run import Attempt, Run, WaitingFor
 from celery_tempus.model.text import is_name
 
@@ -104,10 +106,11 @@ def with_attempts(tx: Tx, rows: Sequence[Row]) -> list[Run]:
     for ids in chunks(row.id for row in rows if row.attempt > 1 or row.state != "succeeded"):
         for item in tx.all(select(attempts).where(attempts.c.run_id.in_(ids)).order_by(attempts.c.number)):
             recorded[item.run_id].append(Attempt(*(getattr(item, field.name) for field in fields(Attempt))))
-    return [as_run(row, recorded[row.id]) for row in rows]
+    progress = outputs.progress_of(tx, rows)
+    return [as_run(row, recorded[row.id], progress.get(row.id)) for row in rows]
 
 
-def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
+def as_run(row: Row, recorded: Sequence[Attempt] = (), progress: Progress | None = None) -> Run:
     """Convert a row for users. An attempt that has no row of its own is read from the run's."""
     attempts = list(recorded)
     if row.started_at and not (attempts and attempts[-1].number == row.attempt):
@@ -125,6 +128,7 @@ def as_run(row: Row, recorded: Sequence[Attempt] = ()) -> Run:
         cancel_requested=row.cancel_reason is not None,
         is_dead_letter=row.dead_at is not None,
         attempts=tuple(attempts),
+        progress=progress,
         waiting_for=_waiting_for(row),
     )
 

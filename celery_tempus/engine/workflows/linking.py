@@ -15,7 +15,8 @@ def linked_runs(tx: Tx, parent: Row, state: str, outcome: Outcome) -> list[new_r
     """Build the runs that this ending starts. One that cannot start is `skipped`, and says why."""
     links = [link for link in call_of(parent).then if link.follows(state) or state == "sent"]
     targets = jobs.by_name(tx, {link.job for link in links})
-    return [_linked_run(tx, parent, link, targets.get(link.job), outcome) for link in links]
+    trace = {"trace_json": outcome.trace_json or parent.trace_json}  # a killed attempt tells of no span
+    return [_linked_run(tx, parent, link, targets.get(link.job), outcome) | trace for link in links]
 
 
 def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outcome) -> new_runs.NewRun:
