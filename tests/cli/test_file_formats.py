@@ -61,6 +61,11 @@ UNREADABLE = {
     "mapping": ("yaml", "jobs: {a: {task: t}}", ["must be a list"]),
     "comma": ("json", '[\n{"name": "a",}]', ["line 2", "comma"]),
     "json key twice": ("json", '[{"name": "a", "task": "t", "task": "u"}]', ["'task' is given twice in 'a'"]),
+    "curly json": ("json", '[\n{"name": “a”}]', ["line 2", "curly"]),
+    "curly toml": ("toml", "[[jobs]]\nname = “a”\n", ["line 2", "curly"]),
+    "curly yaml": ("yaml", JOB + "  description: “Note: slow”", ["line 3", "curly"]),
+    "no-break space": ("yaml", "- name:\xa0a\n  task: t", ["line 1 has a no-break space"]),
+    "fence": ("json", "```json\n[]\n```", ["line 1", "```"]),
     "toml syntax": ("toml", "[[jobs]]\nname = a", ["line 2"]),
 }
 
@@ -110,3 +115,18 @@ def test_in_arguments_nothing_decides_so_the_job_is_refused(cli, driver):
     for line, (value, refusal) in enumerate(zip(values, refusals, strict=True), 1):
         assert f"Job 'job{value}' is refused: kwargs: on line {line}, {value} is ambiguous" in refusal
     assert [job.name for job in driver.jobs] == ["a"]
+
+
+def test_curly_quotes_and_forgotten_values_get_the_job_refused(cli, driver):
+    curly = ["task: “shop.t”", "queue: „slow“", "args: [“a, b”]", "kwargs: {“to”: 1}", "then: [{job: «a»}]"]
+    empty = ["schedule: ", "timezone: ", "queue: ", "retry: "]
+    lines = [line if line.startswith("task") else f"task: t, {line}" for line in curly + empty]
+    text = "".join(f"- {{name: job{number}, {line}}}\n" for number, line in enumerate(lines, 1))
+    meant = "  schedule: null\n  description: “Slow” and big\n  args: ['“a”']\n  kwargs: {to: }\n"
+    refusals = cli.sync(text + JOB + meant, code=3).stderr.splitlines()
+    causes = ["the quotes are curly"] * len(curly) + ["it has no value"] * len(empty)
+    for number, (cause, refusal) in enumerate(zip(causes, refusals, strict=True), 1):
+        assert f"on line {number}, {cause}" in refusal
+    (job,) = driver.jobs
+    assert (job.description, job.args, job.kwargs) == ("“Slow” and big", ["“a”"], {"to": None})
+    assert cli.sync(cli("export").stdout).stdout == "1 unchanged.\n"

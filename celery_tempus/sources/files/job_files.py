@@ -27,6 +27,7 @@ Format = Literal["yaml", "json", "toml"]
 
 MAX_BYTES = 16 * 1024 * 1024
 _FORMATS: dict[str, Format] = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
+_MAY_BE_EMPTY = ("args", "kwargs", "options", "description")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"it is nested more than {codec.MAX_DEPTH} levels deep"
 # The time and memory that tomllib takes for a dotted key grow with the square of its parts.
@@ -111,7 +112,12 @@ def load(text: str, format: Format) -> Any:
     except json.JSONDecodeError as error:
         is_lenient = text[error.pos :].startswith(("]", "}", "/", "#"))
         hint = "; JSON allows no comment, and no comma before ] or }" if is_lenient else ""
-        raise ValueError(f"line {error.lineno}: {error.msg}{hint}") from None
+        raise ValueError(
+            f"line {error.lineno}: {error.msg}{strict_yaml.pasting_hint(text, error.lineno) or hint}"
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise ValueError(f"{error}{strict_yaml.pasting_hint(text, int(line[1])) if line else ''}") from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if codec.is_too_deep(data):
@@ -137,17 +143,19 @@ def _listed(data: Any) -> list[Any]:
                 )
                 raise ValueError(f"unknown key {key!r}{hint}")
         data = data.get("jobs")
-    if not isinstance(data, list | None):
+    if not isinstance(data, list | strict_yaml.Empty | None):
         raise ValueError("the jobs must be a list, each with its `name`")
-    return data or []
+    return data if isinstance(data, list) else []
 
 
 def _unambiguous(job: Any) -> Any:
     if not isinstance(job, dict):
-        return job
+        return None if isinstance(job, strict_yaml.Empty) else job
     fields = {}
     for field, value in job.items():
         try:
+            if isinstance(value, strict_yaml.Empty) and field not in _MAY_BE_EMPTY:
+                raise ValueError(f"on line {value.line}, it has no value: give one, or remove the line")
             fields.update(strict_yaml.plain({field: value}, is_free_form=False))
         except ValueError as error:
             name = name_in(job) or ""

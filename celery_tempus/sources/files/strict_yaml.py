@@ -11,9 +11,10 @@ from celery_tempus.model.codec import MAX_DEPTH
 
 MAX_VALUES = 2_000_000
 MAX_CHARACTERS = 64 * 1024 * 1024
+_CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019\u201a\xab\xbb"
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_SCALARS = {
-    _TAG + "null": r"~|null|Null|NULL|",
+    _TAG + "null": r"~|null|Null|NULL",
     _TAG + "bool": r"true|True|TRUE|false|False|FALSE",
     _TAG + "int": r"[-+]?(0|[1-9][0-9_]*)",
     _TAG + "float": r"[-+]?((0|[1-9][0-9_]*)\.[0-9]*|\.[0-9]+)([eE][-+][0-9]+)?",
@@ -21,6 +22,9 @@ _PLAIN_SCALARS = {
     # YAML's versions disagree about these, and so do people.
     "!ambiguous": r"(?i:yes|no|on|off|[-+]?(0[0-9][0-9_.]*|0[xob][0-9a-f_]+"
     r"|[0-9]+\.?[0-9]*e[-+]?[0-9]+|\.inf|\.nan))",
+    "!empty": "",
+    # As a word processor writes quotes. The second form is the start of a text that a comma has split.
+    "!curly": f"(?s:[{_CURLY_QUOTES}](.*[{_CURLY_QUOTES}]|[^{_CURLY_QUOTES}]*))",
 }
 
 
@@ -30,11 +34,22 @@ class Ambiguous(str):
     line: int
 
 
+class Empty(Ambiguous):
+    """No value after a key, as when a template's variable was not set."""
+
+
+class Curly(Ambiguous):
+    """Text in curly quotes, which YAML takes for part of it."""
+
+
+_DOUBTS = {"!ambiguous": Ambiguous, "!empty": Empty, "!curly": Curly}
+
+
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012
 
     def construct_ambiguous(self, node: Any) -> Ambiguous:
-        text = Ambiguous(node.value)
+        text = _DOUBTS[node.tag](node.value)
         text.line = node.start_mark.line + 1
         return text
 
@@ -48,7 +63,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
                             problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
                         )
                     seen.add(key.value)
-                    key.tag = _TAG + "str"
+                    key.tag = key.tag if key.tag == "!curly" else _TAG + "str"
         super().flatten_mapping(node)
 
 
@@ -57,7 +72,8 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
 
-_Loader.add_constructor("!ambiguous", _Loader.construct_ambiguous)
+for _tag in _DOUBTS:
+    _Loader.add_constructor(_tag, _Loader.construct_ambiguous)
 for _tag, _pattern in _PLAIN_SCALARS.items():
     for _user in (_Loader, _Dumper):
         _user.add_implicit_resolver(_tag, re.compile(rf"(?:{_pattern})\Z"), None)
@@ -80,11 +96,26 @@ def load(text: str) -> Any:
             if re.search(r"(^|[-:,\[{]) *[*@]", line)
             else ""
         )
+        hint = pasting_hint(text, number) or hint
         hint = "; indent with spaces, not tabs" if line.lstrip(" ").startswith("\t") else hint
         what = ", ".join(part for part in (error.context, error.problem) if part)
         raise ValueError(f"line {number}: {what}{hint}") from None
     except yaml.YAMLError as error:
         raise ValueError(str(error).splitlines()[0]) from None
+
+
+def pasting_hint(text: str, number: int) -> str:
+    """What a line of any format that fails to parse may have brought along from a document or a chat."""
+    lines = text.split("\n")
+    line = "".join(lines[number - 1 : number])
+    if line.startswith("```"):
+        return "; remove the lines that start with ```"
+    if re.search(f"[{_CURLY_QUOTES}]", line):
+        return '; the line has curly quotes: type " in their place'
+    for earlier in (number, number - 1):  # YAML notices a line later
+        if "\xa0" in "".join(lines[earlier - 1 : earlier]):
+            return f"; line {earlier} has a no-break space: type a plain one"
+    return ""
 
 
 def _check_size(text: str) -> None:
@@ -125,6 +156,10 @@ def _check_size(text: str) -> None:
 
 def plain(value: Any, is_free_form: bool) -> Any:
     """Turn `Ambiguous` text such as `no` into plain text, or refuse it where no field's type can decide."""
+    if isinstance(value, Empty):
+        return None
+    if isinstance(value, Curly):
+        raise ValueError(f'on line {value.line}, the quotes are curly ones: type " in their place')
     if isinstance(value, Ambiguous):
         if is_free_form:
             advice = "write true or false" if value.isalpha() else "write the number in plain digits"
@@ -132,7 +167,7 @@ def plain(value: Any, is_free_form: bool) -> Any:
         return str(value)
     if isinstance(value, dict):
         return {
-            key: plain(item, is_free_form or key in ("args", "kwargs", "options", "body"))
+            plain(key, False): plain(item, is_free_form or key in ("args", "kwargs", "options", "body"))
             for key, item in value.items()
         }
     return [plain(item, is_free_form) for item in value] if isinstance(value, list) else value
