@@ -63,13 +63,23 @@ def from_redbeat(
 @importing.command("crontab")
 @click.argument("source")
 @click.option("--task", required=True, help="The task that receives each command.")
-@click.option("--system", is_flag=True, help="Lines have a user column, as in /etc/crontab and /etc/cron.d.")
+@click.option(
+    "--system/--no-system",
+    default=None,
+    help="Whether lines have a user column, as in /etc/crontab and /etc/cron.d.",
+)
 @click.option("--prefix", default="cron-", show_default=True, help="The start of each job's name.")
 @_zone_option("For lines under no CRON_TZ. By default this machine's.")
 @_dry_run_option
 @json_command
 def from_crontab(
-    session: Session, source: str, task: str, system: bool, prefix: str, zone: str | None, dry_run: bool
+    session: Session,
+    source: str,
+    task: str,
+    system: bool | None,
+    prefix: str,
+    zone: str | None,
+    dry_run: bool,
 ) -> None:
     """SOURCE is a crontab file; - reads standard input."""
     name = "The input" if source == "-" else hide_passwords(source)

@@ -25,7 +25,9 @@ _PLAIN_WORD = re.compile(r"[\w./~$][\w./~$-]*")
 
 
 class CrontabImport:
-    def __init__(self, batch: ImportBatch, task: str, zone: str | None, has_user: bool, prefix: str) -> None:
+    def __init__(
+        self, batch: ImportBatch, task: str, zone: str | None, has_user: bool | None, prefix: str
+    ) -> None:
         self._batch = batch
         self._task = task
         self._known_task = batch.app.tasks.get(task)
@@ -43,6 +45,10 @@ class CrontabImport:
 
     def _add(self, line: Line, entry: Entry) -> None:
         kwargs, note = self._kwargs(line, entry)
+        if "n" in entry.options:
+            self._notices.add(f"The option -n is not carried over: {_NO_MAIL}.")
+        if "q" in entry.options:
+            self._notices.add("The option -q is not carried over: every run leaves a row.")
         fields = {
             "name": self._name(entry),
             "task": self._task,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,14 @@ from celery_tempus.schedules import Cron
 MAX_BYTES = 1024 * 1024
 _VARIABLE = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1[ \t]*=[ \t]*(.*)""")
 _PERCENT_OR_ESCAPE = re.compile(r"\\.|%")
+_USER = re.compile(r"[\w.@\\-]+\$?")
+_OPTION = re.compile(r"(-\S*)\s*")
+# Accounts that the machine of the import may lack, or have as programs too.
+_ACCOUNTS = re.compile(
+    "root|www-data|apache|nginx|nobody|postgres|mysql|backup|daemon|ubuntu|ec2-user|deploy"
+)
+_BUILT_IN = re.compile(r"\.|cd|command|echo|eval|exec|export|for|if|set|source|test|time|ulimit|umask|while")
+_INTERPRETERS = re.compile(r"(php|python|ruby|perl|node|java|bash|docker|bundle|npm|curl|wget)[\d.]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +39,7 @@ class Entry:
     user: str | None
     command: str
     stdin: str | None
+    options: str  # the letters of cron's own, such as -n
 
 
 def lines(content: bytes, name: str) -> Iterator[Line]:
@@ -57,8 +67,12 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
 
 
-def entry(text: str, has_user: bool) -> Entry:
-    """Parse a line into its schedule, user, command and input. Raises ValueError."""
+def entry(text: str, has_user: bool | None) -> Entry:
+    """Parse a line into its schedule, user, command and input. Raises ValueError.
+
+    With `has_user` None, nobody has said whether there is a user column, and a line in doubt is refused.
+    """
+    is_in_doubt, has_user = has_user is None, bool(has_user)
     text = text.removeprefix("-")  # cronie's mark for a job that is not logged
     times = 1 if text.startswith("@") else 5
     *fields, rest = text.split(None, times + has_user) or [""]
@@ -70,14 +84,40 @@ def entry(text: str, has_user: bool) -> Entry:
     following = fields[times] if has_user else rest.split()[0]
     if re.fullmatch(r"[*?][\d*/,-]*|\d+[,-][\d,-]+|\d", following):
         raise ValueError(f"{following!r} looks like one more time field; a crontab has five")
-    if has_user and not re.fullmatch(r"[\w.@\\-]+\$?", following):
+    if has_user and (following.startswith("-") or not _USER.fullmatch(following)):
         raise ValueError(f"{following!r} is no user name; give --system only for a file with a user column")
-    if not has_user and following == "root":
-        raise ValueError("its command starts with 'root'; give --system for a file with a user column")
+    if is_in_doubt and _may_start_with_user(rest):
+        raise ValueError(
+            f"{following!r} may be a user or a program; "
+            "give --system if the file has a user column, and --no-system if it has none"
+        )
+    options, rest = _split_options(rest)
     command, stdin = _split_input(rest)
     if not command:
         raise ValueError("it has no command")
-    return Entry(schedule, following if has_user else None, command, stdin)
+    return Entry(schedule, following if has_user else None, command, stdin, options)
+
+
+def _may_start_with_user(text: str) -> bool:
+    first, *others = text.split()
+    if not others or first.startswith("-") or not _USER.fullmatch(first):
+        return False
+    if _ACCOUNTS.fullmatch(first):
+        return True
+    is_program = _BUILT_IN.fullmatch(first) or _INTERPRETERS.fullmatch(first) or shutil.which(first)
+    can_be_command = others[0] == "-n" or not re.match(r"[-|&;#]|\d*[<>]", others[0])
+    return can_be_command and not is_program
+
+
+def _split_options(text: str) -> tuple[str, str]:
+    """Take off what cronie and the BSDs read before a command: -n mails only failures, -q logs nothing."""
+    letters = ""
+    while found := _OPTION.match(text):
+        if not re.fullmatch("-[nq]+", found[1]):
+            hint = 'remove it, and give the job overlap="skip"' if "s" in found[1] else "remove it"
+            raise ValueError(f"{found[1]!r} before the command is an option that is not converted; {hint}")
+        letters, text = letters + found[1][1:], text[found.end() :]
+    return letters, text
 
 
 def _schedule(fields: list[str]) -> Cron:

@@ -19,7 +19,9 @@ _CRON_COLUMNS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year
 
 def gather(batch: ImportBatch, source: str, zone: str | None = None, naive_zone: str | None = None) -> None:
     """Add the periodic tasks of the database at `source` to the batch."""
-    tasks = [_as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source)]
+    tasks = [
+        _as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source, batch.notices)
+    ]
     batch.add_entries({task["name"]: partial(_job, batch, task, zone) for task in tasks})
 
 
@@ -50,7 +52,14 @@ def _job(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, 
         note = "(paused: a one-off that has already run)"
     if note or not task["enabled"]:
         fields["paused"] = True
-    return fields, note
+    return fields, note or batch.overdue(fields, _counted_from(task))
+
+
+def _counted_from(task: Record) -> datetime | None:
+    """The time after which the task's next instant is due."""
+    start = _instant(task.get("start_time"))
+    just_before_start = start and start - timedelta(microseconds=1)
+    return _instant(task["last_run_at"]) or just_before_start or _instant(task.get("date_changed"))
 
 
 def _timing(batch: ImportBatch, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:

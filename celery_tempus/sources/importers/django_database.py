@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, make_url
+from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from celery_tempus.db.connections import Connections
@@ -22,13 +22,19 @@ _PREFIX = "django_celery_beat_"
 Record = dict[str, Any]
 
 
-def read_tasks(source: str) -> list[Record]:
-    """Each task's row, with its schedule's row under the schedule's kind. Old releases have fewer columns."""
+def read_tasks(source: str, notices: list[str]) -> list[Record]:
+    """Each task's row, with its schedule's row under the schedule's kind. Old releases have fewer columns.
+
+    What the database holds beside them is added to `notices`.
+    """
     url = _url(source)
     try:
         with _connect(url) as connection:
+            elsewhere = _other_schemas(connection, f"{_PREFIX}periodictask")
             if not inspect(connection).has_table(f"{_PREFIX}periodictask"):
-                raise InvalidInput(f"The source has no table {_PREFIX}periodictask. Is it Django's database?")
+                hint = elsewhere or "Is it Django's database?"
+                raise InvalidInput(f"The source has no table {_PREFIX}periodictask. {hint}")
+            notices += [elsewhere] if elsewhere else []
             tasks = _rows(connection, "periodictask")
             for kind in KINDS:
                 if users := [task for task in tasks if task.get(f"{kind}_id") is not None]:
@@ -44,6 +50,23 @@ def read_tasks(source: str) -> list[Record]:
         cause = describe_error(getattr(error, "orig", None) or error).splitlines()[0]
         cause = cause.replace(url.password, "***") if url.password else cause
         raise InvalidInput(f"The source database cannot be read: {cause}") from None
+
+
+def _other_schemas(connection: Connection, table: str) -> str | None:
+    """Name the schemas that have this table too, as each tenant's has under django-tenants."""
+    if connection.dialect.name != "postgresql":
+        return None
+    found = text(
+        "SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+        "WHERE relname = :table AND NOT pg_table_is_visible(pg_class.oid) ORDER BY nspname"
+    )
+    names = connection.scalars(found, {"table": table}).all()
+    if not names:
+        return None
+    return (
+        f"These schemas have a table of periodic tasks that was not read: {', '.join(names)}. "
+        "To import one, add ?options=-csearch_path=NAME to the URL."
+    )
 
 
 def _url(source: str) -> URL:

@@ -19,9 +19,11 @@ from celery_tempus.model.job import Job, as_job, refusal
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, describe_error
+from celery_tempus.model.timing import Timing
 from celery_tempus.sources.beat_schedule import Defaults, read_entry
 
 _CLEANUP = "celery.backend_cleanup"
+_SHORT_WAIT = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,24 @@ class ImportBatch:
     def phase(self, last_run_at: datetime, interval: timedelta) -> datetime:
         """Return the `starts_at` that continues an interval. One in the past holds up no later schedule."""
         return last_run_at if last_run_at <= self.now else last_run_at + interval
+
+    def overdue(self, fields: Mapping[str, Any], last_run_at: datetime | None) -> str | None:
+        """Return a note for a job that the old scheduler would run at once, and that will now wait."""
+        if last_run_at is None or fields.get("paused"):
+            return None
+        given = {name: fields[name] for name in Timing.model_fields if fields.get(name) is not None}
+        try:
+            timing = Timing.model_validate(given)
+        except ValueError:
+            return None  # `add` refuses it, and says why
+        timetable = timing.timetable(timing.timezone or self.zone, self.now)
+        due, following = timetable.next_after(last_run_at), timetable.next_after(self.now)
+        if not due or due > self.now or not following or following - self.now < _SHORT_WAIT:
+            return None
+        return (
+            f"(overdue since {due:%Y-%m-%d %H:%M} UTC, and next runs at {following:%Y-%m-%d %H:%M} UTC; "
+            "`tempus jobs run` runs it now)"
+        )
 
     def apply(self, dry_run: bool = False) -> SyncReport:
         """Create the jobs as the operator's own. A name that is taken keeps its job and its clock."""

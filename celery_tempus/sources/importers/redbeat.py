@@ -100,7 +100,8 @@ def _job(batch: ImportBatch, stored: Any, zone: str | None) -> tuple[dict[str, A
     fields.update(timing, timezone=zone)
     if not entry.get("enabled", True):
         fields["paused"] = True
-    return fields, "(paused: a one-off that has already run)" if timing.get("paused") else None
+    overdue = batch.overdue(fields, last_run_at)
+    return fields, "(paused: a one-off that has already run)" if timing.get("paused") else overdue
 
 
 def _timing(batch: ImportBatch, data: Any, last_run_at: datetime | None) -> tuple[Any, dict[str, Any]]:

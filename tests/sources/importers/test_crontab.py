@@ -66,13 +66,18 @@ def test_bad_lines_are_listed_and_stop_no_other(import_text, driver):
         "0 3 * * *": "then a command",
         "0 0 3 * * ? quartz": "one more time field",
         "0 3 * * * root backup": "--system",
+        "0 3 * * * www-data php cron.php": "--no-system",
+        "0 3 * * * ayse /opt/backup --all": "may be a user",
+        "0 3 * * * ayse -n cd /srv && make": "may be a user",
+        "0 3 * * * -s /opt/backup": 'overlap="skip"',
+        "0 3 * * * -n": "no command",
         "0 3 * * * %input": "no command",
         "-": "then a command",
     }
     found = changes(import_text("\n".join([*bad, "@daily good", "CRON_TZ=Pariss", "@daily lost"]), code=3))
     for number, reason in enumerate(bad.values(), 1):
         assert reason in found[f"line {number}"]["error"]
-    assert "Europe/Paris" in found["line 10"]["error"]
+    assert "Europe/Paris" in found[f"line {len(bad) + 3}"]["error"]
     assert [job.args for job in driver.jobs] == [["good"]]
 
 
@@ -80,6 +85,26 @@ def test_a_system_file_has_users(import_text, driver):
     result = import_text("@daily www-data php cron.php\n@daily /bin/job now", "--system", code=3)
     assert "no user name" in result.stderr
     assert [(job.args, job.kwargs) for job in driver.jobs] == [(["php cron.php"], {"user": "www-data"})]
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "command"),
+    [
+        ("-n /opt/backup -n", [], "/opt/backup -n"),
+        ("-q -n /opt/backup", [], "/opt/backup"),
+        ("root -n /opt/backup", ["--system"], "/opt/backup"),
+    ],
+)
+def test_crons_own_options_are_no_part_of_the_command(line, options, command, import_text, driver):
+    assert "-n is not carried over" in import_text(f"0 3 * * * {line}", *options).stderr
+    assert [job.args for job in driver.jobs] == [[command]]
+
+
+def test_only_a_line_in_doubt_needs_to_be_told_that_it_has_no_user(import_text, driver):
+    plain = ["php8.2 cron.php", "sh job.sh", "our-report --all", "our-report > log", "A=1 our-report"]
+    import_text("".join(f"@daily {command}\n" for command in plain))
+    import_text("@daily our-report weekly", "--no-system")
+    assert {job.args[0] for job in driver.jobs} == {*plain, "our-report weekly"}
 
 
 def test_what_the_task_cannot_take_is_listed(import_text, driver):

@@ -3,7 +3,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import NullPool, create_engine, make_url
 
 from celery_tempus.schedules import Solar
 from tests.sources.importers.checks import changes, instants, start_beat, times
@@ -98,6 +98,31 @@ def test_without_use_tz_a_wall_time_is_read_as_utc(database_url, peer, driver, r
     driver.store.migrate()
     run_import("django-celery-beat", database_url, "--naive-timezone", "Asia/Shanghai", code=3)
     assert driver.jobs.get("clocked").next_run_at == at(2 * HOUR + 8 * HOUR)
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_the_report_names_other_schemas_and_overdue_tasks(database_url, peer, driver, run_import):
+    peer("write_django.py", database_url, START.isoformat())
+    tasks = "django_celery_beat_periodictask"
+    engine = create_engine(make_url(database_url).set(drivername="postgresql+psycopg"), poolclass=NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql(f"""
+            INSERT INTO django_celery_beat_intervalschedule (id, every, period) VALUES (999, 30, 'days');
+            UPDATE {tasks} SET interval_id = 999, last_run_at = '{START - timedelta(days=31)}'
+                WHERE name = 'never-run';
+            UPDATE {tasks} SET last_run_at = '{START - timedelta(days=800)}' WHERE name = 'friday-13';
+            CREATE SCHEMA acme;
+            CREATE TABLE acme.{tasks} (LIKE {tasks})
+        """)
+    driver.store.migrate()
+    result = run_import("django-celery-beat", database_url, "--json", code=3)
+    assert "was not read: acme." in result.stderr
+    notes = {name: change["note"] or "" for name, change in changes(result).items()}
+    assert ["overdue" in notes[name] for name in ("friday-13", "later", "disabled")] == [True, False, False]
+    assert f"next runs at {START + timedelta(days=29):%Y-%m-%d %H:%M}" in notes["never-run"]
+
+    of_acme = run_import("django-celery-beat", f"{database_url}?options=-csearch_path=acme", "--json")
+    assert (changes(of_acme), "was not read: public." in of_acme.stderr) == ({}, True)
 
 
 def test_an_entry_may_have_a_description_and_be_disabled(driver):
