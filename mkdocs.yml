@@ -33,6 +33,7 @@ nav:
       - testing.md
   - Deploy:
       - deployment.md
+      - versions.md
       - databases.md
       - brokers.md
       - replicas.md

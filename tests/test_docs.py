@@ -62,3 +62,12 @@ def test_every_setting_and_job_field_is_documented():
     settings, jobs = (DOCS / "settings.md").read_text(), (DOCS / "jobs.md").read_text()
     assert [name for name in Settings.model_fields if f"`tempus_{name}`" not in settings] == []
     assert [name for name in Job.model_fields if f"`{name}`" not in jobs] == []
+
+
+def test_nothing_says_to_install_this_package_by_name():
+    """No registry has it, so that name would install a stranger's package or none."""
+    by_name = re.compile(r"(?i)\b(install|(uv|poetry|pdm) add)\b[\s'\"`]+(-\S+[\s'\"`]+)*celery[-_]tempus\b")
+    assert by_name.search("pip install -U 'celery-tempus[solar]'")
+    files = [*ROOT.glob("*.md"), *PAGES, *(ROOT / "examples").rglob("*.md")]
+    files += [file for kind in ("py", "html", "po") for file in (ROOT / "celery_tempus").rglob(f"*.{kind}")]
+    assert [file for file in files if by_name.search(file.read_text(encoding="utf-8"))] == []

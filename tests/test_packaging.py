@@ -60,14 +60,17 @@ def test_the_wheel_carries_types_revisions_and_the_console(wheel):
     assert expected | {"celery_tempus/py.typed"} <= carried
 
 
-def test_a_fresh_install_runs_the_readme_example(requirement, redis_server, tmp_path, cleanup, show_logs):
+@pytest.mark.parametrize("pins", ["", "celery~=5.6.2 redis~=5.2.1 flower~=2.0.1", "celery[redis]==5.4.0"])
+def test_a_fresh_install_runs_the_readme_example(
+    requirement, pins, redis_server, tmp_path, cleanup, show_logs
+):
     source, commands, print_runs = readme_example()
     assert 'os.environ.get("BROKER_URL"' in source, "the example must use this test's Redis"
     (tmp_path / "shop.py").write_text(source, "utf-8")
 
     binaries = tmp_path / "venv" / "bin"
     run(*UV, "venv", "--python", sys.executable, binaries.parent, cwd=tmp_path)
-    run(*UV, "pip", "install", "--python", binaries / "python", requirement, cwd=tmp_path)
+    run(*UV, "pip", "install", "--python", binaries / "python", requirement, *pins.split(), cwd=tmp_path)
 
     path = f"{binaries}{os.pathsep}{os.environ['PATH']}"
     env = clean_environment({"PATH": path, "PYTHONPATH": "", "BROKER_URL": redis_server.url})

@@ -6,6 +6,11 @@ import signal
 
 from celery.worker.request import Request
 
+from celery_tempus.celery_hooks.versions import VERSION
+
+# Before, Celery leaves the result of a task that rejects its message pending for ever.
+FAILS_REJECTED_TASKS = VERSION >= (5, 7)
+
 
 def is_revoked(request: Request) -> bool:
     """The public `revoked()` also acts: it acknowledges the message and stores a result."""

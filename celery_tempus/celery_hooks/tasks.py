@@ -8,6 +8,8 @@ from typing import Any
 from celery import Celery, Task, current_app
 from celery.app import trace
 
+from celery_tempus.celery_hooks.versions import VERSION
+
 
 def argument_check(task: Task | None) -> Callable[..., object] | None:
     """The function with which `.delay()` checks arguments. No public one checks without publishing."""
@@ -15,8 +17,8 @@ def argument_check(task: Task | None) -> Callable[..., object] | None:
 
 
 def takes_pydantic_models(task: Task) -> bool:
-    """The option `pydantic=True` leaves no public trace on a task."""
-    return task._dump_pydantic_arguments is not None
+    """Whether `.delay()` takes models, as since Celery 5.7. `pydantic=True` leaves no public trace."""
+    return getattr(task, "_dump_pydantic_arguments", None) is not None
 
 
 def dump_pydantic_arguments(
@@ -42,12 +44,30 @@ def own_function(task: Task) -> Callable[..., Any]:
 
 def decorated_function(task: Task) -> Callable[..., Any] | None:
     """The function that `@app.task` was given. `run` may be a wrapper that lacks its attributes."""
-    return getattr(task, "_decorated_fun", None)
+    # Before Celery 5.7 it is `__wrapped__`, which may be a method or a wrapper, with the same attributes.
+    return getattr(task, "_decorated_fun", None) or getattr(task, "__wrapped__", None)
 
 
 def is_made_by_decorator(task: Task) -> bool:
     """Nothing public tells a decorator's class, which holds the options, from one that was written out."""
     return bool(getattr(task, "_decorated", False))
+
+
+def repr_levels(app: Celery) -> int | None:
+    """How deep Celery's text of a message's arguments goes. It is a setting since 5.7."""
+    levels: int | None = app.conf.task_repr_maxlevels if VERSION >= (5, 7) else 3
+    return levels
+
+
+def is_redelivered_after_timeout(task: Task) -> bool:
+    """Whether Celery requeues a message whose task it has killed at the time limit. 5.4 never does."""
+    acknowledges = task.acks_on_timeout if VERSION >= (5, 7) else task.acks_on_failure_or_timeout
+    return bool(VERSION >= (5, 5) and task.acks_late and not acknowledges)
+
+
+def retries_when_lost(task: Task) -> bool:
+    """The option `retry_on_worker_lost`, which has a default only since Celery 5.7."""
+    return bool(getattr(task, "retry_on_worker_lost", False))
 
 
 def rebuild_tracer(task: Task, hostname: str) -> None:

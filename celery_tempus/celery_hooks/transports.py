@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from kombu import Producer
@@ -24,37 +25,65 @@ def count_redis_subscribers(channel: Any, exchange: str) -> int:
     )  # kombu ignores ""
 
 
+def redis_pipeline(channel: Any, atomically: bool) -> Any:
+    """A pipeline with the channel's key prefix, which kombu adds to PEXPIRE only since 5.7."""
+    pipeline = redis_client(channel).pipeline(transaction=atomically)
+    if channel.global_keyprefix:
+        pipeline.PREFIXED_SIMPLE_COMMANDS = [*pipeline.PREFIXED_SIMPLE_COMMANDS, "PEXPIRE"]
+    return pipeline
+
+
 def can_collect_commands(producer: Producer) -> bool:
-    return bool(producer.connection.transport.driver_type == "redis" and producer.supports_batch_publish)
+    """True on Redis, unless kombu knows that its client repeats commands. It tells since 5.7."""
+    is_redis = producer.connection.transport.driver_type == "redis"
+    return bool(is_redis and getattr(producer, "supports_batch_publish", True))
 
 
 @contextmanager
 def collecting_commands(producer: Producer, commands: list[tuple[Any, ...]]) -> Iterator[None]:
-    """Have the producer append its Redis commands to a list in place of sending them.
+    """Have the producer append its messages' Redis commands to a list in place of sending them.
 
-    The public `Producer.batch` cannot say which message a refusal was for, or add a command of ours.
+    kombu 5.7's `Producer.batch` cannot say which message a refusal was for, or add a command of ours.
     """
+    channel, collector = producer.channel, _Collector(commands)
 
-    class Collector:
-        def publish(self, channel: Any, message: Any, **options: Any) -> Any:
-            return channel.basic_publish(message, _publish_batch=self, **options)
+    def collected(put: Callable[..., None], *args: Any, **options: Any) -> None:
+        # Only for the length of a put, since declaring a queue and routing need Redis's answers.
+        channel.conn_or_acquire = collector.itself
+        try:
+            put(*args, **options)
+        finally:
+            del channel.conn_or_acquire
 
-        def add(self, *command: Any) -> None:
-            commands.append(command)
-
-    producer._batch_local.current = Collector()
+    channel._put = partial(collected, channel._put)
+    channel._put_fanout = partial(collected, channel._put_fanout)
     try:
         yield
     finally:
-        del producer._batch_local.current
+        del channel._put, channel._put_fanout
+
+
+class _Collector:
+    """Stands in for a Redis client and its pipeline, with the commands that kombu puts a message with."""
+
+    def __init__(self, commands: list[tuple[Any, ...]]) -> None:
+        self._commands = commands
+
+    def itself(self) -> nullcontext[_Collector]:
+        return nullcontext(self)
+
+    pipeline = itself
+
+    def execute(self) -> None:
+        """Send nothing yet."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *arguments: self._commands.append((name, *arguments))
 
 
 def sqs_depth(channel: Any, queue: str) -> int:
     """Count an SQS queue's messages. The public `queue_declare` creates a queue that is missing."""
-    from kombu.transport.SQS import DoesNotExistQueueException, UndefinedQueueException
-
-    try:
-        channel._resolve_queue_url(queue)
-    except (DoesNotExistQueueException, UndefinedQueueException):
-        return 0
-    return int(channel._size(queue))
+    name = channel.canonical_queue_name(queue)
+    if name not in channel._queue_cache:
+        channel._update_queue_cache(name)
+    return int(channel._size(queue)) if name in channel._queue_cache else 0

@@ -81,7 +81,7 @@ class Session:
         try:
             from celery_tempus.cli.remote import RemoteAdmin
         except ImportError:
-            raise InvalidInput("--url needs httpx. Install celery-tempus with its `http` extra.") from None
+            raise InvalidInput("--url needs httpx. Install it: pip install httpx") from None
         return cast(Admin, RemoteAdmin(self._options["url"], self._options["key"]))
 
     @cached_property

@@ -26,7 +26,7 @@ _DRIVERS = {
     "mysql": "mysql+pymysql",
     "mariadb": "mariadb+pymysql",
 }
-_EXTRAS = {"psycopg": "postgres", "pymysql": "mysql"}
+_PACKAGES = {"psycopg": "'psycopg[binary]'", "pymysql": "PyMySQL"}
 
 
 class Connections:
@@ -86,8 +86,8 @@ class Connections:
                 try:
                     engine = create_engine(self.url, **options)
                 except ImportError as error:
-                    extra = _EXTRAS.get(self.url.get_driver_name())
-                    hint = f" Install celery-tempus with its `{extra}` extra." if extra else ""
+                    package = _PACKAGES.get(self.url.get_driver_name())
+                    hint = f" Install it: pip install {package}" if package else ""
                     raise StoreError(f"The driver for {self} is missing ({error}).{hint}") from None
                 except (ArgumentError, TypeError) as error:
                     raise StoreError(

@@ -45,7 +45,7 @@ class ApiHandler(Handler):
                 self._check_token()
 
     def _check_token(self) -> None:
-        super().check_xsrf_cookie()  # Flower's, which under basic auth judges only the origin
+        self.check_origin()
         try:
             RequestHandler.check_xsrf_cookie(self)
         except HTTPError:

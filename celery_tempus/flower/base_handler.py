@@ -41,7 +41,7 @@ def status_of(error: BaseException) -> int:
     return 401 if isinstance(error, UnknownKey) else _STATUSES.get(type(error), 500)
 
 
-class Handler(hooks.FlowerHandler):  # type: ignore[misc]
+class Handler(hooks.FlowerHandler):
     """The base of the pages' handler and the API's."""
 
     access: Access | None = None
@@ -75,7 +75,7 @@ class Handler(hooks.FlowerHandler):  # type: ignore[misc]
         Without a key, the handler must have checked Flower's login.
         """
         person = None if key is not None else hooks.signed_in_user(self)
-        context, is_read_only = self.executor.context, self.application.options.read_only
+        context, is_read_only = self.executor.context, hooks.is_read_only(self)
 
         def identify(tx: Tx) -> Access | None:
             if key is not None:

@@ -11,29 +11,63 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
 import flower.urls
 from flower.app import Flower
 from flower.views import BaseHandler, auth, error, monitor
 from tornado.template import Loader, Template
-from tornado.web import url
+from tornado.web import HTTPError, url
 
-# Flower's handlers are not a documented interface, but nothing else has its login and its page frame.
-FlowerHandler: Any = BaseHandler
-_SHOW_NO_TASKS = (auth.LoginHandler, auth.LogoutHandler, error.NotFoundErrorHandler, monitor.Healthcheck)
+# Flower has a logout since 2.2.
+_LOGIN_AND_LOGOUT = (auth.LoginHandler, getattr(auth, "LogoutHandler", auth.LoginHandler))
+_SHOW_NO_TASKS = (*_LOGIN_AND_LOGOUT, error.NotFoundErrorHandler, monitor.Healthcheck)
 
-_TABS = '<ul class="app-nav navbar-nav">'
 _TAB = """
 <li class="nav-item">
   <a class="nav-link{% if active_tab == 'tempus' %} active{% end %}" href="{{ reverse_url('tempus') }}"
     {% if active_tab == 'tempus' %}aria-current="page"{% end %}>Tempus</a>
 </li>
 """
-_TASK_ACTIONS = '<div class="detail-actions">'
 _LINK_TO_RUN = """
 <a class="btn btn-outline-primary"
   href="{{ reverse_url('tempus') }}/runs/{{ url_escape(task.uuid, plus=False) }}">Run in Tempus</a>
 """
+if flower.VERSION >= (2, 1):
+    _TABS = '<ul class="app-nav navbar-nav">'
+    _TASK_ACTIONS = '<div class="detail-actions">'
+    _THEME = ""
+else:
+    _TABS = '<ul class="navbar-nav mr-auto">'
+    _TAB = _TAB.replace("nav-link", "nav-link text-dark")
+    _TASK_ACTIONS = '<small class="text-muted fs-5">{{ task.uuid }}</small>'
+    # The variables of later releases' light theme, from which our pages take their colours.
+    _THEME = """<style>
+:root {
+  --flower-surface: #fff; --flower-surface-subtle: #f9faf8; --flower-text-muted: #667061;
+  --flower-active: #2563eb; --flower-success: #237a3b; --flower-warning: #a15c00; --flower-danger: #b42318;
+  --flower-radius: 0.75rem; --flower-shadow: 0 1px 2px #1720120a; --bs-primary-bg-subtle: #cfe2ff;
+}
+</style>"""
+
+
+class FlowerHandler(BaseHandler):  # type: ignore[misc]
+    """Flower's handler, which alone has its login and page frame. It guards against XSRF only since 2.2."""
+
+    def render(self, *args: Any, **kwargs: Any) -> None:
+        _ = self.xsrf_token  # sets the cookie
+        super().render(*args, **kwargs)
+
+    def check_origin(self) -> None:
+        """Refuse a request that a browser has sent for another site."""
+        site, origin = self.request.headers.get("Sec-Fetch-Site"), self.request.headers.get("Origin")
+        if site != "same-origin" if site else origin and urlparse(origin).netloc != self.request.host:
+            raise HTTPError(403, "Cross-site request forbidden")
+
+
+def is_read_only(handler: Any) -> bool:
+    """Tell whether Flower was started with `--read_only`, which it has since 2.1."""
+    return bool(getattr(handler.application.options, "read_only", False))
 
 
 def before_start(edit_settings: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
@@ -96,6 +130,8 @@ class TemplateLoader(Loader):
             text = text.replace(
                 '<html lang="en">', """<html lang="{{ getattr(handler, 'language_code', 'en') }}">""", 1
             )
+            text = text.replace("<title>Flower<", "<title>{% block title %}Flower{% end %}<", 1)  # before 2.2
+            text = text.replace("</head>", _THEME + "</head>", 1)
         return Template(text, name=name, loader=self)
 
 

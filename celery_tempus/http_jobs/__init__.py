@@ -23,5 +23,5 @@ def http(task: Task, /, *passed_result: Any, **call: Any) -> Any:
     try:
         from celery_tempus.http_jobs.calling import perform
     except ImportError:
-        raise NoRetry("This worker lacks httpx. Install celery-tempus with its `http` extra.") from None
+        raise NoRetry("This worker lacks httpx. Install it: pip install httpx") from None
     return perform(task, call)

@@ -43,8 +43,8 @@ class Probe:
                 from celery_tempus.monitoring.metrics import CONTENT_TYPE, Metrics
             except ImportError as error:
                 logger.error(
-                    "tempus_metrics_port is set, but prometheus-client is missing (%s). Install "
-                    "celery-tempus with its `metrics` extra. Scheduling goes on without metrics.",
+                    "tempus_metrics_port is set, but prometheus-client is missing (%s). "
+                    "Scheduling goes on without metrics. Install it: pip install prometheus-client",
                     error,
                 )
                 return

@@ -34,7 +34,7 @@ class Solar(Schedule):
         try:
             solar(self.event, self.lat, self.lon)  # checks the event and the ranges
         except (ImproperlyConfigured, ImportError):
-            raise ValueError("solar schedules need ephem: pip install 'celery-tempus[solar]'") from None
+            raise ValueError("solar schedules need ephem: pip install ephem") from None
 
     def to_data(self) -> dict[str, Any]:
         return {"solar": self.event, "lat": self.lat, "lon": self.lon}

@@ -7,12 +7,13 @@ import os
 import threading
 from typing import Any
 
+import celery
 from celery import Celery, bootsteps, signals
 from celery.exceptions import NotRegistered
 from celery.worker import control
 
 from celery_tempus.api import purging
-from celery_tempus.celery_hooks import reconnecting
+from celery_tempus.celery_hooks import reconnecting, versions
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
@@ -24,6 +25,11 @@ from celery_tempus.worker.reporter import Reporter
 from celery_tempus.worker.unsealing import envelope_of
 
 logger = logging.getLogger("celery_tempus")
+
+_WITHOUT_TEMPUS = (
+    "This worker acts as one without Tempus: it claims and reports no run. Its Celery %s lacks %s. "
+    "Use Celery %s, with its own consumer class."
+)
 
 
 def install(app: Celery) -> None:
@@ -44,6 +50,10 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def __init__(self, consumer: Any, **options: Any) -> None:
         super().__init__(consumer, **options)
+        if missing := versions.missing_hooks(consumer):
+            logger.error(_WITHOUT_TEMPUS, celery.__version__, ", ".join(missing), versions.SUPPORTED)
+            self.enabled = False
+            return
         try:
             self._reporter = Reporter(Context.of(consumer.app), consumer)
         except TempusError as error:
@@ -55,7 +65,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
             self._reporter.heartbeat.process = HeartbeatProcess(
                 self._deliveries.store, self._deliveries.worker_id
             )
-        reconnecting.shield(consumer)
+        reconnecting.shield(consumer, lambda message: envelope_of(message) is not None)
         consumer.tempus_store = self._deliveries.store
         control.Panel.data["active_queues"] = _active_queues
         self._update_stock_strategies = consumer.update_strategies

@@ -15,6 +15,7 @@ from celery.worker import state
 from celery.worker.request import Request
 
 from celery_tempus.celery_hooks import requests
+from celery_tempus.celery_hooks.tasks import is_redelivered_after_timeout, retries_when_lost
 from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
@@ -179,7 +180,7 @@ class Delivery:
     def _outcome(self, error: BaseException) -> Outcome:
         request, task = self.request, self.request.task
         if isinstance(error, exceptions.TimeLimitExceeded):
-            redeliver = bool(task.acks_late and not task.acks_on_timeout)
+            redeliver = is_redelivered_after_timeout(task)
             reason = "It was killed at its hard time limit."
             return failure(error, "timeout", traceback=None, reason=reason, redeliver=redeliver)
         if requests.is_revoked(request) or self._is_told_to_stop:
@@ -193,7 +194,7 @@ class Delivery:
     def _lost(self, error: BaseException, is_shutdown: bool) -> Outcome:
         task = self.request.task
         has_retries_left = task.max_retries is None or self._claim_request.header.attempt <= task.max_retries
-        wants_retry = task.retry_on_worker_lost and has_retries_left
+        wants_retry = retries_when_lost(task) and has_retries_left
         return failure(
             error,
             "lost",

@@ -13,6 +13,7 @@ from billiard.einfo import ExceptionInfo
 from celery import Celery
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 
+from celery_tempus.celery_hooks.requests import FAILS_REJECTED_TASKS
 from celery_tempus.celery_hooks.tasks import app_behind_current_app
 from celery_tempus.context import Context
 from celery_tempus.engine.events import RunEvents, signal_runs
@@ -114,7 +115,9 @@ def _celery_expects_more(traced: Traced) -> bool:
     """Whether Celery left the result open for a retry, which the store may yet refuse."""
     failed, info, _ = traced
     error = error_in(info) if failed else None
-    return isinstance(error, Retry) or (isinstance(error, Reject) and bool(error.requeue))
+    if isinstance(error, Reject):
+        return bool(error.requeue) or not FAILS_REJECTED_TASKS
+    return isinstance(error, Retry)
 
 
 def _outcome(attempt: Running, traced: Traced) -> Outcome:

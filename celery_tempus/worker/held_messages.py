@@ -11,6 +11,8 @@ from typing import Any, Protocol
 from celery.worker import state
 from celery.worker.request import Request
 
+from celery_tempus.celery_hooks.consumers import has_fixed_prefetch
+
 _LOOK_EVERY = 0.25
 _MOST = 1000  # beyond that, sealed messages are dropped at once
 _LONGEST = 600  # RabbitMQ closes a channel that keeps a message for half an hour
@@ -104,7 +106,4 @@ class HeldMessages:
 
     def _longest(self) -> float:
         """How long a message may be held. On quorum queues the prefetch count is fixed, so not for long."""
-        connection = self._consumer.connection
-        is_amqp = connection is not None and connection.transport.driver_type == "amqp"
-        is_fixed = is_amqp and getattr(self._consumer, "qos_global", None) is False
-        return _LONGEST_WITH_FIXED_PREFETCH if is_fixed else _LONGEST
+        return _LONGEST_WITH_FIXED_PREFETCH if has_fixed_prefetch(self._consumer) else _LONGEST

@@ -11,6 +11,8 @@ from kombu import transport
 from tests.delivery.set_ups import Fleet
 from tests.support.cluster import Cluster
 
+pytestmark = pytest.mark.needs("kombu>=5.5")
+
 MODULES = """
     google google.api_core google.api_core.exceptions google.api_core.retry google.cloud
     google.cloud.monitoring_v3 google.cloud.pubsub_v1 google.cloud.pubsub_v1.publisher

@@ -56,7 +56,7 @@ def test_beat_schedules_without_the_extra_and_without_its_port(cluster, free_por
     cluster.write_app(TICK + source, tempus_metrics_port=free_port(), tempus_probe_port=taken)
     beat = cluster.beat()
     cluster.wait_for_runs("tick", "sent")
-    assert "Install celery-tempus with its `metrics` extra" in beat.log
+    assert "pip install prometheus-client" in beat.log
     assert f"tempus_probe_port: cannot listen on {HOST} port {taken}" in beat.log
     assert "Traceback" not in beat.log
 

@@ -5,8 +5,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.flower.site import LOGIN
 from tests.support.process import clean_environment
+
+pytestmark = pytest.mark.needs("schemathesis>=4")
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Things that exist, and stay, or nearly every request would end at a 404.

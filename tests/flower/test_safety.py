@@ -52,6 +52,7 @@ def test_without_a_login_it_is_read_only_and_hides_data(site, second_flower):
     ok(http.post("api/v1/jobs", json=JOB, headers=bearer(site)))
 
 
+@pytest.mark.needs("flower>=2.1")
 def test_flowers_read_only_holds_for_people_and_keys(site, second_flower):
     site.driver.save("pay")
     run_id = site.run("pay", ValueError("no"))

@@ -48,7 +48,7 @@ def test_bad_arguments_are_refused(arguments, message):
         Solar(*arguments)
 
 
-def test_a_missing_ephem_names_the_extra(monkeypatch):
+def test_a_missing_ephem_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ephem", None)
-    with pytest.raises(ValueError, match=r"celery-tempus\[solar\]"):
+    with pytest.raises(ValueError, match="pip install ephem"):
         Solar("sunrise", 0, 0)

@@ -8,6 +8,7 @@ from typing import Any
 from celery import Celery
 from celery.utils.saferepr import saferepr
 
+from celery_tempus.celery_hooks.tasks import repr_levels
 from celery_tempus.model.passwords import hide_passwords, may_hold_secret
 from celery_tempus.model.secrets import masked
 
@@ -45,4 +46,4 @@ def _masked_text(text: str, value: Any, size: int, app: Celery) -> str:
 
 
 def _text_of(value: Any, size: int, app: Celery) -> str:
-    return str(saferepr(value, size, maxlevels=app.conf.task_repr_maxlevels))
+    return str(saferepr(value, size, maxlevels=repr_levels(app)))

@@ -53,7 +53,7 @@ class MessageTemplate:
         self._embedded = body[2]
         self._options = options
         self._sizes = app.amqp.argsrepr_maxsize, app.amqp.kwargsrepr_maxsize
-        self._levels = app.conf.task_repr_maxlevels
+        self._levels = hooks.repr_levels(app)
 
     def fill(self, run_id: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         if self._check:

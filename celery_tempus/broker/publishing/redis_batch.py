@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 
 from kombu import Producer
 
-from celery_tempus.celery_hooks.transports import can_collect_commands, collecting_commands, redis_client
+from celery_tempus.celery_hooks.transports import (
+    can_collect_commands,
+    collecting_commands,
+    redis_client,
+    redis_pipeline,
+)
 
 Command = tuple[Any, ...]
 
@@ -94,7 +99,7 @@ class RedisBatch:
     def _execute(
         self, commands: list[Command], atomically: bool, guard: PublishedMarker | None = None
     ) -> Any:
-        with redis_client(self._producer.channel).pipeline(transaction=atomically) as pipeline:
+        with redis_pipeline(self._producer.channel, atomically) as pipeline:
             if guard:
                 pipeline.watch(_MARKER + guard.sender)
                 if not guard.lease_holds():

@@ -22,7 +22,7 @@ from celery_tempus.model.call import SerializedBody
 from celery_tempus.model.run_header import HEADER, ORIGIN_HEADER, Origin, RunHeader
 from celery_tempus.model.text import describe_error
 
-_BOUNDED = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
+_BOUNDED = {"retry": False, "timeout": TIMEOUT}  # which also bounds the wait for RabbitMQ's confirm
 _UNKNOWN = Destination(None, None, is_sealed=False)
 
 

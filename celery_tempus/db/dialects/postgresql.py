@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -119,13 +119,20 @@ def _bound_psycopg_calls(connection: Any, seconds: float) -> None:
     if wait is None:
         return
 
-    def bounded(generator: Any, **options: Any) -> Any:
-        started = time.monotonic()
+    def until(deadline: float, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        # psycopg resumes a waiting call ten times a second. Only late releases have a timeout.
         try:
-            return wait(connection, generator, **{"timeout": seconds, **options})
-        except connection.Error:
-            if time.monotonic() - started < seconds:
-                raise
+            wanted = next(steps)
+            while (ready := (yield wanted)) or time.monotonic() < deadline:
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return end.value
+        raise TimeoutError
+
+    def bounded(steps: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return wait(connection, until(time.monotonic() + seconds, steps), *args, **options)
+        except TimeoutError:
             connection.pgconn.finish()
             raise connection.OperationalError(f"no answer within {seconds} s") from None
 
