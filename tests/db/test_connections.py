@@ -1,11 +1,14 @@
 import subprocess
 import sys
 import traceback
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from sqlalchemy import make_url
+from sqlalchemy.exc import OperationalError
 
+from celery_tempus.db.connections import Connections
 from celery_tempus.db.store import Store
 from celery_tempus.errors import StoreError, StoreUnavailable
 from celery_tempus.settings import Settings
@@ -138,3 +141,13 @@ def test_an_existing_file_keeps_a_mode_that_was_chosen(tmp_path, monkeypatch, ur
     with Driver(url) as driver:
         driver.save()
         assert modes_in(tmp_path) == [after] * 3
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_call_that_postgresql_does_not_answer_times_out(database_url, monkeypatch):
+    monkeypatch.setattr("celery_tempus.db.dialects.postgresql.CALL_TIMEOUT", 1)
+    with closing(Connections(database_url, {})) as connections:
+        with pytest.raises(OperationalError, match="no answer within 1 s"), connections.connect() as slow:
+            slow.exec_driver_sql("SELECT pg_sleep(5)")
+        with connections.connect() as connection:
+            assert connection.exec_driver_sql("SELECT 7").scalar() == 7

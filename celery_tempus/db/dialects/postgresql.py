@@ -123,11 +123,12 @@ def _bound_psycopg_calls(connection: Any, seconds: float) -> None:
         # psycopg resumes a waiting call ten times a second. Only late releases have a timeout.
         try:
             wanted = next(steps)
-            while (ready := (yield wanted)) or time.monotonic() < deadline:
-                wanted = steps.send(ready)
+            while True:
+                wanted = steps.send((yield wanted))
+                if time.monotonic() > deadline:
+                    raise TimeoutError
         except StopIteration as end:
             return end.value
-        raise TimeoutError
 
     def bounded(steps: Any, *args: Any, **options: Any) -> Any:
         try:
