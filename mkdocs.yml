@@ -29,6 +29,7 @@ nav:
       - chains.md
       - one-shots.md
       - progress-and-logs.md
+      - asyncio.md
       - signals.md
       - testing.md
   - Deploy:

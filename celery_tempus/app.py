@@ -11,6 +11,7 @@ from celery.canvas import Signature
 
 from celery_tempus import http_jobs
 from celery_tempus.api import bulk_submitting, management_tasks, submitting
+from celery_tempus.api.aio.front import AsyncFront
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.jobs import Jobs
@@ -30,6 +31,7 @@ class Tempus:
         self.jobs = Jobs(self._context)
         self.runs = Runs(self._context)
         self.dlq = DeadLetters(self._context)
+        self.aio = AsyncFront(self._context, self)
         bootstep.install(app)
         management_tasks.install(app)
         http_jobs.install(app)

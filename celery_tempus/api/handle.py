@@ -41,19 +41,43 @@ class Handle:
                 f"Run {self.id} cannot be waited for inside a transaction: what was submitted in one starts "
                 "only after the commit. Wait after the atomic block."
             )
-        run = self._await_ending(None if timeout is None else parse_duration(timeout).total_seconds())
-        if run.state != "succeeded":
-            raise RunFailed(f"Run {run.id} ended {run.state}: {run.error or run.reason}", run)
-        return run.result
+        return result_of(self._await_ending(seconds_of(timeout)))
 
     def _await_ending(self, timeout: float | None) -> Run:
         return wait_for_end(self.id, self._runs.get, timeout)
+
+
+def seconds_of(timeout: float | timedelta | str | None) -> float | None:
+    return None if timeout is None else parse_duration(timeout).total_seconds()
+
+
+def result_of(run: Run) -> Any:
+    if run.state != "succeeded":
+        raise RunFailed(f"Run {run.id} ended {run.state}: {run.error or run.reason}", run)
+    return run.result
+
+
+def why_unfinished(run: Any) -> str | None:
+    """Say what a run, or its row, is still at. None if it has ended."""
+    # A Tempus worker may yet claim a run that was only sent.
+    if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
+        return None
+    return _WAITING_FOR.get(run.state, "It is {state}.").format(state=run.state, queue=run.queue)
+
+
+def no_such_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run {run_id}. Was the transaction that made it committed?")
+
+
+def timed_out(run_id: str, timeout: float | None, status: str | None) -> TimeoutError:
+    return TimeoutError(f"Run {run_id} did not end within {timeout:g} s. {status}")
 
 
 def wait_for_end(run_id: str, read: Callable[[str], Run | None], timeout: float | None) -> Run:
     """Poll a run until it has ended, also through an outage of the store. Raises TimeoutError."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     pause = 0.01
+    status: str | None
     while True:
         try:
             run = read(run_id)
@@ -61,13 +85,11 @@ def wait_for_end(run_id: str, read: Callable[[str], Run | None], timeout: float 
             status = str(error)
         else:
             if run is None:
-                raise NotFound(f"There is no run {run_id}. Was the transaction that made it committed?")
-            # A Tempus worker may yet claim a run that was only sent.
-            if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
+                raise no_such_run(run_id)
+            if (status := why_unfinished(run)) is None:
                 return run
-            status = _WAITING_FOR.get(run.state, "It is {state}.").format(state=run.state, queue=run.queue)
         left = deadline - time.monotonic()
         if left <= 0:
-            raise TimeoutError(f"Run {run_id} did not end within {timeout:g} s. {status}")
+            raise timed_out(run_id, timeout, status)
         time.sleep(min(pause, left))
         pause = min(pause * 1.5, 0.5)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, event, inspect
+from sqlalchemy import Connection, event, inspect, literal, select
 
-from celery_tempus.db import store_info
+from celery_tempus.db import migrate, store_info
+from celery_tempus.db.dialects import DIALECTS
 from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.store import Store
-from celery_tempus.db.transaction import AfterCommit, Tx
+from celery_tempus.db.transaction import Tx
 from celery_tempus.errors import InvalidInput
 
 P = ParamSpec("P")
@@ -53,55 +55,86 @@ def steps(
     return paced_chunks(store if session is None else None, items, most, size_of)
 
 
-def _in_session(store: Store, session: Any, function: Callable[[Tx], T], is_write: bool) -> T:
+class CallersTransaction:
+    """The transaction of a SQLAlchemy Session or Connection. `tempus.aio` has a subclass for async ones."""
+
+    def __init__(self, connection: Any, session: Any) -> None:
+        self.connection = connection
+        self._session = session  # None for a bare connection
+
+    def has_table(self, name: str, schema: str | None) -> bool:
+        return bool(inspect(self.connection).has_table(name, schema))
+
+    def on_commit(self, callback: Callable[[], object]) -> None:
+        """Call back once the session commits, and not if it rolls back."""
+        session = self._session
+        if session is None:
+            return  # a Connection has no event for after its commit, so beat finds the change by polling
+        if _UNANNOUNCED not in session.info:
+            session.info[_UNANNOUNCED] = []
+            event.listen(session, "after_commit", _after_commit)
+            event.listen(session, "after_soft_rollback", _after_rollback)
+        session.info[_UNANNOUNCED].append((session.get_nested_transaction(), callback))
+
+
+def _transaction_of(session: Any) -> CallersTransaction:
+    if isinstance(session, CallersTransaction):
+        return session
+    if isinstance(session, Connection):
+        return CallersTransaction(session, None)
     if hasattr(session, "session_factory"):  # a scoped_session
         session = session()
     if hasattr(session, "run_sync"):
-        raise InvalidInput(
-            "session= takes a synchronous session. From an async one, call this inside `run_sync`."
-        )
-    if not isinstance(session, Connection) and not hasattr(session, "get_nested_transaction"):
+        raise InvalidInput("An async session goes with `tempus.aio`, as in `await tempus.aio.submit(...)`.")
+    if not hasattr(session, "get_nested_transaction"):
         raise InvalidInput(
             f"session= takes a SQLAlchemy Session or Connection, not {type(session).__name__}."
         )
-    connection = session if isinstance(session, Connection) else session.connection()
-    store.now()  # brings the tables, the store's id and its clock up to date
-    tx = store.tx(connection)
-    tx.options = store.settings.engine_options.get("execution_options", {})
-    if not _is_same_store(store, tx):
-        raise InvalidInput(f"The session is on another database than the store, which is {store}.")
+    return CallersTransaction(session.connection(), session)
+
+
+def _in_session(store: Store, session: Any, function: Callable[[Tx], T], is_write: bool) -> T:
+    callers = _transaction_of(session)
+    # The store's own connections are the last resort: they may all be waiting for this session's locks.
+    if (tx := _join(store, callers) if store.id else None) is None:
+        store.now()  # makes the tables, and learns the store's id
+        if (tx := _join(store, callers)) is None:
+            raise InvalidInput(f"The session is on another database than the store, which is {store}.")
     if is_write:
         store_info.lock_if_sqlite(tx)
     result = function(tx)
-    # A Connection has no event for after its commit, so there the replicas find the change by polling.
-    if is_write and not isinstance(session, Connection):
-        _announce_after_commit(store, session, tx.after_commit)
+    if is_write:
+        after_commit = tx.after_commit
+        callers.on_commit(lambda: store.announce(after_commit))
     return result
 
 
-def _is_same_store(store: Store, tx: Tx) -> bool:
-    # A query that failed would spoil the caller's transaction, so the table is looked for first.
-    schema = tx.options.get("schema_translate_map", {}).get(None)
-    return (
-        inspect(tx.connection).has_table(tx.tables.state.name, schema)
-        and store_info.read(tx).store_id == store.id
-    )
-
-
-def _announce_after_commit(store: Store, session: Any, after_commit: AfterCommit) -> None:
-    """Tell the beats of a change once the session commits, and not if it rolls back."""
-    if _UNANNOUNCED not in session.info:
-        session.info[_UNANNOUNCED] = []
-        event.listen(session, "after_commit", _after_commit)
-        event.listen(session, "after_soft_rollback", _after_rollback)
-    session.info[_UNANNOUNCED].append((session.get_nested_transaction(), store, after_commit))
+def _join(store: Store, callers: CallersTransaction) -> Tx | None:
+    """Return a `Tx` on the caller's connection, or None if that is not to the store's database."""
+    tx = store.tx(callers.connection)
+    tx.options = store.settings.engine_options.get("execution_options", {})
+    # A query that failed would spoil the caller's transaction, so its database and table come first.
+    if not isinstance(store.dialect, DIALECTS.get(callers.connection.dialect.name, ())):
+        return None
+    if not callers.has_table(tx.tables.state.name, tx.options.get("schema_translate_map", {}).get(None)):
+        return None
+    c, asked = tx.tables.state.c, time.monotonic()
+    # SQLite's clock is this machine's, through a function that only our own connections have.
+    clock = literal(time.time()) if store.dialect.shares_one_connection else store.dialect.clock()
+    row = tx.first(select(clock.label("now"), c.clock_offset, c.store_id, c.oldest_reader))
+    if row is None or row.store_id != store.id:
+        return None
+    migrate.check_readable(row.oldest_reader)
+    store.clock.sample(asked, time.monotonic(), float(row.now), float(row.clock_offset))
+    tx.now = store.clock.now()
+    return tx
 
 
 def _after_commit(session: Any) -> None:
     if not session.in_nested_transaction():
         waiting, session.info[_UNANNOUNCED] = session.info[_UNANNOUNCED], []
-        for _, store, after_commit in waiting:
-            store.announce(after_commit)
+        for _, callback in waiting:
+            callback()
 
 
 def _after_rollback(session: Any, rolled_back: Any) -> None:

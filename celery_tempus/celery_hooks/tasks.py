@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from celery import Celery, Task, current_app
+from celery import Celery, Task, _state, current_app
 from celery.app import trace
 
 from celery_tempus.celery_hooks.versions import VERSION
@@ -73,6 +73,25 @@ def retries_when_lost(task: Task) -> bool:
 def rebuild_tracer(task: Task, hostname: str) -> None:
     """Make a worker use the task's present methods. Its tracer has kept those that it had at start."""
     task.__trace__ = trace.build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
+
+
+def with_current_task(function: Callable[[], Any]) -> Callable[[], Any]:
+    """Let a function see this thread's running task from another thread. Celery keeps it for each thread."""
+    task = _state.get_current_worker_task()
+    if task is None:
+        return function
+    request = task.request
+
+    def call() -> Any:
+        _state.push_current_task(task)
+        task.request_stack.push(request)
+        try:
+            return function()
+        finally:
+            task.request_stack.pop()
+            _state.pop_current_task()
+
+    return call
 
 
 def app_behind_current_app() -> Celery:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, func, select
 
-from celery_tempus.db.planner_hints import newest_with, unindexed
+from celery_tempus.db.planner_hints import force_index, newest_with, unindexed
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.project_filter import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
@@ -19,6 +19,7 @@ from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
 # No index serves a queue, task, key or project: each would slow every run. A page looks at this many instead.
 WINDOW = 100_000
 _WINDOW_IN_JOB = 10_000  # of that job's runs, which lie far apart
+_IDS_PER_QUERY = 10_000
 _COMMON_STATES = frozenset({"succeeded", "sent", "skipped"})
 
 
@@ -140,6 +141,14 @@ def with_ids(tx: Tx, within: Within, ids: Collection[str]) -> list[Row]:
     runs = tx.tables.runs
     query = select(runs).where(in_projects(tx, within))
     return [row for chunk in chunks(ids) for row in tx.all(query.where(runs.c.id.in_(chunk)))]
+
+
+def states_of(tx: Tx, ids: Collection[str]) -> list[Row]:
+    """Return just enough of each run to tell whether it has ended."""
+    c = tx.tables.runs.c
+    query = select(c.id, c.state, c.started_at, c.queue).where(tx.dialect.among(c.id, "ids"))
+    lists = (tx.dialect.listed(chunk) for chunk in chunks(ids, _IDS_PER_QUERY))
+    return [row for each in lists for row in tx.all(force_index(query, tx.tables.runs, "id"), {"ids": each})]
 
 
 def numbered_from(tx: Tx, wanted: Filter, seq: int, limit: int) -> Sequence[Row]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -12,6 +13,8 @@ from celery.backends.base import DisabledBackend
 from celery.backends.cache import CacheBackend
 from celery.exceptions import TimeoutError as CeleryTimeout
 
+from celery_tempus.api.aio.front import AsyncHandle
+from celery_tempus.api.aio.threads import on_thread
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import Runs
 from celery_tempus.celery_hooks.sandboxing import replace, use_backend
@@ -65,4 +68,17 @@ def hurry_handles(stack: ExitStack, context: Context, wait: Wait) -> None:
             raise TimeoutError(f"Run {handle.id} did not end in time: {Runs(context).get(handle.id)}")
         return stock(handle, 0)
 
+    stock_async, one_at_a_time = AsyncHandle._await_ending, threading.Lock()
+
+    async def await_async_ending(handle: AsyncHandle, timeout: float | None) -> Run:
+        def take_turn() -> Run:
+            with one_at_a_time:
+                return await_ending(handle._target, timeout)
+
+        if handle._context is not context:
+            return await stock_async(handle, timeout)
+        # Not on the loop nor a shared thread, since a task's body may start a loop and call `tempus.aio`.
+        return await on_thread(take_turn, may_queue=False)
+
     stack.enter_context(patch.object(Handle, "_await_ending", await_ending))
+    stack.enter_context(patch.object(AsyncHandle, "_await_ending", await_async_ending))

@@ -14,9 +14,11 @@ def test_an_order_and_its_run_are_committed_together(cluster, cleanup):
     api = cluster.spawn("api", "-m", "uvicorn", "orders:api", "--host", HOST, "--port", port.number, env=env)
     api.wait_for_log("Uvicorn running")
 
-    def order(amount):
+    def order(amount, query=""):
         body = json.dumps({"amount": amount})
-        status, text = fetch(port.number, "/orders", "POST", body, {"Content-Type": "application/json"})
+        status, text = fetch(
+            port.number, f"/orders{query}", "POST", body, {"Content-Type": "application/json"}
+        )
         return status, json.loads(text)
 
     assert order(5000)[0] == 402
@@ -29,3 +31,4 @@ def test_an_order_and_its_run_are_committed_together(cluster, cleanup):
     cluster.worker(app="orders", concurrency=1, env=env)
     wait_for(lambda: "confirmed" in fetch(port.number, f"/orders/{placed['id']}")[1], "the confirmation")
     assert [run.id for run in cluster.wait_for_runs(state="succeeded") if not run.job] == [placed["run"]]
+    assert (placed["status"], order(30, "?wait=60")[1]["status"]) == ("placed", "confirmed")

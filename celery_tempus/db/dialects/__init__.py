@@ -13,6 +13,7 @@ from celery_tempus.errors import StoreError
 __all__ = [
     "CALL_TIMEOUT",
     "CONNECT_TIMEOUT",
+    "DIALECTS",
     "LOCK_TIMEOUT",
     "Dialect",
     "MySQL",
@@ -21,11 +22,12 @@ __all__ = [
     "transaction",
 ]
 
+DIALECTS = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MySQL, "mariadb": MySQL}
+
 
 def dialect_for(url: URL) -> Dialect:
-    dialects = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MySQL, "mariadb": MySQL}
-    if url.get_backend_name() not in dialects:
+    if url.get_backend_name() not in DIALECTS:
         raise StoreError(
             f"tempus_database_url names {url.get_backend_name()!r}; use sqlite, postgresql, mariadb or mysql."
         )
-    return dialects[url.get_backend_name()]()
+    return DIALECTS[url.get_backend_name()]()
