@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from celery import Celery, Task
+from celery.utils.nodenames import anon_nodename
 
 from celery_tempus.api import calls, submitting
 from celery_tempus.broker.publishing.own_apply_async import is_recording
@@ -86,12 +87,13 @@ class TempusTask(Task):  # type: ignore[misc]
     ) -> str | None:
         if check := hooks.argument_check(self):
             check(*args, **kwargs)
-        if (
-            serializer_of(app, self.name, options) != "pickle"
-        ):  # here too, since the worker's lock sees them so
+        if serializer_of(app, self.name, options) != "pickle":  # the worker works the lock out from these
             args, kwargs = hooks.dump_pydantic_arguments(self, args, kwargs)
         if self.expires is not None:
             options.setdefault("expires", self.expires)
+        if options.get("countdown") or options.get("eta"):  # beat will publish it, and is not its origin
+            options["reply_to"] = options.get("reply_to") or app.thread_oid
+            options["headers"] = {"origin": anon_nodename(), **(options.get("headers") or {})}
         if str(app.conf.result_backend).startswith("rpc"):
             # Its result goes to the caller's own queue, whoever publishes the later attempts.
             options.setdefault("reply_to", app.thread_oid)

@@ -53,7 +53,9 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
     must_wait = store.outer.is_open or not context.may_publish
     needs_no_turn = shot.when == timedelta(0) and not (is_id_given or shot.lock_key or must_wait)
     prepared = None
-    if (needs_no_turn or signals.before_task_publish.receivers) and shot.call.task in context.app.tasks:
+    is_known = shot.call.task in context.app.tasks
+    is_prepared = is_known and (needs_no_turn or signals.before_task_publish.receivers)
+    if is_prepared and not joins:
         tracking = _recent_tracking(store)
         prepared = PreparedMessage(context.app, shot, store.clock.now())
         shot = prepared.shot_with_headers()
@@ -63,6 +65,8 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
             _publish_stored(context, prepared, tracking)
             return shot.run_id
     run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins, take=not must_wait)
+    if is_prepared and joins and run_id == shot.run_id:  # only now is there surely a message to signal about
+        prepared = _prepare_stored(context, shot)
     if batch and batch.runs:
         _publish_leased(context, batch, prepared)
     elif must_wait and run_id == shot.run_id and context.may_publish:
@@ -76,6 +80,21 @@ def _publish_committed(context: Context, store: Store, run_id: str, prepared: Pr
         batch = store.write(outbox.take_one, run_id)
         if batch.runs:
             _publish_leased(context, batch, prepared)
+
+
+def _prepare_stored(context: Context, shot: OneShot) -> PreparedMessage | None:
+    """Make the message of a call that has its row, and add the caller's headers to the row."""
+    try:
+        prepared = PreparedMessage(context.app, shot, context.store.clock.now())
+        stamped = prepared.shot_with_headers()
+    except SoftTimeLimitExceeded:
+        raise
+    except Exception:  # publishing fails in the same way, and ends the run with the cause
+        return None
+    if stamped is not shot:
+        with suppress(StoreError):  # the call is stored, so it must not look failed
+            context.store.write(one_shots.replace_call, stamped)
+    return prepared
 
 
 def _recent_tracking(store: Store) -> queues.Tracking:

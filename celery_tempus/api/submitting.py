@@ -22,7 +22,7 @@ from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.bodies import encode_run_call, serializer_of
-from celery_tempus.model.call import Call
+from celery_tempus.model.call import ETA, LISTED, Call
 from celery_tempus.model.fields import explain
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name, check_name
@@ -37,7 +37,16 @@ from celery_tempus.schedules import (
 )
 
 # These say how to publish, which is beat's business if the run has to wait.
-_NOT_STORED = ("producer", "publisher", "connection", "router", "result_cls", "add_to_parent", "task_type")
+_NOT_STORED: tuple[str, ...] = (
+    "producer",
+    "publisher",
+    "connection",
+    "router",
+    "result_cls",
+    "add_to_parent",
+    "task_type",
+)
+_NOT_STORED += ("retry_policy", "event_dispatcher", "declare")
 
 
 def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle:
@@ -129,7 +138,14 @@ def describe(
     try:
         run_id = check_name(str(options.pop("task_id", None) or uuid.uuid4()))
         attempt = options.pop("retries", 0) + 1
-        wait = _wait_in(options.pop("countdown", None), options.pop("eta", None))
+        countdown, eta = options.pop("countdown", None), options.pop("eta", None)
+        wait = _wait_in(countdown, eta)
+        if when is None and (countdown or eta):
+            options[ETA] = bool(countdown) or (eta if isinstance(eta, str) else eta.isoformat())
+        if type(args) is list and args:
+            options[LISTED] = True
+        if router := given.get("router"):  # beat will not have it
+            options = router.route(options, task, args, kwargs, app.tasks.get(task))
         expires_in = None
         if when is None and isinstance(options.get("expires"), (int, float)):
             expires_in = timedelta(seconds=options.pop("expires"))

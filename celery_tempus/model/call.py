@@ -19,6 +19,11 @@ Overlap = Literal["skip", "queue", "replace", "allow"]
 EVALUATED = "tempus_evaluated"
 # An option of a run whose row holds what its task's own `apply_async` made, so that is not called again.
 APPLIED = "tempus_applied"
+# An option of a call that waits as a row: the `eta` that it was given, or True for a `countdown`.
+ETA = "tempus_eta"
+# An option of a call whose `args` were a list. `.delay()` and signatures give a tuple.
+LISTED = "tempus_listed"
+OUR_OPTIONS = (EVALUATED, APPLIED, ETA, LISTED)
 ROUTING = ("queue", "exchange", "routing_key")  # the options that say where a message goes
 
 _LONGEST_SHARED = 1000

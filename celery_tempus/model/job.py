@@ -21,6 +21,7 @@ from celery_tempus.model.timing import Timing
 
 CODE = "code"
 BEAT_SCHEDULE = "beat_schedule"
+_NAME_HEADER = "periodic_task_name"  # django-celery-results stores it
 
 
 class Job(Timing, Call):
@@ -195,6 +196,7 @@ class Declaration:
     job: Job
     origin: str
     in_code: bool = False
+    code_version: str = ""  # when it changes, a schedule that lives in code is asked again at once
 
 
 def merge(stored: Mapping[str, Any], once_declared: list[str], job: Job) -> dict[str, Any]:
@@ -203,4 +205,11 @@ def merge(stored: Mapping[str, Any], once_declared: list[str], job: Job) -> dict
     Declared fields win, those no longer declared return to their defaults, and the rest stay as edited.
     """
     owned = {*once_declared, *job.model_fields_set}
-    return {**{field: value for field, value in stored.items() if field not in owned}, **job.to_data()}
+    merged = {**{field: value for field, value in stored.items() if field not in owned}, **job.to_data()}
+    # An import from django-celery-beat set this header, which that gave to every entry, whatever its options.
+    stored_headers, options = stored.get("options", {}).get("headers"), merged.get("options", {})
+    if isinstance(stored_headers, dict) and stored_headers.get(_NAME_HEADER) == job.name:
+        headers = options.get("headers") or {}
+        if isinstance(headers, dict):
+            merged["options"] = {**options, "headers": {_NAME_HEADER: job.name, **headers}}
+    return merged

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from datetime import datetime, timezone
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from celery_tempus.model.run import Trigger
 from celery_tempus.model.text import is_name
@@ -47,6 +47,13 @@ class Origin(NamedTuple):
     lock_key: str | None
     parent_id: str | None
     task_retry_json: str | None  # for a worker that lacks the task
+    # The request's fields of these names. In Celery's own headers, a worker would wait or revoke by them.
+    eta: str | None = None
+    expires: str | None = None
+
+    def restore_times(self, request: dict[str, Any]) -> None:
+        """Give a task's request its `eta` and `expires`, once the worker has stopped judging by them."""
+        request.update({name: time for name in ("eta", "expires") if (time := getattr(self, name))})
 
     def as_header(self) -> str:
         return _encoder.encode([*(moment and moment.timestamp() for moment in self[:4]), *self[4:]])

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import gc
+import logging
 import sys
 import threading
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from celery import Celery, beat
 
+from celery_tempus.broker.publishing import own_apply_entry
 from celery_tempus.context import Context
 from celery_tempus.errors import TempusError
+from celery_tempus.scheduler.entries import Entries
 from celery_tempus.scheduler.replica import Replica
 from celery_tempus.settings import app_zone
 from celery_tempus.sources.declarations import Declarations
 
+logger = logging.getLogger("celery_tempus")
+
 _STOP_TIMEOUT = 10
+_BRIEFEST_SLEEP = 1e-6
 
 
 class Scheduler(beat.Scheduler):  # type: ignore[misc]
@@ -36,11 +44,28 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._is_closed = False
         self._stock_file = kwargs.get("schedule_filename") or app.conf.beat_schedule_filename
         self._executor = ThreadPoolExecutor(1, "tempus-scheduler", initializer=app.set_current)
+        self.entries = Entries(self)
         super().__init__(app, *args, **kwargs)
 
     def setup_schedule(self) -> None:
         if "celery.backend_cleanup" not in self.app.conf.beat_schedule:
-            self.install_default_entries(self.data)
+            self.install_default_entries(self.schedule)
+        self.entries.read_settings()
+
+    def add(self, **kwargs: Any) -> Any:
+        self.entries.note_last_run(kwargs.get("name"), kwargs.get("last_run_at"))
+        return super().add(**kwargs)
+
+    def update_from_dict(self, dict_: Mapping[Any, Any]) -> None:
+        for key, given in dict_.items():
+            self.entries.take(key, given)
+
+    def merge_inplace(self, b: Mapping[Any, Any]) -> None:
+        super().merge_inplace(b)
+        self.entries.note_change()  # it changes entries in place, which no comparison shows
+
+    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+        return own_apply_entry.observed(partial(super().apply_async, *args, **kwargs))
 
     @property
     def info(self) -> str:
@@ -57,7 +82,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         while not self._wakes.empty():
             self._wakes.get_nowait()
         self._pause = self._executor.submit(self._step).result()
-        return 0
+        return _BRIEFEST_SLEEP if self.should_sync() else 0  # beat calls `sync` only after a sleep
 
     def _step(self) -> float:
         with self._stepping:
@@ -65,11 +90,16 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 return 1
             if self._replica is None:
                 context = Context.of(self.app)
-                entries = {**self.app.conf.beat_schedule, **self.data}
-                declarations = Declarations(context, entries, self.max_interval, self._stock_file)
+                self.entries.read_settings()  # receivers of `beat_init` add some, as Cronitor's does
+                entries, running = self.entries.to_declare(), self.entries.running
+                for name in self.entries.unused_overrides():
+                    logger.error("%s is overridden, but Tempus never calls it.", name)
+                declarations = Declarations(context, entries, self.max_interval, self._stock_file, running)
                 self._replica = Replica(context, declarations)
                 _tune_interpreter()
                 self._replica.start(wake=lambda: self._wakes.put(None))
+            elif self.entries.have_changed:
+                self._replica.declare(self.entries.to_declare())
             return self._replica.step()
 
     def close(self) -> None:
@@ -82,6 +112,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                     replica.close()
             finally:
                 self._stepping.release()
+        super().close()
 
 
 def _tune_interpreter() -> None:

@@ -30,7 +30,9 @@ class Dispatcher:
     def __init__(self, context: Context, declarations: Declarations, fetcher: BatchFetcher) -> None:
         self._store = context.store
         self._fetcher = fetcher
-        self._publisher = Publisher(context.app, context.store, declarations.in_code)
+        self._publisher = Publisher(
+            context.app, context.store, declarations.in_code, scheduler=declarations.scheduler
+        )
         self._unrecorded: deque[tuple[outbox.Batch, outbox.PublishResult]] = deque()
         self._helper = ThreadPoolExecutor(2, "tempus-burst", initializer=context.app.set_current)
         self._fetching: Future[FetchedBatches] | None = None

@@ -78,6 +78,10 @@ class Membership:
     def check_in_soon(self) -> None:
         self._checked_in_at = None
 
+    def reload_soon(self) -> None:
+        self._must_reload = True
+        self.check_in_soon()
+
     def maintain(self) -> bool:
         """Check in if it is time, and store the declared jobs if needed. Returns whether to schedule."""
         now, last = self._store.clock.now(), self._checked_in_at

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.pubsub import Listener
@@ -38,6 +39,7 @@ class Replica:
 
     def __init__(self, context: Context, declarations: Declarations) -> None:
         self._store = context.store
+        self._declarations = declarations
         self._broker = Broker(context.app)
         self._uptime = SchedulingUptime(context.settings.grace)
         self._membership = Membership(context, declarations, self._uptime)
@@ -63,6 +65,11 @@ class Replica:
         self._listener.start()
         self._maintenance.start()
         self._probe.start()
+
+    def declare(self, entries: Mapping[str, Any]) -> None:
+        """Take these entries in place of the ones that it had, from the next step on."""
+        self._declarations.read_entries(entries)
+        self._membership.reload_soon()
 
     def _on_own_commit(self, after_commit: AfterCommit) -> None:
         if after_commit.has_work:

@@ -8,6 +8,8 @@ from typing import Any
 
 from celery.schedules import crontab, schedule, solar
 
+from celery_tempus.celery_hooks.beat_classes import CRONTAB_FIELDS, changed_methods, crontab_as_written
+
 from .base import Schedule
 from .cron import Cron
 from .cron_fields import DAY_OF_MONTH, DAY_OF_WEEK, HOUR, MINUTE, MONTH, Field
@@ -16,16 +18,25 @@ from .every import Every
 from .solar import Solar
 
 _MAX_KEPT_TEXT = 190  # five such fields still fit in a cron expression
-_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
-_ORIGINALS = attrgetter(*(f"_orig_{name}" for name in _FIELDS))
+_VALUES = attrgetter(*CRONTAB_FIELDS)
+_DECIDING_METHODS = ("is_due", "remaining_estimate", "remaining_delta", "now", "maybe_make_aware", "to_local")
+_OBSERVER = attrgetter(
+    "method", "use_center", "cal.lat", "cal.lon", "cal.elev", "cal.horizon", "cal.pressure"
+)
 
 
-def needs_code(value: object) -> bool:
+def needs_code(value: Any) -> bool:
     """Whether this is a Celery-style schedule whose behaviour data cannot hold."""
     if type(value) not in (crontab, schedule, solar):
         return hasattr(value, "is_due")
-    attributes = vars(value)
-    return bool(attributes.get("nowfun") or attributes.get("relative") or "is_due" in attributes)
+    state = vars(value)
+    if state.get("nowfun") or state.get("relative") or changed_methods(value, _DECIDING_METHODS):
+        return True
+    if "tz" in state and str(state["tz"]) != str(value.app.timezone):
+        return True
+    if "utc_enabled" in state and state["utc_enabled"] != value.app.conf.enable_utc:
+        return True
+    return type(value) is solar and _OBSERVER(value) != _OBSERVER(solar(value.event, value.lat, value.lon))
 
 
 def from_celery(value: Any) -> Schedule | None:
@@ -40,19 +51,22 @@ def from_celery(value: Any) -> Schedule | None:
 
 
 def _from_crontab(tab: Any) -> Cron:
-    originals = _ORIGINALS(tab)
+    originals = crontab_as_written(tab)
     if set(map(type, originals)) <= {str, int}:
-        return _cron_as_written(originals)
+        values, cron = _cron_as_written(originals)
+        if values == _VALUES(tab):  # or they were changed after it was made
+            return cron
     return _cron_of(tab)
 
 
 @lru_cache(maxsize=2048)
-def _cron_as_written(originals: tuple[str | int, ...]) -> Cron:
-    return _cron_of(crontab(**dict(zip(_FIELDS, originals, strict=True))))
+def _cron_as_written(originals: tuple[str | int, ...]) -> tuple[Any, Cron]:
+    tab = crontab(**dict(zip(CRONTAB_FIELDS, originals, strict=True)))
+    return _VALUES(tab), _cron_of(tab)
 
 
 def _cron_of(tab: Any) -> Cron:
-    minutes, hours, days, months, weekdays = zip(attrgetter(*_FIELDS)(tab), _ORIGINALS(tab), strict=True)
+    minutes, hours, days, months, weekdays = zip(_VALUES(tab), crontab_as_written(tab), strict=True)
     minute, hour = _clock_field(MINUTE, *minutes), _clock_field(HOUR, *hours)
     day = "*" if len(days[0]) == 31 else _field(DAY_OF_MONTH, *days)
     month = _field(MONTH, *months)

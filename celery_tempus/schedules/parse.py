@@ -36,8 +36,8 @@ def parse_schedule(value: object) -> Schedule:
         return _every(value)
     if needs_code(value):
         raise ValueError(
-            f"this {type(value).__name__} cannot be stored: custom schedule classes, nowfun and "
-            "relative=True only work in beat_schedule"
+            f"this {type(value).__name__} cannot be stored: custom schedule classes, nowfun, "
+            "relative=True and a tz or method of its own only work in beat_schedule"
         )
     converted = from_celery(value)
     if converted is None:

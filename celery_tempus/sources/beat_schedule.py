@@ -9,6 +9,7 @@ from typing import Any
 from celery import Celery
 from celery.beat import ScheduleEntry
 from celery.schedules import crontab, maybe_schedule
+from celery.schedules import schedule as interval
 
 from celery_tempus.model import codec
 from celery_tempus.model.call import encode_call
@@ -16,6 +17,7 @@ from celery_tempus.model.in_code import CodeEntry
 from celery_tempus.model.text import is_name
 from celery_tempus.schedules import InCode, needs_code
 
+DJANGO_KEYS = ("description", "enabled")  # which django-celery-beat allows in an entry
 _ENTRY_KEYS = {
     "task",
     "schedule",
@@ -26,9 +28,7 @@ _ENTRY_KEYS = {
     "name",
     "last_run_at",
     "total_run_count",
-    # django-celery-beat's
-    "description",
-    "enabled",
+    *DJANGO_KEYS,
 }
 
 
@@ -60,6 +60,8 @@ def read_entry(
     if entry.get("relative"):
         schedule = maybe_schedule(schedule, relative=True, app=app)
     schedule_in_code = maybe_schedule(schedule, app=app) if needs_code(schedule) else None
+    if schedule_in_code is None and type(schedule) is interval:
+        schedule = schedule.run_every  # which is quicker to read
     fields["schedule"] = InCode(type(schedule).__name__) if schedule_in_code is not None else schedule
     deadline = defaults.cron_deadline
     if isinstance(schedule, crontab) and deadline is not None:
@@ -70,6 +72,8 @@ def read_entry(
         dict(entry.get("kwargs") or {}),
         dict(entry.get("options") or {}),
     )
+    if (seconds := options.pop("expire_seconds", None)) is not None:  # as django-celery-beat spells it
+        options.setdefault("expires", seconds)
     call_in_code = None
     if _fits_json(app, defaults, fields["task"], args, kwargs, options):
         fields.update({field: value for field, value in (("args", args), ("kwargs", kwargs)) if value})

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from celery_tempus.broker.publishing.own_apply_entry import RunningScheduler
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
 from celery_tempus.decorator import declared_on_tasks
@@ -30,28 +31,46 @@ class Declarations:
     """The jobs that this beat declares: by `@scheduled`, in `beat_schedule` and in `tempus_jobs`."""
 
     def __init__(
-        self, context: Context, entries: Mapping[str, Any], max_interval: float, stock_file: str | None = None
+        self,
+        context: Context,
+        entries: Mapping[str, Any],
+        max_interval: float,
+        stock_file: str | None = None,
+        scheduler: RunningScheduler | None = None,
     ) -> None:
-        self._context = context
-        self._source = Source(context, CODE)
+        self.scheduler = scheduler
         self.in_code = InCodeEntries()
+        self._context = context
+        self._max_interval = max_interval
         self._stock_last_runs = StockBeatLastRuns(context, stock_file)
-        for fields, module in declared_on_tasks(context.app):
-            self._source.add(fields, module)
-        defaults = Defaults(context.app, max_interval)
+        self._source = Source(context, CODE)
+        self.read_entries(entries)
+        self.read_job_sources()
+
+    def read_entries(self, entries: Mapping[str, Any]) -> None:
+        """Read what the code declares. It counts from the next `read_job_sources`."""
+        app = self._context.app
+        source = self._from_code = Source(self._context, CODE)
+        for fields, module in declared_on_tasks(app):
+            source.add(fields, module)
+        defaults, all_in_code = Defaults(app, self._max_interval), {}
         for key, entry in entries.items():
             name = as_name(str(key))
             try:
-                fields, in_code = read_entry(context.app, name, entry, defaults)
+                fields, in_code = read_entry(app, name, entry, defaults)
             except (ValueError, TypeError, AttributeError) as error:
-                self._source.refuse(name, BEAT_SCHEDULE, refusal(name, ValueError(str(error))))
+                source.refuse(name, BEAT_SCHEDULE, refusal(name, ValueError(str(error))))
                 continue
-            self._source.add(fields, BEAT_SCHEDULE, in_code=in_code is not None)
-            self._stock_last_runs.consider(name, fields["schedule"])
+            source.add(fields, BEAT_SCHEDULE, in_code=in_code)
+            last_run_at = entry.get("last_run_at") if isinstance(entry, Mapping) else None
+            self._stock_last_runs.consider(name, fields["schedule"], last_run_at)
             if in_code:
-                self.in_code.add(name, in_code)
-        self._from_code = self._source
-        self.read_job_sources()
+                all_in_code[name] = in_code
+        self.in_code.replace(all_in_code)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return self._source.jobs
 
     def read_job_sources(self) -> None:
         """Read the files and functions of `tempus_jobs`, at the start and on `jobs reload`."""

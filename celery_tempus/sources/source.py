@@ -15,6 +15,7 @@ from celery_tempus.engine.jobs import definitions, jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.arguments import checked
+from celery_tempus.model.in_code import CodeEntry
 from celery_tempus.model.job import BEAT_SCHEDULE, CODE, Declaration, Job, Refused, as_job, name_in, refusal
 from celery_tempus.model.secrets import has_mask, unmasked
 from celery_tempus.model.sync_report import JobChange
@@ -49,7 +50,9 @@ class Source:
                 source.names.setdefault(name, origin)
         return source
 
-    def add(self, value: Job | Mapping[str, Any] | Refused, origin: str, *, in_code: bool = False) -> None:
+    def add(
+        self, value: Job | Mapping[str, Any] | Refused, origin: str, *, in_code: CodeEntry | None = None
+    ) -> None:
         """Validate a job and accept or refuse it. `origin` is the module or file that declares it."""
         name = name_in(value)
         try:
@@ -63,7 +66,7 @@ class Source:
             # An entry's task may add arguments in its own `apply_async`.
             if origin != BEAT_SCHEDULE:
                 job = checked(self._context.app, job)
-            declaration = Declaration(job, as_name(origin), in_code)
+            declaration = Declaration(job, as_name(origin), bool(in_code), in_code.version if in_code else "")
             self._accepted[job.name] = job, definitions.encode_declared(declaration, self.name, self._zone)
             self.names[job.name] = origin
         except InvalidInput as error:

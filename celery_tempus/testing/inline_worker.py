@@ -75,6 +75,8 @@ class InlineWorker:
         if envelope is None:
             tracer(*call)
             return
+        if envelope.origin:
+            envelope.origin.restore_times(request.request_dict)
         claim_request = _new_claim_request(
             envelope.run_header, **strategy.TaskOptions(request.task).for_claim(request)
         )

@@ -206,6 +206,8 @@ class _Pool(_StandIn):
             error_callback=delivery.on_error,
             timeout_callback=delivery.on_timeout,
         )
+        if envelope.origin:
+            envelope.origin.restore_times(request.request_dict)
         received = self._received_event(request)
         target = partial(
             execution.execute_run, tracer, deliveries.calls_for_pool, delivery.claim.claim_request, received

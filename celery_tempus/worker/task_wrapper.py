@@ -190,5 +190,6 @@ def _retry_call(task: Task, attempt: Running, signature: Any, given: dict[str, A
         options = {name: value for name, value in options.items() if name not in ROUTING}
     if "priority" in changes:
         call.pop("priority", None)
-    options = {**options, **changes}
+    kept = {name: value for name in ("origin", "reply_to") if (value := task.request.get(name))}
+    options = {**kept, **options, **changes}
     return encode_run_call({**call, "options": options}, serializer_of(task.app, task.name, options))

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from celery import Task
+from celery import Celery, Task
 
 from celery_tempus.engine.runs.outbox import OutboxRun
-from celery_tempus.model.call import Call
+from celery_tempus.model.call import ETA, LISTED, OUR_OPTIONS, Call, call_of
+from celery_tempus.model.run import CALLS
+
+
+def arguments_for(run: OutboxRun, args: list[Any], given: dict[str, Any]) -> Sequence[Any]:
+    """Return `args` as Celery would have had them: a list from beat, and mostly a tuple from a caller."""
+    return tuple(args) if run.attempt > 1 or (run.triggered_by in CALLS and LISTED not in given) else args
+
+
+def eta_of(app: Celery, run: OutboxRun, now: datetime) -> str | None:
+    """Return the `request.eta` of a run that has waited as a row, where Celery's would be a message."""
+    given = call_of(run).options.get(ETA) if run.triggered_by in CALLS else None
+    if run.attempt == 1 and given is not True:
+        return given if isinstance(given, str) else None
+    return (run.planned_at if run.attempt == 1 else now).astimezone(app.timezone).isoformat()
 
 
 def options_for(
@@ -16,6 +31,8 @@ def options_for(
 ) -> dict[str, Any]:
     """Combine a run's `given` options with its id, queue, deadline, time limits and attempt."""
     options = {"task_id": run.id, "add_to_parent": False, **given}
+    for name in OUR_OPTIONS:
+        options.pop(name, None)
     if not (run.from_beat_schedule and run.attempt == 1):
         options.pop("countdown", None)  # it has been waited for as a row
     if call.queue:
@@ -30,6 +47,7 @@ def options_for(
         options.update(soft_time_limit=seconds, time_limit=seconds + min(max(seconds / 10, 1), 30))
     if run.attempt > 1:
         options["retries"] = run.attempt - 1
+        options.setdefault("parent_id", run.id)  # as after `self.retry()`
     # Sending as if the result were ignored keeps us off the result backend. The header tells the worker.
     ignore_result = options.get("ignore_result", getattr(task, "ignore_result", None))
     options["ignore_result"] = True

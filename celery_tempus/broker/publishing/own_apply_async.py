@@ -24,12 +24,26 @@ from celery_tempus.model.message import TaskMessage
 
 Publishing = tuple[Any, dict[str, Any]]  # the arguments of `Producer.publish`
 
+_DUPLICATE_ERRORS = ("celery_once.tasks.AlreadyQueued", "celery_singleton.exceptions.DuplicateTaskError")
 _recorder: ContextVar[Recorder | None] = ContextVar("celery_tempus.recorder", default=None)
 
 
 def has_own_apply_async(task: Task) -> bool:
     owner = next(place for place in (task, *type(task).__mro__) if "apply_async" in vars(place))
     return owner is task or owner.__module__.partition(".")[0] not in ("celery", "celery_tempus")
+
+
+def means_duplicate(error: Exception) -> bool:
+    """Whether celery-once or celery-singleton has raised this, as their way of declining to send."""
+    return _is_one_of(error, _DUPLICATE_ERRORS)
+
+
+def is_celery_singleton(task: Task | None) -> bool:
+    return _is_one_of(task, ("celery_singleton.singleton.Singleton",))
+
+
+def _is_one_of(value: object, class_names: tuple[str, ...]) -> bool:
+    return any(f"{kind.__module__}.{kind.__name__}" in class_names for kind in type(value).__mro__)
 
 
 def is_recording(task: Task) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from celery import Celery, Task
 
-from celery_tempus.broker.publishing.options import options_for
+from celery_tempus.broker.publishing.options import arguments_for, options_for
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import decode_call, encode_call
@@ -31,7 +31,9 @@ class PreparedMessage:
         task = app.tasks[call.task]
         with app.connection_for_write() as self.connection:  # never opened
             options = options_for(run, call, call.options, task, now)
-            Task.apply_async(task, call.args, call.kwargs, producer=self, **options)
+            Task.apply_async(
+                task, arguments_for(run, call.args, call.options), call.kwargs, producer=self, **options
+            )
 
     def publish(self, body: Any, **options: Any) -> None:
         self.messages.append((body, options))

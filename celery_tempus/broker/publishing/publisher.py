@@ -15,6 +15,7 @@ from kombu import Producer
 from celery_tempus.broker.error_kinds import is_outage
 from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
+from celery_tempus.broker.publishing.own_apply_entry import RunningScheduler
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer
@@ -49,9 +50,11 @@ class Publisher:
         store: Store,
         in_code: InCodeEntries | None = None,
         prepared: PreparedMessage | None = None,
+        scheduler: RunningScheduler | None = None,
     ) -> None:
         self._app = app
         self._prepared = prepared
+        self._scheduler = scheduler
         self._store = store
         self._in_code = in_code or InCodeEntries()
         self._markers: deque[str] = deque()
@@ -88,7 +91,9 @@ class Publisher:
         """Make the runs' messages. Returns those gathered for Redis; any others are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
         run_producer = RunProducer(self._app, producer, batch, self._store.id)
-        messages = Messages(self._app, self._store, batch, run_producer, self._in_code, self._prepared)
+        messages = Messages(
+            self._app, self._store, batch, run_producer, self._in_code, self._prepared, self._scheduler
+        )
         gathered, unrecorded = [], PublishResult()
         with redis_batch.gathering():
             for run in runs:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Any
 
 from celery import Celery
+from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu import Producer
 
 from celery_tempus import tracing
@@ -56,6 +58,10 @@ def destination_of(
     )
 
 
+def _is_past(moment: str) -> bool:
+    return bool(maybe_make_aware(maybe_iso8601(moment)) <= datetime.now(timezone.utc))
+
+
 class RunProducer:
     """Adds our headers to a run's message, seals it where its queue is tracked, and publishes it."""
 
@@ -77,6 +83,7 @@ class RunProducer:
         self.destination = _UNKNOWN
         self.callers_headers: dict[str, Any] = {}
         self.stored_body: SerializedBody | None = None  # which takes the place of the one that Celery makes
+        self.eta: str | None = None  # which it has waited for as a row
         self.message: tuple[Any, dict[str, Any]] | None = None  # as Celery made it
         self.is_published = False
         self.has_failed = False
@@ -136,17 +143,19 @@ class RunProducer:
         if destination.is_broadcast:
             return body, options  # it is meant to run on every worker, so none may claim it
         headers[HEADER] = RunHeader(self._store_id, run.id, run.attempt, destination.queue or "").as_header()
-        headers[ORIGIN_HEADER] = self._origin().as_header()
+        headers[ORIGIN_HEADER] = self._origin(headers.get("expires")).as_header()
         if destination.is_sealed:
             # The claim judges the deadline. A worker would remember the id as revoked, retries included.
             headers["expires"] = None
             options.pop("expiration", None)
             return sealing.seal(body, options)
+        if self.eta and "eta" in headers and _is_past(self.eta):  # or a worker would wait for it again
+            headers["eta"] = self.eta
         if run.expires_at and "expires" in headers:
             headers["expires"] = run.expires_at.isoformat()  # Celery counted from this machine's clock
         return body, options
 
-    def _origin(self) -> Origin:
+    def _origin(self, expires: str | None) -> Origin:
         run = self._run
         return Origin(
             published_at=self._batch.taken_at,
@@ -158,4 +167,6 @@ class RunProducer:
             lock_key=run.lock_key,
             parent_id=run.parent_id,
             task_retry_json=self._task_retry_json,
+            eta=self.eta,
+            expires=run.expires_at.isoformat() if run.expires_at else expires,
         )

@@ -223,7 +223,7 @@ def encode_declared(declaration: Declaration, source: str, default_zone: str) ->
     )
     # A job without tags has the digest that a beat of 0.1.0 gives it, so that the two agree during a deploy.
     digested = {name: value for name, value in encoded.columns.items() if value or name != "tags"}
-    encoded.columns["declared_digest"] = digest(repr(digested))
+    encoded.columns["declared_digest"] = digest(repr(digested) + declaration.code_version)
     return encoded
 
 

@@ -16,7 +16,9 @@ def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
     for row in jobs.by_name(tx, last_runs, lock=True).values():
         if row.next_run_at and not row.last_planned_at:
             anchor = min(last_runs[row.name], tx.now)
-            following = decode_timing(row.timing_json).timetable(row.zone, anchor).next_after(anchor)
+            timing = decode_timing(row.timing_json)
+            timetable = timing.timetable(row.zone, anchor)
+            following = row.next_run_at if timing.has_schedule_in_code else timetable.next_after(anchor)
             moved.append({"name": row.name, "anchor": anchor, "next_run_at": following})
             tx.after_commit.jobs.append((row.name, "updated"))
     tx.update_each(tx.tables.jobs, moved)

@@ -114,6 +114,11 @@ def insert_as_sealed(tx: Tx, shot: OneShot, destination: outbox.Destination) -> 
     transitions.insert(tx, [row], Transition.CREATE_QUEUED, skip_duplicates=True)  # it may be repeated
 
 
+def replace_call(tx: Tx, shot: OneShot) -> None:
+    if (row := runs.find(tx, shot.run_id, lock=True)) and row.attempt == shot.attempt:
+        runs.update(tx, [row], call_json=shot.call_json)
+
+
 def take_back(tx: Tx, run_id: str, refusal: Outcome | None) -> None:
     """Leave a call that its caller could not publish to beat, or end it if no broker would take it."""
     row = runs.find(tx, run_id, lock=True)

@@ -32,10 +32,13 @@ class StockBeatLastRuns:
         self._file = file
         self._intervals: set[str] = set()
         self._calendars: set[str] = set()
+        self._given: dict[str, datetime] = {}
         self._to_carry_over: set[str] = set()  # kept, because the store may fail after it has created a job
 
-    def consider(self, name: str, when: object) -> None:
-        """Remember an entry if its kind of schedule depends on its last run."""
+    def consider(self, name: str, when: object, last_run_at: object = None) -> None:
+        """Remember an entry if its kind of schedule depends on its last run, or if it gives one itself."""
+        if isinstance(last_run_at, datetime):
+            self._given[name] = to_utc(last_run_at, get_zone("UTC"))
         if self._file and isinstance(when, (int, float, timedelta, schedule, Every)):
             self._intervals.add(name)
         elif self._file and isinstance(when, (crontab, solar)):
@@ -43,20 +46,23 @@ class StockBeatLastRuns:
 
     def carry_over(self, created: Iterable[str]) -> None:
         """Schedule newly created jobs from their last runs. Only once, so one that returns starts afresh."""
-        self._to_carry_over.update((self._intervals | self._calendars).intersection(created))
-        last = self._counted_from() if self._to_carry_over else {}
+        self._to_carry_over.update(
+            (self._intervals | self._calendars).union(self._given).intersection(created)
+        )
+        last = {**self._given, **self._counted_from()} if self._to_carry_over else {}
         moved = sum(
             self._context.store.write(last_runs.count_from, {name: last[name] for name in names})
             for names in chunks(sorted(self._to_carry_over & last.keys()), 500)
         )
         if moved:
-            logger.info("Entries that go on from their last run in %s: %d.", self._file, moved)
+            logger.info("Entries that go on from their last run in %s: %d.", self._file or "the code", moved)
         self._intervals.clear()
         self._calendars.clear()
+        self._given.clear()
         self._to_carry_over.clear()
 
     def _counted_from(self) -> dict[str, datetime]:
-        last = _last_runs(str(self._file))
+        last = _last_runs(self._file) if self._file else {}
         if not last:
             return {}
         written = datetime.fromtimestamp(max(map(os.path.getmtime, _parts(str(self._file)))), timezone.utc)
