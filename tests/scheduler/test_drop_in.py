@@ -154,7 +154,8 @@ def test_a_worker_without_tempus_runs_every_entry_and_the_rows_end_sent(make_clu
     wait_for(lambda: {entry["case"] for entry in cluster.ledger()} == expected, "every entry to run", 60)
     beat.stop()
 
-    runs = {run.id: run for run in cluster.tempus.runs.list(limit=None)}
+    # Beat may have stopped between planning a run and sending it.
+    runs = {run.id: run for run in cluster.tempus.runs.list(limit=None) if run.state != "pending"}
     assert {run.state for run in runs.values()} == {"sent"}
     assert {entry["task_id"] for entry in cluster.ledger() if entry["case"] != "callback"} <= runs.keys()
     assert max(len(job.name) for job in cluster.tempus.jobs) == 200
