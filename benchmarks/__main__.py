@@ -21,6 +21,7 @@ CASES = {
     "declared": "declared:run",
     "save-many": "save_many:run",
     "overhead": "overhead:run",
+    "limits": "limits:run",
     "replicas": "replicas:run",
     "soak": "soak:run",
 }

@@ -122,6 +122,20 @@ SPEED = [
             ("rows", "rows", 1.2),
         )
     ),
+    Target(
+        "100,000 wait for one key: another key's start",
+        _one("limits", "other_key_ms", summary=median),
+        100,
+        " ms",
+    ),
+    Target("100,000 wait for one key: beat's CPU", _one("limits", "idle_cpu_percent"), 1, " %", "under"),
+    Target(
+        "a limited run: 10,000 keys against ten",
+        _ratio("limits", "many_keys_run_ms", "ten_keys_run_ms"),
+        1,
+        "x",
+    ),
+    Target("a limit of 100 a second: starts a second", _one("limits", "starts_per_s"), 95, "", "at least"),
     Target("500 runs a second: connections added", _new_connections, 0, ""),
 ]
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from celery_tempus.decorator import scheduled
     from celery_tempus.errors import NoRetry, RunFailed
     from celery_tempus.model.job import Job
+    from celery_tempus.model.limit import Limit
     from celery_tempus.model.link import Link
     from celery_tempus.model.retry import Retry
     from celery_tempus.model.run import Run
@@ -21,6 +22,7 @@ __all__ = [
     "Cron",
     "Every",
     "Job",
+    "Limit",
     "Link",
     "NoRetry",
     "Retry",
@@ -41,6 +43,7 @@ _MODULES = {
     "Cron": "schedules",
     "Every": "schedules",
     "Job": "model.job",
+    "Limit": "model.limit",
     "Link": "model.link",
     "NoRetry": "errors",
     "Retry": "model.retry",

@@ -15,6 +15,7 @@ from celery_tempus.api.aio.front import AsyncFront
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.api.handle import Handle
 from celery_tempus.api.jobs import Jobs
+from celery_tempus.api.limits import Limits
 from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
@@ -32,6 +33,7 @@ class Tempus:
         self.runs = Runs(self._context)
         self.dlq = DeadLetters(self._context)
         self.aio = AsyncFront(self._context, self)
+        self.limits = Limits(self._context)
         bootstep.install(app)
         management_tasks.install(app)
         http_jobs.install(app)

@@ -18,6 +18,8 @@ from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.bodies import serializer_of
 from celery_tempus.model.fingerprint import fingerprint
+from celery_tempus.model.limit import Limit
+from celery_tempus.model.limit_keys import declaration_error
 from celery_tempus.model.retry import Retry
 from celery_tempus.model.text import digest
 from celery_tempus.worker import bootstep
@@ -31,6 +33,8 @@ class TempusTask(Task):  # type: ignore[misc]
     """Every call leaves a row, is retried by `retry_policy`, and is a dead letter if it keeps failing."""
 
     retry_policy: Retry | None = _DEFAULT_POLICY
+    #: Limits on concurrency and rate, shared by all runs that name them.
+    limits: Sequence[Limit] = ()
 
     @classmethod
     def on_bound(cls, app: Celery) -> None:
@@ -40,6 +44,8 @@ class TempusTask(Task):  # type: ignore[misc]
             raise TypeError(
                 f"{cls.name}: a task takes its Retry as retry_policy, since retry is Celery's method."
             )
+        if problem := declaration_error(cls):
+            raise TypeError(f"{cls.name}: {problem}.")
         own_bases = cls.__mro__[: cls.__mro__.index(Task)]
         for base in own_bases[own_bases.index(TempusTask) + 1 :]:
             if "apply_async" in vars(base):
@@ -108,9 +114,9 @@ class TempusTask(Task):  # type: ignore[misc]
                 return None  # a retry that cannot be a row is better published than dropped
             raise
         run_id = calls.call(Context.of(app), shot, bool(options["task_id"]), self._joins(options))
-        if run_id is None and shot.lock_key and shot.attempt == 1:
+        if run_id is None and (shot.lock_key or shot.limits_json) and shot.attempt == 1:
             raise InvalidInput(
-                f"The task id {shot.run_id} has had its run, so {self.name} could not take its lock."
+                f"The task id {shot.run_id} has had its run, so {self.name} could not wait its turn."
             )
         return run_id
 

@@ -290,6 +290,96 @@ ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
 
 ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL));
 
+ALTER TABLE tempus_runs ADD COLUMN limits_json LONGTEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_limits (
+    name VARCHAR(200) NOT NULL,
+    declared_json LONGTEXT NOT NULL,
+    set_json LONGTEXT,
+    per_json LONGTEXT,
+    is_declared BOOL NOT NULL DEFAULT '0',
+    changed_at DATETIME(6) NOT NULL,
+    PRIMARY KEY (name)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_limit_declarations (
+    owner VARCHAR(200) NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    terms VARCHAR(200) NOT NULL,
+    per_json LONGTEXT NOT NULL,
+    PRIMARY KEY (owner, limit_name)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_limit_declarations_limit_name_terms ON tempus_limit_declarations (limit_name, terms);
+
+CREATE TABLE IF NOT EXISTS tempus_limited_tasks (
+    task VARCHAR(200) NOT NULL,
+    limits_json LONGTEXT NOT NULL,
+    parameters_json LONGTEXT,
+    seen_at DATETIME(6) NOT NULL,
+    PRIMARY KEY (task)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE TABLE IF NOT EXISTS tempus_limit_slots (
+    seq BIGINT NOT NULL AUTO_INCREMENT,
+    run_seq BIGINT NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    limit_key VARCHAR(200) NOT NULL,
+    phase VARCHAR(16) NOT NULL,
+    route VARCHAR(32) NOT NULL,
+    at DATETIME(6) NOT NULL,
+    PRIMARY KEY (seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_limit_slots_run_seq ON tempus_limit_slots (run_seq);
+
+CREATE INDEX tempus_limit_slots_limit_key ON tempus_limit_slots (limit_key);
+
+CREATE INDEX tempus_limit_slots_phase_seq ON tempus_limit_slots (phase, seq);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_starts (
+    seq BIGINT NOT NULL AUTO_INCREMENT,
+    limit_key VARCHAR(200) NOT NULL,
+    at DATETIME(6) NOT NULL,
+    until DATETIME(6) NOT NULL,
+    PRIMARY KEY (seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_limit_starts_limit_key_at ON tempus_limit_starts (limit_key, at);
+
+CREATE INDEX tempus_limit_starts_until ON tempus_limit_starts (until);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_lines (
+    id VARCHAR(32) NOT NULL,
+    kind VARCHAR(32) NOT NULL,
+    route VARCHAR(32) NOT NULL,
+    limits_json LONGTEXT NOT NULL,
+    blocked_by VARCHAR(200) NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    oldest BIGINT NOT NULL,
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_limit_lines_blocked_by_oldest ON tempus_limit_lines (blocked_by, oldest);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_waits (
+    run_seq BIGINT NOT NULL,
+    line VARCHAR(32) NOT NULL,
+    PRIMARY KEY (run_seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_limit_waits_line_run_seq ON tempus_limit_waits (line, run_seq);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_timers (
+    limit_key VARCHAR(200) NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    at DATETIME(6) NOT NULL,
+    set_at DATETIME(6) NOT NULL,
+    PRIMARY KEY (limit_key)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_limit_timers_at ON tempus_limit_timers (at);
+
 ALTER TABLE tempus_runs ADD COLUMN trace_json LONGTEXT;
 
 CREATE TABLE IF NOT EXISTS tempus_outputs (

@@ -292,6 +292,96 @@ CREATE TRIGGER "tempus_runs_state_agrees_insert" BEFORE INSERT ON "tempus_runs" 
 
 CREATE TRIGGER "tempus_runs_state_agrees_update" BEFORE UPDATE OF state, started_at, finished_at ON "tempus_runs" WHEN NOT ((NEW.state IN ('pending', 'queued') AND NEW.finished_at IS NULL) OR (NEW.state = 'running' AND NEW.started_at IS NOT NULL AND NEW.finished_at IS NULL) OR (NEW.state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND NEW.finished_at IS NOT NULL)) BEGIN SELECT RAISE(ABORT, 'constraint failed: tempus_runs_state_agrees'); END;
 
+ALTER TABLE tempus_runs ADD COLUMN limits_json TEXT;
+
+CREATE TABLE IF NOT EXISTS tempus_limits (
+    name VARCHAR(200) NOT NULL,
+    declared_json TEXT NOT NULL,
+    set_json TEXT,
+    per_json TEXT,
+    is_declared BOOLEAN DEFAULT '0' NOT NULL,
+    changed_at DATETIME NOT NULL,
+    PRIMARY KEY (name)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_declarations (
+    owner VARCHAR(200) NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    terms VARCHAR(200) NOT NULL,
+    per_json TEXT NOT NULL,
+    PRIMARY KEY (owner, limit_name)
+);
+
+CREATE INDEX tempus_limit_declarations_limit_name_terms ON tempus_limit_declarations (limit_name, terms);
+
+CREATE TABLE IF NOT EXISTS tempus_limited_tasks (
+    task VARCHAR(200) NOT NULL,
+    limits_json TEXT NOT NULL,
+    parameters_json TEXT,
+    seen_at DATETIME NOT NULL,
+    PRIMARY KEY (task)
+);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_slots (
+    seq INTEGER NOT NULL,
+    run_seq BIGINT NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    limit_key VARCHAR(200) NOT NULL,
+    phase VARCHAR(16) NOT NULL,
+    route VARCHAR(32) NOT NULL,
+    at DATETIME NOT NULL,
+    PRIMARY KEY (seq)
+);
+
+CREATE INDEX tempus_limit_slots_run_seq ON tempus_limit_slots (run_seq);
+
+CREATE INDEX tempus_limit_slots_limit_key ON tempus_limit_slots (limit_key);
+
+CREATE INDEX tempus_limit_slots_phase_seq ON tempus_limit_slots (phase, seq);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_starts (
+    seq INTEGER NOT NULL,
+    limit_key VARCHAR(200) NOT NULL,
+    at DATETIME NOT NULL,
+    until DATETIME NOT NULL,
+    PRIMARY KEY (seq)
+);
+
+CREATE INDEX tempus_limit_starts_limit_key_at ON tempus_limit_starts (limit_key, at);
+
+CREATE INDEX tempus_limit_starts_until ON tempus_limit_starts (until);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_lines (
+    id VARCHAR(32) NOT NULL,
+    kind VARCHAR(32) NOT NULL,
+    route VARCHAR(32) NOT NULL,
+    limits_json TEXT NOT NULL,
+    blocked_by VARCHAR(200) NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    oldest BIGINT NOT NULL,
+    PRIMARY KEY (id)
+);
+
+CREATE INDEX tempus_limit_lines_blocked_by_oldest ON tempus_limit_lines (blocked_by, oldest);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_waits (
+    run_seq BIGINT NOT NULL,
+    line VARCHAR(32) NOT NULL,
+    PRIMARY KEY (run_seq)
+);
+
+CREATE INDEX tempus_limit_waits_line_run_seq ON tempus_limit_waits (line, run_seq);
+
+CREATE TABLE IF NOT EXISTS tempus_limit_timers (
+    limit_key VARCHAR(200) NOT NULL,
+    limit_name VARCHAR(200) NOT NULL,
+    at DATETIME NOT NULL,
+    set_at DATETIME NOT NULL,
+    PRIMARY KEY (limit_key)
+);
+
+CREATE INDEX tempus_limit_timers_at ON tempus_limit_timers (at);
+
 ALTER TABLE tempus_runs ADD COLUMN trace_json TEXT;
 
 CREATE TABLE IF NOT EXISTS tempus_outputs (

@@ -9,6 +9,7 @@ from __future__ import annotations
 from celery_tempus.admin.charts import ChartService
 from celery_tempus.admin.dlq import DeadLetterService
 from celery_tempus.admin.jobs import JobService
+from celery_tempus.admin.limits import LimitService
 from celery_tempus.admin.overview import OverviewService
 from celery_tempus.admin.projects import ProjectService
 from celery_tempus.admin.runs import RunService
@@ -23,6 +24,7 @@ class Admin:
     jobs: JobService
     runs: RunService
     dlq: DeadLetterService
+    limits: LimitService
     charts: ChartService
     projects: ProjectService
     overview: OverviewService
@@ -32,6 +34,7 @@ class Admin:
         self.jobs = JobService(context, access, wording)
         self.runs = RunService(context, access, wording)
         self.dlq = DeadLetterService(context, access, wording)
+        self.limits = LimitService(context, access, wording)
         self.charts = ChartService(context, access, wording)
         self.projects = ProjectService(context, access, wording)
         self.overview = OverviewService(context, access, wording)

@@ -17,6 +17,7 @@ from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.limits import places
 from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
@@ -99,7 +100,8 @@ class BaseService:
         if self._access.within is not None:
             parents = {row.id for row in self._store.read(run_search.with_ids, self._access.within, parents)}
         views = []
-        for run in map(runs.as_run, rows):
+        waiting = self._store.read(places.of, rows)
+        for run in (runs.as_run(row, place=waiting.get(row.seq)) for row in rows):
             owner = owners.get(run.job or "")
             shown = {
                 "job": run.job and self._access.shown(run.job),

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from celery_tempus.admin import Admin, requests, views
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import validated
+from celery_tempus.model.limit import Allowance
 from celery_tempus.model.project import Project
 from celery_tempus.sources.files import job_files
 
@@ -100,6 +101,9 @@ ROUTES = [
     Route("GET", "/dlq/groups", "dlq.groups", "group_dead_letters", requests.GroupsQuery),
     Route("POST", "/dlq/replay", "dlq.replay", "replay_dead_letters", body=requests.Replay),
     Route("POST", "/dlq/discard", "dlq.discard", "discard_dead_letters", body=requests.Choice),
+    Route("GET", "/limits", "limits.listed", "list_limits"),
+    Route("POST", "/limits/{name}/set", "limits.set", "set_limit", body=Allowance),
+    Route("POST", "/limits/{name}/reset", "limits.reset", "reset_limit"),
     Route("GET", "/projects", "projects.listed", "list_projects"),
     Route("POST", "/projects", "projects.save", "save_project", requests.SaveQuery, Project, "project"),
     Route("POST", "/projects/{name}/delete", "projects.delete", "delete_project"),

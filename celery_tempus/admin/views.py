@@ -86,7 +86,7 @@ _OtherFields: Any = _fields_of(
     Run,
     "OtherFields",
     "job task key trigger attempt queue worker parent_id due_at sent_at missed_until reason error "
-    "cancel_requested is_dead_letter",
+    "waiting_for limit place cancel_requested is_dead_letter",
 )
 
 
@@ -222,6 +222,18 @@ class LetterGroup(View):
     last_at: datetime
     example: str = Field(description="Pass this id as `like` to list or handle the whole group.")
     may_change: bool
+
+
+class LimitView(View):
+    name: str
+    per: list[str] = Field(description="Each value of these arguments has the whole allowance.")
+    concurrency: int | None = Field(description="The value in force, as `rate` is.")
+    rate: str | None
+    running: int
+    waiting: int
+    declared_concurrency: int | None
+    declared_rate: str | None
+    is_overridden: bool = Field(description="An operator has set it, and it has not been reset.")
 
 
 class ReplicaView(View):

@@ -51,7 +51,9 @@ def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str
 def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     store = context.store_for_new_runs()
     must_wait = store.outer.is_open or not context.may_publish
-    needs_no_turn = shot.when == timedelta(0) and not (is_id_given or shot.lock_key or must_wait)
+    needs_no_turn = shot.when == timedelta(0) and not (
+        is_id_given or shot.lock_key or shot.limits_json or must_wait
+    )
     prepared = None
     is_known = shot.call.task in context.app.tasks
     is_prepared = is_known and (needs_no_turn or signals.before_task_publish.receivers)

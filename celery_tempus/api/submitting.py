@@ -24,6 +24,7 @@ from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.bodies import encode_run_call, serializer_of
 from celery_tempus.model.call import ETA, LISTED, Call
 from celery_tempus.model.fields import explain
+from celery_tempus.model.limit_keys import limits_of_call
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import as_name, check_name
 from celery_tempus.schedules import (
@@ -161,16 +162,29 @@ def describe(
             "args": args,
             "kwargs": kwargs,
             "queue": options.pop("queue", None),
+            **({"limits": options.pop("limits")} if "limits" in options else {}),
             "options": options,
         }
         call = Call.model_validate(data)
         call.check_savable()
+        limits_json = limits_of_call(app.tasks.get(task), call.limits, args, kwargs)
         call_json = encode_run_call(call.to_data(), serializer)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidInput(f"The call of {task} is refused: {explain(error)}") from None
     parent_id = options.get("parent_id") and as_name(options["parent_id"])
     when, policy = wait if when is None else when, policy_json(app.tasks.get(task))
-    return OneShot(run_id, call, call_json, when, parent_id, attempt, expires_in, lock_key, policy)
+    return OneShot(
+        run_id,
+        call,
+        call_json,
+        when,
+        parent_id,
+        attempt,
+        expires_in,
+        lock_key,
+        policy,
+        limits_json=limits_json,
+    )
 
 
 def _wait_in(countdown: Any, eta: Any) -> datetime | timedelta:

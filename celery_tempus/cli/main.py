@@ -15,6 +15,7 @@ _COMMANDS = {
     "jobs": "jobs:jobs",
     "runs": "runs:runs",
     "dlq": "dlq:dlq",
+    "limits": "limits:limits",
     "sync": "files:sync",
     "export": "files:export",
     "import": "importing:importing",

@@ -15,6 +15,11 @@ from celery_tempus.model.access import Role
 from celery_tempus.model.fields import validated
 from celery_tempus.model.project import Project
 
+
+def _count(text: str) -> int | str:
+    return text and int(text)
+
+
 _limit_options = stacked(
     click.option("--base-url", metavar="URL", help="Its HTTP jobs then give only a path."),
     click.option(
@@ -29,13 +34,17 @@ _limit_options = stacked(
     click.option(
         "--network", "networks", multiple=True, metavar="CIDR", help="Private addresses that it may call."
     ),
+    click.option("--concurrency", type=_count, metavar="N", help="The most runs of its jobs at once."),
+    click.option("--rate", metavar="RATE", help="The most starts in any window, such as 100/m."),
 )
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """Return the limits that the options give. An empty value clears one."""
     return {
-        field: [item for item in value if item] if isinstance(value, tuple) else value or None
+        field: [item for item in value if item]
+        if isinstance(value, tuple)
+        else (None if value == "" else value)
         for field, value in options.items()
         if value not in (None, ())
     }
@@ -151,6 +160,7 @@ def _print(project: ProjectView) -> None:
                 (field, ", ".join(getattr(settings, field)))
                 for field in ("tasks", "queues", "env", "networks")
             ),
+            ("quota", str(settings.quota)),
             ("jobs", f"{project.jobs:,}"),
             ("members", "\n".join(members)),
             ("keys", ", ".join(key.id for key in project.keys)),

@@ -27,6 +27,14 @@ class Tables:
     histograms: Table
     submit_keys: Table
     job_tags: Table
+    limits: Table
+    limit_declarations: Table
+    limited_tasks: Table
+    limit_slots: Table
+    limit_starts: Table
+    limit_lines: Table
+    limit_waits: Table
+    limit_timers: Table
     replicas: Table
     workers: Table
     queues: Table
@@ -145,6 +153,7 @@ def tables_for(prefix: str) -> Tables:
         Column("lock_wanted", NameType),  # `lock_key` while the run is unfinished
         Column("lock_held", NameType),  # `lock_key` while it is this run's turn
         Column("task_lock", NameType),  # a SingletonTask's own, held while its body runs
+        Column("limits_json", LongText),  # its limits' keys; without any, it has no slot and is in no line
         _flag("waited"),
         _flag("is_awaited"),  # another run has been parked behind it
         _required("created_at", Moment),
@@ -242,6 +251,79 @@ def tables_for(prefix: str) -> Tables:
         "job_tags", Column("tag", NameType, primary_key=True), Column("job", NameType, primary_key=True)
     )
     index(job_tags, "job")
+
+    limits = table(
+        "limits",
+        Column("name", NameType, primary_key=True),
+        _required("declared_json", LongText),
+        Column("set_json", LongText),  # an operator's values, which win
+        Column("per_json", LongText),
+        _flag("is_declared"),  # otherwise only runs have named it
+        _required("changed_at", Moment),
+    )
+    limit_declarations = table(
+        "limit_declarations",
+        Column("owner", NameType, primary_key=True),  # a task, a job or a project
+        Column("limit_name", NameType, primary_key=True),
+        _required("terms", NameType),
+        _required("per_json", LongText),
+    )
+    index(limit_declarations, "limit_name", "terms")
+    limited_tasks = table(
+        "limited_tasks",
+        Column("task", NameType, primary_key=True),
+        _required("limits_json", LongText),
+        Column("parameters_json", LongText),
+        _required("seen_at", Moment),
+    )
+    limit_slots = table(
+        "limit_slots",
+        Column("seq", Serial, primary_key=True),
+        _required("run_seq", BigInteger),
+        _required("limit_name", NameType),
+        _required("limit_key", NameType),
+        _required("phase", String(16)),  # "offered", "running" or "freed"
+        _required("route", String(32)),
+        _required("at", Moment),
+    )
+    index(limit_slots, "run_seq")
+    index(limit_slots, "limit_key")
+    index(limit_slots, "phase", "seq")
+    limit_starts = table(
+        "limit_starts",
+        Column("seq", Serial, primary_key=True),
+        _required("limit_key", NameType),
+        _required("at", Moment),
+        _required("until", Moment),  # when it leaves its rate's window
+    )
+    index(limit_starts, "limit_key", "at")
+    index(limit_starts, "until")
+    limit_lines = table(
+        "limit_lines",
+        Column("id", String(32), primary_key=True),
+        _required("kind", String(32)),
+        _required("route", String(32)),
+        _required("limits_json", LongText),
+        _required("blocked_by", NameType),  # a key
+        _required("limit_name", NameType),  # of that key
+        _required("oldest", BigInteger),  # no run in it has a lower `seq`
+    )
+    index(limit_lines, "blocked_by", "oldest")
+    limit_waits = table(
+        "limit_waits",
+        Column("run_seq", BigInteger, primary_key=True, autoincrement=False),
+        _required("line", String(32)),
+    )
+    index(limit_waits, "line", "run_seq")
+    limit_timers = table(
+        "limit_timers",
+        Column("limit_key", NameType, primary_key=True),
+        _required("limit_name", NameType),
+        _required("at", Moment),
+        _required("set_at", Moment),
+    )
+    index(limit_timers, "at")
+
     replicas = table(
         "replicas",
         Column("id", String(32), primary_key=True),
@@ -346,6 +428,14 @@ def tables_for(prefix: str) -> Tables:
         histograms,
         submit_keys,
         job_tags,
+        limits,
+        limit_declarations,
+        limited_tasks,
+        limit_slots,
+        limit_starts,
+        limit_lines,
+        limit_waits,
+        limit_timers,
         replicas,
         workers,
         queues,

@@ -99,6 +99,8 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
             "project deleted": _("deleted the project"),
             "member set": _("gave a role"),
             "member removed": _("removed a member"),
+            "limit set": _("set a limit"),
+            "limit reset": _("reset a limit"),
             "key created": _("made a key"),
             "key revoked": _("ended a key"),
         },

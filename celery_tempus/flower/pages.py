@@ -109,6 +109,7 @@ PAGES = {
     "runs": Page("runs", "runs", _list("runs"), requests.RunsQuery),
     "runs/(.+)": Page("run", "runs", _run, requests.LogQuery),
     "dlq": Page("dlq", "dlq", _dead_letters, requests.DeadLettersQuery),
+    "limits": Page("limits", "limits", lambda request: {"limits": request.admin.limits.listed()}),
     "projects": Page("projects", "projects", lambda request: {"projects": request.admin.projects.listed()}),
     "docs": Page("docs", "docs", _docs),
 }

@@ -20,6 +20,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.bodies import serializer_of
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
+from celery_tempus.model.limit_keys import call_error
 
 _NOT_FOR_JOBS = {
     "task_id": "each run has an id of its own",
@@ -90,6 +91,8 @@ def _check(app: Celery, job: Job) -> None:
     task = app.tasks.get(job.task)
     if problem := _why_it_cannot_run(task):
         raise refusal(job.name, ValueError(f"task: {problem}"))
+    if job.limits and (problem := call_error(task, job.limits, job.kwargs)):
+        raise refusal(job.name, ValueError(f"limits: {problem}"))
     problem = argument_error(task, job.args, job.kwargs)
     # A job without a schedule may be waiting for a link to pass it a first argument.
     if problem and (job.schedule or argument_error(task, [None, *job.args], job.kwargs)):

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from celery_tempus.model import codec
 from celery_tempus.model.fields import Count, Model, Name, PositiveDuration, explain, listed, one_or_list
+from celery_tempus.model.limit import Limits
 from celery_tempus.model.link import Link
 from celery_tempus.model.retry import Retry
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant, to_utc
@@ -54,6 +55,7 @@ class Call(Model):
     expires: PositiveDuration | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     overlap: Overlap = "skip"
+    limits: Limits = ()
     retry: Retry | None = None
     timeout: PositiveDuration | None = None
     max_failures: Count | None = None

@@ -32,6 +32,7 @@ _DESCRIPTIONS = {
         "expires": f"A run that has not started this long after it fell due is missed. {_DURATION}",
         "options": "The other options of apply_async.",
         "overlap": "What happens to an instant that comes while the last run is unfinished.",
+        "limits": "Limits on concurrency and rate, shared by all runs that name them.",
         "retry": "The retry policy. By default the task's.",
         "timeout": f"How long an attempt may take. {_DURATION}",
         "max_failures": "Pauses the job after this many failed runs in a row.",
@@ -52,6 +53,12 @@ _DESCRIPTIONS = {
         "on": "Retry only these exception classes, by name.",
         "never_on": "Never retry these exception classes.",
         "timeouts": "Retry timeouts too.",
+    },
+    "Limit": {
+        "name": "Runs that name the same limit share it.",
+        "per": "The names of arguments. Each of their values gets the whole allowance.",
+        "concurrency": "The most runs at once. 0 holds everything back.",
+        "rate": "The most starts in any window, such as 10/m or 5/90s.",
     },
     "HttpCall": {
         "url": "The whole URL or, under a project's base URL, a path.",

@@ -11,9 +11,11 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field
 
+from celery_tempus.model.access import project_of
 from celery_tempus.model.fields import Model, Name, explain
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall, Variable, check_absolute
 from celery_tempus.model.job import Job
+from celery_tempus.model.limit import Allowance, Concurrency, RateText
 from celery_tempus.schedules import Every
 
 _SHORTEST_INTERVAL = timedelta(seconds=1)
@@ -44,6 +46,13 @@ class Project(Model):
         default=[], description="Private addresses that they may call, such as 10.1.0.0/16."
     )
 
+    concurrency: Concurrency | None = Field(default=None, description="The most runs of its jobs at once.")
+    rate: RateText | None = Field(default=None, description="The most starts in any window, such as 10/m.")
+
+    @property
+    def quota(self) -> Allowance:
+        return Allowance(concurrency=self.concurrency, rate=self.rate)
+
     @property
     def default_queue(self) -> str | None:
         return self.queues[0] if self.queues else None
@@ -58,6 +67,8 @@ class Project(Model):
             raise ValueError(
                 "options: they could reroute a message or chain any task, so a project's job has none"
             )
+        if any(project_of(limit.name) != self.name for limit in job.limits):
+            raise ValueError(f"limits: a project's job names only limits that begin with {self.name}/")
         if any(isinstance(each, Every) and each.interval < _SHORTEST_INTERVAL for each in job.schedule):
             raise ValueError("schedule: a project's job runs once a second at most")
         changes: dict[str, object] = {"project": self.name}

@@ -79,6 +79,8 @@ class Run:
     seq: int = field(default=0, repr=False, compare=False)  # its place in the history, which paging goes by
     progress: Progress | None = field(default=None, repr=False)
     waiting_for: WaitingFor | None = field(default=None, repr=False)  # None unless it waits
+    limit: str | None = field(default=None, repr=False)  # the one that it waits for
+    place: int | None = field(default=None, repr=False)  # in that limit's line, from 1
 
     @property
     def traceback(self) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import get_args
@@ -17,6 +17,7 @@ from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.errors import StoreError
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.histograms import BOUNDS_MS, UNBOUNDED, Bucket, Name
+from celery_tempus.model.limit import LimitStatus, parse_rate
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import describe_error
 from celery_tempus.outage_log import Outage
@@ -82,6 +83,7 @@ class Metrics:
         try:
             found = self._store.read(metric_totals.read, self._store.settings)
             self._families = [*self._of_cluster(found), *self._of_jobs(found), *_histograms(found)]
+            self._families += _of_limits(found.limits)
             self._outage.end()
         except Exception as error:
             self._families = []
@@ -145,6 +147,18 @@ def _histograms(found: Totals) -> Iterator[Metric]:
             )
             family.add_metric([task], list(zip(bounds, accumulate(attempts), strict=True)), sum(seconds))
         yield family
+
+
+def _of_limits(limits: Sequence[LimitStatus]) -> Iterator[Metric]:
+    rates = {each.name: parse_rate(each.rate) for each in limits if each.rate}
+    running = {each.name: each.running for each in limits}
+    yield _gauges("limit_running_runs", "Running runs that have the limit.", "limit", running)
+    waiting = {each.name: each.waiting for each in limits}
+    yield _gauges("limit_waiting_runs", "Runs that have the limit, and wait in line.", "limit", waiting)
+    most = {each.name: each.concurrency for each in limits if each.concurrency is not None}
+    yield _gauges("limit_concurrency", "The concurrency in force.", "limit", most)
+    pace = {name: rate.starts / rate.window.total_seconds() for name, rate in rates.items()}
+    yield _gauges("limit_starts_per_second", "The rate in force.", "limit", pace)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

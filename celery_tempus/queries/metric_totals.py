@@ -13,11 +13,13 @@ from celery_tempus.db.tables import COUNTED_STATES
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import leader, replicas, workers
 from celery_tempus.model.histograms import Bucket
+from celery_tempus.model.limit import LimitStatus
 from celery_tempus.model.run import UNFINISHED
-from celery_tempus.queries import dead_letter_search, health
+from celery_tempus.queries import dead_letter_search, health, limit_totals
 from celery_tempus.settings import Settings
 
 OTHER = "(other)"
+_MOST_LIMITS = 1000
 COUNTERS = (*(f"{state}_count" for state in COUNTED_STATES), "busy_seconds")
 
 
@@ -34,6 +36,7 @@ class Totals:
     alerts: dict[str, int]  # by kind
     unfinished: dict[str, int]  # by state
     longest_wait: dict[str, float]  # by state
+    limits: Sequence[LimitStatus]
     jobs: int
     histograms: dict[Bucket, tuple[int, float]]  # attempts, and their seconds
     named: Sequence[Row]
@@ -60,6 +63,7 @@ def read(tx: Tx, settings: Settings) -> Totals:
         alerts=dict(map(tuple, tx.all(select(alerts.kind, func.count()).group_by(alerts.kind)))),
         unfinished={state: number for state, number, _ in unfinished},
         longest_wait={state: _age(tx, since) for state, _, since in unfinished},
+        limits=limit_totals.listed(tx)[:_MOST_LIMITS],
         jobs=len(named) + others,
         histograms=_histograms(tx, settings.metrics_jobs),
         named=named,

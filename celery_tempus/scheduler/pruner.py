@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from celery_tempus.db import commit_markers
 from celery_tempus.db.store import Store
+from celery_tempus.engine.limits import upkeep
 from celery_tempus.engine.runs import pruning
 
 _TIME_BUDGET = 0.25
@@ -25,6 +26,8 @@ class Pruner:
 
     def prune(self) -> bool:
         """Delete old runs for a fraction of a second. Returns whether there are more to look at."""
+        if self._store.autocommit(upkeep.sweep):
+            return True
         deadline = time.monotonic() + _TIME_BUDGET
         while self._store.read(pruning.has_replaced) and self._store.write(pruning.prune_replaced):
             if time.monotonic() > deadline:
@@ -45,6 +48,7 @@ class Pruner:
         if self._store.autocommit(pruning.prune_actions, self._keep) == pruning.BATCH:
             return True
         self._store.autocommit(pruning.prune_workers_and_queues)
+        self._store.write(upkeep.prune)
         self._store.autocommit(commit_markers.forget_old)
         self._after, self._started_at = 0, now
         return False

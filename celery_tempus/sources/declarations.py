@@ -21,6 +21,7 @@ from celery_tempus.model.text import as_name, digest
 from celery_tempus.sources.beat_schedule import Defaults, read_entry
 from celery_tempus.sources.importers.stock_beat import StockBeatLastRuns
 from celery_tempus.sources.source import Source
+from celery_tempus.sources.task_limits import declare_task_limits, log_disagreements
 
 logger = logging.getLogger("celery_tempus")
 
@@ -42,6 +43,7 @@ class Declarations:
         self.in_code = InCodeEntries()
         self._context = context
         self._max_interval = max_interval
+        self._has_declared_task_limits = False
         self._stock_last_runs = StockBeatLastRuns(context, stock_file)
         self._source = Source(context, CODE)
         self.read_entries(entries)
@@ -112,6 +114,9 @@ class Declarations:
 
         A job that was last declared with one of the `respected` digests is left as it is.
         """
+        if not self._has_declared_task_limits:
+            declare_task_limits(self._context.app, self._context.store)
+            self._has_declared_task_limits = True
         changes, dropped = self._source.apply(respected=respected)
         self.refused = _errors(changes)
         self._stock_last_runs.carry_over(change.name for change in changes if change.action == "created")
@@ -123,6 +128,8 @@ class Declarations:
             for name in self._context.store.write(replicas.retire_undeclared, names):
                 logger.warning("Job %r is paused, because no running beat declares it any more.", name)
                 counts["retired"] += 1
+        limits = {limit.name for job in self._source.jobs for limit in job.limits}
+        log_disagreements(self._context.store, limits)
         summary = ", ".join(f"{count} {action}" for action, count in sorted(counts.items()))
         logger.info("Declared jobs: %s.", summary or "none")
 

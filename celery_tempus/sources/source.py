@@ -12,6 +12,7 @@ from celery_tempus.context import Context
 from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.store import Store
 from celery_tempus.engine.jobs import definitions, jobs
+from celery_tempus.engine.limits import declaring
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.arguments import checked
@@ -135,8 +136,15 @@ class Source:
         stored = read(definitions.digests, self.name)
         changes = list(self.refusals)
         differing = []
+        limits = {name: job.limits for name, (job, _) in self._accepted.items()}
+        # Beat goes on with the strictest values, and logs the disagreement.
+        refused = {} if self.name == CODE else store.read(declaring.refusals, limits, stored)
         for name, (job, encoded) in self._accepted.items():
-            if stored.get(name) == encoded.columns["declared_digest"] or stored.get(name) in respected:
+            if name in refused:
+                changes.append(
+                    JobChange(name, "refused", error=str(refusal(name, ValueError(refused[name]))))
+                )
+            elif stored.get(name) == encoded.columns["declared_digest"] or stored.get(name) in respected:
                 changes.append(JobChange(name, "unchanged"))
             else:
                 differing.append((job, encoded))

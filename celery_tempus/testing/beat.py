@@ -10,12 +10,13 @@ from celery.beat import DEFAULT_MAX_INTERVAL
 from celery_tempus.broker.publishing.publisher import Publisher
 from celery_tempus.celery_hooks.sandboxing import change_setting
 from celery_tempus.context import Context
-from celery_tempus.engine.cluster import queues, replicas
+from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox
 from celery_tempus.scheduler.batch_fetcher import BatchFetcher
 from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
 from celery_tempus.sources.declarations import Declarations
+from celery_tempus.sources.task_limits import limited_tasks
 
 
 class _EveryQueue(queues.Tracking):
@@ -29,7 +30,7 @@ class Beat:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
-        self._declared: replicas.Declared | None = None
+        self._declared: object = None
         self.uptime = SchedulingUptime(context.settings.grace)
 
     def declare(self) -> None:
@@ -37,9 +38,10 @@ class Beat:
         conf = self._context.app.conf
         interval = conf.beat_max_loop_interval or DEFAULT_MAX_INTERVAL
         declarations = Declarations(self._context, conf.beat_schedule, interval)
-        if declarations.digests() != self._declared:
+        declared = declarations.digests(), limited_tasks(self._context.app)
+        if declared != self._declared:
             declarations.reconcile()
-            self._declared = declarations.digests()
+            self._declared = declared
         self._fetcher = BatchFetcher(self._context, declarations, self.uptime)
         self._publisher = Publisher(self._context.app, self._store, declarations.in_code)
 

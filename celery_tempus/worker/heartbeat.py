@@ -11,15 +11,17 @@ from celery.concurrency.solo import TaskPool as SoloPool
 from celery.worker import state
 
 from celery_tempus.engine.cluster import queues, workers
+from celery_tempus.engine.limits import declaring
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
+from celery_tempus.sources.task_limits import declare_task_limits
 from celery_tempus.worker.delivery_registry import DeliveryRegistry
 from celery_tempus.worker.heartbeat_process import HeartbeatProcess
 from celery_tempus.worker.unsealing import envelope_of
 
 _PASS_EVERY = 0.5
-_NOTE_QUEUES_EVERY = 600
+_NOTE_QUEUES_EVERY = declaring.REPEAT_EVERY.total_seconds()  # and the tasks' limits
 _FIRST_CHECK_IN_TIMEOUT = 5
 
 
@@ -77,6 +79,7 @@ class Heartbeat:
         now = time.monotonic()
         consumed = self._consumed_queues()
         if consumed != self._queues or now - self._queues_noted_at > _NOTE_QUEUES_EVERY:
+            declare_task_limits(self._consumer.app, self._store, is_first=self._queues_noted_at < 0)
             self._store.autocommit(queues.note_consumers, consumed)
             self._queues, self._queues_noted_at, self._checked_in_at = consumed, now, float("-inf")
         if now - self._checked_in_at >= min(self._lease.total_seconds() / 10, 2):

@@ -18,6 +18,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import claims
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.engine.runs.missing_rows import LostRow
+from celery_tempus.model.limit_keys import TaskLimits
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.retry import policy_json
@@ -40,6 +41,7 @@ class TaskOptions:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._retry_json = policy_json(task)
+        self._limits = TaskLimits.of(task)
 
     def for_claim(self, request: Any) -> dict[str, Any]:
         lock_for = getattr(self._task, "lock_for", None)
@@ -51,6 +53,7 @@ class TaskOptions:
             "task_retry_json": self._retry_json,
             "acks_late": bool(self._task.acks_late),
             "task_lock": lock,
+            "task_limits": self._limits,
         }
 
 
@@ -61,7 +64,8 @@ def claim_for(store: Store, claim_request: ClaimRequest, envelope: Envelope, mes
         call = TaskMessage.read(message.payload, message.headers, registry.type_to_name[message.content_type])
         return LostRow(envelope.origin, call, store.settings.keep_runs)
 
-    return Claim(claim_request, envelope.needs_claim, lost_row)
+    is_limited = claim_request.task_limits.limits_json is not None
+    return Claim(claim_request, envelope.needs_claim or is_limited, lost_row)
 
 
 def open_messages(

@@ -76,6 +76,7 @@ PAGES = {
     "runs": [page("/runs"), page("/runs?job=$job")],
     "runs/(.+)": [page("/runs/$letter", OWN_PAGE), page("/runs/$linked_run", OWN_PAGE)],
     "dlq": [page("/dlq"), page("/dlq?job=$job"), page("/dlq?like=$letter", OWN_PAGE)],
+    "limits": [page("/limits")],
     "projects": [page("/projects")],
     "docs": [page("/docs")],
 }
@@ -125,6 +126,9 @@ ROUTES = {
     "GET /dlq/groups": [get("/dlq/groups"), get("/dlq/groups?job=$job")],
     "POST /dlq/replay": _letters("replay"),
     "POST /dlq/discard": _letters("discard"),
+    "GET /limits": [get("/limits")],
+    "POST /limits/{name}/set": [post("/limits/project:$project/set", GOVERN, {"concurrency": 5})],
+    "POST /limits/{name}/reset": [post("/limits/project:$project/reset", GOVERN)],
     "GET /projects": [get("/projects")],
     "POST /projects": [post("/projects", GOVERN, {"name": "$project", "networks": ["10.0.0.0/8"]})],
     "POST /projects/{name}/delete": [post("/projects/$project/delete", DELETE_IN_USE)],

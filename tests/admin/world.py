@@ -39,9 +39,9 @@ class World:
         admin.projects.set_administrator("root", True)
         self.keys = {"operator": admin.projects.add_key(None)}
         for name in ("billing", OTHER):
-            admin.projects.save(Project(name=name, base_url=f"{self._target.url}/{name}"))
+            admin.projects.save(Project(name=name, base_url=f"{self._target.url}/{name}", concurrency=9))
             self.keys[name] = admin.projects.add_key(name)
-        admin.projects.save(Project(name=f"{MARK}-empty"))
+        admin.projects.save(Project(name=f"{MARK}-empty", concurrency=9))
         self.keys["revoked"] = admin.projects.add_key("billing")
         admin.projects.revoke_key(self.keys["revoked"].id)
         for person, role in ROLES.items():
@@ -96,6 +96,7 @@ def remove_all_but_billing(tx):
     tables = tx.tables
     for column in (tables.jobs.c.name, tables.runs.c.job, tables.actions.c.job):
         tx.execute(column.table.delete().where(column.is_(None) | ~column.startswith("billing/")))
+    tx.execute(tables.limits.delete().where(tables.limits.c.name != "project:billing"))
     for column in (tables.projects.c.name, tables.members.c.project, tables.api_keys.c.project):
         tx.execute(column.table.delete().where(column.is_(None) | column.not_in(["billing", "*"])))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 UNFINISHED = ("pending", "queued", "running")
 FOR_AN_INSTANT = ("schedule", "backfill")
+LIMITED_AT_ONCE, LIMITED_STARTS, LIMITED_WINDOW = 1, 3, 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Rule:
     attempts: int = 1
     on_success: str | None = None
     on_failure: str | None = None
+    is_limited: bool = False  # all such jobs share one limit
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.chaos import limits
 from tests.chaos.checker import check, expected_instants
 from tests.chaos.records import Attempt, Body, Edit, Evidence, Harm, Message, Row, Rule
 
@@ -275,3 +276,13 @@ def test_the_link_of_a_sent_run_may_be_skipped_and_may_not_run():
 
 def test_a_body_that_holds_no_lock_may_overlap():
     assert kinds(*SENT, replace(UNCLAIMED, last_seen=131)) == []
+
+
+def test_a_limit_is_broken_by_bodies_side_by_side_too_many_starts_or_a_plain_message():
+    def broken(*records):
+        return [each.kind for each in limits.violations(storm(*records, is_limited=True))]
+
+    quick = [body(120 + tenth / 10, last_seen=120 + tenth / 10) for tenth in range(4)]
+    assert broken(*quick[:3]) == broken(*quick, Harm("freeze", "w", 117, 120)) == []
+    assert broken(*quick) == broken(body(110.5)) == ["overlaps"]
+    assert broken(ran(120), message(120)) == ["unsealed"]

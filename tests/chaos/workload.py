@@ -1,6 +1,6 @@
 """The storm's jobs, and the app that runs them."""
 
-from tests.chaos.records import Rule
+from tests.chaos.records import LIMITED_AT_ONCE, LIMITED_STARTS, LIMITED_WINDOW, Rule
 
 GRACE = 2
 LEASE = 10
@@ -23,6 +23,11 @@ JOBS = {
     "doomed": (Rule(6, "allow", "none", attempts=2, on_failure="linked"), {"kwargs": {"failures": 2}}),
     "parent": (Rule(4, "allow", "all", on_success="linked"), {"kwargs": {"seconds": 0.5}}),
     "linked": (Rule(None, "queue"), {}),
+    "limited": (Rule(1, "skip", "latest", is_limited=True), {"kwargs": {"seconds": 0.2}}),
+    "limited_side": (
+        Rule(2, "skip", "latest", attempts=2, is_limited=True),
+        {"queue": SIDE_QUEUE, "kwargs": {"seconds": 0.4, "failures": 1}},
+    ),
     "acked_late": (Rule(3, "skip", attempts=3), {"task": "work_acked_late", "kwargs": {"seconds": 2}}),
 }
 DECLARED = "declared"  # by a decorator, so that every restart of a beat reconciles it
@@ -39,6 +44,9 @@ def definition(name, version=0):
         job.update(schedule=f"*/{rule.period} * * * * *")
     if rule.attempts > 1 and job["task"] == "work":
         job["retry"] = {"attempts": rule.attempts, "delay": 0.3}
+    if rule.is_limited:
+        rate = f"{LIMITED_STARTS}/{LIMITED_WINDOW}s"
+        job["limits"] = {"name": "scarce", "concurrency": LIMITED_AT_ONCE, "rate": rate}
     links = {"success": rule.on_success, "failure": rule.on_failure}
     job["then"] = [{"job": target, "on": on} for on, target in links.items() if target]
     return job

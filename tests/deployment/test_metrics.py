@@ -155,3 +155,16 @@ def test_the_histograms_add_up_what_all_workers_have_counted(make_driver):
     ]
     assert (seen[f"{name}_sum", "old"], seen[f"{name}_count", "old"]) == (10**6 + 2, 3)
     assert (seen[f"{name}_sum", "(other)"], seen[f"{name}_count", "(other)"]) == (2, 2)
+
+
+@on_sqlite
+def test_each_limit_has_its_values_and_its_runs(driver):
+    driver.save(overlap="allow", limits={"name": "api", "concurrency": 1, "rate": "30/m"})
+    for _ in range(3):
+        driver.jobs.run("job")
+    driver.start()
+    driver.move_to(600)
+    seen = scraper(driver)()
+    names = ("running_runs", "waiting_runs", "concurrency", "starts_per_second")
+    assert [seen[f"tempus_limit_{name}", "api"] for name in names] == [1, 2, 1, 0.5]
+    assert seen["tempus_problems", "runs_late"] == 0

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 )
 from sqlalchemy import select
 
-from celery_tempus import Link, Retry
+from celery_tempus import Limit, Link, Retry
 from celery_tempus.engine.runs import claims, one_shots, outbox, pruning, recovery, resending
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.outcome import Outcome, failure
@@ -26,11 +26,14 @@ from celery_tempus.model.states import NEW, Transition
 from tests.support.driver import QUEUE, START, at
 
 EXCLUSIVE = ("skip", "queue", "replace")
+FEW, PACED = Limit("few", concurrency=2), Limit("paced", rate="2/4s")
 JOBS = {
     "head": {"every": 20, "retry": Retry(2), "then": [Link("middle"), Link("tail", on="failure", delay=3)]},
     "middle": {"overlap": "queue", "expires": 90, "then": [Link("tail", on="always")]},
     "tail": {"every": 60, "overlap": "replace", "max_failures": 2},
     "free": {"every": 120, "overlap": "allow", "retry": Retry(2)},
+    "few": {"every": 90, "overlap": "allow", "retry": Retry(2), "limits": [FEW, PACED]},
+    "paced": {"every": 120, "overlap": "queue", "expires": 90, "limits": [PACED, FEW]},
     "solo": {"task": "solo", "every": 60, "overlap": "allow"},
 }
 SOLO_LOCK = "task:solo"
@@ -96,15 +99,17 @@ class Lifecycle(RuleBasedStateMachine):
         super().__init__()
         self.driver, self.seen = driver, seen
         tables = driver.store.tables
-        for table in (tables.attempts, tables.runs, tables.jobs):
+        limits = [table for table in tables.metadata.tables.values() if "limit" in table.name]
+        for table in (tables.attempts, tables.runs, tables.jobs, *limits):
             driver.sql(table.delete())
         driver.move_to(0)
         self.batches, self.messages, self.delivered = [], [], []
         self.bodies, self.zombies = [], []  # zombies still run, but were taken for dead
         self.starts, self.pruned = Counter(), []
+        self.limited_starts = []
         for name, fields in JOBS.items():
             driver.save(name, **fields)
-        for name in ("head", "head", "middle", "middle", "tail"):
+        for name in ("head", "head", "middle", "middle", "tail", "few", "few", "few", "paced"):
             driver.jobs.run(name)
         self.messages += driver.dispatch()
         self.deliver(0)
@@ -125,12 +130,16 @@ class Lifecycle(RuleBasedStateMachine):
                 assert self.starts[header.run_id, header.attempt] == 1, "an attempt started twice"
                 assert not (header.is_sealed and row.plain_attempt == header.attempt), "a replaced copy ran"
                 self.bodies.append(request)
+                if row.job in ("few", "paced"):
+                    self.limited_starts.append(now := self.driver.clock.now())
+                    assert sum(now - at < timedelta(seconds=4) for at in self.limited_starts) <= 2, "too fast"
 
     def publish(self, batch, tracked=True):
         """Put a batch's messages in the broker, and return what beat would record of it."""
         result = outbox.PublishResult()
         for run, header in zip(batch.runs, self.driver.tickets(batch), strict=True):
-            is_sealed = tracked and run.plain_attempt != run.attempt
+            is_sealed = run.always_sealed or (tracked and run.plain_attempt != run.attempt)
+            assert run.always_sealed == (run.job in ("few", "paced"))
             self.messages.append(header._replace(is_sealed=is_sealed))
             result.published[SEALED if is_sealed else PLAIN].append(run)
         return result
@@ -294,9 +303,14 @@ class Lifecycle(RuleBasedStateMachine):
         rows = self.rows()
         running = [row for row in rows if row.state == "running"]
         assert sorted(row.claim for row in running) == sorted(body.token for body in self.bodies)
-        exclusive = [row.job for row in running if row.job not in ("free", "solo", None)]
+        exclusive = [row.job for row in running if row.job not in ("free", "few", "solo", None)]
         assert len(exclusive) == len(set(exclusive)), "an exclusive job overlaps"
         assert sum(row.task == "solo" for row in running) <= 1, "a singleton overlaps"
+        limited = sum(row.job in ("few", "paced") for row in running)
+        assert limited <= 2, "more run than the concurrency"
+        few = self.driver.tempus.limits.get("few")
+        assert few.running == limited, "a slot has leaked"
+        self.seen.update(["in line"] if few.waiting else [])
         history = [*self.pruned, *rows]
         for row in rows:
             children = [child for child in history if child.parent_id == row.id]
@@ -335,5 +349,5 @@ def test_random_histories_keep_every_promise_and_drain(driver, database_url, mon
     )
     assert {"succeeded", "cancelled"} <= seen
     if database_url.startswith("sqlite"):
-        assert {"called", "joined", "resent plain", "pruned"} <= seen
+        assert {"called", "joined", "resent plain", "pruned", "in line"} <= seen
         assert {(NEW, "queued"), ("pending", "running"), ("sent", "running")} <= watcher.seen

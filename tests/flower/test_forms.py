@@ -136,3 +136,23 @@ def test_dead_letters_are_handled_by_selection_by_group_and_all_at_once(site, pa
     press_and_confirm(page, "Discard all")
     expect(page.locator("#letters")).to_contain_text("There are no dead letters.")
     assert len(site.driver.history(state="pending")) == 4
+
+
+def test_a_limit_is_set_and_reset(site, page):
+    site.driver.save("held", limits={"name": "a/<b>", "concurrency": 0})
+    run = site.driver.jobs.run("held")
+    site.driver.dispatch()
+    page.goto(f"runs/{run.id}")
+    expect(page.locator("#story")).to_contain_text("the limit 'a/<b>', at place 1")
+    follow(page, "Limits")
+    press(page, "Edit")
+    dialog(page).get_by_label("At once").fill("3")
+    dialog(page).get_by_label("Rate").fill("fast")
+    press(dialog(page), "Save")
+    expect(page.locator("[name=rate] + .field-error")).to_contain_text("not a rate")
+    dialog(page).get_by_label("Rate").fill("")
+    press(dialog(page), "Save")
+    expect_soon(page, "#limits", "declared: 0")
+    assert site.driver.tempus.limits.get("a/<b>").concurrency == 3
+    press_and_confirm(page, "Reset")
+    expect(page.locator("#limits")).not_to_contain_text("declared")

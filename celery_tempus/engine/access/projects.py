@@ -10,9 +10,11 @@ from sqlalchemy import func, select
 from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs
+from celery_tempus.engine.limits import declaring
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
 from celery_tempus.model.job import UnreadableJob, as_job
+from celery_tempus.model.limit import Allowance
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
 
@@ -44,11 +46,12 @@ def any_exist(tx: Tx) -> bool:
 
 
 def save(tx: Tx, project: Project, only_new: bool) -> None:
-    table, text = tx.tables.projects, project.model_dump_json()
+    table, text = tx.tables.projects, project.model_dump_json(exclude_none=True)  # 0.1.0 knows no quota
     if not tx.execute(table.update().where(table.c.name == project.name).values(settings_json=text)).rowcount:
         tx.insert(table, [{"name": project.name, "settings_json": text}])
     elif only_new:
         raise Conflict(f"There is already a project named {project.name!r}.")
+    declaring.of_project(tx, project.name, project.quota)
     record_audit_entry(tx, project.name, "project saved")
 
 
@@ -76,6 +79,7 @@ def delete(tx: Tx, name: str) -> None:
     tx.execute(tx.tables.projects.delete().where(tx.tables.projects.c.name == name))
     for table in (tx.tables.members, tx.tables.api_keys):
         tx.execute(table.delete().where(table.c.project == name))
+    declaring.of_project(tx, name, Allowance())
     record_audit_entry(tx, name, "project deleted")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.jobs import jobs, tags
+from celery_tempus.engine.limits import declaring
 from celery_tempus.engine.runs import cancelling, new_runs, runs, transitions
 from celery_tempus.model.call import Call
 from celery_tempus.model.text import stamp
@@ -103,4 +104,5 @@ def delete(tx: Tx, name: str) -> None:
     tx.execute(table.delete().where(table.c.name == name))
     tags.index(tx, {name: None})
     cancelling.cancel_waiting(tx, name, "Its job was deleted.")
+    declaring.of_jobs(tx, {name: ()})
     tx.after_commit.jobs.append((name, "deleted"))

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.jobs import changes, jobs, planning, tags
+from celery_tempus.engine.limits import declaring, run_limits
 from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model import codec
@@ -26,6 +27,7 @@ from celery_tempus.model.job import (
     merge,
     refusal,
 )
+from celery_tempus.model.limit import Limit
 from celery_tempus.model.link import find_cycle
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.sync_report import JobChange
@@ -47,6 +49,7 @@ class Encoded:
     columns: dict[str, Any]
     links: list[str] = field(default_factory=list)
     needs_code: bool = False  # to tell when it is due
+    limits: Sequence[Limit] = ()
 
     @property
     def size(self) -> int:
@@ -80,11 +83,12 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
         "declared_digest": None,  # so that a source which owns the job puts its fields back
         **ownership,
     }
-    return Encoded(job.name, columns, [link.job for link in job.then], needs_code)
+    return Encoded(job.name, columns, [link.job for link in job.then], needs_code, job.limits)
 
 
 def save(tx: Tx, encoded: Sequence[Encoded], only_new: bool = False) -> None:
     _refuse_cycles(tx, encoded)
+    _refuse_disagreeing_limits(tx, encoded)
     for chunk in chunks(sorted(encoded, key=lambda job: job.name)):
         stored = jobs.by_name(tx, [job.name for job in chunk], lock=True)
         if only_new and stored:
@@ -103,6 +107,7 @@ def create(tx: Tx, encoded: Sequence[Encoded]) -> dict[str, Row]:
     taken = jobs.by_name(tx, [job.name for job in encoded])
     new = sorted((job for job in encoded if job.name not in taken), key=lambda job: job.name)
     _refuse_cycles(tx, new)
+    _refuse_disagreeing_limits(tx, new)
     _write(tx, new, {})
     return taken
 
@@ -134,7 +139,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
     if due := [job.name for job in encoded if _moves_due_instants(tx, stored.get(job.name), job)]:
         planning.plan_before_edit(tx, due)
         stored = {**stored, **jobs.by_name(tx, due, lock=True)}
-    created, updated = [], []
+    created, updated, limits = [], [], {}
     first_clocks: dict[Any, dict[str, Any]] = {}  # new jobs mostly share a few schedules
     for job in encoded:
         old = stored.get(job.name)
@@ -159,6 +164,8 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             updated.append({**values, "name": job.name})
         else:
             continue
+        if job.limits or (old and run_limits.names_limits(old.call_json)):
+            limits[job.name] = job.limits
         tx.after_commit.jobs.append((job.name, "updated" if old else "created"))
     tx.insert(table, created)
     tx.update_each(table, updated)
@@ -166,6 +173,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
     tags.index(
         tx, {job.name: text for job in encoded if (text := job.columns["tags"]) != before.get(job.name)}
     )
+    declaring.of_jobs(tx, limits)
 
 
 def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:
@@ -173,6 +181,11 @@ def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:
     runs = tx.tables.runs
     waiting = runs.update().where(runs.c.job == job.name, runs.c.state.in_(UNFINISHED), runs.c.in_code)
     tx.execute(waiting.values(in_code=False, call_json=job.columns["call_json"]))
+
+
+def _refuse_disagreeing_limits(tx: Tx, encoded: Sequence[Encoded]) -> None:
+    for name, problem in declaring.refusals(tx, {job.name: job.limits for job in encoded}).items():
+        raise refusal(name, ValueError(problem))
 
 
 def _refuse_cycles(tx: Tx, encoded: Sequence[Encoded]) -> None:
@@ -309,4 +322,5 @@ def retire(tx: Tx, source: str, names: Collection[str], reason: str) -> list[str
         changes.change(tx, row, "retired", retired_reason=reason)
         if row.in_code:
             cancelling.cancel_waiting(tx, row.name, "No running beat has its job's code any more.")
+    declaring.of_jobs(tx, {row.name: () for row in retired})
     return [row.name for row in retired]

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, bindparam, select
+from sqlalchemy import Column, ColumnElement, bindparam, func, select
 
 from celery_tempus.db.prebuilt import NOW, moment, prebuilt
 from celery_tempus.db.tables import Tables
@@ -62,6 +62,7 @@ def lock_due(tx: Tx, due: DueQueries, jobs_in_code: Collection[str]) -> list[Row
 @prebuilt
 def _next_times(tables: Tables, has_jobs_in_code: bool) -> Any:
     jobs, runs = tables.jobs.c, tables.runs.c
+    slots, timers = tables.limit_slots.c, tables.limit_timers.c
 
     def soonest(when: Column[Any], condition: ColumnElement[bool]) -> Any:
         return select(when).where(when.is_not(None), condition).order_by(when).limit(1).scalar_subquery()
@@ -69,10 +70,13 @@ def _next_times(tables: Tables, has_jobs_in_code: bool) -> Any:
     return select(
         soonest(jobs.next_run_at, can_fire(jobs.in_code, jobs.name, has_jobs_in_code)),
         soonest(runs.wake_at, can_fire(runs.in_code, runs.job, has_jobs_in_code)),
+        select(func.min(timers.at)).scalar_subquery(),
+        select(func.min(slots.seq)).where(slots.phase == "freed").scalar_subquery(),
     )
 
 
 def next_times(tx: Tx, jobs_in_code: Collection[str]) -> tuple[datetime | None, datetime | None]:
-    """When there is next a job to plan, and a run to dispatch."""
+    """When there is next a job to plan, and a run to dispatch or a limit to look at."""
     row: Row = tx.first(_next_times(tx.tables, bool(jobs_in_code)), {"jobs_in_code": list(jobs_in_code)})
-    return row[0], row[1]
+    job_at, run_at, limit_at, freed_slot = row
+    return job_at, min(filter(None, (run_at, limit_at, freed_slot and tx.now)), default=None)

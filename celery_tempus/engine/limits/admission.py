@@ -1,64 +1,139 @@
-"""Admission: whether a due run may start now. Overlap and singletons are decided here and nowhere else.
+"""Admission: whether a due run may start now. Overlap, singletons and limits are decided only here.
 
-A run is admitted before it is published, and keeps its turn until it ends. Its claim checks again, since a
-message can outlive a turn. So a new kind of limit joins `admit`, `admit_claim` and the shortcut of each.
+A run is admitted before it is published. It keeps its lock until it ends, and its slots for one attempt.
+Its claim checks again, since a message can outlive a turn. So a new reason to wait joins
+`admit`, `admit_claim` and the shortcut of each.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select
 
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.limits import locks
+from celery_tempus.engine.limits import lines, locks, run_limits, slots
 from celery_tempus.engine.runs import cancelling, finishing, runs, transitions
 from celery_tempus.engine.runs.new_runs import NewRun, without_arguments
 from celery_tempus.model.call import call_of, decode_call
+from celery_tempus.model.limit_keys import RunLimit, TaskLimits, encode_limits
+from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import stamp
 
-_ASK_AGAIN_IN = timedelta(seconds=1)
+
+class Admitted(NamedTuple):
+    """What `admit` has decided."""
+
+    runs: list[Row]  # those of the given runs that may be published now
+    woken: list[int]  # the `seq` of others that had waited for a limit, and now may be too
+    limited: set[int]  # those of the given runs that must be sealed for their limits
 
 
-def admit(tx: Tx, due: Sequence[Row]) -> list[Row]:
-    """Return those of these locked runs that may be published now. The others wait, or are skipped."""
+def admit(tx: Tx, due: Sequence[Row], keys: Collection[RunLimit] = ()) -> Admitted:
+    """Decide which of these locked runs may be published now. The others wait, or are skipped.
+
+    `keys` are those of limits that may have room again.
+    """
     delayed = [row for row in due if _is_delayed_and_unjudged(row)]
-    lines = locks.lines(tx, {row.lock_key for row in delayed})
-    out = {seq for row in delayed for seq in _judge_overlap(tx, row, lines.get(row.lock_key, []))}
-    return locks.acquire(tx, [row for row in due if row.seq not in out])
+    found = locks.lines(tx, {row.lock_key for row in delayed})
+    out = {seq for row in delayed for seq in _judge_overlap(tx, row, found.get(row.lock_key, []))}
+    return _apply_limits(tx, locks.acquire(tx, [row for row in due if row.seq not in out]), keys)
+
+
+def _apply_limits(tx: Tx, rows: list[Row], keys: Collection[RunLimit]) -> Admitted:
+    has_offer = {slot.run_seq for slot in slots.held_by(tx, (row.seq for row in rows if row.limits_json))}
+    # One with a `sender` may have been published, which only publishing can find out.
+    asking = {row.seq: row for row in rows if row.seq not in has_offer and not row.sender}
+    limits = run_limits.known_to_the_store(tx, list(asking.values()))
+    if not (limits or keys):
+        return Admitted(rows, [], set())
+    arrivals = [
+        lines.Arrival(seq, run_limits.route_of(asking[seq]), own, _is_first_try(asking[seq]))
+        for seq, own in limits.items()
+    ]
+    offered = lines.advance(tx, arrivals, keys)
+    woken = [row for row in offered if row.seq not in limits]
+    runs.update(tx, woken, wake_at=tx.now)
+    tx.after_commit.has_work |= bool(woken)
+    waiting = limits.keys() - {row.seq for row in offered}
+    tx.update_each(
+        tx.tables.runs,
+        [
+            {"seq": seq, **_limited(asking[seq], own), "waited": asking[seq].waited or seq in waiting}
+            for seq, own in limits.items()
+        ],
+    )
+    runs.update(tx, [asking[seq] for seq in waiting], wake_at=None)
+    limited = {seq for seq, own in limits.items() if run_limits.needs_claim(own)}
+    return Admitted([row for row in rows if row.seq not in waiting], [row.seq for row in woken], limited)
+
+
+def _is_first_try(row: Row) -> bool:
+    return bool(row.attempt == 1 and not row.waited)
+
+
+def _limited(row: Row, limits: Sequence[RunLimit]) -> dict[str, Any]:
+    """Return the columns of a run that has these limits."""
+    is_sealed = bool(row.always_sealed) or run_limits.needs_claim(limits)
+    plain_attempt = None if is_sealed else row.plain_attempt
+    return {"limits_json": encode_limits(limits), "always_sealed": is_sealed, "plain_attempt": plain_attempt}
 
 
 def admit_new(run: NewRun) -> NewRun:
-    """The shortcut of `admit`: the row takes its lock as it is inserted, or a unique key refuses it."""
+    """The shortcut of `admit`, for a run without limits: its row is inserted with its lock, or refused."""
     run["lock_held"] = run["lock_key"]
     return run
 
 
-def admit_claim(tx: Tx, row: Row, task_lock: str | None) -> bool:
-    """Whether a worker may start this locked run. If not, the run is skipped or goes back to wait."""
-    c = tx.tables.runs.c
+def admit_claim(
+    tx: Tx, row: Row, task_lock: str | None, task: TaskLimits, message: TaskMessage | None
+) -> slots.Windows | None:
+    """Return the rates to spend if a worker may start this locked run. If not, it is skipped or waits."""
     # A run gives its lock up when it is `sent`, and another may have taken it since.
     if row.lock_key and not row.lock_held and (holder := locks.holder(tx, row.lock_key)):
         if row.state == "sent" and row.triggered_by == "schedule" and row.attempt == 1 and _skips(row):
             finishing.skip(tx, row, "skipped", f"Run {holder} was still unfinished.")
         else:
             transitions.send_again(tx, [row], waited=True)
-    elif task_lock and tx.first(select(c.seq).where(c.task_lock == task_lock)):
-        # The same SingletonTask is running for another job or for a call, so no line of locks joins the two.
-        transitions.send_again(tx, [row], _ASK_AGAIN_IN, waited=True)
-    else:
-        return True
-    return False
+        return None
+    limits = run_limits.known_to_a_worker(tx, row, task, task_lock, message)
+    if task_lock and (in_the_way := _await_singleton(tx, row.task, task_lock)):
+        limits = list({*limits, in_the_way})
+    elif not (limits or row.limits_json):
+        return {}
+    elif (windows := slots.claim(tx, row, limits)) is not None:
+        if encode_limits(limits) != row.limits_json:
+            runs.update(tx, [row], limits_json=encode_limits(limits))
+        return windows
+    transitions.send_again(tx, [row], waited=True, **_limited(row, limits))
+    return None
+
+
+def _await_singleton(tx: Tx, task: str, task_lock: str) -> RunLimit | None:
+    """Return the limit to wait for, if the same SingletonTask is running for another job or for a call.
+
+    No line of locks joins the two runs. So the one that runs is given a slot, which its ending frees.
+    """
+    c = tx.tables.runs.c
+    holder = tx.first(select(c.seq, c.limits_json).where(c.task_lock == task_lock).with_for_update())
+    if holder is None:
+        return None
+    limit = run_limits.singleton_limit(task, task_lock)
+    if all(slot.limit_key != task_lock for slot in slots.held_by(tx, [holder.seq])):
+        slots.add(tx, [(holder.seq, limit, "")], "running", tx.now)
+        runs.update(tx, [holder], is_awaited=True, limits_json=holder.limits_json or encode_limits([]))
+    return limit
 
 
 def is_admitted(tables: Tables) -> ColumnElement[bool]:
-    """The shortcut of `admit_claim`, for a task that is no singleton: the run needs no lock, or has it."""
-    return tables.runs.c.lock_key.is_(None) | tables.runs.c.lock_held.is_not(None)
+    """The shortcut of `admit_claim`, for an ordinary task: the run has no limits, and any lock it needs."""
+    c = tables.runs.c
+    return c.limits_json.is_(None) & (c.lock_key.is_(None) | c.lock_held.is_not(None))
 
 
 def join_singleton(tx: Tx, run: NewRun) -> str | NewRun:

@@ -13,9 +13,10 @@ from celery_tempus.db.prebuilt import NOW, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.limits import admission
+from celery_tempus.engine.limits import admission, slots
 from celery_tempus.engine.runs import finishing, missing_rows, runs, transitions
 from celery_tempus.engine.runs.missing_rows import LostRow
+from celery_tempus.model.limit_keys import NO_TASK, TaskLimits
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import WAITING
 from celery_tempus.model.run_header import RunHeader
@@ -36,6 +37,7 @@ class ClaimRequest:
     acks_late: bool = False
     time_limit: float | None = None
     task_lock: str | None = None
+    task_limits: TaskLimits = NO_TASK
 
 
 def _running(tx: Tx, request: ClaimRequest) -> dict[str, Any]:
@@ -69,7 +71,7 @@ def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
 
 def claim_ready(tx: Tx, request: ClaimRequest) -> Row | None:
     """Claim a run in one statement, as is usual, and return its row. None leaves the verdict to `claim`."""
-    if request.task_lock:
+    if request.task_lock or request.task_limits.limits_json:
         return None
     header, returning = request.header, tx.connection.dialect.update_returning
     given = {**_running(tx, request), "run_id": header.run_id, "number": header.attempt, "now": tx.now}
@@ -99,11 +101,15 @@ def claim(tx: Tx, request: ClaimRequest, lost: LostRow | None = None) -> Row | N
     row = _row_of(tx, request.header, lost)
     if _is_claimed_by(row, request):
         return row  # the first try worked, and its answer was lost
-    if row is None or not _awaits(row, request.header) or not _may_start(tx, row, request):
+    if row is None or not _awaits(row, request.header):
+        return None
+    if (rates := _admit(tx, row, request, lost)) is None:
         return None
     transitions.change(tx, Transition.CLAIM, [row], "running", **_running(tx, request))
     tx.after_commit.runs.append((row.id, "running"))
-    return runs.find(tx, row.id)
+    claimed = runs.find(tx, row.id)
+    slots.spend(tx, rates)
+    return claimed
 
 
 def _awaits(row: Row | None, header: RunHeader) -> bool:
@@ -115,8 +121,8 @@ def _awaits(row: Row | None, header: RunHeader) -> bool:
     return row.state in WAITING or (row.state == "sent" and row.started_at is None)
 
 
-def _may_start(tx: Tx, row: Row, request: ClaimRequest) -> bool:
-    """Whether the run may start. If not, this ends it or sends it back to wait."""
+def _admit(tx: Tx, row: Row, request: ClaimRequest, lost: LostRow | None) -> slots.Windows | None:
+    """Return the rates that the run spends, if it may start. If not, end it or send it back to wait."""
     if row.expires_at and row.expires_at <= tx.now:
         finishing.expire(tx, row.id)
     elif row.cancel_reason:
@@ -124,8 +130,9 @@ def _may_start(tx: Tx, row: Row, request: ClaimRequest) -> bool:
     elif row.state == "sent" and row.triggered_by == "schedule" and jobs.find(tx, row.job) is None:
         transitions.end(tx, Transition.CANCEL, [row], "cancelled", "Its job was deleted.")
     else:
-        return admission.admit_claim(tx, row, request.task_lock)
-    return False
+        message = lost.message if lost else None
+        return admission.admit_claim(tx, row, request.task_lock, request.task_limits, message)
+    return None
 
 
 def _is_claimed_by(row: Row | None, request: ClaimRequest) -> bool:

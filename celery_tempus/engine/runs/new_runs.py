@@ -27,6 +27,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
         "in_code": False,
         "from_beat_schedule": False,
         "always_sealed": False,
+        "limits_json": None,
         "has_links": bool(call.then),
         "triggered_by": trigger,
         "parent_id": None,

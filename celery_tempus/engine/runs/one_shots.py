@@ -40,6 +40,7 @@ class OneShot:
     lock_key: str | None = None
     task_retry_json: str | None = None
     trace_json: str | None = None
+    limits_json: str | None = None
 
     def as_outbox_run(self, now: datetime, expires_at: datetime | None) -> outbox.OutboxRun:
         """Return the call as publishing sees it, before it has a row."""
@@ -69,6 +70,7 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
         lock_key=shot.lock_key,
         task_retry_json=shot.task_retry_json,
         trace_json=shot.trace_json,
+        limits_json=shot.limits_json,
         **columns,
     )
 
@@ -145,10 +147,7 @@ def call(
     transitions.insert(tx, [admitted])
     if not take:
         return shot.run_id, None
-    batch = outbox.take_one(tx, shot.run_id)
-    if batch.runs:
-        tx.after_commit.has_work = False
-    return shot.run_id, batch
+    return shot.run_id, outbox.take_one(tx, shot.run_id)
 
 
 def _repeated(taken: Row, shot: OneShot) -> str | None:

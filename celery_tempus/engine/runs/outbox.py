@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import NOW, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due, jobs
-from celery_tempus.engine.limits import admission
+from celery_tempus.engine.limits import admission, run_limits, timers
 from celery_tempus.engine.runs import finishing, new_runs, runs, transitions
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Trigger
@@ -114,7 +114,7 @@ def _select(tables: Tables) -> Any:
     c = tables.runs.c
     return select(
         *(c[name] for name in _COLUMNS),
-        *(c.state, c.lock_wanted, c.lock_held, c.waited),
+        *(c.state, c.lock_wanted, c.lock_held, c.waited, c.limits_json),
         *(c.created_at, c.due_at, c.wake_at, c.started_at),
     )
 
@@ -153,22 +153,49 @@ def take(
             finishing.skip(tx, row, "missed", reason)
         else:
             finishing.expire(tx, row.id)
-    return _lease(tx, wanted, too_late)
+    keys = timers.due(tx)
+    admitted = admission.admit(tx, wanted, keys)
+    batch = _lease(tx, admitted, _ready_to_go(tx, admitted.woken), too_late)
+    batch.has_waiters |= bool(keys) or len(admitted.runs) < len(wanted)
+    return batch
+
+
+def _ready_to_go(tx: Tx, numbers: Sequence[int]) -> Sequence[Row]:
+    """Return the runs that a limit has just admitted, but for those that a later `take` must judge."""
+    given = {"numbers": tx.dialect.listed(numbers), "now": tx.now}
+    return tx.all(_unexpired(tx.tables, tx.dialect), given) if numbers else []
+
+
+@prebuilt
+def _unexpired(tables: Tables, dialect: Dialect) -> Any:
+    c = tables.runs.c
+    is_in_time = c.expires_at.is_(None) | (c.expires_at > NOW)
+    return _select(tables).where(dialect.among(c.seq, "numbers"), ~c.in_code, is_in_time).order_by(c.seq)
 
 
 def take_one(tx: Tx, run_id: str) -> Batch:
     """Take a run that has just been made, for its maker to publish."""
     c = tx.tables.runs.c
     query = _select(tx.tables).where(c.id == run_id, c.wake_at <= tx.now)
-    return _lease(tx, tx.all(query.with_for_update(skip_locked=True)))
+    rows = tx.all(query.with_for_update(skip_locked=True))
+    had_work, tx.after_commit.has_work = tx.after_commit.has_work, False
+    batch = _lease(tx, admission.admit(tx, rows))
+    tx.after_commit.has_work |= had_work and not batch.runs  # or beat has nothing to do for this run
+    return batch
 
 
-def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch:
-    admitted = admission.admit(tx, rows)
+def _lease(
+    tx: Tx, verdict: admission.Admitted, woken: Sequence[Row] = (), too_late: Collection[int] = ()
+) -> Batch:
+    admitted = [*woken, *verdict.runs]
     batch = Batch(tx.clock.now())  # reading large rows can take a good part of a lease
     runs.update(tx, admitted, **batch.lease())
     batch.runs = [OutboxRun._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
-    batch.has_waiters = len(admitted) < len(rows) or any(row.waited for row in admitted)
+    if verdict.limited:
+        batch.runs = [
+            run._replace(always_sealed=True) if run.seq in verdict.limited else run for run in batch.runs
+        ]
+    batch.has_waiters = any(row.waited for row in admitted)
     if admitted:
         batch.tracking = queues.tracking(tx)
     return batch
@@ -176,10 +203,12 @@ def _lease(tx: Tx, rows: Sequence[Row], too_late: Collection[int] = ()) -> Batch
 
 def insert_leased(tx: Tx, new: Sequence[new_runs.NewRun]) -> Batch:
     """Insert due runs that have no other in their way, with their locks held and already under a lease."""
+    limited = run_limits.may_have_limits(tx, new)
     batch = Batch(tx.clock.now())
     lease = batch.lease()
-    numbers = transitions.insert_leased(tx, [admission.admit_new(run | lease) for run in new])
-    # A unique key refused the others: their instant has had its run, or someone has just taken their lock.
+    unlimited = [admission.admit_new(run | lease) for run in new if run["id"] not in limited]
+    numbers = transitions.insert_leased(tx, unlimited)
+    # The others have limits, or their instant has had its run, or someone has just taken their lock.
     transitions.insert(tx, [run for run in new if run["id"] not in numbers], skip_duplicates=True)
     rest = itemgetter(*_COLUMNS_OF_NEW_RUNS)
     batch.runs = [OutboxRun(numbers[run["id"]], *rest(run)) for run in new if run["id"] in numbers]

@@ -15,8 +15,10 @@ from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
+from celery_tempus.engine.limits import places
 from celery_tempus.engine.runs import outputs
 from celery_tempus.model import codec
+from celery_tempus.model.limit import SINGLETON
 from celery_tempus.model.progress import Progress
 from celery_tempus.model.run import Attempt, Run, WaitingFor
 from celery_tempus.model.text import is_name
@@ -107,10 +109,16 @@ def with_attempts(tx: Tx, rows: Sequence[Row]) -> list[Run]:
         for item in tx.all(select(attempts).where(attempts.c.run_id.in_(ids)).order_by(attempts.c.number)):
             recorded[item.run_id].append(Attempt(*(getattr(item, field.name) for field in fields(Attempt))))
     progress = outputs.progress_of(tx, rows)
-    return [as_run(row, recorded[row.id], progress.get(row.id)) for row in rows]
+    waiting = places.of(tx, rows)
+    return [as_run(row, recorded[row.id], progress.get(row.id), waiting.get(row.seq)) for row in rows]
 
 
-def as_run(row: Row, recorded: Sequence[Attempt] = (), progress: Progress | None = None) -> Run:
+def as_run(
+    row: Row,
+    recorded: Sequence[Attempt] = (),
+    progress: Progress | None = None,
+    place: places.Place | None = None,
+) -> Run:
     """Convert a row for users. An attempt that has no row of its own is read from the run's."""
     attempts = list(recorded)
     if row.started_at and not (attempts and attempts[-1].number == row.attempt):
@@ -118,7 +126,7 @@ def as_run(row: Row, recorded: Sequence[Attempt] = (), progress: Progress | None
     call = _readable(row.call_json)
     call = call if isinstance(call, dict) else {}
     return Run(
-        **{name: getattr(row, name) for name in _SHOWN_AS_STORED},
+        **{name: getattr(row, name) for name in _SHOWN_AS_STORED} | _in_line(place),
         trigger=row.triggered_by,
         key=row.submit_key,
         seq=row.seq,
@@ -133,11 +141,24 @@ def as_run(row: Row, recorded: Sequence[Attempt] = (), progress: Progress | None
     )
 
 
+def _in_line(place: places.Place | None) -> dict[str, Any]:
+    if place is None:
+        return {}
+    if place.limit.startswith(SINGLETON):
+        return {
+            "reason": f"It waits for another run of its SingletonTask, at place {place.number:,} in the line."
+        }
+    reason = f"It waits for the limit {place.limit!r}, at place {place.number:,} in the line."
+    return {"limit": place.limit, "place": place.number, "reason": reason}
+
+
 def _waiting_for(row: Row) -> WaitingFor | None:
     if row.state != "pending":
         return None
     if row.waited and row.lock_key and not row.lock_held:
         return "overlap"
+    if places.is_in_line(row):
+        return "limit" if row.always_sealed else "overlap"
     return "retry" if row.attempt > 1 else "time"
 
 

@@ -20,7 +20,7 @@ from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.jobs.jobs import by_name
-from celery_tempus.engine.limits import locks
+from celery_tempus.engine.limits import locks, slots
 from celery_tempus.engine.runs import runs
 from celery_tempus.engine.runs.new_runs import NewRun
 from celery_tempus.engine.workflows import linking
@@ -101,6 +101,9 @@ def _change(tx: Tx, transition: Transition, rows: Sequence[Row], state: State, v
         rows
     ):
         raise IllegalTransition(f"{transition.name} met a run whose state has changed since it was read.")
+    # Every attempt ends here, also one that another follows, and only bodies hold the slots of limits.
+    if state != "running" and (limited := [row for row in rows if getattr(row, "limits_json", None)]):
+        slots.free(tx, limited)
 
 
 def send_again(tx: Tx, rows: Sequence[Row], after: timedelta = timedelta(0), **values: Any) -> None:
@@ -158,7 +161,7 @@ def end(
 def is_simple_success(row: Row, outcome: Outcome) -> bool:
     """Whether `succeed` may be tried: as far as the claimed row tells, its ending only needs counting."""
     is_success = outcome.state == "succeeded" and outcome.retry_in is None and outcome.reason is None
-    return is_success and not row.waited and row.has_links is False
+    return is_success and not (row.waited or row.limits_json) and row.has_links is False
 
 
 @prebuilt

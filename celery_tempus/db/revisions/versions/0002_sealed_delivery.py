@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("handled_as", sa.String(16)),
     )
     _check_states()
+    _add_limits()
     _add_what_runs_report()
     _add_columns("runs", sa.Column("submit_key", NameType), sa.Column("prune_at", Moment))
     _add_index("runs", "prune_at", where="prune_at IS NOT NULL")
@@ -100,6 +101,81 @@ def _add_what_runs_report() -> None:
         _counter("seconds", sa.Double),
         sa.Column("created_at", Moment, nullable=False),
     )
+
+
+def _add_limits() -> None:
+    _add_columns("runs", sa.Column("limits_json", LongText))
+    _add_table(
+        "limits",
+        sa.Column("name", NameType, primary_key=True),
+        sa.Column("declared_json", LongText, nullable=False),
+        sa.Column("set_json", LongText),
+        sa.Column("per_json", LongText),
+        _counter("is_declared", sa.Boolean),
+        sa.Column("changed_at", Moment, nullable=False),
+    )
+    _add_table(
+        "limit_declarations",
+        sa.Column("owner", NameType, primary_key=True),
+        sa.Column("limit_name", NameType, primary_key=True),
+        sa.Column("terms", NameType, nullable=False),
+        sa.Column("per_json", LongText, nullable=False),
+    )
+    _add_index("limit_declarations", "limit_name", "terms")
+    _add_table(
+        "limited_tasks",
+        sa.Column("task", NameType, primary_key=True),
+        sa.Column("limits_json", LongText, nullable=False),
+        sa.Column("parameters_json", LongText),
+        sa.Column("seen_at", Moment, nullable=False),
+    )
+    _add_table(
+        "limit_slots",
+        sa.Column("seq", Serial, primary_key=True),
+        sa.Column("run_seq", sa.BigInteger, nullable=False),
+        sa.Column("limit_name", NameType, nullable=False),
+        sa.Column("limit_key", NameType, nullable=False),
+        sa.Column("phase", sa.String(16), nullable=False),
+        sa.Column("route", sa.String(32), nullable=False),
+        sa.Column("at", Moment, nullable=False),
+    )
+    _add_index("limit_slots", "run_seq")
+    _add_index("limit_slots", "limit_key")
+    _add_index("limit_slots", "phase", "seq")
+    _add_table(
+        "limit_starts",
+        sa.Column("seq", Serial, primary_key=True),
+        sa.Column("limit_key", NameType, nullable=False),
+        sa.Column("at", Moment, nullable=False),
+        sa.Column("until", Moment, nullable=False),
+    )
+    _add_index("limit_starts", "limit_key", "at")
+    _add_index("limit_starts", "until")
+    _add_table(
+        "limit_lines",
+        sa.Column("id", sa.String(32), primary_key=True),
+        sa.Column("kind", sa.String(32), nullable=False),
+        sa.Column("route", sa.String(32), nullable=False),
+        sa.Column("limits_json", LongText, nullable=False),
+        sa.Column("blocked_by", NameType, nullable=False),
+        sa.Column("limit_name", NameType, nullable=False),
+        sa.Column("oldest", sa.BigInteger, nullable=False),
+    )
+    _add_index("limit_lines", "blocked_by", "oldest")
+    _add_table(
+        "limit_waits",
+        sa.Column("run_seq", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("line", sa.String(32), nullable=False),
+    )
+    _add_index("limit_waits", "line", "run_seq")
+    _add_table(
+        "limit_timers",
+        sa.Column("limit_key", NameType, primary_key=True),
+        sa.Column("limit_name", NameType, nullable=False),
+        sa.Column("at", Moment, nullable=False),
+        sa.Column("set_at", Moment, nullable=False),
+    )
+    _add_index("limit_timers", "at")
 
 
 def _check_states() -> None:
