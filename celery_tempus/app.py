@@ -40,7 +40,7 @@ class Tempus:
 
     def submit(
         self,
-        signature: Signature,
+        signature: Signature | Mapping[str, Any],
         at: datetime | str | Schedule | None = None,
         after: timedelta | float | str | None = None,
         key: str | None = None,
@@ -48,7 +48,7 @@ class Tempus:
         *,
         max_wait: timedelta | float | str | None = None,
     ) -> Handle:
-        """Run a task once: now, `after` a delay, or `at` a time or a cron expression's next instant.
+        """Run a task or a canvas once: now, `after` a delay, or `at` a time or a cron line's next instant.
 
         The same `key` cancels an earlier run that has not started, but puts the work off by `max_wait` at
         most. With `session`, a SQLAlchemy Session or Connection, the write joins its transaction.

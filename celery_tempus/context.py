@@ -17,7 +17,9 @@ from celery_tempus.broker.result_backend import tell_backend_soon
 from celery_tempus.db import store_info
 from celery_tempus.db.django import project
 from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import LAST_STEPS
 from celery_tempus.engine.events import send_signals
+from celery_tempus.engine.workflows import progress
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
 from celery_tempus.settings import Settings, app_zone, read_settings
@@ -26,6 +28,8 @@ logger = logging.getLogger("celery_tempus")
 
 _WHAT_TO_DO = "Set tempus_database_url to the store that beat uses, or start beat in this folder."
 _creating = threading.RLock()
+
+LAST_STEPS.append(progress.advance_touched)
 
 
 class Context:

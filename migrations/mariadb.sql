@@ -461,4 +461,96 @@ CREATE TABLE IF NOT EXISTS tempus_commits (
 
 CREATE INDEX tempus_commits_at ON tempus_commits (at);
 
+ALTER TABLE tempus_runs ADD COLUMN workflow_id VARCHAR(200);
+
+ALTER TABLE tempus_runs ADD COLUMN workflow_job VARCHAR(200);
+
+ALTER TABLE tempus_runs ADD COLUMN result_use VARCHAR(8);
+
+ALTER TABLE tempus_runs ADD COLUMN has_steps BOOL NOT NULL DEFAULT '0';
+
+ALTER TABLE tempus_runs ADD COLUMN awaits_steps BOOL NOT NULL DEFAULT '0';
+
+CREATE INDEX tempus_runs_workflow_id_seq ON tempus_runs (workflow_id, seq);
+
+CREATE TABLE IF NOT EXISTS tempus_canvases (
+    seq BIGINT NOT NULL AUTO_INCREMENT,
+    run_id VARCHAR(200) NOT NULL,
+    workflow_id VARCHAR(200) NOT NULL,
+    todo_in VARCHAR(200),
+    built INTEGER,
+    swept INTEGER,
+    level INTEGER NOT NULL DEFAULT '0',
+    result_use VARCHAR(8),
+    resumes VARCHAR(200),
+    is_large BOOL NOT NULL DEFAULT '0',
+    is_counted BOOL NOT NULL DEFAULT '0',
+    awaits_its_turn BOOL NOT NULL DEFAULT '0',
+    is_over BOOL NOT NULL DEFAULT '0',
+    stop_reason LONGTEXT,
+    damage LONGTEXT,
+    trace_json LONGTEXT,
+    failed_run VARCHAR(200),
+    job VARCHAR(200),
+    planned_at DATETIME(6),
+    size INTEGER,
+    open_since DATETIME(6),
+    wake_at DATETIME(6),
+    timeout DOUBLE,
+    timeout_at DATETIME(6),
+    has_started BOOL NOT NULL DEFAULT '0',
+    has_timed_out BOOL NOT NULL DEFAULT '0',
+    defaults_json LONGTEXT,
+    corrections_json LONGTEXT,
+    exception_json LONGTEXT,
+    outline_json LONGTEXT,
+    PRIMARY KEY (seq)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE UNIQUE INDEX tempus_canvases_run_id ON tempus_canvases (run_id);
+
+CREATE INDEX tempus_canvases_workflow_id ON tempus_canvases (workflow_id);
+
+CREATE INDEX tempus_canvases_todo_in ON tempus_canvases (todo_in);
+
+CREATE INDEX tempus_canvases_open_since ON tempus_canvases (open_since);
+
+CREATE INDEX tempus_canvases_wake_at ON tempus_canvases (wake_at);
+
+CREATE TABLE IF NOT EXISTS tempus_steps (
+    id BIGINT NOT NULL,
+    kind VARCHAR(8) NOT NULL,
+    run_id VARCHAR(200),
+    waits_at BIGINT,
+    target BIGINT NOT NULL,
+    takes_result BOOL NOT NULL DEFAULT '0',
+    is_fed BOOL NOT NULL DEFAULT '0',
+    is_counted BOOL NOT NULL DEFAULT '0',
+    cause BIGINT,
+    is_failure BOOL NOT NULL DEFAULT '0',
+    is_cut BOOL NOT NULL DEFAULT '0',
+    value_json LONGTEXT,
+    exception_json LONGTEXT,
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_steps_run_id ON tempus_steps (run_id);
+
+CREATE INDEX tempus_steps_waits_at_id ON tempus_steps (waits_at, id);
+
+CREATE INDEX tempus_steps_target ON tempus_steps (target);
+
+CREATE TABLE IF NOT EXISTS tempus_joins (
+    id BIGINT NOT NULL,
+    waiting INTEGER NOT NULL,
+    is_list BOOL NOT NULL DEFAULT '0',
+    size BIGINT NOT NULL DEFAULT '0',
+    cause BIGINT,
+    is_failure BOOL NOT NULL DEFAULT '0',
+    due_in VARCHAR(200),
+    PRIMARY KEY (id)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
+CREATE INDEX tempus_joins_due_in ON tempus_joins (due_in);
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';

@@ -463,6 +463,98 @@ CREATE TABLE IF NOT EXISTS tempus_commits (
 
 CREATE INDEX tempus_commits_at ON tempus_commits (at);
 
+ALTER TABLE tempus_runs ADD COLUMN workflow_id VARCHAR(200) COLLATE "C";
+
+ALTER TABLE tempus_runs ADD COLUMN workflow_job VARCHAR(200) COLLATE "C";
+
+ALTER TABLE tempus_runs ADD COLUMN result_use VARCHAR(8);
+
+ALTER TABLE tempus_runs ADD COLUMN has_steps BOOLEAN DEFAULT '0' NOT NULL;
+
+ALTER TABLE tempus_runs ADD COLUMN awaits_steps BOOLEAN DEFAULT '0' NOT NULL;
+
+CREATE INDEX tempus_runs_workflow_id_seq ON tempus_runs (workflow_id, seq) WHERE workflow_id IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS tempus_canvases (
+    seq BIGSERIAL NOT NULL,
+    run_id VARCHAR(200) COLLATE "C" NOT NULL,
+    workflow_id VARCHAR(200) COLLATE "C" NOT NULL,
+    todo_in VARCHAR(200) COLLATE "C",
+    built INTEGER,
+    swept INTEGER,
+    level INTEGER DEFAULT '0' NOT NULL,
+    result_use VARCHAR(8),
+    resumes VARCHAR(200) COLLATE "C",
+    is_large BOOLEAN DEFAULT '0' NOT NULL,
+    is_counted BOOLEAN DEFAULT '0' NOT NULL,
+    awaits_its_turn BOOLEAN DEFAULT '0' NOT NULL,
+    is_over BOOLEAN DEFAULT '0' NOT NULL,
+    stop_reason TEXT,
+    damage TEXT,
+    trace_json TEXT,
+    failed_run VARCHAR(200) COLLATE "C",
+    job VARCHAR(200) COLLATE "C",
+    planned_at TIMESTAMP WITHOUT TIME ZONE,
+    size INTEGER,
+    open_since TIMESTAMP WITHOUT TIME ZONE,
+    wake_at TIMESTAMP WITHOUT TIME ZONE,
+    timeout DOUBLE PRECISION,
+    timeout_at TIMESTAMP WITHOUT TIME ZONE,
+    has_started BOOLEAN DEFAULT '0' NOT NULL,
+    has_timed_out BOOLEAN DEFAULT '0' NOT NULL,
+    defaults_json TEXT,
+    corrections_json TEXT,
+    exception_json TEXT,
+    outline_json TEXT,
+    PRIMARY KEY (seq)
+);
+
+CREATE UNIQUE INDEX tempus_canvases_run_id ON tempus_canvases (run_id);
+
+CREATE INDEX tempus_canvases_workflow_id ON tempus_canvases (workflow_id);
+
+CREATE INDEX tempus_canvases_todo_in ON tempus_canvases (todo_in) WHERE todo_in IS NOT NULL;
+
+CREATE INDEX tempus_canvases_open_since ON tempus_canvases (open_since) WHERE open_since IS NOT NULL;
+
+CREATE INDEX tempus_canvases_wake_at ON tempus_canvases (wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS tempus_steps (
+    id BIGINT NOT NULL,
+    kind VARCHAR(8) NOT NULL,
+    run_id VARCHAR(200) COLLATE "C",
+    waits_at BIGINT,
+    target BIGINT NOT NULL,
+    takes_result BOOLEAN DEFAULT '0' NOT NULL,
+    is_fed BOOLEAN DEFAULT '0' NOT NULL,
+    is_counted BOOLEAN DEFAULT '0' NOT NULL,
+    cause BIGINT,
+    is_failure BOOLEAN DEFAULT '0' NOT NULL,
+    is_cut BOOLEAN DEFAULT '0' NOT NULL,
+    value_json TEXT,
+    exception_json TEXT,
+    PRIMARY KEY (id)
+);
+
+CREATE INDEX tempus_steps_run_id ON tempus_steps (run_id) WHERE run_id IS NOT NULL;
+
+CREATE INDEX tempus_steps_waits_at_id ON tempus_steps (waits_at, id) WHERE waits_at IS NOT NULL;
+
+CREATE INDEX tempus_steps_target ON tempus_steps (target);
+
+CREATE TABLE IF NOT EXISTS tempus_joins (
+    id BIGINT NOT NULL,
+    waiting INTEGER NOT NULL,
+    is_list BOOLEAN DEFAULT '0' NOT NULL,
+    size BIGINT DEFAULT '0' NOT NULL,
+    cause BIGINT,
+    is_failure BOOLEAN DEFAULT '0' NOT NULL,
+    due_in VARCHAR(200) COLLATE "C",
+    PRIMARY KEY (id)
+);
+
+CREATE INDEX tempus_joins_due_in ON tempus_joins (due_in) WHERE due_in IS NOT NULL;
+
 UPDATE tempus_alembic_version SET version_num='0002' WHERE tempus_alembic_version.version_num = '0001';
 
 COMMIT;

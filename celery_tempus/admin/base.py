@@ -22,6 +22,8 @@ from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access, project_of
+from celery_tempus.model.call import call_of
+from celery_tempus.model.canvas import tasks_of
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
@@ -48,10 +50,10 @@ class BaseService:
         self._access.check_change(job)
         return audit.acting_as(self._access.actor)
 
-    def _check_task(self, job: str | None, task: str) -> None:
-        """Refuse a task that the job's project does not allow. A job may be older than that rule."""
+    def _check_task(self, job: str | None, row: Row) -> None:
+        """Refuse a job or a run with a task that its project does not allow. It may predate that rule."""
         project = None if self._access.everywhere else self._store.read(projects.find, project_of(job) or "")
-        if project and task not in project.tasks:
+        for task in sorted(tasks_of(call_of(row)) - {*project.tasks}) if project else ():
             raise Forbidden(f"The project may not run the task {task}.")
 
     def _job_row(self, name: str) -> Row:
@@ -95,22 +97,23 @@ class BaseService:
         return error
 
     def _run_views(self, rows: Sequence[Row]) -> list[RunView]:
-        owners = self._store.read(jobs.by_name, {row.job for row in rows if row.job})
+        owners = self._store.read(jobs.by_name, {job for row in rows if (job := job_of(row))})
         parents = {row.parent_id for row in rows if row.parent_id}
         if self._access.within is not None:
             parents = {row.id for row in self._store.read(run_search.with_ids, self._access.within, parents)}
         views = []
         waiting = self._store.read(places.of, rows)
-        for run in (runs.as_run(row, place=waiting.get(row.seq)) for row in rows):
-            owner = owners.get(run.job or "")
+        for row in rows:
+            run, job = runs.as_run(row, place=waiting.get(row.seq)), job_of(row)
+            owner = owners.get(job or "")
             shown = {
                 "job": run.job and self._access.shown(run.job),
                 "reason": run.reason and self._access.reworded(run.reason),
-                "error": self._error(run.job, run.error),
+                "error": self._error(job, run.error),
                 "parent_id": run.parent_id if run.parent_id in parents else None,
-                "data_hidden": not self._access.sees_data_of(run.job),
+                "data_hidden": not self._access.sees_data_of(job),
                 "zone": owner.zone if owner and not jobs.clock_damage(owner) else self._context.zone,
-                **{name: self._data(run.job, getattr(run, name)) for name in ("args", "kwargs", "result")},
+                **{name: self._data(job, getattr(run, name)) for name in ("args", "kwargs", "result")},
             }
             views.append(RunView(**{**{name: getattr(run, name) for name in _RUN_FIELDS}, **shown}))
         return views
@@ -121,6 +124,12 @@ class BaseService:
             ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
             for row in self._store.read(audit.newest, condition, _MAX_ACTIONS)
         ]
+
+
+def job_of(run: Row) -> str | None:
+    """Return the job whose rules hold for a run: its own or, for a step, its workflow's."""
+    job: str | None = run.job or run.workflow_job
+    return job
 
 
 def cursor(after: str | None) -> int | None:

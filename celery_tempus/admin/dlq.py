@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from celery_tempus.admin.base import BaseService, cursor
+from celery_tempus.admin.base import BaseService, cursor, job_of
 from celery_tempus.admin.views import Handled, LetterGroup, Page, RunView
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.access import projects
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.workflows import resuming
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.access import project_of
@@ -77,7 +77,7 @@ class DeadLetterService(BaseService):
         for chunk in chunks(ids):
             found = self._store.read(run_search.with_ids, self._access.within, [*map(as_name, chunk)])
             exact = {row.id: row for row in found}
-            chosen += [(row.id, row.job) for row in (exact.get(id) or self._run_row(id) for id in chunk)]
+            chosen += [(row.id, job_of(row)) for row in (exact.get(id) or self._run_row(id) for id in chunk)]
         for _, owner in chosen:
             self._access.check_change(owner)
         return [id for id, _ in chosen]
@@ -95,15 +95,15 @@ class DeadLetterService(BaseService):
             name: value for name, value in (("args", args), ("kwargs", kwargs)) if value is not None
         }
         if not self._access.everywhere:
-            for job, task in {
-                (row.job, row.task) for row in self._store.read(run_search.with_ids, None, chosen)
-            }:
-                self._check_task(job, task)
+            rows = self._store.read(run_search.with_ids, None, chosen)
+            for row in {(row.job, row.task, row.has_steps and row.id): row for row in rows}.values():
+                self._check_task(job_of(row), row)
         if corrections:
             corrections = self._checked_corrections(chosen, corrections)
         with audit.acting_as(self._access.actor):
             replays = DeadLetters(self._context).replay(chosen, **corrections)
-        return Handled(done={replay.parent_id: replay.id for replay in replays}, refused=replays.refused)
+        done = {replay.parent_id: replay.id for replay in replays}
+        return Handled(done=done, refused=replays.refused, warnings=replays.warnings)
 
     def discard(self, ids: Sequence[str] | None = None, **choice: Any) -> Handled:
         """Give dead letters up. Choose them in one of the four ways."""
@@ -114,7 +114,7 @@ class DeadLetterService(BaseService):
 
     def _checked_corrections(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
         """Put stored secrets back in place of masks, and check an HTTP call against its project's rules."""
-        dead_letters = self._store.read(runs.get_many, chosen)
+        dead_letters = self._store.read(resuming.runs_to_correct, chosen)
         if len(dead_letters) == 1:
             stored = codec.as_json({"args": dead_letters[0].args, "kwargs": dead_letters[0].kwargs})
             corrections = unmasked(corrections, stored)

@@ -116,7 +116,7 @@ class JobQueries(BaseService):
         """Return the job as a file would declare it, without what the caller may not see."""
         data = {**codec.as_json(job.to_data()), "name": self._access.shown(job.name), "paused": paused}
         data["then"] = visible_links(data.get("then", ()), self._access)
-        hidden = () if self._access.sees_data_of(job.name) else ("args", "kwargs", "options")
+        hidden = () if self._access.sees_data_of(job.name) else ("args", "kwargs", "options", "workflow")
         data = {
             field: value
             for field, value in data.items()
@@ -124,6 +124,8 @@ class JobQueries(BaseService):
         }
         if self._access.key_of:
             data.pop("project", None)
+        if "workflow" in data:
+            del data["task"]
         if job.task == HTTP_TASK and "kwargs" in data:
             call = {field: value for field, value in data.pop("kwargs").items() if field != "project"}
             data = {**{field: value for field, value in data.items() if field != "task"}, "http": call}

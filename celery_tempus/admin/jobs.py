@@ -58,7 +58,7 @@ class JobService(JobQueries):
         row = self._job_row(name)
         with self._changing(row.name):
             if starts_runs:
-                self._check_task(row.name, row.task)
+                self._check_task(row.name, row)
             yield row
 
     def pause(self, name: str, reason: str | None = None) -> Done:

@@ -212,6 +212,7 @@ class Handled(View):
         description="Each dead letter's id with that of its replay, or its own if discarded."
     )
     refused: dict[str, str]
+    warnings: dict[str, str] = Field(default={}, description="What a replay will not do, by its dead letter.")
 
 
 class LetterGroup(View):

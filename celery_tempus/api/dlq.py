@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,12 +13,14 @@ from celery_tempus.api.runs import read_newest
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.dead_letters import dead_letters
-from celery_tempus.engine.runs import runs
+from celery_tempus.engine.workflows import resuming
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error
 from celery_tempus.model.run import Run
 from celery_tempus.model.text import is_name
 from celery_tempus.queries import dead_letter_search
+
+logger = logging.getLogger("celery_tempus")
 
 T = TypeVar("T")
 _OMITTED: Any = object()
@@ -30,9 +33,12 @@ class Handled(list[T]):
     def __init__(self) -> None:
         super().__init__()
         self.refused: dict[str, str] = {}
+        self.warnings: dict[str, str] = {}  # by the id of a dead letter, what its replay will not do
 
     def __repr__(self) -> str:
-        return super().__repr__() + "".join(f"\n{refusal}" for refusal in self.refused.values())
+        return super().__repr__() + "".join(
+            f"\n{text}" for text in (*self.refused.values(), *self.warnings.values())
+        )
 
 
 class Replay(Handle):
@@ -71,7 +77,10 @@ class DeadLetters:
         kwargs: Mapping[str, Any] | None = None,
         session: Any = None,
     ) -> Handled[Replay]:
-        """Make a new run for each chosen dead letter, oldest first. `args` and `kwargs` replace its own."""
+        """Make a new run for each chosen dead letter, oldest first. `args` and `kwargs` replace its own.
+
+        A workflow is resumed, and they replace those of the failed step that it names.
+        """
         if isinstance(args, (str, bytes, Mapping)) or not isinstance(args, Iterable | None):
             raise InvalidInput(f"args must be a list, not {type(args).__name__}.")
         if kwargs is not None and not (
@@ -85,17 +94,22 @@ class DeadLetters:
         chosen = self._choose(ids, job, all, session)
         store = self._context.store_for_new_runs() if chosen else self._context.store
         for step in self._steps(chosen, session) if corrections else ():
-            for run in sessions.read(store, session, runs.get_many, step):
+            for run in sessions.read(store, session, resuming.runs_to_correct, step):
                 call: dict[str, Any] = {"args": run.args, "kwargs": run.kwargs, **corrections}
                 if problem := argument_error(
                     self._context.app.tasks.get(run.task), call["args"], call["kwargs"]
                 ):
                     raise InvalidInput(f"Nothing was replayed: {problem}")
-        return self._handle(
+        replays = self._handle(
             self._steps(chosen, session, added=len(str(corrections))),
             lambda chunk: sessions.write(store, session, dead_letters.replay, chunk, corrections),
             lambda dead_letter, run_id: Replay(self._context, run_id, dead_letter),
         )
+        for step in self._steps([replay.parent_id for replay in replays], session):
+            replays.warnings.update(sessions.read(store, session, dead_letters.caveats, step))
+        for dead_letter, warning in replays.warnings.items():
+            logger.warning("Run %s is replayed. %s", dead_letter, warning)
+        return replays
 
     def discard(
         self,

@@ -14,7 +14,7 @@ from celery_tempus.model.run import UNFINISHED, Answer, Run
 from celery_tempus.schedules import parse_duration
 
 _WAITING_FOR = {
-    "pending": "It is pending: it waits for its time or its turn, or no beat is running.",
+    "pending": "It is pending: it waits for its time, its turn or its steps, or no beat is running.",
     "queued": "It is queued on {queue!r}, and no worker has started it.",
     "sent": "It was sent to {queue!r}, and no worker with Tempus(app) has received it.",
 }
@@ -62,6 +62,8 @@ def why_unfinished(run: Any) -> str | None:
     # A Tempus worker may yet claim a run that was only sent.
     if run.state not in UNFINISHED and (run.state != "sent" or run.started_at):
         return None
+    if getattr(run, "has_steps", False) and run.reason:  # it names a queue that has no worker
+        return str(run.reason)
     return _WAITING_FOR.get(run.state, "It is {state}.").format(state=run.state, queue=run.queue)
 
 

@@ -96,10 +96,11 @@ class Runs:
         task: str | None = None,
         key: str | None = None,
         queue: str | None = None,
+        workflow: str | None = None,
         after: Run | str | None = None,
     ) -> builtins.list[Run]:
         """List runs, newest first. `state` is one or several, and `after` the last run of the page before."""
-        given = {"task": task, "key": key, "queue": queue}
+        given = {"task": task, "key": key, "queue": queue, "workflow": workflow}
         names: dict[str, Any] = {name: as_name(str(text)) for name, text in given.items() if text is not None}
         wanted = run_search.Filter(job=job, states=check_states(state), **names)
         store = self._context.store

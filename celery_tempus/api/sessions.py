@@ -102,7 +102,7 @@ def _in_session(store: Store, session: Any, function: Callable[[Tx], T], is_writ
             raise InvalidInput(f"The session is on another database than the store, which is {store}.")
     if is_write:
         store_info.lock_if_sqlite(tx)
-    result = function(tx)
+    result = tx.call(function)
     if is_write:
         after_commit = tx.after_commit
         callers.on_commit(lambda: store.announce(after_commit))

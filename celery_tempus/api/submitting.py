@@ -20,12 +20,14 @@ from celery_tempus.context import Context
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.arguments import argument_error
+from celery_tempus.model.arguments import argument_error, check_steps
 from celery_tempus.model.bodies import encode_run_call, serializer_of
-from celery_tempus.model.call import ETA, LISTED, Call
+from celery_tempus.model.call import ETA, LISTED, WORKFLOW_TASK, Call
+from celery_tempus.model.canvas import CanvasError, Part, refuse_paths
 from celery_tempus.model.fields import explain
 from celery_tempus.model.limit_keys import limits_of_call
 from celery_tempus.model.retry import policy_json
+from celery_tempus.model.signatures import NOT_STORED, is_canvas, read_canvas
 from celery_tempus.model.text import as_name, check_name
 from celery_tempus.schedules import (
     Schedule,
@@ -36,18 +38,6 @@ from celery_tempus.schedules import (
     parse_schedule,
     to_utc,
 )
-
-# These say how to publish, which is beat's business if the run has to wait.
-_NOT_STORED: tuple[str, ...] = (
-    "producer",
-    "publisher",
-    "connection",
-    "router",
-    "result_cls",
-    "add_to_parent",
-    "task_type",
-)
-_NOT_STORED += ("retry_policy", "event_dispatcher", "declare")
 
 
 def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle:
@@ -70,17 +60,20 @@ def prepare(
     """Check what `submit` is asked for. Returns it with the signature's own task id, if it has one."""
     if isinstance(signature, Task):
         signature = signature.s()
-    if not isinstance(signature, Signature) or signature.get("subtask_type"):
-        raise InvalidInput(
-            "submit takes one task's signature, such as `send_mail.s(42)`, and no chain, group or chord."
-        )
+    canvas = _canvas(context.app, signature) if is_canvas(signature) else None
+    if canvas:
+        signature = Signature(WORKFLOW_TASK, task_id=getattr(signature, "id", None))
+    if not isinstance(signature, Signature):
+        raise InvalidInput("submit takes a signature, such as `send_mail.s(42)`, or a chain, group or chord.")
     when, longest = _when(context, at, after), _longest_wait(max_wait, key)
     name, args, kwargs, options = signature.task, signature.args, signature.kwargs, signature.options
     task = context.app.tasks.get(name)
     if problem := argument_error(task, args, kwargs):
         raise InvalidInput(f"Nothing was submitted: {problem}")
     given_id = options.get("task_id")
-    shot = describe(context.app, name, args, kwargs, {**options, "task_id": given_id or new_id}, when=when)
+    shot = describe(
+        context.app, name, args, kwargs, {**options, "task_id": given_id or new_id}, when=when, canvas=canvas
+    )
     shot = replace(shot, trace_json=tracing.current())
     return Submission(shot, None if key is None else as_name(str(key)), longest), given_id and shot.run_id
 
@@ -107,6 +100,16 @@ def _longest_wait(max_wait: Any, key: Any) -> timedelta | None:
         raise InvalidInput(f"max_wait: {error}") from None
 
 
+def _canvas(app: Celery, given: Any) -> Part:
+    try:
+        canvas = read_canvas(given).canvas
+        check_steps(app, canvas)
+        refuse_paths(canvas)
+    except CanvasError as error:
+        raise InvalidInput(f"Nothing was submitted: {error}") from None
+    return canvas
+
+
 def _instant(context: Context, at: Any) -> datetime:
     """Turn `at`, a time or a schedule, into the time at which to run."""
     if isinstance(at, (int, float, timedelta)):
@@ -130,9 +133,10 @@ def describe(
     given: Mapping[str, Any],
     when: datetime | timedelta | None = None,
     lock_key: str | None = None,
+    canvas: Part | None = None,
 ) -> OneShot:
     """Turn a call and its `apply_async` options into what is stored. Raises InvalidInput."""
-    options = {name: value for name, value in given.items() if value is not None and name not in _NOT_STORED}
+    options = {name: value for name, value in given.items() if value is not None and name not in NOT_STORED}
     serializer = serializer_of(app, task, options)
     if serializer != "pickle":
         args, kwargs = dump_pydantic_arguments(app.tasks.get(task), args, kwargs)
@@ -164,6 +168,7 @@ def describe(
             "queue": options.pop("queue", None),
             **({"limits": options.pop("limits")} if "limits" in options else {}),
             "options": options,
+            "workflow": canvas,
         }
         call = Call.model_validate(data)
         call.check_savable()

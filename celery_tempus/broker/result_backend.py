@@ -14,9 +14,12 @@ from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import AfterCommit, Row
 from celery_tempus.engine.cluster import notifications
 from celery_tempus.engine.runs import runs
+from celery_tempus.engine.workflows import canvases
 from celery_tempus.errors import RunFailed
+from celery_tempus.model import codec
 from celery_tempus.model.bodies import real_arguments
 from celery_tempus.model.call import call_of
+from celery_tempus.model.errbacks import exception_of
 from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD, NOT_RUN
 from celery_tempus.model.text import describe_error
@@ -58,6 +61,10 @@ def tell_backend_now(app: Celery, store: Store, run_ids: Iterable[str]) -> None:
 def deliver(app: Celery, store: Store, debt: Row) -> None:
     """Store the run's state, pass it on to its chord and chain, and call its errbacks."""
     run = store.read(runs.find, debt.subject)
+    if run and run.has_steps and run.state == "succeeded" and app.conf.result_backend:
+        if not call_of(run).options.get("ignore_result"):
+            app.backend.mark_as_done(run.id, codec.decode(run.result_json or "null"), _request(run))
+        return
     if run is None or run.state not in (*DEAD, *NOT_RUN):  # a worker that was taken for dead has reported
         return
     call = call_of(run)
@@ -65,7 +72,11 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
     has_backend = bool(app.conf.result_backend)
     store_result = has_backend and not options.get("ignore_result")
     errbacks = listed(options.get("link_error")) if run.state in DEAD else []
-    error = WorkerLostError(run.reason) if run.state == "lost" else RunFailed(run.error or run.reason)
+    error: BaseException = (
+        WorkerLostError(run.reason) if run.state == "lost" else RunFailed(run.error or run.reason)
+    )
+    if run.has_steps and (canvas := store.read(canvases.find, run.id)) and canvas.exception_json:
+        error = exception_of(app, codec.decode(canvas.exception_json), run.state, run.error)
 
     if debt.steps_done < _FOUND_UNFINISHED:
         # Asked only once: after a try that failed halfway, the state that it finds is our own.

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from celery import Celery, Task, _state, current_app
 from celery.app import trace
+from celery.canvas import Signature
 
 from celery_tempus.celery_hooks.versions import VERSION
 
@@ -14,6 +16,11 @@ from celery_tempus.celery_hooks.versions import VERSION
 def argument_check(task: Task | None) -> Callable[..., object] | None:
     """The function with which `.delay()` checks arguments. No public one checks without publishing."""
     return getattr(task, "__header__", None) if task is not None and task.typing else None
+
+
+def is_bound(task: Task) -> bool:
+    """Whether the task has `bind=True`. Celery tells by this too, when it calls an errback."""
+    return isinstance(getattr(task, "__header__", None), partial)
 
 
 def takes_pydantic_models(task: Task) -> bool:
@@ -97,3 +104,8 @@ def with_current_task(function: Callable[[], Any]) -> Callable[[], Any]:
 def app_behind_current_app() -> Celery:
     """`current_app` is a proxy, which follows whichever app a task makes next."""
     return current_app._get_current_object()
+
+
+def task_of(signature: Signature) -> Task | None:
+    """The task that made a signature. The public `type` would finalize the app to look a name up."""
+    return signature._type

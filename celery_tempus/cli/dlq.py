@@ -60,6 +60,8 @@ def _report(handled: Handled, verb: str) -> None:
     listed = list(handled.done.items())[:_MAX_LISTED]
     replays = "".join(f"\n  {old[:8]} runs again as {new}" for old, new in listed if new != old)
     output.present(handled, f"{verb} {output.counted(len(handled.done), 'dead letter')}.{replays}")
+    for dead_letter, warning in handled.warnings.items():
+        output.warn(f"{dead_letter[:8]}: {warning}")
     for refusal in handled.refused.values():
         output.warn(refusal)
     if handled.refused:

@@ -35,6 +35,9 @@ field_options = stacked(
         "--http", type=value, metavar="URL", help="In place of a task: a URL, or a mapping with url and more."
     ),
     click.option(
+        "--workflow", type=value, metavar="JSON", help="In place of a task: a chain or a group of steps."
+    ),
+    click.option(
         "--schedule", "--cron", multiple=True, metavar="CRON", help="A cron expression; may be repeated."
     ),
     click.option("--every", metavar="DURATION", help="An interval, such as 90s or 2h."),
@@ -59,7 +62,7 @@ field_options = stacked(
 def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields of a job that the options give."""
     schedules = [*options["schedule"], *({kind: options[kind]} for kind in ("every", "at") if options[kind])]
-    plain = ("task", "http", "timezone", "args", "kwargs", "queue", "description")
+    plain = ("task", "http", "workflow", "timezone", "args", "kwargs", "queue", "description")
     return {
         **({"schedule": schedules} if schedules else {}),
         **{field: options[field] for field in plain if options[field] is not None},

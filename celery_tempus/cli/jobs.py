@@ -35,6 +35,13 @@ from celery_tempus.sources.files import job_files, strict_yaml
 
 _HINT_AFTER = 5
 
+# A job runs a task, an HTTP call or a workflow.
+_REPLACED_BY = {
+    "task": ("http", "workflow"),
+    "http": ("task", "args", "kwargs", "workflow"),
+    "workflow": ("task", "http"),
+}
+
 
 @click.group(cls=Group)
 def jobs() -> None:
@@ -89,7 +96,7 @@ def edit(session: Session, /, name: str, unset: Sequence[str], **options: Any) -
     job, changes = admin.jobs.show(name), fields_from(options)
     if not job.definition:
         raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
-    other_form = ("task", "args", "kwargs") if "http" in changes else ("http",) if "task" in changes else ()
+    other_form = {field for given in changes for field in _REPLACED_BY.get(given, ())}
     kept = {field: value for field, value in job.definition.items() if field not in other_form}
     edited = {field: value for field, value in {**kept, **changes}.items() if field not in unset}
     if not changes and not unset:

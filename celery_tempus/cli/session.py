@@ -18,6 +18,7 @@ from celery_tempus.cli import output
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import operator
+from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.text import describe_error
@@ -113,7 +114,7 @@ class Session:
         has_app = (self._app or self._options["app"]) and not self._options["url"]
         known = [*self.context.app.tasks] if has_app else []
         if any(not name.startswith(("celery.", "tempus.")) for name in known):
-            for task in sorted(set(tasks) - {*known, HTTP_TASK})[:_MAX_WARNINGS]:
+            for task in sorted(set(tasks) - {*known, HTTP_TASK, WORKFLOW_TASK})[:_MAX_WARNINGS]:
                 click.echo(f"The task {task!r} is not known here{did_you_mean(task, known) or '.'}", err=True)
 
     def warn_if_no_beat(self) -> None:

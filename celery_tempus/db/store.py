@@ -54,6 +54,8 @@ class Store:
     While the calling thread is in a transaction of Django's, `outer` makes each call a part of that.
     """
 
+    tracks_every_queue = False  # true in a sandbox, whose one worker serves them all
+
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
         self.connections = Connections(
@@ -203,7 +205,7 @@ class Store:
             with transaction(connection, self.dialect.begin) if is_atomic else nullcontext():
                 tx = self.tx(connection)
                 progress.has_begun = True
-                progress.result = function(tx)
+                progress.result = tx.call(function)
                 progress.after_commit = tx.after_commit
                 if is_atomic:
                     audit.record(tx)

@@ -23,6 +23,9 @@ class Tables:
     jobs: Table
     runs: Table
     attempts: Table
+    canvases: Table
+    steps: Table
+    joins: Table
     outputs: Table
     histograms: Table
     submit_keys: Table
@@ -193,7 +196,13 @@ def tables_for(prefix: str) -> Tables:
         Column("handled_as", String(16)),  # of a dead letter: "replayed", "discarded" or "purged"
         Column("submit_key", NameType),
         Column("prune_at", Moment),  # ahead of `keep_runs`: its key replaced it, and it never had a message
+        Column("workflow_id", NameType),  # of a step
+        Column("workflow_job", NameType),  # of a step; `job` is empty, since the workflow is the job's run
+        Column("result_use", String(8)),  # of a step: "passed" to another, or part of the "final" result
+        _flag("has_steps"),  # its call holds a canvas
+        _flag("awaits_steps"),  # those before it, or its own
     )
+    index(runs, "workflow_id", "seq", where="workflow_id IS NOT NULL")
     # Revision 0002 also makes the database refuse an unknown state, and one that disagrees with the times.
     index(runs, "id", unique=True)
     index(runs, "job", "instant", unique=True)
@@ -238,6 +247,76 @@ def tables_for(prefix: str) -> Tables:
         _counter("seconds", Double),
         _required("created_at", Moment),
     )
+    # The canvas of a workflow, which is its root, or of a step that has replaced itself.
+    canvases = table(
+        "canvases",
+        Column("seq", Serial, primary_key=True),
+        _required("run_id", NameType),
+        _required("workflow_id", NameType),
+        Column("todo_in", NameType),  # `workflow_id` while it is being built or stopped
+        Column("built", Integer),  # how many steps have rows; NULL when all have
+        Column("swept", Integer),  # how many have been told to stop, while that goes on
+        _counter("level"),
+        Column("result_use", String(8)),
+        Column("resumes", NameType),  # the run whose succeeded steps it takes over
+        _flag("is_large"),
+        _flag("is_counted"),  # in its root's `size`
+        _flag("awaits_its_turn"),  # built ahead for a resume, while its own run is yet to start
+        _flag("is_over"),
+        Column("stop_reason", LongText),
+        Column("damage", LongText),
+        Column("trace_json", LongText),  # which its steps continue
+        Column("failed_run", NameType),  # the step that its failure names
+        # These are set on a root alone.
+        Column("job", NameType),
+        Column("planned_at", Moment),
+        Column("size", Integer),  # in steps, at all levels
+        Column("open_since", Moment),  # until nothing is left to do
+        Column("wake_at", Moment),  # when beat has work in it
+        Column("timeout", Double),
+        Column("timeout_at", Moment),
+        _flag("has_started"),
+        _flag("has_timed_out"),
+        Column("defaults_json", LongText),  # what its steps take from it
+        Column("corrections_json", LongText),
+        Column("exception_json", LongText),
+        Column("outline_json", LongText),  # what to draw
+    )
+    index(canvases, "run_id", unique=True)
+    index(canvases, "workflow_id")
+    for column in ("todo_in", "open_since", "wake_at"):
+        index(canvases, column, where=f"{column} IS NOT NULL")
+    # The graph of a canvas, as `model/graph.py` describes it. An id holds the canvas's `seq`.
+    steps = table(
+        "steps",
+        Column("id", BigInteger, primary_key=True, autoincrement=False),
+        _required("kind", String(8)),
+        Column("run_id", NameType),
+        Column("waits_at", BigInteger),  # its first join, until its turn has come
+        _required("target", BigInteger),
+        _flag("takes_result"),
+        _flag("is_fed"),  # its run has all its arguments
+        _flag("is_counted"),  # at its target
+        Column("cause", BigInteger),  # the step for whose sake it was skipped
+        _flag("is_failure"),  # that step failed, and was not cancelled
+        _flag("is_cut"),
+        Column("value_json", LongText),  # what it hands on if it has no run; an errback's canvas
+        Column("exception_json", LongText),
+    )
+    index(steps, "run_id", where="run_id IS NOT NULL")
+    index(steps, "waits_at", "id", where="waits_at IS NOT NULL")
+    index(steps, "target")
+    joins = table(
+        "joins",
+        Column("id", BigInteger, primary_key=True, autoincrement=False),
+        _required("waiting", Integer),  # for how many steps
+        _flag("is_list"),
+        _counter("size", BigInteger),  # of their results
+        Column("cause", BigInteger),  # the step before it that did not succeed
+        _flag("is_failure"),
+        Column("due_in", NameType),  # its workflow's id, while it is complete and steps wait at it
+    )
+    index(joins, "due_in", where="due_in IS NOT NULL")
     # Submits of one key queue on its row. A unique column of runs would fail or deadlock a caller's session.
     submit_keys = table(
         "submit_keys",
@@ -424,6 +503,9 @@ def tables_for(prefix: str) -> Tables:
         jobs,
         runs,
         attempts,
+        canvases,
+        steps,
+        joins,
         outputs,
         histograms,
         submit_keys,

@@ -20,6 +20,7 @@ T = TypeVar("T")
 Row = Any  # SQLAlchemy's Row, whose columns are attributes
 
 _MOST_PER_STATEMENT = 1000
+LAST_STEPS: list[Callable[[Tx], None]] = []  # `context` fills it, since this layer knows no engine
 
 
 class AuditEntry(NamedTuple):
@@ -57,6 +58,15 @@ class Tx:
     grace: timedelta
     after_commit: AfterCommit = field(default_factory=AfterCommit)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
+    workflows: set[str] = field(default_factory=set)  # those that it has changed, and has yet to move on
+
+    def call(self, function: Callable[[Tx], T]) -> T:
+        """Call a store function, and then do what must follow it in the same transaction."""
+        result = function(self)
+        for last_step in LAST_STEPS:
+            last_step(self)
+        return result
+
     new_id: Callable[[], UUID] = uuid4  # for a run; a write that is tried and then made gives the same ids
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:

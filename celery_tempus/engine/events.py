@@ -53,5 +53,6 @@ def signal_runs(store: Store, events: RunEvents) -> None:
     for heard in chunks((run_id, event) for run_id, event in events if _RUN_SIGNALS[event].receivers):
         found = {run.id: run for run in store.read(runs.get_many, {run_id for run_id, _ in heard})}
         for run_id, event in heard:
-            if run := found.get(run_id):
+            # A step that fails is no dead letter. Its workflow is.
+            if (run := found.get(run_id)) and not (run.workflow_id and event in DEAD):
                 _RUN_SIGNALS[event].send(sender=run.job or run.task, run=run)

@@ -26,7 +26,7 @@ from celery_tempus.model.fields import explain
 from celery_tempus.model.http_call import FromEnvironment, HttpCall, check_absolute, check_header_value
 from celery_tempus.model.project import Project
 from celery_tempus.model.secrets import MASK
-from celery_tempus.worker.current import current_run
+from celery_tempus.worker.current import running
 
 MAX_BODY = 64 * 1024
 DEFAULT_TIMEOUT = 30
@@ -84,8 +84,8 @@ def perform(task: Task, fields: Mapping[str, Any]) -> codec.Bounded:
 
 
 def _project_of(context: Context, call: HttpCall) -> Project | None:
-    run = current_run()
-    for name in (project_of(run.job if run else None), call.project):
+    attempt = running.get()
+    for name in (project_of(attempt.row.job or attempt.row.workflow_job if attempt else None), call.project):
         if name and (project := context.store.read(projects.find, name)):
             return project
     if call.project:

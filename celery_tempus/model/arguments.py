@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from celery import Celery, Task
@@ -18,6 +20,7 @@ from celery_tempus.celery_hooks.tasks import (
 )
 from celery_tempus.model import codec
 from celery_tempus.model.bodies import serializer_of
+from celery_tempus.model.canvas import CanvasError, Part, is_mutable, steps_of
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
 from celery_tempus.model.limit_keys import call_error
@@ -79,15 +82,61 @@ def checked(app: Celery, job: Job) -> Job:
     return job
 
 
+@lru_cache(maxsize=256)
+def _misspelling(option: str) -> str | None:
+    """Celery sends an option that it does not know as a property of the message, without a word."""
+    if option not in _OPTIONS and difflib.get_close_matches(option, _OPTIONS, cutoff=0.85):
+        return f"options: unknown option {option!r}{did_you_mean(option, _OPTIONS)}"
+    return None
+
+
+def check_steps(
+    app: Celery, canvas: Part, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+) -> None:
+    """Raise CanvasError if a step could not be called. `args` and `kwargs` are for the first steps."""
+    for path, step, gets in steps_of(canvas):
+        task, options = app.tasks.get(step["task"]), step.get("options", {})
+        own = step.get("args", []), step.get("kwargs", {})
+        given = own
+        if is_mutable(step):
+            given = (
+                ([*args, *own[0]], {**own[1], **(kwargs or {})})
+                if gets == "arguments"
+                else ([None, *own[0]], own[1])
+            )
+        problem = argument_error(task, *given)
+        if problem and gets == "failure" and is_mutable(step):
+            problem = argument_error(task, [None, None, *given[0]], given[1])
+        if (
+            serializer := serializer_of(app, step["task"], options)
+        ) != "json" and not codec.comes_back_the_same(list(own)):
+            problem = f"a step is stored as JSON, which would change what {serializer} keeps"
+        if problem := problem or next(filter(None, map(_misspelling, options)), None):
+            raise CanvasError(path, problem)
+
+
+def _check_workflow(app: Celery, job: Job, canvas: Part) -> None:
+    for option in job.options.keys() - {"countdown", "expires"}:
+        raise refusal(
+            job.name, ValueError(f"options: {option}: a workflow has no message; set it on the steps")
+        )
+    try:
+        check_steps(app, canvas, job.args, job.kwargs)
+    except CanvasError as error:
+        with suppress(CanvasError):
+            if not job.schedule:  # a link may pass it a first argument
+                return check_steps(app, canvas, [None, *job.args], job.kwargs)
+        raise refusal(job.name, ValueError(f"workflow: {error}")) from None
+
+
 def _check(app: Celery, job: Job) -> None:
     for option in job.options:
         if option in _NOT_FOR_JOBS:
             raise refusal(job.name, ValueError(f"options: {option}: {_NOT_FOR_JOBS[option]}"))
-        # Celery sends an option that it does not know as a property of the message, without a word.
-        if option not in _OPTIONS and difflib.get_close_matches(option, _OPTIONS, cutoff=0.85):
-            raise refusal(
-                job.name, ValueError(f"options: unknown option {option!r}{did_you_mean(option, _OPTIONS)}")
-            )
+        if problem := _misspelling(option):
+            raise refusal(job.name, ValueError(problem))
+    if job.workflow:
+        _check_workflow(app, job, job.workflow)
     task = app.tasks.get(job.task)
     if problem := _why_it_cannot_run(task):
         raise refusal(job.name, ValueError(f"task: {problem}"))

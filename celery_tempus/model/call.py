@@ -25,6 +25,9 @@ ETA = "tempus_eta"
 # An option of a call whose `args` were a list. `.delay()` and signatures give a tuple.
 LISTED = "tempus_listed"
 OUR_OPTIONS = (EVALUATED, APPLIED, ETA, LISTED)
+# An option of a workflow's errback: the failure that it is about.
+FAILURE = "tempus_failure"
+WORKFLOW_TASK = "tempus.workflow"  # stands in a workflow's `task`; no worker ever gets it
 ROUTING = ("queue", "exchange", "routing_key")  # the options that say where a message goes
 
 _LONGEST_SHARED = 1000
@@ -61,6 +64,7 @@ class Call(Model):
     max_failures: Count | None = None
     logs: bool = False
     then: Annotated[tuple[Link, ...], Field(max_length=1000), one_or_list(_links, Name | Link)] = ()
+    workflow: dict[str, Any] | None = None  # a canvas that `model.canvas` has checked
 
     def deadline(self, due: datetime) -> datetime | None:
         """Return the time at which a run that is due at `due` expires, if it does."""
@@ -109,6 +113,9 @@ def _in_utc(moment: Any) -> datetime:
 
 def encode_call(data: dict[str, Any]) -> str:
     """Encode a call's fields as JSON. Raises ValueError, naming the field, if they cannot be stored."""
+    if canvas := data.get("workflow"):  # which has limits of its own
+        rest = encode_call({field: value for field, value in data.items() if field != "workflow"})
+        return f'{rest[:-1]},"workflow":{codec.encode_nested(canvas)}}}'
     try:
         text = codec.encode(data)
     except ValueError as error:
@@ -152,7 +159,9 @@ def open_call(text: str) -> tuple[RunCall, list[Any], dict[str, Any], dict[str, 
     try:
         data = codec.decode(text)
         args, kwargs = data.pop("args", []), data.pop("kwargs", {})
-        is_usual = type(args) is list and type(kwargs) is dict and "serialized" not in data
+        is_usual = (
+            type(args) is list and type(kwargs) is dict and not data.keys() & {"serialized", "workflow"}
+        )
         if is_usual and len(rest := repr(data)) <= _LONGEST_SHARED:
             if rest not in _shared:
                 if len(_shared) >= _MOST_SHARED:

@@ -12,6 +12,7 @@ from celery_tempus.model.text import describe_error, storable
 
 MAX_ARGUMENT_BYTES = 1024 * 1024
 MAX_RESULT_BYTES = 64 * 1024
+MAX_WORKFLOW_BYTES = 16 * 1024 * 1024  # for a workflow's result, and for the results that a join gathers
 MAX_DEPTH = 100
 
 _encoder = json.JSONEncoder(separators=(",", ":"))
@@ -27,6 +28,12 @@ def encode(value: Any) -> str:
     is_suspect = "__type__" in text or text.count("[") + text.count("{") > MAX_DEPTH
     if is_suspect and is_too_deep(decode(text)):
         raise ValueError(f"are nested more than {MAX_DEPTH} levels deep")
+    return text
+
+
+def encode_nested(value: Any) -> str:
+    """Encode what is made of parts that `encode` has accepted, however deep they now lie."""
+    text: str = _encoder.encode(value)
     return text
 
 
@@ -66,11 +73,11 @@ class Bounded(dict[str, Any]):
     """A result that is stored whole, because its maker has limited its size."""
 
 
-def encode_result(value: Any) -> tuple[str, bool]:
+def encode_result(value: Any, most_bytes: int = MAX_RESULT_BYTES) -> tuple[str, bool]:
     """The JSON to store, and whether it is the whole value rather than a description of it."""
     try:
         text = encode(value)
-        if len(text) <= MAX_RESULT_BYTES or isinstance(value, Bounded):
+        if len(text) <= most_bytes or isinstance(value, Bounded):
             return text, True
     except ValueError:
         pass

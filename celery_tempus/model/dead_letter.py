@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
 from celery_tempus.model import codec
 from celery_tempus.model.call import decode_call, encode_call
+from celery_tempus.model.canvas import checked
 from celery_tempus.model.fields import Count, Name
 from celery_tempus.model.run import State, Trigger
 from celery_tempus.model.text import check_storable
@@ -18,6 +19,8 @@ Moment = Annotated[AwareDatetime, AfterValidator(aware_utc)]
 
 
 def _replayable(call: dict[str, Any]) -> dict[str, Any]:
+    if call.get("workflow") is not None:
+        checked(codec.decode(codec.encode_nested(call["workflow"])))
     decode_call(encode_call(call)).check_savable()
     return call
 

@@ -20,6 +20,22 @@ _OURS = ("host", "content-length", "transfer-encoding", "connection", "upgrade",
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
 
 
+def expand_http(data: dict[str, Any]) -> dict[str, Any]:
+    """Replace the field `http` of a job or a step by the task and the arguments that it stands for."""
+    if "http" not in data:
+        return data
+    if data.get("task", HTTP_TASK) != HTTP_TASK or data.get("kwargs") or data.get("args"):
+        raise ValueError("http: it stands for `task`, `args` and `kwargs`, so give it or them")
+    if not isinstance(data["http"], (str, dict)):
+        raise ValueError("http: must be a URL, or a mapping with `url`")
+    call = {"url": data["http"]} if isinstance(data["http"], str) else data["http"]
+    return {
+        **{field: value for field, value in data.items() if field != "http"},
+        "task": HTTP_TASK,
+        "kwargs": call,
+    }
+
+
 def check_absolute(url: str) -> str:
     _check_characters(url)
     parts = urlsplit(url)

@@ -8,14 +8,16 @@ from datetime import datetime
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import project_of
-from celery_tempus.model.call import Call
+from celery_tempus.model.call import WORKFLOW_TASK, Call
+from celery_tempus.model.canvas import refuse_paths
 from celery_tempus.model.fields import Name, explain, listed, one_or_list, problems
-from celery_tempus.model.http_call import HTTP_TASK, HttpCall
+from celery_tempus.model.http_call import HTTP_TASK, HttpCall, expand_http
 from celery_tempus.model.link import Link
+from celery_tempus.model.signatures import read_canvas
 from celery_tempus.model.text import check_storable
 from celery_tempus.model.timing import Timing
 
@@ -48,21 +50,26 @@ class Job(Timing, Call):
                 else {}
             )
             data = {**data, "name": name, **links}
-        if "http" in data:
-            if data.get("task", HTTP_TASK) != HTTP_TASK or data.get("kwargs") or data.get("args"):
-                raise ValueError("http: it stands for `task`, `args` and `kwargs`, so give it or them")
-            if not isinstance(data["http"], (str, dict)):
-                raise ValueError("http: must be a URL, or a mapping with `url`")
-            call = {"url": data["http"]} if isinstance(data["http"], str) else data["http"]
-            data = {
-                **{field: value for field, value in data.items() if field != "http"},
-                "task": HTTP_TASK,
-                "kwargs": call,
-            }
-        return data
+        if data.get("workflow") is not None:
+            if data.get("task", WORKFLOW_TASK) != WORKFLOW_TASK or "http" in data:
+                raise ValueError("workflow: it stands for `task`, so give one of them")
+            return {**data, "task": WORKFLOW_TASK}
+        return expand_http(data)
+
+    @field_validator("workflow", mode="before")
+    @classmethod
+    def _read_canvas(cls, value: Any) -> Any:
+        return None if value is None else read_canvas(value).canvas
 
     def check_savable(self) -> None:
         super().check_savable()
+        if self.task == WORKFLOW_TASK and self.workflow is None:
+            raise ValueError(f"workflow: the task {WORKFLOW_TASK} only names a workflow, so give its steps")
+        if self.workflow and project_of(self.name) is None:
+            try:
+                refuse_paths(self.workflow)
+            except ValueError as error:
+                raise ValueError(f"workflow: {error}") from None
         if self.task == HTTP_TASK:
             try:
                 call = HttpCall.model_validate(self.kwargs)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from celery_tempus.model.canvas import CALL_FIELDS_OF_STEPS
 from celery_tempus.model.field_schemas import Schema
 from celery_tempus.model.fields import plain
 from celery_tempus.model.http_call import HttpCall
@@ -16,6 +17,7 @@ _DESCRIPTIONS = {
     "Job": {
         "name": "Unique, and case-sensitive.",
         "task": "The Celery task's name.",
+        "workflow": "In place of a task: a chain, a group or a step, nested freely.",
         "schedule": "One schedule or a list. Without any, it runs only by a link or by hand.",
         "timezone": "An IANA name, for schedules and bounds that carry none. By default the app's.",
         "starts_at": "No instant before this ISO 8601 time runs.",
@@ -98,14 +100,41 @@ def job_schema(ref_template: str = "#/$defs/{model}") -> Schema:
     models = {**schema["$defs"], **call.pop("$defs"), "HttpCall": call}
     forms = [{"type": "string"}, {"$ref": ref_template.format(model="HttpCall")}]
     http = {"anyOf": forms, "description": "In place of a task: a request to make, or just its URL."}
+    models.update(_canvas_schemas(schema["properties"], http, ref_template))
+    canvas = [{"$ref": ref_template.format(model="Canvas")}, {"type": "null"}]
+    schema["properties"]["workflow"] = {**schema["properties"]["workflow"], "anyOf": canvas}
     return {
         **schema,
         "description": "What to run, when, and under which name.",
         "properties": {**{field: schema["properties"][field] for field in JOB_FIELDS}, "http": http},
         "required": ["name"],
-        "if": {"required": ["http"]},
+        "if": {"anyOf": [{"required": ["http"]}, {"required": ["workflow"]}]},
         "else": {"required": ["task"]},
         "$defs": models,
+    }
+
+
+def _canvas_schemas(of_job: Schema, http: Schema, ref_template: str) -> dict[str, Schema]:
+    canvas = {"$ref": ref_template.format(model="Canvas")}
+    parts = {"type": "array", "items": canvas}
+    followers = {
+        "link": {"anyOf": [canvas, parts], "description": "Runs after it has succeeded, with its result."},
+        "link_error": {"anyOf": [canvas, parts], "description": "Runs once if it fails."},
+    }
+    step = {field: of_job[field] for field in CALL_FIELDS_OF_STEPS}
+    step.update(http=http, immutable={"type": "boolean", "description": "It takes no result as an argument."})
+    chain = {
+        "chain": {**parts, "minItems": 1, "description": "One after another; each gets the last result."}
+    }
+    group = {"group": {**parts, "description": "All at once. What follows gets the list of their results."}}
+    return {
+        "Canvas": {
+            "type": "object",
+            "description": "A chain, a group or a step.",
+            "properties": {**chain, **group, **step, **followers},
+            "additionalProperties": False,
+            "anyOf": [{"required": [field]} for field in ("chain", "group", "task", "http")],
+        }
     }
 
 

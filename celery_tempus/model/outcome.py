@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from types import TracebackType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from celery_tempus.model import codec
 from celery_tempus.model.call import call_of
@@ -22,6 +22,14 @@ _CALLERS = (
     "celery.app.task",
     "celery.app.autoretry",
 )
+
+
+class Replacement(NamedTuple):
+    """What a task gave to `self.replace`: its run's call with that canvas, and the canvas's size."""
+
+    call_json: str
+    steps: int
+    levels: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,8 @@ class Outcome:
     is_unseen: bool = False  # by Celery, whose result backend must be told
     trace_json: str | None = None  # that of the attempt's span, which the runs that follow continue
     ended_at: datetime | None = None  # set when the outcome is written late
+    replacement: Replacement | None = None  # the run goes on, and ends when those steps do
+    exception: str | None = None  # of a step, as JSON, for errbacks
 
 
 def _from_the_task_on(frames: TracebackType | None) -> TracebackType | None:

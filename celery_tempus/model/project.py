@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, Field
 
 from celery_tempus.model.access import project_of
+from celery_tempus.model.canvas import Part, map_steps
 from celery_tempus.model.fields import Model, Name, explain
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall, Variable, check_absolute
 from celery_tempus.model.job import Job
@@ -59,14 +60,7 @@ class Project(Model):
 
     def admit(self, job: Job) -> Job:
         """Check a job against the project's limits, and return it as it is stored. Raises ValueError."""
-        if job.task not in self.tasks:
-            raise ValueError(f"task: the project may run only {', '.join(self.tasks) or 'no task'}")
-        if job.queue is not None and job.queue not in self.queues:
-            raise ValueError(f"queue: the project may use only {', '.join(self.queues) or 'the default one'}")
-        if job.options:
-            raise ValueError(
-                "options: they could reroute a message or chain any task, so a project's job has none"
-            )
+        self._check_task_and_route(None if job.workflow else job.task, job.queue, job.options)
         if any(project_of(limit.name) != self.name for limit in job.limits):
             raise ValueError(f"limits: a project's job names only limits that begin with {self.name}/")
         if any(isinstance(each, Every) and each.interval < _SHORTEST_INTERVAL for each in job.schedule):
@@ -76,8 +70,27 @@ class Project(Model):
             changes["queue"] = self.default_queue
         if job.task == HTTP_TASK:
             changes["kwargs"] = self.admit_call(job.kwargs)
+        if job.workflow:
+            try:
+                changes["workflow"] = map_steps(job.workflow, self._admit_step)
+            except ValueError as error:
+                raise ValueError(f"workflow: {error}") from None
         admitted: Job = job.model_copy(update=changes)
         return admitted
+
+    def _admit_step(self, step: Part) -> Part:
+        self._check_task_and_route(step["task"], step.get("queue"), step.get("options"))
+        return {**step, "kwargs": self.admit_call(step["kwargs"])} if step["task"] == HTTP_TASK else step
+
+    def _check_task_and_route(self, task: str | None, queue: str | None, options: object) -> None:
+        if task and task not in self.tasks:
+            raise ValueError(f"task: the project may run only {', '.join(self.tasks) or 'no task'}")
+        if queue is not None and queue not in self.queues:
+            raise ValueError(f"queue: the project may use only {', '.join(self.queues) or 'the default one'}")
+        if options:
+            raise ValueError(
+                "options: they could reroute a message or chain any task, so a project's job has none"
+            )
 
     def admit_call(self, kwargs: dict[str, object]) -> dict[str, object]:
         try:

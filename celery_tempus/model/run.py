@@ -21,7 +21,7 @@ State = Literal[
     "missed",
     "cancelled",
 ]
-Trigger = Literal["schedule", "link", "manual", "backfill", "submit", "call", "replay"]
+Trigger = Literal["schedule", "link", "manual", "backfill", "submit", "call", "replay", "step"]
 WaitingFor = Literal["time", "retry", "overlap", "limit", "steps"]
 
 STATES: tuple[State, ...] = get_args(State)
@@ -81,6 +81,8 @@ class Run:
     waiting_for: WaitingFor | None = field(default=None, repr=False)  # None unless it waits
     limit: str | None = field(default=None, repr=False)  # the one that it waits for
     place: int | None = field(default=None, repr=False)  # in that limit's line, from 1
+    workflow_id: str | None = field(default=None, repr=False)  # of a step
+    has_steps: bool = field(default=False, repr=False)  # it is a workflow, or has replaced itself
 
     @property
     def traceback(self) -> str | None:

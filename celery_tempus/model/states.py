@@ -18,10 +18,12 @@ class Transition(Enum):
     CREATE = NEW, "pending skipped missed", "It is planned or asked for, or is over before it began."
     CREATE_QUEUED = NEW, "queued", "Its caller publishes it, or a worker makes its missing row again."
     IMPORT = NEW, "failed timeout lost", "An exported dead letter is imported."
+    TAKE_OVER = NEW, "succeeded", "A resumed workflow takes over a step that has succeeded."
 
     # The usual way.
     PUBLISH = "pending", "queued sent", "Its message is published: `queued` if sealed, `sent` if plain."
     CLAIM = "pending queued sent", "running", "A worker claims it, perhaps before the publish is recorded."
+    START_WORKFLOW = "pending", "running", "The first of its steps starts."
     FINISH = "running", "succeeded failed timeout lost cancelled sent", "Its last attempt ends."
 
     # Back to the outbox.

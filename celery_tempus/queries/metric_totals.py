@@ -46,7 +46,7 @@ class Totals:
 def read(tx: Tx, settings: Settings) -> Totals:
     runs, alerts = tx.tables.runs.c, tx.tables.alerts.c
     unfinished = tx.all(
-        select(runs.state, func.count(), func.min(runs.due_at))
+        select(runs.state, func.count(), func.min(case((runs.awaits_steps, None), else_=runs.due_at)))
         .where(runs.state.in_(UNFINISHED))
         .group_by(runs.state)
     )
@@ -62,7 +62,7 @@ def read(tx: Tx, settings: Settings) -> Totals:
         problems=Counter(problem.kind for problem in health.problems(tx, settings)),
         alerts=dict(map(tuple, tx.all(select(alerts.kind, func.count()).group_by(alerts.kind)))),
         unfinished={state: number for state, number, _ in unfinished},
-        longest_wait={state: _age(tx, since) for state, _, since in unfinished},
+        longest_wait={state: _age(tx, since or tx.now) for state, _, since in unfinished},
         limits=limit_totals.listed(tx)[:_MOST_LIMITS],
         jobs=len(named) + others,
         histograms=_histograms(tx, settings.metrics_jobs),

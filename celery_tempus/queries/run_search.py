@@ -33,11 +33,12 @@ class Filter:
     until: datetime | None = None
     task: str | None = None
     key: str | None = None
+    workflow: str | None = None
 
 
 def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
     """Match the runs of these projects, without the job's index: it leads through their whole history."""
-    return confined(unindexed(tx.tables.runs.c.job), within)
+    return confined(func.coalesce(tx.tables.runs.c.job, tx.tables.runs.c.workflow_job), within)
 
 
 def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequence[Row], int | None]:
@@ -50,7 +51,7 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     ceiling = min(ceiling, before or ceiling)
     given = ((c.queue, wanted.queue), (c.task, wanted.task), (c.submit_key, wanted.key))
     sifted = [column == value for column, value in given if value is not None]
-    is_unindexed = wanted.job is None and (sifted or wanted.within is not None)
+    is_unindexed = not (wanted.job or wanted.workflow) and (sifted or wanted.within is not None)
     lowest = max(floor, ceiling - WINDOW) if is_unindexed else floor
     if wanted.job is not None and sifted:
         lowest = max(floor, _window_start_in_job(tx, wanted.job, ceiling))
@@ -58,8 +59,12 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
         select(runs).where(in_projects(tx, wanted.within), c.seq >= lowest, c.seq < ceiling).limit(limit + 1)
     )
     query = query.where(*sifted)
-    # The planner is left one index: that of the job, or that of the state.
-    if wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
+    # The planner is left one index: that of the workflow, of the job, or of the state.
+    if wanted.workflow is not None:
+        query = newest_with(tx.dialect, query, c.workflow_id, wanted.workflow)
+        query = query if wanted.job is None else query.where(c.workflow_job == wanted.job)
+        queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
+    elif wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
         query = newest_with(tx.dialect, query, c.job, wanted.job)
         queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
     else:

@@ -23,6 +23,7 @@ from celery_tempus.scheduler.membership import Membership
 from celery_tempus.scheduler.pruner import Pruner
 from celery_tempus.scheduler.resend import Resender
 from celery_tempus.scheduler.unserved_queues import move_stranded_runs, note_unserved_queues
+from celery_tempus.scheduler.workflow_upkeep import WorkflowUpkeep
 
 logger = logging.getLogger("celery_tempus")
 
@@ -48,6 +49,7 @@ class Maintenance:
         self._alert_monitor = AlertMonitor(context)
         self._notification_sender = NotificationSender(context)
         self._pruner = Pruner(context.store)
+        self._workflows = WorkflowUpkeep(context.store)
         self._database_uptime = DatabaseUptime(_LONGEST_DATABASE_SILENCE)
         self._database_up_for = timedelta(0)
         self._check_every = min(_CHECK_EVERY, context.settings.alert_after.total_seconds() / 2)
@@ -61,6 +63,7 @@ class Maintenance:
             "checking queues": self._check_queues,
             "sending notifications": self._deliver,
             "pruning": self._prune,
+            "advancing workflows": self._advance_workflows,
         }
         self._wakes = {name: threading.Event() for name in self._loops}
 
@@ -154,6 +157,9 @@ class Maintenance:
             note_unserved_queues(self._context, self._broker)
             move_stranded_runs(self._context)
         return 2 * self._check_every
+
+    def _advance_workflows(self) -> float:
+        return self._workflows.step() if self._election.is_leader else _PASS_EVERY
 
     def _prune(self) -> float:
         if not self._election.is_leader:

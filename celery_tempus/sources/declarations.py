@@ -11,7 +11,7 @@ from typing import Any
 from celery_tempus.broker.publishing.own_apply_entry import RunningScheduler
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
-from celery_tempus.decorator import declared_on_tasks
+from celery_tempus.decorator import declared_jobs, declared_on_no_task
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.model import codec
 from celery_tempus.model.in_code import InCodeEntries
@@ -53,7 +53,7 @@ class Declarations:
         """Read what the code declares. It counts from the next `read_job_sources`."""
         app = self._context.app
         source = self._from_code = Source(self._context, CODE)
-        for fields, module in declared_on_tasks(app):
+        for fields, module in declared_jobs(app):
             source.add(fields, module)
         defaults, all_in_code = Defaults(app, self._max_interval), {}
         for key, entry in entries.items():
@@ -124,6 +124,8 @@ class Declarations:
         for change in changes:
             if change.error:
                 logger.error("%s", change.error)
+        for name in declared_on_no_task(self._context.app):
+            logger.error("@scheduled does nothing on %s, which is no task of this app. Add @app.task.", name)
         for names in chunks(dropped if may_retire else (), 500):
             for name in self._context.store.write(replicas.retire_undeclared, names):
                 logger.warning("Job %r is paused, because no running beat declares it any more.", name)

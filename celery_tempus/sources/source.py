@@ -23,7 +23,7 @@ from celery_tempus.model.sync_report import JobChange
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.sources.files import job_files
 
-_MASKABLE = ("args", "kwargs", "options", "description")
+_MASKABLE = ("args", "kwargs", "options", "description", "workflow")
 
 
 class Source:

@@ -13,8 +13,10 @@ from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due
 from celery_tempus.engine.runs import outbox
+from celery_tempus.engine.workflows import upkeep
 from celery_tempus.scheduler.batch_fetcher import BatchFetcher
 from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
+from celery_tempus.scheduler.workflow_upkeep import WorkflowUpkeep
 from celery_tempus.sources.declarations import Declarations
 from celery_tempus.sources.task_limits import limited_tasks
 
@@ -31,6 +33,7 @@ class Beat:
         self._context = context
         self._store = context.store
         self._declared: object = None
+        self._workflows = WorkflowUpkeep(context.store)
         self.uptime = SchedulingUptime(context.settings.grace)
 
     def declare(self) -> None:
@@ -45,17 +48,22 @@ class Beat:
         self._fetcher = BatchFetcher(self._context, declarations, self.uptime)
         self._publisher = Publisher(self._context.app, self._store, declarations.in_code)
 
-    def next_times(self) -> tuple[datetime | None, datetime | None]:
-        return self._store.read(due.next_times, self._fetcher.due_checks)
+    def next_times(self) -> tuple[datetime | None, ...]:
+        """When there is next a job to plan, a run to publish, and work in a workflow."""
+        return self._store.read(
+            lambda tx: (*due.next_times(tx, self._fetcher.due_checks), upkeep.next_time(tx))
+        )
 
     def step(self) -> bool:
         """Plan and publish a batch. False if nothing was due."""
         now = self._store.clock.now()
-        plan, take = (moment is not None and moment <= now for moment in self.next_times())
+        plan, take, advance = (moment is not None and moment <= now for moment in self.next_times())
+        if advance:
+            self._workflows.advance_due()
         for batch in self._fetcher.fetch(plan, take).batches:
             if batch.runs:
                 self._publish(batch)
-        return plan or take
+        return plan or take or advance
 
     def _publish(self, batch: outbox.Batch) -> None:
         app, result = self._context.app, outbox.PublishResult()

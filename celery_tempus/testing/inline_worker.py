@@ -101,7 +101,7 @@ def _new_claim_request(run_header: RunHeader, **about_task: Any) -> claims.Claim
 
 def _act_as_worker(stack: ExitStack, task: Task) -> None:
     """A worker changes its tasks for good. Here that lasts one message, so a test can mock between two."""
-    for name in ("run", "before_start", "signature_from_request", task_wrapper.IS_WRAPPED):
+    for name in ("run", "before_start", "signature_from_request", "replace", task_wrapper.IS_WRAPPED):
         restore_later(stack, task, name)
     restore_later(stack, type(task), "__call__")
     trace_as_a_worker(stack, task)

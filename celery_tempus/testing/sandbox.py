@@ -93,6 +93,7 @@ class Sandbox:
         self._clock = ManualClock(self._instant(self._start))
         self._broker = Broker(self._clock)
         self._store = open_store(stack, read_settings(app), self._clock, self._database_url)
+        self._store.tracks_every_queue = True
         self._store.listeners += [self._on_commit, partial(send_signals, self._store)]
         stack.enter_context(self._context.using(self._store))
         sandboxing.make_current(stack, app)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, SupportsFloat
 
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.runs import runs
-from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.outcome import Outcome, Replacement
 from celery_tempus.model.progress import Progress, as_amount
 from celery_tempus.model.run import Run
 from celery_tempus.worker.output_buffer import OutputBuffer
@@ -29,6 +29,7 @@ class Running:
     outcome: Outcome | None = None  # of the body alone
     has_called_retry: bool = False
     retry: Outcome | None = None  # what `self.retry()` asked for
+    replacement: Replacement | None = None  # and what `self.replace()` did
 
 
 running: ContextVar[Running | None] = ContextVar("celery_tempus.running", default=None)

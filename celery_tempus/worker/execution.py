@@ -123,6 +123,8 @@ def _celery_expects_more(traced: Traced) -> bool:
 def _outcome(attempt: Running, traced: Traced) -> Outcome:
     failed, info, _ = traced
     outcome = attempt.outcome
+    if attempt.replacement:
+        return Outcome("sent", replacement=attempt.replacement)
     if outcome is None:  # the body never ran
         outcome = (
             task_wrapper.outcome_of(error_in(info), traceback=info.traceback)

@@ -224,6 +224,11 @@ class StoreCalls:
                 if row is None and claim_request.header.store_id != store.id:
                     return Answer(answer_for_other_store(claim_request.header, store))
                 row = row or store.write(claims.claim, claim_request, claim.lost_row())
+        except claims.WorkflowGone:
+            logger.error(
+                "Step %s is dropped: the store no longer has its workflow.", claim_request.header.run_id
+            )
+            return Answer("drop")
         except claims.NoRow:
             logger.warning(
                 "Run %s has no row, and its message is too old to make one.", claim_request.header.run_id

@@ -18,16 +18,22 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery_tempus import tracing
 from celery_tempus.celery_hooks.tasks import rebuild_tracer
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
+from celery_tempus.model import codec, errbacks
 from celery_tempus.model.bodies import encode_run_call, real_arguments, serializer_of
-from celery_tempus.model.call import EVALUATED, ROUTING, call_of
+from celery_tempus.model.call import EVALUATED, FAILURE, ROUTING, call_of
 from celery_tempus.model.codec import encode_result
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.schedules import parse_duration
-from celery_tempus.worker import masking
+from celery_tempus.worker import masking, replacing
 from celery_tempus.worker.current import Running, running
 
 IS_WRAPPED = "tempus_is_wrapped"
 _wrapping = threading.Lock()
+_MOST_RESULT_BYTES = {
+    None: codec.MAX_RESULT_BYTES,
+    "passed": codec.MAX_ARGUMENT_BYTES,
+    "final": codec.MAX_WORKFLOW_BYTES,
+}
 
 
 def wrap(task: Task, hostname: str) -> None:
@@ -38,18 +44,19 @@ def wrap(task: Task, hostname: str) -> None:
         if vars(task).get(IS_WRAPPED):
             return
         if trace.task_has_custom(task, "__call__"):
-            type(task).__call__ = _observed(task, type(task).__call__)
+            type(task).__call__ = _observed(task, type(task).__call__, has_self=True)
         else:
             task.run = _observed(task, task.run)
         if trace.task_has_custom(task, "before_start"):
             task.before_start = _observed_start(task, task.before_start)
         task.signature_from_request = _diverted(task, task.signature_from_request)
+        task.replace = replacing.diverted(task, task.replace)
         rebuild_tracer(task, hostname)
         masking.mask_log()
         setattr(task, IS_WRAPPED, True)
 
 
-def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
+def _observed(task: Task, body: Callable[..., Any], has_self: bool = False) -> Callable[..., Any]:
     @wraps(body)
     def observe(*args: Any, **kwargs: Any) -> Any:
         attempt = running.get()
@@ -59,16 +66,23 @@ def _observed(task: Task, body: Callable[..., Any]) -> Callable[..., Any]:
         tracing.describe_span(attempt.row)
         attempt.trace_json = tracing.current()
         try:
+            if about := _failure_for_errback(attempt):
+                args = (*args[:has_self], *errbacks.for_body(task, args[has_self:], kwargs, about))
             value = body(*args, **kwargs)
             _require_that_it_ran(task, value)
         except Exception as error:
             _note_failure(task, attempt, error)
             raise
-        result, is_whole = encode_result(value)
+        result, is_whole = encode_result(value, _MOST_RESULT_BYTES[attempt.row.result_use])
         attempt.outcome = Outcome("succeeded", result=result, result_is_cut=not is_whole)
         return value
 
     return observe
+
+
+def _failure_for_errback(attempt: Running) -> dict[str, Any] | None:
+    row = attempt.row
+    return call_of(row).options.get(FAILURE) if row.workflow_id and FAILURE in row.call_json else None
 
 
 def _require_that_it_ran(task: Task, value: Any) -> None:
@@ -102,6 +116,8 @@ def _note_failure(task: Task, attempt: Running, error: Exception) -> None:
     # A retry that Celery's own options have refused is not granted by a policy either.
     is_refused = attempt.has_called_retry or isinstance(error, tuple(getattr(task, "dont_autoretry_for", ())))
     attempt.outcome = outcome_of(error, final=is_refused)
+    if attempt.row.workflow_id:
+        attempt.outcome = _as_step(attempt.outcome, error)
     if isinstance(error, exceptions.TaskPredicate):
         return
     delay = next_attempt_in(attempt.outcome, attempt.row, attempt.clock.now())
@@ -113,9 +129,16 @@ def _note_failure(task: Task, attempt: Running, error: Exception) -> None:
         raise exceptions.Retry(exc=error, when=round(delay.total_seconds(), 1)) from error
 
 
+def _as_step(outcome: Outcome, error: Exception) -> Outcome:
+    if isinstance(error, exceptions.Ignore):  # under Celery too, nothing that follows it runs
+        return Outcome("cancelled", reason="The task raised Ignore.")
+    cause = error.exc if isinstance(error, exceptions.Retry) and error.exc else error
+    return replace(outcome, exception=errbacks.encode_exception(cause))
+
+
 def outcome_of(error: BaseException, *, final: bool = False, **fields: Any) -> Outcome:
     if isinstance(error, exceptions.Ignore):
-        if str(error) == "Replaced by new task":
+        if str(error) == replacing.REPLACED:
             return Outcome("sent", reason="The task replaced itself. What replaced it does not report here.")
         return Outcome("succeeded", reason="The task raised Ignore.")
     if isinstance(error, exceptions.Reject):
@@ -156,6 +179,8 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
             try:
                 call_json = _retry_call(task, attempt, signature, {**given, **more})
             except ValueError as error:
+                if attempt.row.workflow_id:  # a retry that Celery sent would not report to the workflow
+                    raise NoRetry(f"It cannot be retried, because {error}.") from None
                 attempt.retry = Outcome("sent", reason=f"Its retry was left to Celery, because {error}.")
                 return publish(**more)
             attempt.retry = Outcome("failed", retry_in=delay, retry_call=call_json)
@@ -192,4 +217,7 @@ def _retry_call(task: Task, attempt: Running, signature: Any, given: dict[str, A
         call.pop("priority", None)
     kept = {name: value for name in ("origin", "reply_to") if (value := task.request.get(name))}
     options = {**kept, **options, **changes}
-    return encode_run_call({**call, "options": options}, serializer_of(task.app, task.name, options))
+    # What a join has gathered may be more than any caller could give.
+    is_limited = not attempt.row.workflow_id or len(attempt.row.call_json) <= codec.MAX_ARGUMENT_BYTES
+    serializer = serializer_of(task.app, task.name, options)
+    return encode_run_call({**call, "options": options}, serializer, is_limited=is_limited)

@@ -156,4 +156,4 @@ def test_a_link_that_waits_for_its_delay_is_in_no_instants_way(driver, overlap):
     driver.save("parent", then=[Link("job", delay=200)])
     driver.jobs.run("parent")
     driver.work()
-    assert [offsets(driver.tick(second)) for second in (60, 120, 180, 200)] == [[60], [120], [180], [200]]
+    assert [offsets(driver.tick(second)) for second in (60, 120, 180, 200)] == [[60], [120], [180], [0]]

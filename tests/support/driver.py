@@ -6,6 +6,7 @@ from threading import Barrier
 from uuid import uuid4
 
 from celery import Celery
+from sqlalchemy import select
 
 from celery_tempus import Tempus
 from celery_tempus.db.clock import Clock
@@ -14,6 +15,7 @@ from celery_tempus.engine.runs import claims, finishing, outbox, recovery, trans
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.run_header import RunHeader
+from celery_tempus.scheduler.workflow_upkeep import WorkflowUpkeep
 
 START = datetime(2030, 1, 1, tzinfo=timezone.utc)
 QUEUE = "celery"
@@ -115,7 +117,19 @@ class Driver:
         return [RunHeader(self.store.id, run.id, run.attempt, QUEUE) for run in batch.runs]
 
     def dispatch(self, serving_since=None, tracked=True):
-        return self.record_batch(self.take(serving_since), tracked)
+        batch = self.take(serving_since)
+        while not batch.runs and self.advance_workflows():
+            batch = self.take(serving_since)
+        return self.record_batch(batch, tracked)
+
+    def advance_workflows(self):
+        """Do what beat has left to do in workflows. Returns whether a step is now due."""
+        upkeep = WorkflowUpkeep(self.store)
+        while upkeep.advance_due():
+            pass
+        c = self.store.tables.runs.c
+        due = select(c.id).where(c.wake_at <= self.clock.now(), c.workflow_id.is_not(None) | c.has_steps)
+        return self.store.read(lambda tx: tx.first(due)) is not None
 
     def claim(self, ticket, worker="worker", **fields):
         """Deliver the message once. Returns the `ClaimRequest` if it won, and None if it lost."""

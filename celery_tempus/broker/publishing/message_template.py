@@ -52,6 +52,8 @@ class MessageTemplate:
         self._check = hooks.argument_check(task)
         self._embedded = body[2]
         self._options = options
+        root_id = options["headers"]["root_id"]
+        self._root_id = None if root_id == options["correlation_id"] else root_id  # that of a step's workflow
         self._sizes = app.amqp.argsrepr_maxsize, app.amqp.kwargsrepr_maxsize
         self._levels = hooks.repr_levels(app)
 
@@ -62,7 +64,7 @@ class MessageTemplate:
         headers = {
             **self._options["headers"],
             "id": run_id,
-            "root_id": run_id,
+            "root_id": self._root_id or run_id,
             "argsrepr": saferepr(args, self._sizes[0], maxlevels=self._levels) if args else "()",
             "kwargsrepr": saferepr(kwargs, self._sizes[1], maxlevels=self._levels) if kwargs else "{}",
         }

@@ -21,8 +21,9 @@ from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
+from celery_tempus.model import errbacks
 from celery_tempus.model.bodies import real_arguments
-from celery_tempus.model.call import APPLIED, ETA, EVALUATED, RunCall, open_call
+from celery_tempus.model.call import APPLIED, ETA, EVALUATED, FAILURE, RunCall, open_call
 from celery_tempus.model.in_code import InCodeEntries
 from celery_tempus.model.retry import policy_json
 from celery_tempus.model.text import check_name, describe_error
@@ -82,8 +83,18 @@ class Messages:
         # The arguments are read anew, since a task's `apply_async` or a signal's receiver may change them.
         call, args, kwargs, options = open_call(run.call_json)
         # What a message depends on, apart from its run's id and arguments.
-        shape = (call.task, call.queue, call.priority, call.timeout, run.triggered_by)
-        is_simple = not (options or call.serialized or run.in_code or run.expires_at) and run.attempt == 1
+        shape = (
+            call.task,
+            call.queue,
+            call.priority,
+            call.timeout,
+            run.triggered_by,
+            str(options.get("root_id")),
+        )
+        is_simple = (
+            not (options.keys() - {"root_id"} or call.serialized or run.in_code or run.expires_at)
+            and run.attempt == 1
+        )
         if is_simple and (template := self._templates.get(shape)):
             body, made = template.fill(run.id, arguments_for(run, args, options), kwargs)
             run_producer.publish(body, **made)
@@ -105,6 +116,8 @@ class Messages:
         if is_applied or run.triggered_by == "replay":
             run_producer.callers_headers = options.get("headers") or {}
         task = self._app.tasks.get(call.task)
+        if failure := options.pop(FAILURE, None):
+            args = errbacks.for_message(task, args, kwargs, failure)
         positional = arguments_for(run, args, options)
         options = options_for(run, call, options, task, self._batch.taken_at)
         has_own_code = task is not None and own_apply_async.has_own_apply_async(task)

@@ -79,7 +79,7 @@ class DjangoTransaction(OuterTransaction):
                     tx.options = store.settings.engine_options.get("execution_options", {})
                     if is_write:
                         store_info.lock_if_sqlite(tx)
-                    result = function(tx)
+                    result = tx.call(function)
                     if is_write:
                         audit.record(tx)
             except (exc.DBAPIError, Error) as error:

@@ -13,7 +13,8 @@ from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.limits import declaring
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
-from celery_tempus.model.job import UnreadableJob, as_job
+from celery_tempus.model.canvas import Part, map_steps, tasks_of
+from celery_tempus.model.job import Job, UnreadableJob, as_job
 from celery_tempus.model.limit import Allowance
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
@@ -55,19 +56,31 @@ def save(tx: Tx, project: Project, only_new: bool) -> None:
     record_audit_entry(tx, project.name, "project saved")
 
 
+def _moves(job: Job, project: Project) -> dict[str, object]:
+    """Return the fields that must change for the job and its steps to use only the project's queues."""
+
+    def confined_step(step: Part) -> Part:
+        return {field: value for field, value in step.items() if field != "queue" or value in project.queues}
+
+    fields = {
+        "queue": job.queue if job.queue in project.queues else project.default_queue,
+        "workflow": job.workflow and map_steps(job.workflow, confined_step),
+    }
+    return {field: value for field, value in fields.items() if value != getattr(job, field)}
+
+
 def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -> Counter[str]:
     """Hold stored jobs to changed limits. Their URLs and variables are judged at each run anyway."""
     done: Counter[str] = Counter()
     for row in jobs.by_name(tx, names, lock=True).values():
         job = jobs.as_stored_job(row)
-        stays = job.queue in project.queues or project.queues == old.queues
-        queue = job.queue if stays else project.default_queue
-        if job.task in old.tasks and job.task not in project.tasks:
+        moves = _moves(job, project) if project.queues != old.queues else {}
+        if dropped := sorted(tasks_of(job) & {*old.tasks} - {*project.tasks}):
             if not row.held_reason or jobs.is_held_by_failures(row):
-                changes.pause(tx, job.name, f"Its project may no longer run {job.task}.")
+                changes.pause(tx, job.name, f"Its project may no longer run {dropped[0]}.")
                 done["paused"] += 1
-        elif queue != job.queue and not isinstance(job, UnreadableJob):
-            moved = as_job({**jobs.definition(row), "queue": queue})
+        elif moves and not isinstance(job, UnreadableJob):
+            moved = as_job({**jobs.definition(row), **moves})
             definitions.save(tx, [definitions.encode(moved, row.zone)])
             done["moved"] += 1
     return done

@@ -9,9 +9,11 @@ from sqlalchemy import func, select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import new_runs, transitions
+from celery_tempus.engine.runs import new_runs, runs, transitions
+from celery_tempus.engine.workflows import resuming
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.call import Call, decode_call, encode_call
+from celery_tempus.model.call import Call, call_of, decode_call, encode_call
+from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import is_name, stamp
 
@@ -20,6 +22,10 @@ Verdicts = tuple[dict[str, str], dict[str, str]]
 
 # These belonged to the first run alone: its chord has already counted it, and its deadline has passed.
 _SPENT_OPTIONS = ("task_id", "chord", "group_id", "group_index", "expires", "countdown", "retries")
+_CHORD_HAS_FAILED = (
+    "Its chord has already failed in Celery, so the join will not run. "
+    "A chord that is started with tempus.submit can be resumed."
+)
 
 
 def sizes(tx: Tx, chosen: Sequence[str]) -> dict[str, int]:
@@ -39,7 +45,11 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
     new = {}
     for row in letters:
         try:
-            new[row.id] = _replay_of(tx, row, owners.get(row.job), corrections)
+            # A workflow's corrections are for its failed step.
+            run = _replay_of(tx, row, owners.get(row.job), {} if row.has_steps else corrections)
+            if row.has_steps:
+                resuming.resume(tx, row, run["id"], corrections)
+            new[row.id] = run
         except InvalidInput:
             raise
         except ValueError as error:
@@ -48,11 +58,27 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
             tx.after_commit.audit_entries.append(
                 AuditEntry("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
             )
-    _close(
-        tx, [(row, f"Replayed as run {new[row.id]['id']}.") for row in letters if row.id in new], "replayed"
-    )
+    notes = [
+        (row, f"Replayed as run {new[row.id]['id']}. {caveat(row)}".strip())
+        for row in letters
+        if row.id in new
+    ]
+    _close(tx, notes, "replayed")
     transitions.insert(tx, list(new.values()))
     return {dead_letter: run["id"] for dead_letter, run in new.items()}, refused
+
+
+def caveat(row: Row) -> str:
+    """Say what a replay of this dead letter will not do, if there is such a thing."""
+    if '"chord"' not in row.call_json or row.has_steps:
+        return ""
+    options = call_of(row).options
+    following = [step.get("options", {}) for step in listed(options.get("chain")) if isinstance(step, dict)]
+    return _CHORD_HAS_FAILED if any(each.get("chord") for each in (options, *following)) else ""
+
+
+def caveats(tx: Tx, chosen: Sequence[str]) -> dict[str, str]:
+    return {run_id: text for run_id, row in runs.by_id(tx, chosen).items() if (text := caveat(row))}
 
 
 def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]) -> new_runs.NewRun:
@@ -66,6 +92,7 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
     if job and job.task == row.task:
         data = {**decode_call(job.call_json).to_data(), "args": dead.args, "kwargs": dead.kwargs}
         data.update({"serialized": dead.serialized.to_data()} if dead.serialized else {})
+        data.update({"workflow": dead.workflow} if dead.workflow else {})
     else:
         job = None
         data["options"] = {name: value for name, value in dead.options.items() if name not in _SPENT_OPTIONS}
@@ -110,6 +137,8 @@ def _lock(tx: Tx, chosen: Sequence[str]) -> tuple[list[Row], dict[str, str]]:
 def _why_not(run_id: str, row: Row | None) -> str | None:
     if row is None:
         return f"There is no run {run_id[:220]!r}."
+    if row.workflow_id:
+        return f"Run {run_id} is a step. Only its workflow can be a dead letter: {row.workflow_id}."
     if row.state not in DEAD:
         return f"Run {run_id} is no dead letter: it is {row.state}."
     return None if row.dead_at else f"Run {run_id} has already been handled. {row.reason}"

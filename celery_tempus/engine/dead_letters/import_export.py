@@ -78,7 +78,8 @@ def restore(tx: Tx, letters: Sequence[DeadLetterRecord], incomplete: Collection[
 def _insert(tx: Tx, letter: DeadLetterRecord) -> None:
     run = {
         **{name: getattr(letter, name) for name in _COLUMNS},
-        "call_json": codec.encode(letter.call),
+        "call_json": codec.encode_nested(letter.call),
+        "has_steps": bool(letter.call.get("workflow")),
         "result_json": None if letter.result is None else codec.encode(letter.result),
         "triggered_by": letter.trigger,
         "created_at": tx.now,

@@ -85,7 +85,9 @@ def runs_ahead(tx: Tx) -> list[int]:
 def rewind_runs(tx: Tx, numbers: Collection[int]) -> None:
     c = tx.tables.runs.c
     times = (c.created_at, c.due_at, c.wake_at, c.sent_at, c.sealed_at)
-    query = select(c.seq, c.id, c.job, c.state, c.triggered_by, c.attempt, c.sender, c.lock_held, *times)
+    query = select(
+        c.seq, c.id, c.job, c.state, c.triggered_by, c.attempt, c.sender, c.lock_held, *times, c.awaits_steps
+    )
     is_waiting = c.state.in_(WAITING)
     for row in tx.all(query.where(c.seq.in_(numbers), is_waiting).order_by(c.seq).with_for_update()):
         values: dict[str, Any] = {"created_at": min(row.created_at, tx.now)}
@@ -97,7 +99,7 @@ def rewind_runs(tx: Tx, numbers: Collection[int]) -> None:
             due_at = values["due_at"] = _true_due_at(tx, row)
             if row.sender:
                 values["wake_at"] = min(row.wake_at, tx.now + SLACK)
-            elif row.wake_at or due_at > tx.now:
+            elif row.wake_at or (due_at > tx.now and not row.awaits_steps):
                 values["wake_at"] = due_at
         runs.update(tx, [row], **values)
 

@@ -179,7 +179,7 @@ def _first_part(instants: Due, job: _Job) -> Due:
 
 def _can_go_out(run: new_runs.NewRun, now: datetime) -> bool:
     is_expired = run["expires_at"] is not None and run["expires_at"] <= now
-    return "ends_as" not in run and run["due_at"] <= now and not is_expired
+    return "ends_as" not in run and run["due_at"] <= now and not (is_expired or run["has_steps"])
 
 
 def _shared_instants(

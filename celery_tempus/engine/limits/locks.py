@@ -88,7 +88,7 @@ def holder(tx: Tx, key: str) -> str | None:
 @prebuilt
 def _heads(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
-    is_parked = (unindexed(c.state) == "pending") & c.wake_at.is_(None)
+    is_parked = (unindexed(c.state) == "pending") & c.wake_at.is_(None) & ~c.awaits_steps
     query = select(func.min(c.seq)).where(dialect.among(c.lock_wanted, "keys"), is_parked)
     return _by_lock(tables, query).group_by(c.lock_wanted)
 

@@ -10,6 +10,7 @@ from sqlalchemy import select
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.cluster import workers
 from celery_tempus.engine.runs import runs, transitions
+from celery_tempus.engine.workflows import noting
 from celery_tempus.model.run import WAITING, Answer
 from celery_tempus.model.states import Transition
 from celery_tempus.model.text import is_name, storable
@@ -34,6 +35,11 @@ def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:
     if row.cancel_reason:
         return Answer(False, f"Run {row.id} has already been asked to stop.")
     runs.update(tx, [row], cancel_reason=storable(reason))
+    if row.has_steps:
+        noting.stop(tx, row.id, "Its workflow was cancelled.")
+        return Answer(
+            True, f"The waiting steps of run {row.id} are cancelled, and the running ones asked to stop."
+        )
     if row.state == "running":
         return Answer(True, f"Run {row.id} is running and has been asked to stop.")
     return Answer(

@@ -16,6 +16,7 @@ from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.limits import admission, slots
 from celery_tempus.engine.runs import finishing, missing_rows, runs, transitions
 from celery_tempus.engine.runs.missing_rows import LostRow
+from celery_tempus.engine.workflows import starting
 from celery_tempus.model.limit_keys import NO_TASK, TaskLimits
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import WAITING
@@ -61,6 +62,7 @@ def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
         c.id == bindparam("run_id"),
         c.attempt == bindparam("number"),
         c.finished_at.is_(None),  # a `sent` run needs a closer look
+        c.workflow_id.is_(None),  # and so does a step
         admission.is_admitted(tables),
         c.expires_at.is_(None) | (c.expires_at > NOW),
     )
@@ -86,11 +88,17 @@ class NoRow(Exception):
     """The message's run has no row, and the message is too old, or says too little, to make it again."""
 
 
+class WorkflowGone(NoRow):
+    """The message is that of a step, which means nothing without its workflow."""
+
+
 def _row_of(tx: Tx, header: RunHeader, lost: LostRow | None) -> Row | None:
     """Return the run's row, locked, and made again if it is missing. Raises NoRow."""
     row = runs.find(tx, header.run_id, lock=True)
     if row is not None:
         return row
+    if lost and lost.origin.trigger == "step":
+        raise WorkflowGone
     if lost is None or missing_rows.may_have_been_pruned(tx, lost):
         raise NoRow
     return missing_rows.remake(tx, header, lost)
@@ -106,6 +114,8 @@ def claim(tx: Tx, request: ClaimRequest, lost: LostRow | None = None) -> Row | N
     if (rates := _admit(tx, row, request, lost)) is None:
         return None
     transitions.change(tx, Transition.CLAIM, [row], "running", **_running(tx, request))
+    if row.workflow_id:
+        starting.note_step_started(tx, row)
     tx.after_commit.runs.append((row.id, "running"))
     claimed = runs.find(tx, row.id)
     slots.spend(tx, rates)
@@ -114,7 +124,7 @@ def claim(tx: Tx, request: ClaimRequest, lost: LostRow | None = None) -> Row | N
 
 def _awaits(row: Row | None, header: RunHeader) -> bool:
     """Whether the run is still waiting for this attempt to start."""
-    if row is None or row.attempt != header.attempt:
+    if row is None or row.attempt != header.attempt or row.awaits_steps:
         return False
     if header.is_sealed and row.plain_attempt == row.attempt:
         return False  # a plain message has taken its place, and any worker may have run that
@@ -129,7 +139,7 @@ def _admit(tx: Tx, row: Row, request: ClaimRequest, lost: LostRow | None) -> slo
         transitions.end(tx, Transition.CANCEL, [row], "cancelled", row.cancel_reason)
     elif row.state == "sent" and row.triggered_by == "schedule" and jobs.find(tx, row.job) is None:
         transitions.end(tx, Transition.CANCEL, [row], "cancelled", "Its job was deleted.")
-    else:
+    elif not row.workflow_id or starting.step_may_start(tx, row):
         message = lost.message if lost else None
         return admission.admit_claim(tx, row, request.task_lock, request.task_limits, message)
     return None

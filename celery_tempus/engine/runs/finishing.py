@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -11,12 +12,15 @@ from sqlalchemy import select
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, jobs
 from celery_tempus.engine.runs import runs, transitions
+from celery_tempus.engine.workflows import replacing
 from celery_tempus.model.call import call_of
 from celery_tempus.model.outcome import Outcome, next_attempt_in
 from celery_tempus.model.run import DEAD, WAITING
 from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.states import Transition
 from celery_tempus.model.text import stamp, storable
+
+_NOT_PASSED = "A later step needs its result, which cannot be stored: it is not JSON, or is over 1 MiB."
 
 
 def finish(tx: Tx, header: RunHeader, token: str, outcome: Outcome) -> bool:
@@ -53,6 +57,8 @@ def _back_to(attempt: Row) -> dict[str, Any]:
 
 def _nothing_followed(tx: Tx, row: Row, lost_attempt: int, outcome: Outcome) -> bool:
     """Whether a late outcome can still take the place of `lost`."""
+    if outcome.replacement:
+        return False
     if row.state != "lost":
         # A message for the next attempt would start it at once, whatever wait the late outcome calls for.
         is_unsent = row.state == "pending" and row.sent_at is None
@@ -97,6 +103,12 @@ def end_attempt(tx: Tx, transition: Transition, row: Row, outcome: Outcome, **co
     `columns` correct what the row says about that attempt.
     """
     row = SimpleNamespace(**{**row._mapping, **columns})
+    if outcome.replacement:
+        if (refusal := replacing.replace_run(tx, row, outcome)) is None:
+            return
+        outcome = refusal
+    if row.result_use == "passed" and outcome.state == "succeeded" and outcome.result_is_cut:
+        outcome = replace(outcome, state="failed", error=_NOT_PASSED, reason=_NOT_PASSED, final=True)
     at = outcome.ended_at or tx.now
     at = max(at, row.started_at or at)
     delay = next_attempt_in(outcome, row, tx.now)

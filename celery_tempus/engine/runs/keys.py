@@ -123,7 +123,7 @@ class Replacing:
 
 def _prune_at(tx: Tx, row: Row) -> datetime | None:
     """A row whose message may exist is kept, or a worker would take it for lost and make it again."""
-    may_have_message = row.state != "pending" or row.sent_at or row.sender or row.resends
+    may_have_message = row.state != "pending" or row.sent_at or row.sender or row.resends or row.awaits_steps
     return None if may_have_message else tx.now + _REPLACED_KEPT
 
 

@@ -34,6 +34,7 @@ def remake(tx: Tx, header: RunHeader, lost: LostRow) -> Row | None:
     origin, message = lost.origin, lost.message
     job = jobs.find(tx, origin.job) if origin.job else None
     policies = call_of(job).to_data() if job else {}
+    policies.pop("workflow", None)  # its job has become one since
     run = new_runs.new_run(
         tx,
         Call.model_construct(task=message.task),

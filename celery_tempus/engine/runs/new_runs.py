@@ -28,6 +28,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
         "from_beat_schedule": False,
         "always_sealed": False,
         "limits_json": None,
+        "has_steps": call.workflow is not None,
         "has_links": bool(call.then),
         "triggered_by": trigger,
         "parent_id": None,
@@ -79,4 +80,4 @@ def not_run(run: NewRun, state: State, reason: str) -> NewRun:
     """Turn a new row into that of a run that is over before it began. It keeps no copy of the arguments."""
     cleared = dict.fromkeys(("lock_wanted", "wake_at", "expires_at"))
     ending = {"ends_as": state, "reason": storable(reason), "finished_at": run["created_at"]}
-    return {**run, **cleared, **ending, "call_json": without_arguments(run["task"])}
+    return {**run, **cleared, **ending, "call_json": without_arguments(run["task"]), "has_steps": False}

@@ -20,6 +20,7 @@ from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import due, jobs
 from celery_tempus.engine.limits import admission, run_limits, timers
 from celery_tempus.engine.runs import finishing, new_runs, runs, transitions
+from celery_tempus.engine.workflows import starting
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import Trigger
 from celery_tempus.model.states import Transition
@@ -81,7 +82,7 @@ class Batch:
     sender: str = field(default_factory=lambda: uuid.uuid4().hex)
     runs: list[OutboxRun] = field(default_factory=list)
     tracking: queues.Tracking = field(default_factory=queues.Tracking)
-    has_waiters: bool = False  # some run is waiting for a lock, or has just got it
+    has_waiters: bool = False  # some run may be waiting for another to end
 
     def lease(self) -> dict[str, Any]:
         return {"sender": self.sender, "wake_at": self.taken_at + PUBLISH_LEASE, "sent_at": self.taken_at}
@@ -114,7 +115,7 @@ def _select(tables: Tables) -> Any:
     c = tables.runs.c
     return select(
         *(c[name] for name in _COLUMNS),
-        *(c.state, c.lock_wanted, c.lock_held, c.waited, c.limits_json),
+        *(c.state, c.lock_wanted, c.lock_held, c.waited, c.limits_json, c.has_steps),
         *(c.created_at, c.due_at, c.wake_at, c.started_at),
     )
 
@@ -187,7 +188,8 @@ def take_one(tx: Tx, run_id: str) -> Batch:
 def _lease(
     tx: Tx, verdict: admission.Admitted, woken: Sequence[Row] = (), too_late: Collection[int] = ()
 ) -> Batch:
-    admitted = [*woken, *verdict.runs]
+    starting.begin(tx, [row for row in verdict.runs if row.has_steps])  # a workflow has no message of its own
+    admitted = [*woken, *(row for row in verdict.runs if not row.has_steps)]
     batch = Batch(tx.clock.now())  # reading large rows can take a good part of a lease
     runs.update(tx, admitted, **batch.lease())
     batch.runs = [OutboxRun._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
@@ -195,7 +197,7 @@ def _lease(
         batch.runs = [
             run._replace(always_sealed=True) if run.seq in verdict.limited else run for run in batch.runs
         ]
-    batch.has_waiters = any(row.waited for row in admitted)
+    batch.has_waiters = any(row.waited or row.triggered_by == "step" for row in admitted)
     if admitted:
         batch.tracking = queues.tracking(tx)
     return batch

@@ -47,7 +47,7 @@ def _sibling(tx: Tx, row: Row, made: Made) -> new_runs.NewRun:
         tx,
         Call.model_construct(task=made.message.task, queue=made.queue),
         _call_json(row, made),
-        row.triggered_by,
+        "call" if row.workflow_id else row.triggered_by,  # only the first is the step
         tx.now,
         id=made.task_id,
         job=row.job if is_same_task else None,

@@ -8,13 +8,15 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 
 from celery_tempus.db.dialects import MySQL
-from celery_tempus.db.planner_hints import force_index
+from celery_tempus.db.planner_hints import force_index, unindexed
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.workflows import upkeep
 from celery_tempus.model.run import UNFINISHED
 
 BATCH = 1000
 KEPT_PER_JOB = 20
+_PER_WORKFLOW = 10  # what pruning one costs apart from its steps, in rows
 _WORKERS_REMEMBERED = timedelta(days=1)
 
 
@@ -41,9 +43,25 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
         followers = followers.order_by(later.c.job, later.c.seq)
     is_surplus = followers.offset(KEPT_PER_JOB - 1).limit(1).scalar_subquery().is_not(None)
     has_no_job = select(jobs.c.name).where(jobs.c.name == c.job).scalar_subquery().is_(None)
-    is_over = (c.state.not_in(UNFINISHED), c.finished_at < cutoff, c.dead_at.is_(None))
-    query = select(c.seq, c.id).where(c.seq > after, c.seq <= last, *is_over, has_no_job | is_surplus)
-    doomed = tx.all(query.with_for_update(skip_locked=True))
+    is_over = (
+        c.state.not_in(UNFINISHED),
+        c.finished_at < cutoff,
+        c.dead_at.is_(None),
+        unindexed(c.workflow_id).is_(None),
+    )
+    query = select(c.seq, c.id, c.has_steps).where(
+        c.seq > after, c.seq <= last, *is_over, has_no_job | is_surplus
+    )
+    doomed, steps = [], 0
+    for row in sorted(tx.all(query.with_for_update(skip_locked=True))):
+        if row.has_steps and upkeep.is_needed(tx, row.id):
+            continue
+        # A workflow goes as a whole: first its steps, over several batches if need be.
+        steps += upkeep.prune_steps(tx, row.id, BATCH - steps) + _PER_WORKFLOW if row.has_steps else 0
+        if steps >= BATCH:
+            last = row.seq - 1
+            break
+        doomed.append(row)
     if doomed:
         ids = [row.id for row in doomed]
         for table in (tx.tables.attempts, tx.tables.outputs, tx.tables.submit_keys):
@@ -54,7 +72,7 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
         tx.execute(
             tx.tables.state.update().where(mark.is_(None) | (mark < cutoff)).values(pruned_before=cutoff)
         )
-    return Pruned(len(doomed), last)
+    return Pruned(len(doomed) + steps, last)
 
 
 def prune_replaced(tx: Tx) -> int:

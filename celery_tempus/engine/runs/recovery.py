@@ -24,7 +24,8 @@ def _abandoned(tables: Tables) -> ColumnElement[bool]:
     c, workers = tables.runs.c, tables.workers.c
     alive = select(workers.id).where(workers.alive_until > NOW)
     # A claim is itself a sign of life.
-    return and_(c.state == "running", c.worker_id.not_in(alive), c.started_at < moment("claimed_before"))
+    is_lost = c.worker_id.not_in(alive) & (c.started_at < moment("claimed_before"))
+    return and_(c.state == "running", ~c.awaits_steps, is_lost)
 
 
 def _expired(tables: Tables) -> ColumnElement[bool]:

@@ -83,7 +83,7 @@ def _gone(tx: Tx, backlog: Row, before: datetime) -> Select[Any]:
     c = tx.tables.runs.c
     about = (c.seq, c.id, c.state, c.lock_wanted, c.started_at, c.sent_at, c.sealed_at, c.vanished)
     is_there = (c.state == "queued", c.queue == backlog.queue, c.priority == backlog.priority)
-    return select(*about, c.always_sealed, c.limits_json).where(*is_there, c.sent_at < before)
+    return select(*about, c.always_sealed, c.limits_json, c.triggered_by).where(*is_there, c.sent_at < before)
 
 
 def _lock_unheld(tx: Tx, query: Select[Any], held: Collection[str]) -> list[Row]:

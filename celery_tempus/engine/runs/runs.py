@@ -26,7 +26,7 @@ from celery_tempus.model.text import is_name
 _SHOWN_AS_STORED = (
     *("id", "job", "task", "state", "attempt", "worker", "reason", "error", "queue", "parent_id"),
     *("planned_at", "started_at", "finished_at", "created_at", "due_at", "sent_at", "missed_until"),
-    "result_is_cut",
+    *("result_is_cut", "workflow_id", "has_steps"),
 )
 
 
@@ -55,6 +55,19 @@ def _with_id(tables: Tables, lock: bool) -> Any:
 
 def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
     return tx.first(_with_id(tx.tables, lock), {"run_id": run_id}) if is_name(run_id) else None
+
+
+@prebuilt
+def _with_ids(tables: Tables, dialect: Dialect, lock: bool, skip_locked: bool) -> Any:
+    query = select(tables.runs).where(dialect.among(tables.runs.c.id, "ids"))
+    return query.with_for_update(skip_locked=skip_locked) if lock else query
+
+
+def by_id(tx: Tx, ids: Collection[str], *, lock: bool = False, skip_locked: bool = False) -> dict[str, Row]:
+    """Return the rows of these runs, oldest first."""
+    query = _with_ids(tx.tables, tx.dialect, lock, skip_locked)
+    rows = [row for chunk in chunks(ids) for row in tx.all(query, {"ids": tx.dialect.listed(chunk)})]
+    return {row.id: row for row in sorted(rows, key=lambda row: row.seq)}
 
 
 def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
@@ -153,6 +166,8 @@ def _in_line(place: places.Place | None) -> dict[str, Any]:
 
 
 def _waiting_for(row: Row) -> WaitingFor | None:
+    if row.awaits_steps and row.finished_at is None:
+        return "steps"
     if row.state != "pending":
         return None
     if row.waited and row.lock_key and not row.lock_held:

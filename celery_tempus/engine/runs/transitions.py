@@ -23,7 +23,7 @@ from celery_tempus.engine.jobs.jobs import by_name
 from celery_tempus.engine.limits import locks, slots
 from celery_tempus.engine.runs import runs
 from celery_tempus.engine.runs.new_runs import NewRun
-from celery_tempus.engine.workflows import linking
+from celery_tempus.engine.workflows import linking, noting
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, UNFINISHED, State
 from celery_tempus.model.states import NEW, IllegalTransition, Transition
@@ -117,6 +117,12 @@ def claim_statement(tables: Tables) -> Any:
     return _update(tables, Transition.CLAIM, "running")
 
 
+def start_workflow(tx: Tx, row: Row) -> None:
+    """Make a locked run `running` that has no body of its own, only steps."""
+    change(tx, Transition.START_WORKFLOW, [row], "running", started_at=tx.now)
+    tx.after_commit.runs.append((row.id, "running"))
+
+
 def publish_sealed(tx: Tx, rows: Sequence[Row], lease: str, **values: Any) -> None:
     """Make `queued` the runs that are still under this lease. A worker may have got to some first."""
     statement = _update_by_seq(tx.tables, tx.dialect, Transition.PUBLISH, "queued", True)
@@ -149,7 +155,8 @@ def end(
     if not rows:
         return
     at = at or tx.now
-    values.update(reason=reason and storable(reason), finished_at=at, dead_at=at if state in DEAD else None)
+    is_dead_letter = state in DEAD and rows[0].triggered_by != "step"  # for a step, its workflow is
+    values.update(reason=reason and storable(reason), finished_at=at, dead_at=at if is_dead_letter else None)
     if outcome:
         values.update(error=outcome.error, result_json=outcome.result, result_is_cut=outcome.result_is_cut)
     _change(tx, transition, rows, state, values)
@@ -161,7 +168,7 @@ def end(
 def is_simple_success(row: Row, outcome: Outcome) -> bool:
     """Whether `succeed` may be tried: as far as the claimed row tells, its ending only needs counting."""
     is_success = outcome.state == "succeeded" and outcome.retry_in is None and outcome.reason is None
-    return is_success and not (row.waited or row.limits_json) and row.has_links is False
+    return is_success and not (row.waited or row.limits_json or row.workflow_id) and row.has_links is False
 
 
 @prebuilt
@@ -204,13 +211,13 @@ def _after_ending(
     wakes: bool = True,
     counts: bool = True,
 ) -> None:
-    """Wake the runs that wait for these, keep their jobs' counts, tell who listens, and fire their links.
+    """Wake the runs that wait for these, keep their jobs' counts, tell who listens, and start what follows.
 
     Links follow only an attempt's `outcome`. A batch that ends `sent`, or is born ended, may include runs
     that a worker or a unique key got to first. A new kind of follower must also be ruled out by
     `is_simple_success`, which may have no transaction.
     """
-    if transition is Transition.IMPORT:
+    if transition in (Transition.IMPORT, Transition.TAKE_OVER):
         return  # all of this was done where it ended
     if wakes:
         locks.wake_next(tx, {row.lock_wanted for row in rows if row.lock_wanted})
@@ -226,8 +233,11 @@ def _after_ending(
                 count(tx, sorted(job for job in numbers if numbers[job] == number), state, number)
     if state in NOT_RUN or (state in DEAD and outcome and outcome.is_unseen):
         notifications.tell_celery(tx, [row.id for row in rows if row.triggered_by in CALLS])
+    elif outcome and rows[0].has_steps and rows[0].triggered_by in CALLS:
+        notifications.tell_celery(tx, [rows[0].id])
     if outcome:  # links follow an attempt
         insert(tx, [run for row in rows for run in linking.linked_runs(tx, row, state, outcome)])
+    noting.after_ending(tx, rows, state, outcome)
 
 
 def _counters(jobs: Table, state: State) -> dict[str, Any]:

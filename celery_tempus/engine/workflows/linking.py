@@ -32,13 +32,27 @@ def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outco
             call = decode_call(job.call_json)
             call_json = _with_result(call, outcome) if link.pass_result else job.call_json
             return new_runs.run_of_job(
-                tx, job, call, "link", due_at, parent_id=parent.id, call_json=call_json
+                tx,
+                job,
+                call,
+                "link",
+                due_at,
+                parent_id=parent.id,
+                planned_at=parent.planned_at,
+                call_json=call_json,
             )
         except (ValueError, TypeError, OverflowError) as error:
             reason = f"The linked job {link.job!r} cannot run: {error}."
     empty = Call.model_construct(task=job.task if job else link.job)
     run = new_runs.new_run(
-        tx, empty, new_runs.without_arguments(empty.task), "link", due_at, job=link.job, parent_id=parent.id
+        tx,
+        empty,
+        new_runs.without_arguments(empty.task),
+        "link",
+        due_at,
+        job=link.job,
+        parent_id=parent.id,
+        planned_at=parent.planned_at,
     )
     return new_runs.not_run(run, "skipped", reason)
 

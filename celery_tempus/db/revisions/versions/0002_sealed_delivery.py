@@ -79,6 +79,7 @@ def upgrade() -> None:
         _counter("was_made", sa.Boolean),
     )
     _add_index("commits", "at")
+    _add_workflows()
 
 
 def _add_what_runs_report() -> None:
@@ -176,6 +177,80 @@ def _add_limits() -> None:
         sa.Column("set_at", Moment, nullable=False),
     )
     _add_index("limit_timers", "at")
+
+
+def _add_workflows() -> None:
+    def flags(*names: str) -> list[sa.Column[Any]]:
+        return [_counter(name, sa.Boolean) for name in names]
+
+    _add_columns(
+        "runs",
+        sa.Column("workflow_id", NameType),
+        sa.Column("workflow_job", NameType),
+        sa.Column("result_use", sa.String(8)),
+        *flags("has_steps", "awaits_steps"),
+    )
+    _add_index("runs", "workflow_id", "seq", where="workflow_id IS NOT NULL")
+    _add_table(
+        "canvases",
+        sa.Column("seq", Serial, primary_key=True),
+        sa.Column("run_id", NameType, nullable=False),
+        sa.Column("workflow_id", NameType, nullable=False),
+        sa.Column("todo_in", NameType),
+        sa.Column("built", sa.Integer),
+        sa.Column("swept", sa.Integer),
+        _counter("level", sa.Integer),
+        sa.Column("result_use", sa.String(8)),
+        sa.Column("resumes", NameType),
+        *flags("is_large", "is_counted", "awaits_its_turn", "is_over"),
+        sa.Column("stop_reason", LongText),
+        sa.Column("damage", LongText),
+        sa.Column("trace_json", LongText),
+        sa.Column("failed_run", NameType),
+        sa.Column("job", NameType),
+        sa.Column("planned_at", Moment),
+        sa.Column("size", sa.Integer),
+        sa.Column("open_since", Moment),
+        sa.Column("wake_at", Moment),
+        sa.Column("timeout", sa.Double),
+        sa.Column("timeout_at", Moment),
+        *flags("has_started", "has_timed_out"),
+        sa.Column("defaults_json", LongText),
+        sa.Column("corrections_json", LongText),
+        sa.Column("exception_json", LongText),
+        sa.Column("outline_json", LongText),
+    )
+    _add_index("canvases", "run_id", unique=True)
+    _add_index("canvases", "workflow_id")
+    for column in ("todo_in", "open_since", "wake_at"):
+        _add_index("canvases", column, where=f"{column} IS NOT NULL")
+    _add_table(
+        "steps",
+        sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("kind", sa.String(8), nullable=False),
+        sa.Column("run_id", NameType),
+        sa.Column("waits_at", sa.BigInteger),
+        sa.Column("target", sa.BigInteger, nullable=False),
+        *flags("takes_result", "is_fed", "is_counted"),
+        sa.Column("cause", sa.BigInteger),
+        *flags("is_failure", "is_cut"),
+        sa.Column("value_json", LongText),
+        sa.Column("exception_json", LongText),
+    )
+    _add_index("steps", "run_id", where="run_id IS NOT NULL")
+    _add_index("steps", "waits_at", "id", where="waits_at IS NOT NULL")
+    _add_index("steps", "target")
+    _add_table(
+        "joins",
+        sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("waiting", sa.Integer, nullable=False),
+        _counter("is_list", sa.Boolean),
+        _counter("size", sa.BigInteger),
+        sa.Column("cause", sa.BigInteger),
+        _counter("is_failure", sa.Boolean),
+        sa.Column("due_in", NameType),
+    )
+    _add_index("joins", "due_in", where="due_in IS NOT NULL")
 
 
 def _check_states() -> None:

@@ -1,0 +1,199 @@
+"""A workflow as one run: overlap, deadlines, cancelling, dead workers and pruning, on each database."""
+
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import func, select
+
+from celery_tempus.engine.runs import pruning, recovery
+from celery_tempus.engine.workflows import upkeep
+from celery_tempus.model.outcome import Outcome
+from celery_tempus.model.run_header import RunHeader
+from tests.workflows.conftest import states
+
+CHAIN = {"chain": [{"task": "first"}, {"task": "second"}]}
+
+
+def save(driver, canvas=CHAIN, **fields):
+    driver.jobs.save({"name": "job", "workflow": canvas, **fields})
+
+
+def test_it_runs_from_its_first_step_and_holds_its_jobs_lock_meanwhile(driver):
+    save(driver, schedule={"every": 60})
+    driver.move_to(60)
+    driver.plan()
+    [message] = driver.dispatch()
+    [workflow] = driver.history("job")
+    assert (workflow.state, workflow.waiting_for) == ("pending", "steps")
+    assert [step.waiting_for for step in driver.runs.list(workflow=workflow.id)] == ["steps", None]
+
+    driver.move_to(120)
+    driver.plan()
+    driver.finish(driver.claim(message))
+    assert [run.state for run in driver.history("job")] == ["running", "skipped"]
+    driver.move_to(1000)
+    assert driver.rescue() == []
+    driver.work("done")
+    assert driver.runs.get(workflow.id).result == "done"
+    assert driver.jobs.get("job").last_success_at == driver.clock.now()
+
+
+def test_a_queued_instant_starts_when_the_whole_has_ended(driver):
+    save(driver, overlap="queue")
+    ids = [driver.jobs.run("job").id for _ in range(3)]
+    driver.dispatch(tracked=True)
+    driver.runs.cancel(ids[2])  # which wakes the next in line, and must not begin the first again
+    assert driver.dispatch() == []
+    driver.runs.cancel(ids[0])
+    assert [(run.workflow_id, run.task) for run in driver.work()] == [(ids[1], "first"), (ids[1], "second")]
+
+
+def test_a_new_instant_replaces_a_running_workflow(driver):
+    save(driver, schedule={"every": 60}, overlap="replace")
+    driver.move_to(60)
+    driver.plan()
+    claim = driver.start()
+    driver.move_to(120)
+    driver.plan()
+    assert driver.dispatch() == []
+    driver.finish(claim, Outcome("cancelled"))
+    driver.work()
+    assert [run.state for run in driver.history("job")] == ["cancelled", "succeeded"]
+
+
+@pytest.mark.parametrize("noticed_by", ["beat", "the worker"])
+def test_it_is_missed_if_no_step_starts_before_it_expires(driver, noticed_by):
+    save(driver, expires=30)
+    workflow = driver.jobs.run("job").id
+    [message] = driver.dispatch()
+    driver.move_to(31)
+    if noticed_by == "beat":
+        driver.store.write(recovery.expire)
+    assert driver.claim(message) is None
+    assert driver.runs.get(workflow).state == "missed"
+    assert set(states(driver, workflow).values()) == {"cancelled"}
+
+
+def test_its_timeout_counts_from_its_first_step_and_stops_the_steps(driver):
+    driver.save("page")
+    save(driver, timeout=30, then=[{"job": "page", "on": "timeout"}])
+    workflow = driver.jobs.run("job").id
+    [message] = driver.dispatch()
+    driver.move_to(100)
+    claim = driver.claim(message)
+    driver.move_to(129)
+    driver.advance_workflows()
+    assert not driver.runs.get(message.run_id).cancel_requested
+    driver.move_to(130)
+    driver.advance_workflows()
+    assert driver.runs.get(message.run_id).cancel_requested
+    driver.finish(claim)
+
+    assert [(run.id, run.state) for run in driver.dlq.list()] == [(workflow, "timeout")]
+    assert [run.job for run in driver.work()] == ["page"]
+    driver.dlq.replay([workflow])
+    assert [run.task for run in driver.work()] == ["second"]
+
+
+def test_only_the_whole_counts_towards_max_failures(driver):
+    save(driver, {"group": [{"task": "a"}, {"task": "b"}]}, max_failures=2)
+    for failures in (1, 2):
+        driver.jobs.run("job")
+        driver.work(ValueError())
+        job = driver.jobs.get("job")
+        assert (job.failures_in_row, bool(job.pause_reason)) == (failures, failures == 2)
+
+
+def test_a_step_whose_worker_died_is_retried_or_fails_the_workflow(driver):
+    save(driver, retry={"attempts": 2, "delay": 0})
+    workflow = driver.jobs.run("job").id
+    for seconds in (1000, 2000):
+        claim = driver.start()
+        driver.move_to(seconds)
+        assert driver.rescue() == [claim.header.run_id]
+    driver.finish(claim, "too late")
+    assert states(driver, workflow) == {"first": "lost", "second": "skipped"}
+    assert driver.runs.get(workflow).error.startswith("Step first was lost: WorkerLostError")
+
+
+def test_a_message_cannot_start_a_step_before_its_turn(driver):
+    workflow = driver.submit(CHAIN).id
+    driver.dispatch()
+    second = driver.runs.list(workflow=workflow)[0]
+    assert driver.claim(RunHeader(driver.store.id, second.id, 1, "celery", True)) is None
+
+
+def test_a_step_that_went_out_plain_is_not_taken_for_a_success(driver):
+    workflow = driver.submit(CHAIN).id
+    [message] = driver.dispatch(tracked=False)
+    assert states(driver, workflow) == {"first": "sent", "second": "skipped"}
+    assert driver.claim(message) is None
+    assert driver.runs.get(workflow).state == "failed"
+
+
+def test_a_step_whose_workflow_was_deleted_does_not_run(driver):
+    workflow = driver.submit(CHAIN).id
+    [message] = driver.dispatch()
+    driver.sql(driver.store.tables.runs.delete().where(driver.store.tables.runs.c.id == workflow))
+    assert driver.claim(message) is None
+    assert "is gone" in driver.runs.get(message.run_id).error
+
+
+def test_a_damaged_canvas_fails_its_run_and_no_other(driver):
+    damaged, sound = driver.submit(CHAIN).id, driver.submit(CHAIN).id
+    table = driver.store.tables.runs
+    driver.sql(
+        table.update().where(table.c.id == damaged).values(call_json='{"task":"x","workflow":{"chain":3}}')
+    )
+    driver.work()
+    assert "stored canvas cannot be used" in driver.runs.get(damaged).error
+    assert driver.runs.get(sound).state == "succeeded"
+
+
+def test_it_says_which_queue_has_no_worker(driver):
+    handle = driver.submit(CHAIN)
+    workflow = handle.id
+    [message] = driver.dispatch()
+    driver.store.autocommit(upkeep.note_unserved)
+    assert driver.runs.get(workflow).reason == "A step waits for a worker with Tempus on the queue 'celery'."
+    driver.finish(driver.claim(message))
+    driver.dispatch()
+    driver.store.autocommit(upkeep.note_unserved)
+    with pytest.raises(TimeoutError, match="waits for a worker with Tempus"):
+        handle.wait(0)
+
+
+def rows_of_workflows(driver):
+    tables = driver.store.tables
+    counted = (tables.runs, tables.attempts, tables.canvases, tables.steps, tables.joins)
+    return [
+        driver.store.read(lambda tx, t=t: tx.scalar(select(func.count()).select_from(t))) for t in counted
+    ]
+
+
+def prune(driver):
+    after = 0
+    while after is not None:
+        after = driver.store.write(pruning.prune_runs, timedelta(seconds=100), after).reached
+
+
+def test_it_is_pruned_as_a_whole_and_not_while_a_resume_needs_it(driver, monkeypatch):
+    monkeypatch.setattr(pruning, "BATCH", 12)
+    workflow = driver.submit({"chain": [{"group": [{"task": "first"}] * 15}, {"task": "second"}]}).id
+    for message in driver.dispatch():
+        driver.finish(driver.claim(message))
+    driver.work(ValueError())
+    driver.move_to(1000)
+    before = rows_of_workflows(driver)
+    prune(driver)
+    assert rows_of_workflows(driver) == before
+
+    [resume] = driver.dlq.replay([workflow])
+    prune(driver)
+    assert [run.task for run in driver.work()] == ["second"]
+    prune(driver)
+    assert (driver.runs.get(workflow), driver.runs.list(workflow=workflow)) == (None, [])
+    assert len(driver.runs.list(workflow=resume.id)) == 16
+    driver.move_to(2000)
+    prune(driver)
+    assert rows_of_workflows(driver) == [0] * 5
