@@ -15,6 +15,7 @@ nav:
   - Start: index.md
   - Move in:
       - beat-schedule.md
+      - doctor.md
       - from-django-celery-beat.md
       - from-redbeat.md
       - from-crontab.md

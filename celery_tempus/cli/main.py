@@ -12,6 +12,7 @@ from celery_tempus.errors import TempusError
 
 _COMMANDS = {
     "status": "status:status",
+    "doctor": "doctor:doctor",
     "jobs": "jobs:jobs",
     "runs": "runs:runs",
     "dlq": "dlq:dlq",

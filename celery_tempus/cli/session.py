@@ -95,14 +95,24 @@ class Session:
 
     def admin_with_tasks(self) -> Admin:
         """Return `admin` after importing the app's tasks, so that arguments are checked against them."""
-        if self._options["url"]:
-            return self.admin
+        if not self._options["url"]:
+            self._import_tasks()
+        return self.admin
+
+    def context_with_tasks(self) -> Context:
+        """Return the context of an app that is loaded as beat loads it."""
+        if not (self._app or self._options["app"]):
+            raise click.UsageError("This command reads the app: give -A.")
+        self._import_tasks()
+        self.context.app.finalize()
+        return self.context
+
+    def _import_tasks(self) -> None:
         loader = self.context.app.loader
         try:
             loader.import_default_modules()
         except Exception as error:
             raise InvalidInput(f"The app's tasks cannot be loaded: {describe_error(error)}") from None
-        return self.admin
 
     def check_job(self, name: str) -> None:
         """Raise NotFound for a name that is neither a job's nor in the history, and so is likely a typo."""

@@ -43,7 +43,7 @@ def schema_of(connection: Connection) -> str | None:
 def ensure(connection: Connection, dialect: Dialect, settings: Settings, may_migrate: bool) -> None:
     """Upgrade the schema if it is out of date, or raise StoreError if migrating is not allowed."""
     prefix = settings.table_prefix
-    if _revision(connection, prefix) >= HEAD:
+    if revision_of(connection, prefix) >= HEAD:
         return
     if not (may_migrate or settings.auto_migrate):
         raise StoreError(
@@ -70,7 +70,7 @@ def _upgrade(connection: Connection, dialect: Dialect, prefix: str) -> None:
     from alembic import command
 
     with dialect.migrating(connection, prefix):
-        if _revision(connection, prefix) < HEAD:
+        if revision_of(connection, prefix) < HEAD:
             config = alembic_config(prefix)
             config.attributes["connection"] = connection
             with _ALEMBIC_IN_USE:
@@ -109,7 +109,7 @@ def alembic_config(prefix: str) -> Config:
     return config
 
 
-def _revision(connection: Connection, prefix: str) -> int:
+def revision_of(connection: Connection, prefix: str) -> int:
     name, schema = version_table(prefix), schema_of(connection)
     if not inspect(connection).has_table(name, schema):
         return 0

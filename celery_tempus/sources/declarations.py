@@ -91,14 +91,14 @@ class Declarations:
             self._fingerprints = [
                 digest(
                     codec.encode(
-                        [job.name, job.task, job.args, sorted(job.kwargs.items()), self._queue_of(job)]
+                        [job.name, job.task, job.args, sorted(job.kwargs.items()), self.queue_of(job)]
                     )
                 )
                 for job in sample
             ]
         return self._fingerprints
 
-    def _queue_of(self, job: Job) -> str:
+    def queue_of(self, job: Job) -> str:
         app = self._context.app
         queue = job.queue or job.options.get("queue") or getattr(app.tasks.get(job.task), "queue", None)
         try:

@@ -62,7 +62,7 @@ class StockBeatLastRuns:
         self._to_carry_over.clear()
 
     def _counted_from(self) -> dict[str, datetime]:
-        last = _last_runs(self._file) if self._file else {}
+        last = read_last_runs(self._file) if self._file else {}
         if not last:
             return {}
         written = datetime.fromtimestamp(max(map(os.path.getmtime, _parts(str(self._file)))), timezone.utc)
@@ -78,7 +78,7 @@ def _parts(file: str) -> list[str]:
     return [file + suffix for suffix in _SUFFIXES if os.path.isfile(file + suffix)]
 
 
-def _last_runs(file: str) -> dict[str, datetime]:
+def read_last_runs(file: str) -> dict[str, datetime]:
     """Read each entry's last run from the file. Empty if the file is missing or damaged."""
     if not (parts := _parts(file)):
         return {}
