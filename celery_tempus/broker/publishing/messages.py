@@ -17,6 +17,7 @@ from celery_tempus.broker.publishing.own_apply_entry import EntrySender, Running
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.routes import queue_reached
 from celery_tempus.broker.publishing.run_producer import RunProducer
+from celery_tempus.celery_hooks.transports import can_collect_commands
 from celery_tempus.db.store import Store
 from celery_tempus.engine.runs import own_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
@@ -62,6 +63,7 @@ class Messages:
         self._prepared = prepared
         self._entries = EntrySender(scheduler, store, batch) if scheduler and is_wrapped(scheduler) else None
         self._templates: dict[Any, MessageTemplate | None] = {}
+        self._unstored: dict[int, str] = {}  # by the run's `seq`
         self._policies: dict[str, str | None] = {}
 
     def send(self, run: OutboxRun) -> None:
@@ -77,6 +79,11 @@ class Messages:
             self._run_producer.publish(stored[0], **stored[1])
         else:
             self._make(run)
+
+    def store_gathered(self) -> None:
+        """Store the messages that `apply_entry` has made and Redis has yet to get, in one transaction."""
+        if self._unstored:
+            self._store.write(own_messages.store_singles, self._batch, self._unstored)
 
     def _make(self, run: OutboxRun) -> None:
         run_producer = self._run_producer
@@ -146,7 +153,9 @@ class Messages:
         entry = entries and entries.entry_for(run, args=args, kwargs=kwargs, options={**options})
         whose = f"The apply_async of {run.task}" if task else "The scheduler's apply_entry"
         if entries and entry is not None:
-            self._make_with_own_code(run, partial(entries.apply, entry), whose)
+            # A task's own code may take a lock, which a crash would leave behind for all that is not stored.
+            may_wait = task is None and can_collect_commands(self._run_producer)
+            self._make_with_own_code(run, partial(entries.apply, entry), whose, may_wait)
         elif task is not None:
             self._make_with_own_code(
                 run, lambda it: task.apply_async(args, kwargs, producer=it, **options), whose
@@ -170,8 +179,13 @@ class Messages:
         options = options_for(run, call, given, task, self._batch.taken_at)
         self._send_as_celery(call.task, call.args, call.kwargs, options)
 
-    def _make_with_own_code(self, run: OutboxRun, send: Callable[[Any], Any], whose: str) -> None:
-        """Run the app's code, which `send` calls with a producer, and store and publish what it makes."""
+    def _make_with_own_code(
+        self, run: OutboxRun, send: Callable[[Any], Any], whose: str, may_wait: bool = False
+    ) -> None:
+        """Run the app's code, which `send` calls with a producer, and store and publish what it makes.
+
+        With `may_wait`, storing a single message is left to `store_gathered`.
+        """
         recorder = own_apply_async.Recorder(self._app, run, self._run_producer)
         try:
             with recorder.recording():
@@ -201,6 +215,8 @@ class Messages:
             )
             for body, made in messages
         ]
-        if not self._store.write(own_messages.store, self._batch, made):
+        if len(made) == 1 and may_wait:
+            self._unstored[run.seq] = made[0].message_json
+        elif not self._store.write(own_messages.store, self._batch, made):
             raise LeaseLost
         self._run_producer.publish(messages[0][0], **messages[0][1])

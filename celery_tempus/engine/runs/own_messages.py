@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from celery_tempus.db.transaction import Row, Tx
+from sqlalchemy import select
+
+from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.runs import new_runs, outbox, runs, transitions
 from celery_tempus.model.call import Call, call_of
 from celery_tempus.model.message import TaskMessage
@@ -32,6 +34,15 @@ def store(tx: Tx, batch: outbox.Batch, made: Sequence[Made]) -> bool:
         runs.update(tx, [row], message_json=own.message_json, **call)
         transitions.insert(tx, [_sibling(tx, row, other) for other in others])
     return True
+
+
+def store_singles(tx: Tx, batch: outbox.Batch, messages: Mapping[int, str]) -> None:
+    """Store one message with each of these runs, by its `seq`, where the lease still holds."""
+    c = tx.tables.runs.c
+    for chunk in chunks(sorted(messages)):
+        query = select(c.seq).where(c.seq.in_(chunk), c.sender == batch.sender).order_by(c.seq)
+        leased = tx.column(query.with_for_update())
+        tx.update_each(tx.tables.runs, [{"seq": seq, "message_json": messages[seq]} for seq in leased])
 
 
 def _call_json(row: Row, made: Made) -> str:
