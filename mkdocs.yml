@@ -24,6 +24,7 @@ nav:
   - Write jobs:
       - jobs.md
       - schedules.md
+      - business-time.md
       - job-files.md
       - overlap.md
       - retries.md

@@ -13,18 +13,20 @@ if TYPE_CHECKING:
     from celery_tempus.model.retry import Retry
     from celery_tempus.model.run import Run
     from celery_tempus.scheduler.beat import Scheduler
-    from celery_tempus.schedules import At, Cron, Every
+    from celery_tempus.schedules import At, Calendar, Cron, Every, RRule
     from celery_tempus.tasks import SingletonTask, TempusTask
     from celery_tempus.worker.current import current_run, report_progress
 
 __all__ = [
     "At",
+    "Calendar",
     "Cron",
     "Every",
     "Job",
     "Limit",
     "Link",
     "NoRetry",
+    "RRule",
     "Retry",
     "Run",
     "RunFailed",
@@ -40,12 +42,14 @@ __all__ = [
 # Loaded on first use, because every `celery` command imports this package.
 _MODULES = {
     "At": "schedules",
+    "Calendar": "schedules",
     "Cron": "schedules",
     "Every": "schedules",
     "Job": "model.job",
     "Limit": "model.limit",
     "Link": "model.link",
     "NoRetry": "errors",
+    "RRule": "schedules",
     "Retry": "model.retry",
     "Run": "model.run",
     "RunFailed": "errors",

@@ -272,6 +272,26 @@ ALTER TABLE tempus_jobs ADD COLUMN has_runs_until DATETIME(6);
 
 ALTER TABLE tempus_jobs ADD COLUMN one_shots_done LONGTEXT;
 
+ALTER TABLE tempus_jobs ADD COLUMN held_until DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN calendar_position LONGTEXT;
+
+ALTER TABLE tempus_jobs ADD COLUMN deadline_of DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN deadline_at DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN missed_instant DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN missed_deadline DATETIME(6);
+
+ALTER TABLE tempus_jobs ADD COLUMN alert_after_failures INTEGER;
+
+CREATE INDEX tempus_jobs_held_until ON tempus_jobs (held_until);
+
+CREATE INDEX tempus_jobs_deadline_at ON tempus_jobs (deadline_at);
+
+CREATE INDEX tempus_jobs_missed_instant ON tempus_jobs (missed_instant);
+
 ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME(6);
 
 ALTER TABLE tempus_runs ADD COLUMN always_sealed BOOL NOT NULL DEFAULT '0';

@@ -274,6 +274,26 @@ ALTER TABLE tempus_jobs ADD COLUMN has_runs_until TIMESTAMP WITHOUT TIME ZONE;
 
 ALTER TABLE tempus_jobs ADD COLUMN one_shots_done TEXT;
 
+ALTER TABLE tempus_jobs ADD COLUMN held_until TIMESTAMP WITHOUT TIME ZONE;
+
+ALTER TABLE tempus_jobs ADD COLUMN calendar_position TEXT;
+
+ALTER TABLE tempus_jobs ADD COLUMN deadline_of TIMESTAMP WITHOUT TIME ZONE;
+
+ALTER TABLE tempus_jobs ADD COLUMN deadline_at TIMESTAMP WITHOUT TIME ZONE;
+
+ALTER TABLE tempus_jobs ADD COLUMN missed_instant TIMESTAMP WITHOUT TIME ZONE;
+
+ALTER TABLE tempus_jobs ADD COLUMN missed_deadline TIMESTAMP WITHOUT TIME ZONE;
+
+ALTER TABLE tempus_jobs ADD COLUMN alert_after_failures INTEGER;
+
+CREATE INDEX tempus_jobs_held_until ON tempus_jobs (held_until) WHERE held_until IS NOT NULL;
+
+CREATE INDEX tempus_jobs_deadline_at ON tempus_jobs (deadline_at) WHERE deadline_at IS NOT NULL;
+
+CREATE INDEX tempus_jobs_missed_instant ON tempus_jobs (missed_instant) WHERE missed_instant IS NOT NULL;
+
 ALTER TABLE tempus_runs ADD COLUMN sealed_at TIMESTAMP WITHOUT TIME ZONE;
 
 ALTER TABLE tempus_runs ADD COLUMN always_sealed BOOLEAN DEFAULT '0' NOT NULL;

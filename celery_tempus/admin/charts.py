@@ -89,7 +89,7 @@ class ChartService(BaseService):
         for group in groups:
             # Past the budget, a group counts only at its next instant, which takes no computing.
             with suppress(ValueError):
-                timetable = decode_timing(group.timing_json).timetable(group.zone, group.next_run_at)
+                timetable = decode_timing(group.timing_json).timetable(group.zone, group.anchor)
                 instant = max(group.next_run_at, start)
                 while instant and instant < start + DAY:
                     slot = slots[(instant - start) // SLOT]

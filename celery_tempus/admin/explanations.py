@@ -51,6 +51,10 @@ def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterat
         yield _("Beat is running but sends nothing. Its broker is probably down; its log has the cause.")
     if job.problem:
         yield _("It cannot be scheduled. {problem}").format(problem=job.problem)
+    elif job.paused_until:
+        yield _("It is paused until {time}: {reason}").format(
+            time=wording.time(job.paused_until, job.zone), reason=job.pause_reason
+        )
     elif job.paused:
         yield _("It is paused: {reason}").format(reason=job.pause_reason)
     elif not job.schedule:

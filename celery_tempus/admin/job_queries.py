@@ -17,6 +17,7 @@ from celery_tempus.model.access import Access
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.passwords import hide_passwords
+from celery_tempus.model.position import Position, decode_position
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import searchable, storable
 from celery_tempus.model.timing import TICK
@@ -75,7 +76,7 @@ class JobQueries(BaseService):
             declared_fields=list(job.declared_fields),
             data_hidden=not self._access.sees_data_of(job.name),
             why=self._explanation(job, rows, history),
-            upcoming=self._upcoming(job),
+            upcoming=self._upcoming(job, decode_position(row.calendar_position)),
             links=self._links(job),
             history=history,
             actions=self._action_views(self._store.tables.actions.c.job == row.name),
@@ -107,8 +108,8 @@ class JobQueries(BaseService):
                 if row.in_code or isinstance(job, UnreadableJob):
                     yield f"Job {job.name!r} is left out. {job.problem or 'Part of it lives in code.'}"
                 else:
-                    yield self._definition(job, job.paused, reveal)
-                    if job.paused and not row.paused:
+                    yield self._definition(job, job.paused and not job.paused_until, reveal)
+                    if job.paused and not job.paused_until and not row.paused:
                         yield f"Job {job.name!r} is paused now, so each sync of this file will pause it."
             after = rows[-1].name
 
@@ -135,27 +136,30 @@ class JobQueries(BaseService):
         copied = ("task", "queue", "paused", "pause_reason", "problem", "next_run_at", "failures_in_row")
         schedules = [schedule.to_data() for schedule in job.schedule]
         return {
-            **{field: getattr(job, field) for field in (*copied, "last_success_at", "source", "origin")},
+            **{
+                field: getattr(job, field)
+                for field in (*copied, "paused_until", "last_success_at", "source", "origin")
+            },
             "name": self._access.shown(job.name),
             "description": job.description and hide_passwords(job.description),
             "tags": job.tags,
             "schedule": schedules[0] if len(schedules) == 1 else schedules or None,
             "schedule_in_words": ""
             if isinstance(job, UnreadableJob)
-            else self._wording.schedules(job.schedule),
+            else self._wording.schedules(job.schedule, job.calendar),
             "timezone": "UTC" if job.problem else job.zone,
             "args": self._data(job.name, job.args),
             "kwargs": self._data(job.name, job.kwargs),
             "recent": [RunBrief.model_validate(row) for row in recent],
         }
 
-    def _upcoming(self, job: StoredJob) -> list[Instant]:
+    def _upcoming(self, job: StoredJob, position: Position | None) -> list[Instant]:
         if job.next_run_at is None or job.anchor is None:
             return []
         after = max(job.next_run_at, self._store.clock.now() + TICK) - TICK
         count = min(_UPCOMING, job.max_runs - job.run_count) if job.max_runs else _UPCOMING
-        notes = preview.dst_notes(job.schedule, job.zone, after, self._wording)
-        return preview.upcoming(job.timetable(job.zone, job.anchor), job.zone, after, max(count, 0), notes)
+        timetable = job.timetable(job.zone, job.anchor, position.planned if position else ())
+        return preview.upcoming(job, timetable, job.zone, after, max(count, 0), self._wording)
 
     def _links(self, job: StoredJob) -> list[LinkView]:
         """List the links that lead to the job, and the chain that follows it."""

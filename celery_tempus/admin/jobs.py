@@ -12,6 +12,7 @@ from celery_tempus.admin.job_queries import JobQueries, visible_links
 from celery_tempus.admin.project_rules import ProjectRules
 from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
+from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.api.jobs import Jobs, with_arguments
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
@@ -61,11 +62,14 @@ class JobService(JobQueries):
                 self._check_task(row.name, row)
             yield row
 
-    def pause(self, name: str, reason: str | None = None) -> Done:
-        """Stop a job's new instants until it is resumed."""
-        with self._changing_job(name) as row:
-            Jobs(self._context).pause(row.name, reason)
-        return Done(message=f"Job {name!r} is paused until it is resumed.")
+    def pause(self, name: str, reason: str | None = None, until: str | None = None) -> Done:
+        """Stop a job's new instants until it is resumed, or until a time."""
+        with self._changing_job(name, starts_runs=until is not None) as row:
+            Jobs(self._context).pause(row.name, reason, until=until)
+        end = jobs.as_stored_job(self._job_row(name)).paused_until
+        return Done(
+            message=f"Job {name!r} is paused until {ENGLISH.time(end, row.zone) if end else 'it is resumed'}."
+        )
 
     def resume(self, name: str) -> Done:
         """End a pause."""
@@ -143,13 +147,19 @@ class JobService(JobQueries):
             report = Jobs(self._context).sync(admitted, prune, dry_run, source=owner)
         return _sync_view(report, dry_run, access)
 
-    def preview(self, schedule: str, timezone: str | None = None, count: int = 5) -> Preview:
+    def preview(
+        self, schedule: str, timezone: str | None = None, count: int = 5, calendar: str | None = None
+    ) -> Preview:
         """A schedule in words, and its next instants."""
-        try:
-            parsed = job_files.load(schedule, "json") if schedule.startswith(("{", "[")) else schedule
-        except ValueError as error:
-            raise InvalidInput(f"schedule: {error}", {"schedule": str(error)}) from None
-        return preview.of(parsed, timezone or self._context.zone, count, wording=self._wording)
+        parsed, days = _text_or_json("schedule", schedule), _text_or_json("calendar", calendar)
+        return preview.of(parsed, timezone or self._context.zone, count, wording=self._wording, calendar=days)
+
+
+def _text_or_json(field: str, text: str | None) -> Any:
+    try:
+        return job_files.load(text, "json") if text and text.startswith(("{", "[")) else text
+    except ValueError as error:
+        raise InvalidInput(f"{field}: {error}", {field: str(error)}) from None
 
 
 def _sync_view(report: SyncReport, dry_run: bool, access: Access) -> Synced:

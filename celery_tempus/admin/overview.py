@@ -20,7 +20,9 @@ class OverviewService(BaseService):
         Dead letters wait for a person, but alone they do not make it unhealthy.
         """
         status, within, settings = self.cluster(), self._access.within, self._context.settings
-        status.problems = [*map(self._problem, self._store.read(health.problems, settings, within))]
+        status.problems = [
+            *map(self._problem, self._store.read(health.problems_and_alerts, settings, within))
+        ]
         status.healthy = not status.problems
         status.jobs = self._store.read(job_search.count, within)
         status.dead_letters = self._store.read(dead_letter_search.count, dead_letter_search.Filter(within))

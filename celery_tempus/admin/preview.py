@@ -1,81 +1,138 @@
-"""A schedule's next instants, and what daylight saving does to them."""
+"""A schedule's next instants, and what daylight saving and a calendar do to them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta, timezone
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone, tzinfo
 from itertools import islice
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from celery_tempus.admin.views import Instant, Preview
 from celery_tempus.admin.wording import ENGLISH, Wording, in_zone
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain, problems
 from celery_tempus.model.timing import Timing
-from celery_tempus.schedules import Cron, Schedule, Timetable, get_zone, to_utc
+from celery_tempus.schedules import Calendar, Cron, RRule, Timetable, get_zone, to_utc
+from celery_tempus.schedules.calendars import WEEKDAYS
+from celery_tempus.schedules.cron_clock import Pattern
 from celery_tempus.schedules.cron_pattern import parse_pattern
+from celery_tempus.schedules.rrule import pattern_of
 from celery_tempus.schedules.zones import SECOND, clock_change, wall_time
 
 _YEAR = timedelta(days=366)
+_MOST_DROPPED = 3
 _WEEK = timedelta(days=7)
 _LAST = datetime.max.replace(tzinfo=timezone.utc)
 
 
 def of(
-    schedule: Any, zone: str, count: int, after: datetime | None = None, wording: Wording = ENGLISH
+    schedule: Any,
+    zone: str,
+    count: int,
+    after: datetime | None = None,
+    wording: Wording = ENGLISH,
+    calendar: Any = None,
 ) -> Preview:
     """Describe a schedule, and list its next instants."""
     try:
-        timing = Timing(schedule=schedule, timezone=zone)
+        timing = Timing(schedule=schedule, timezone=zone, calendar=calendar)
+        timing.check_instants(zone)
         now = to_utc(after, get_zone(zone)) if after else datetime.now(timezone.utc)
         if not 1900 < now.year < 9000:
             raise ValueError("a preview starts between the years 1900 and 9000")
     except ValueError as error:
         raise InvalidInput(explain(error), dict(problems(error))) from None
-    notes = dst_notes(timing.schedule, zone, now, wording)
-    instants = upcoming(timing.timetable(zone, now), zone, now, count, notes)
+    timetable = timing.timetable(zone, now)
     return Preview(
-        words=wording.schedules(timing.schedule), timezone=zone, instants=instants, surprises=notes
+        words=wording.schedules(timing.schedule, timing.calendar),
+        timezone=zone,
+        instants=upcoming(timing, timetable, zone, now, count, wording),
+        surprises=_dst_notes(timing, timetable, zone, now, wording),
     )
 
 
 def upcoming(
-    timetable: Timetable, zone: str, after: datetime, count: int, notes: Sequence[Instant]
+    timing: Timing, timetable: Timetable, zone: str, after: datetime, count: int, wording: Wording
 ) -> list[Instant]:
-    """List the next instants, each with its note on daylight saving if it has one."""
-    noted = {instant.at: instant.note for instant in notes}
-    instants = islice(timetable.between(after, after + min(200 * _YEAR, _LAST - after)), count)
-    return [_instant(at, get_zone(zone), noted.get(at)) for at in instants]
+    """List the next instants, each with a note if daylight saving or the calendar does something to it."""
+    noted = {instant.at: instant.note for instant in _dst_notes(timing, timetable, zone, after, wording)}
+    found, previous = [], after
+    for at in islice(timetable.between(after, after + min(200 * _YEAR, _LAST - after)), count):
+        notes = [*_calendar_notes(timing.calendar, timetable, zone, previous, at, wording), noted.get(at)]
+        found.append(_instant(at, get_zone(zone), " ".join(filter(None, notes)) or None))
+        previous = at
+    return found
 
 
-def dst_notes(schedules: Sequence[Schedule], zone: str, now: datetime, wording: Wording) -> list[Instant]:
-    """List an instant, with a note, for each clock change of the coming year that affects a cron schedule."""
+def _calendar_notes(
+    calendar: Calendar | None,
+    timetable: Timetable,
+    zone: str,
+    previous: datetime,
+    at: datetime,
+    wording: Wording,
+) -> Iterator[str]:
+    """Say why an instant was moved, and which weekdays lost theirs since the `previous` one."""
+    if calendar is None:
+        return
+    source = timetable.source_of(at)
+    if calendar.roll == "skip" and not calendar.offset:
+        days = timetable.unmoved_days(previous, at)
+        dropped = (day for day in days if WEEKDAYS[day.weekday()] not in calendar.weekend and day < source)
+        for day in islice((day for day in dropped if not calendar.is_open(day)), _MOST_DROPPED):
+            yield wording.business.why_dropped(calendar, day)
+    if source != in_zone(at, zone).date():
+        yield wording.business.why_moved(calendar, source)
+
+
+def _dst_notes(
+    timing: Timing, timetable: Timetable, zone: str, now: datetime, wording: Wording
+) -> list[Instant]:
+    """List an instant, with a note, for each clock change of the coming year that affects a schedule."""
     found = []
-    for cron in (schedule for schedule in schedules if isinstance(schedule, Cron)):
-        local = get_zone(cron.timezone or zone)
+    for schedule in timing.schedule:
+        if isinstance(schedule, Cron):
+            local: tzinfo = get_zone(schedule.timezone or zone)
+            pattern: Pattern = parse_pattern(schedule.expr, schedule.days == "and")
+        elif isinstance(schedule, RRule):
+            local = schedule.own_zone() or get_zone(zone)
+            pattern = pattern_of(schedule, local, timetable.origin)
+        else:
+            continue
         for change in _clock_changes(local, now):
-            if note := _dst_note(cron, local, change, wording):
+            is_open = not timing.calendar or timing.calendar.move(day := in_zone(change, zone).date()) == day
+            following = Timetable([schedule], zone, timetable.origin).next_after(change - SECOND)
+            if is_open and (note := _dst_note(schedule, pattern, local, change, following, wording)):
                 found.append(note)
     return sorted((instant for instant in found if instant.at > now), key=lambda instant: instant.at)
 
 
-def _instant(at: datetime, zone: ZoneInfo, note: str | None) -> Instant:
-    return Instant(at=at, local=in_zone(at, zone.key).isoformat(timespec="seconds"), note=note)
+def _instant(at: datetime, zone: tzinfo, note: str | None) -> Instant:
+    local = at
+    with suppress(OverflowError):
+        local = at.astimezone(zone)
+    return Instant(at=at, local=local.isoformat(timespec="seconds"), note=note)
 
 
-def _clock_changes(zone: ZoneInfo, now: datetime) -> Iterator[datetime]:
+def _clock_changes(zone: tzinfo, now: datetime) -> Iterator[datetime]:
     for week in range(min(_YEAR // _WEEK + 1, (_LAST - now) // _WEEK - 1)):
         start, end = now + week * _WEEK, now + (week + 1) * _WEEK
         if start.astimezone(zone).utcoffset() != end.astimezone(zone).utcoffset():
             yield clock_change(start, end, zone)
 
 
-def _dst_note(cron: Cron, zone: ZoneInfo, change: datetime, wording: Wording) -> Instant | None:
-    """Say what one clock change does to a cron schedule, or return None if it does nothing."""
+def _dst_note(
+    schedule: Cron | RRule,
+    pattern: Pattern,
+    zone: tzinfo,
+    change: datetime,
+    following: datetime | None,
+    wording: Wording,
+) -> Instant | None:
+    """Say what one clock change does to a schedule, if anything. `following` is its first instant since."""
     _ = wording.translations.gettext
     before, after = wall_time(change - SECOND, zone) + SECOND, wall_time(change, zone)
-    pattern = parse_pattern(cron.expr, cron.days == "and")
     wall = pattern.next_wall(min(before, after) - SECOND)
     if wall is None or wall >= max(before, after):
         return None
@@ -86,9 +143,8 @@ def _dst_note(cron: Cron, zone: ZoneInfo, change: datetime, wording: Wording) ->
             note = _("The clocks go back and {time} comes twice. It runs both times.")
         return _instant(first_pass, zone, note.format(time=f"{wall:%H:%M}"))
     note = _("The clocks go forward and skip {time} on {date}, so that run is left out.")
-    if pattern.fixed and cron.gap == "run":
+    if pattern.fixed and (isinstance(schedule, RRule) or schedule.gap == "run"):
         note = _("The clocks go forward and skip {time} on {date}. It runs at the end of the gap instead.")
-    following = Timetable([cron], zone.key, change).next_after(change - SECOND)
     return (
         _instant(following, zone, note.format(time=f"{wall:%H:%M}", date=wall.date())) if following else None
     )

@@ -73,9 +73,10 @@ class DeadLettersQuery(GroupsQuery, Paging):
 
 
 class PreviewQuery(Model):
-    schedule: Text = Field(description='A cron expression, or JSON such as {"every": "90s"}.')
+    schedule: Text = Field(description='A cron expression, a rule, or JSON such as {"every": "90s"}.')
     timezone: Text | None = None
     count: int = Field(default=5, ge=1, le=100)
+    calendar: Text | None = Field(default=None, description='JSON such as {"country": "US", "roll": "next"}.')
 
 
 class JobsFile(NamedTuple):
@@ -123,6 +124,9 @@ class OneShots(Model):
 
 class Pause(Model):
     reason: Text | None = None
+    until: Text | None = Field(
+        default=None, description="When it resumes by itself: a duration, or a time, by default in its zone."
+    )
 
 
 class Backfill(Model):

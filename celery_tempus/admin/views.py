@@ -146,6 +146,7 @@ class JobView(View):
     tags: list[str]
     paused: bool
     pause_reason: str | None
+    paused_until: datetime | None = Field(description="When it resumes by itself.")
     problem: str | None
     next_run_at: datetime | None
     failures_in_row: int
@@ -158,7 +159,7 @@ class JobView(View):
 class Instant(View):
     at: datetime
     local: str
-    note: str | None = Field(description="What daylight saving does to it.")
+    note: str | None = Field(description="What daylight saving or the calendar does to it.")
 
 
 class LinkView(View):

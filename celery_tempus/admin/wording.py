@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from gettext import NullTranslations
 
 from cron_descriptor import Options, get_description
 
-from celery_tempus.schedules import At, Cron, Every, InCode, Schedule, Solar, format_duration, get_zone
+from celery_tempus.admin.business_words import BusinessWords
+from celery_tempus.schedules import (
+    At,
+    Calendar,
+    Cron,
+    Every,
+    InCode,
+    RRule,
+    Schedule,
+    Solar,
+    format_duration,
+    get_zone,
+)
 from celery_tempus.schedules.cron_pattern import split_fields
 
 
@@ -34,14 +46,23 @@ class Wording:
     translations: NullTranslations = field(default_factory=NullTranslations)
     time: Callable[[datetime, str], str] = field(default_factory=lambda: _iso_time)
 
-    def schedules(self, schedules: Sequence[Schedule]) -> str:
+    @cached_property
+    def business(self) -> BusinessWords:
+        return BusinessWords(self.locale, self.translations)
+
+    def schedules(self, schedules: Sequence[Schedule], calendar: Calendar | None = None) -> str:
         _ = self.translations.gettext
-        return "; ".join(map(self._schedule, schedules)) or _("Only by a link or by hand")
+        if not schedules:
+            return _("Only by a link or by hand")
+        text = "; ".join(map(self._schedule, schedules))
+        return f"{text}, {self.business.calendar(calendar)}" if calendar else text
 
     def _schedule(self, schedule: Schedule) -> str:
         _ = self.translations.gettext
         if isinstance(schedule, Cron):
             return self._cron(schedule) + (f" ({schedule.timezone})" if schedule.timezone else "")
+        if isinstance(schedule, RRule):
+            return self.business.rule(schedule)
         if isinstance(schedule, Every):
             return self._every(schedule.interval)
         if isinstance(schedule, At):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -25,7 +26,7 @@ from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refus
 from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, searchable, storable
 from celery_tempus.queries import job_search
-from celery_tempus.schedules import parse_instant
+from celery_tempus.schedules import parse_duration, parse_instant
 from celery_tempus.sources.source import Source
 
 JobLike = Job | Mapping[str, Any]
@@ -43,6 +44,16 @@ def with_arguments(job: StoredJob, args: Sequence[Any] | None, kwargs: Mapping[s
     except ValueError as error:
         raise refusal(job.name, error) from None
     return changed
+
+
+def _time_or_duration(until: datetime | timedelta | str) -> datetime | timedelta:
+    with suppress(ValueError):
+        return parse_duration(until)
+    try:
+        return parse_instant(until)
+    except ValueError as error:
+        problem = f"{error}; or give a duration such as '2h'"
+        raise InvalidInput(f"until: {problem}", {"until": problem}) from None
 
 
 class Jobs:
@@ -115,11 +126,23 @@ class Jobs:
         """Remove the job and cancel its runs that have not started. Its history stays."""
         sessions.write(self._context.store, session, changes.delete, name)
 
-    def pause(self, name: str, reason: str | None = None, session: Any = None) -> None:
-        """Stop new instants until `resume`, whatever is saved or deployed meanwhile."""
-        sessions.write(
-            self._context.store, session, changes.pause, name, storable(reason or "Paused by hand.")
+    def pause(
+        self,
+        name: str,
+        reason: str | None = None,
+        session: Any = None,
+        *,
+        until: datetime | timedelta | str | None = None,
+    ) -> None:
+        """Stop new instants until `resume` or `until`, whatever is saved or deployed meanwhile.
+
+        `until` is a duration from now, or a time, which is in the job's zone if it has none.
+        """
+        reason, end = (
+            storable(reason or "Paused by hand."),
+            None if until is None else _time_or_duration(until),
         )
+        sessions.write(self._context.store, session, changes.pause, name, reason, end)
 
     def resume(self, name: str, session: Any = None) -> None:
         sessions.write(self._context.store, session, changes.resume, name)

@@ -29,6 +29,13 @@ def assignment(text: str) -> tuple[str, Any]:
     )[field]
 
 
+calendar_option = click.option(
+    "--calendar",
+    type=lambda text: strict_yaml.plain(strict_yaml.load(text), is_free_form=False),
+    metavar="YAML",
+    help="Business days, such as '{country: US, roll: previous}'.",
+)
+
 field_options = stacked(
     click.option("--task", help="The task's name."),
     click.option(
@@ -38,11 +45,17 @@ field_options = stacked(
         "--workflow", type=value, metavar="JSON", help="In place of a task: a chain or a group of steps."
     ),
     click.option(
-        "--schedule", "--cron", multiple=True, metavar="CRON", help="A cron expression; may be repeated."
+        "--schedule",
+        "--cron",
+        multiple=True,
+        metavar="CRON",
+        help="A cron expression or a recurrence rule; may be repeated.",
     ),
     click.option("--every", metavar="DURATION", help="An interval, such as 90s or 2h."),
     click.option("--at", metavar="TIME", help="One instant, such as 2027-03-01T09:00."),
     click.option("--timezone", metavar="ZONE", help="An IANA name."),
+    calendar_option,
+    click.option("--deadline", metavar="DURATION", help="Alert if an instant is not done within this long."),
     click.option("--args", type=value, metavar="JSON", help="A list."),
     click.option("--kwargs", type=value, metavar="JSON", help="A mapping."),
     click.option("--queue", help="Where its runs are sent."),
@@ -62,7 +75,18 @@ field_options = stacked(
 def fields_from(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields of a job that the options give."""
     schedules = [*options["schedule"], *({kind: options[kind]} for kind in ("every", "at") if options[kind])]
-    plain = ("task", "http", "workflow", "timezone", "args", "kwargs", "queue", "description")
+    plain = (
+        "task",
+        "http",
+        "workflow",
+        "timezone",
+        "calendar",
+        "deadline",
+        "args",
+        "kwargs",
+        "queue",
+        "description",
+    )
     return {
         **({"schedule": schedules} if schedules else {}),
         **{field: options[field] for field in plain if options[field] is not None},

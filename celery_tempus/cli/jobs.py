@@ -126,10 +126,13 @@ def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
 @jobs.command()
 @click.argument("name")
 @click.option("--reason", help="Shown wherever the job is.")
+@click.option(
+    "--until", metavar="TIME", help="Resume by itself then, in the job's zone, or after a duration."
+)
 @json_command
-def pause(session: Session, name: str, reason: str | None) -> None:
+def pause(session: Session, name: str, reason: str | None, until: str | None) -> None:
     """Stop a job's new instants until it is resumed."""
-    output.print_done(session.admin.jobs.pause(name, reason))
+    output.print_done(session.admin.jobs.pause(name, reason, until))
 
 
 @jobs.command()

@@ -11,6 +11,7 @@ import click
 from celery_tempus.admin import preview as previews
 from celery_tempus.admin.views import Instant, Preview
 from celery_tempus.cli import output
+from celery_tempus.cli.job_options import calendar_option
 from celery_tempus.cli.session import Session, json_command
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
@@ -22,18 +23,21 @@ from celery_tempus.schedules import get_zone, parse_duration, parse_instant
     "--count", "-n", type=click.IntRange(1, 10_000), default=5, show_default=True, help="How many instants."
 )
 @click.option("--after", type=parse_instant, metavar="TIME", help="Start from then instead of now.")
+@calendar_option
 @json_command
-def preview(session: Session, expr: str, timezone: str | None, count: int, after: datetime | None) -> None:
-    """Show a schedule's next instants, daylight saving included.
+def preview(
+    session: Session, expr: str, timezone: str | None, count: int, after: datetime | None, calendar: Any
+) -> None:
+    """Show a schedule's next instants, daylight saving and holidays included.
 
-    EXPR is a cron expression in quotes, or an interval such as 90s.
+    EXPR is a cron expression or a recurrence rule in quotes, or an interval such as 90s.
     """
     if click.get_current_context().args:
         raise click.UsageError('Put quotes around the expression: preview "0 3 * * *"')
     schedule: Any = expr
     with suppress(ValueError):
         schedule = {"every": parse_duration(expr)}
-    found = previews.of(schedule, timezone or session.context.zone, count, after)
+    found = previews.of(schedule, timezone or session.context.zone, count, after, calendar=calendar)
     output.present(found, _print)
 
 
@@ -41,7 +45,8 @@ def _print(found: Preview) -> None:
     output.say(f"{found.words} ({found.timezone})", style="bold")
     for instant in found.instants:
         _print_instant(instant, found.timezone)
-    later = [instant for instant in found.surprises if instant not in found.instants]
+    listed = {instant.at for instant in found.instants}
+    later = [instant for instant in found.surprises if instant.at not in listed]
     if later:
         output.heading("Daylight saving in the coming year")
     for instant in later:

@@ -22,9 +22,11 @@ def status(session: Session) -> None:
 
 
 def _print(found: Status) -> None:
-    output.say(
-        "Healthy" if found.healthy else "Unhealthy", style="bold green" if found.healthy else "bold red"
-    )
+    verdict, colour = ("Healthy", "green") if found.healthy else ("Unhealthy", "red")
+    if found.healthy and found.dead_letters:
+        letters = output.counted(found.dead_letters, "dead letter")
+        verdict, colour = f"Healthy, but nobody has handled {letters}", "yellow"
+    output.say(verdict, style=f"bold {colour}")
     for problem in found.problems[:_MAX_PROBLEMS]:
         output.say(f"  - {problem.message}")
     if len(found.problems) > _MAX_PROBLEMS:

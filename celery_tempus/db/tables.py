@@ -115,6 +115,7 @@ def tables_for(prefix: str) -> Tables:
         Column("held_by", String(16)),  # "operator" or "failures"
         Column("held_for", LongText),  # the `held_reason` that `held_by` is about; 0.1.0 changes only that
         Column("held_by_run", NameType),  # the run whose failure paused it
+        Column("held_until", Moment),  # when that pause ends by itself
         Column("retired_reason", LongText),  # paused because its source dropped it
         Column("problem", LongText),
         _required("anchor", Moment),  # when its schedule was made
@@ -123,6 +124,12 @@ def tables_for(prefix: str) -> Tables:
         Column("last_planned_at", Moment),
         Column("has_runs_until", Moment),  # instants up to here may have a run before they are planned
         Column("one_shots_done", LongText),  # by its earlier schedules; their runs may have been pruned
+        Column("calendar_position", LongText),  # which instants have been planned, however they are moved
+        Column("deadline_of", Moment),  # the instant whose deadline is judged next
+        Column("deadline_at", Moment),
+        Column("missed_instant", Moment),  # the last one judged, if it was not done by `missed_deadline`
+        Column("missed_deadline", Moment),
+        Column("alert_after_failures", Integer),  # copied from `timing_json`, for queries
         _counter("cadence"),  # seconds between two of its instants; frequent jobs lead a burst
         _counter("run_count", BigInteger),
         _counter("failures_in_row"),
@@ -134,7 +141,8 @@ def tables_for(prefix: str) -> Tables:
         _required("updated_at", Moment),
     )
     index(jobs, "next_run_at", "cadence", where="next_run_at IS NOT NULL")
-    index(jobs, "source", where="source IS NOT NULL")
+    for column in ("source", "held_until", "deadline_at", "missed_instant"):
+        index(jobs, column, where=f"{column} IS NOT NULL")
     for column in ("failures_in_row", "skips_in_row"):
         index(jobs, column, where=f"{column} > 0")
 

@@ -75,7 +75,9 @@ def _form(request: PageRequest, name: str | None = None) -> Content:
 def _preview(request: PageRequest) -> Content:
     try:
         return {
-            "preview": request.admin.jobs.preview(request.query.schedule, request.query.timezone, 3),
+            "preview": request.admin.jobs.preview(
+                request.query.schedule, request.query.timezone, 3, request.query.calendar
+            ),
             "problem": None,
         }
     except InvalidInput as error:

@@ -21,6 +21,7 @@ Kind = Literal[
     "job_without_code",
     "job_failing",
     "job_skipped",
+    "deadline_missed",
     "run_overdue",
 ]
 

@@ -66,7 +66,7 @@ class Call(Model):
     then: Annotated[tuple[Link, ...], Field(max_length=1000), one_or_list(_links, Name | Link)] = ()
     workflow: dict[str, Any] | None = None  # a canvas that `model.canvas` has checked
 
-    def deadline(self, due: datetime) -> datetime | None:
+    def expiry(self, due: datetime) -> datetime | None:
         """Return the time at which a run that is due at `due` expires, if it does."""
         expires = self.expires or self.options.get("expires")
         if expires is None:

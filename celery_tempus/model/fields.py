@@ -22,7 +22,7 @@ from pydantic import (
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import field_schemas
 from celery_tempus.model.text import check_name
-from celery_tempus.schedules import Schedule, parse_duration, parse_instant
+from celery_tempus.schedules import Calendar, Schedule, parse_duration, parse_instant
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -105,7 +105,7 @@ def plain(value: Any) -> Any:
         return int(seconds) if seconds.is_integer() else seconds
     if isinstance(value, datetime):
         return value.isoformat()
-    if isinstance(value, (Model, Schedule)):
+    if isinstance(value, (Model, Schedule, Calendar)):
         return value.to_data()
     if isinstance(value, tuple):
         return [plain(item) for item in value]

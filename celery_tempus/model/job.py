@@ -109,6 +109,7 @@ class StoredJob(Job):
     next_run_at: datetime | None = None
     zone: str = "UTC"
     pause_reason: str | None = None
+    paused_until: datetime | None = None  # when it resumes by itself
     problem: str | None = None
     source: str | None = None
     origin: str | None = None
@@ -123,10 +124,13 @@ class StoredJob(Job):
 
     @property
     def is_defined_as_paused(self) -> bool:
-        return self.paused and not self.is_only_retired
+        return self.paused and not self.is_only_retired and not self.paused_until
 
     def __repr_args__(self) -> Any:
-        state = [(field, getattr(self, field)) for field in ("next_run_at", "pause_reason", "problem")]
+        state = [
+            (field, getattr(self, field))
+            for field in ("next_run_at", "pause_reason", "paused_until", "problem")
+        ]
         return [*super().__repr_args__(), *((field, value) for field, value in state if value)]
 
 

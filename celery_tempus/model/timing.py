@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from celery_tempus.model import codec, field_schemas
 from celery_tempus.model.fields import (
@@ -24,13 +24,25 @@ from celery_tempus.model.fields import (
     one_or_list,
 )
 from celery_tempus.model.text import fraction, stamp
-from celery_tempus.schedules import InCode, Schedule, Timetable, get_zone, parse_schedule, to_utc
+from celery_tempus.schedules import (
+    Calendar,
+    InCode,
+    Schedule,
+    Timetable,
+    get_zone,
+    parse_calendar,
+    parse_schedule,
+    to_utc,
+)
+from celery_tempus.schedules.rolling import Mark
 
 TICK = timedelta(microseconds=1)
 _MOST_PER_PASS = 100
 _MOST_COUNTED = 10_000
 _LONGEST_BATCH = timedelta(seconds=3)  # on a slow broker
 _Written = Annotated[Schedule, WithJsonSchema(field_schemas.SCHEDULE)]
+_Calendar = Annotated[Calendar, PlainValidator(parse_calendar), WithJsonSchema(field_schemas.CALENDAR)]
+_PROBE = datetime(2025, 1, 1, tzinfo=timezone.utc)  # fixed, so that a job is not refused for growing old
 
 
 def _schedules(value: Any) -> list[Schedule]:
@@ -56,10 +68,11 @@ def _zone_name(name: str) -> str:
 
 
 class Timing(Model):
-    """A job's schedules, their bounds and its `catch_up` policy."""
+    """A job's schedules, their calendar and bounds, its `catch_up` policy, and when it alerts."""
 
     schedule: Annotated[tuple[Schedule, ...], Field(max_length=100), one_or_list(_schedules, _Written)] = ()
     timezone: Annotated[str, AfterValidator(_zone_name)] | None = None
+    calendar: _Calendar | None = None
     starts_at: Instant | None = None
     ends_at: Instant | None = None
     max_runs: Count | None = None
@@ -67,6 +80,8 @@ class Timing(Model):
     catch_up: Literal["latest", "all", "none"] = "latest"
     catch_up_limit: int = Field(default=100, ge=1, le=10_000)
     catch_up_window: PositiveDuration | None = None
+    deadline: PositiveDuration | None = None
+    alert_after_failures: Count | None = None
 
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Timing:
@@ -80,12 +95,32 @@ class Timing(Model):
     def has_schedule_in_code(self) -> bool:
         return bool(self.schedule) and type(self.schedule[0]) is InCode
 
-    def timetable(self, zone: str, anchor: datetime) -> Timetable:
-        return Timetable(self.schedule, zone, anchor, self.starts_at, self.ends_at)
+    def timetable(self, zone: str, anchor: datetime, marks: Sequence[Mark] = ()) -> Timetable:
+        return Timetable(self.schedule, zone, anchor, self.starts_at, self.ends_at, self.calendar, marks)
+
+    def check_instants(self, zone: str) -> None:
+        """Refuse a calendar that drops every instant, and what a schedule in code cannot follow."""
+        for field in ("calendar", "deadline") if self.has_schedule_in_code else ():
+            if getattr(self, field):
+                raise ValueError(f"{field}: it needs instants, and a schedule that lives in code has none")
+        is_known = self.starts_at or not any(schedule.counts_from_origin for schedule in self.schedule)
+        if self.calendar and is_known and _drops_all(self.schedule, self.calendar, zone, self.starts_at):
+            raise ValueError(
+                "calendar: the job never fires, since every instant falls on a closed day; "
+                "set roll to 'previous' or 'next'"
+            )
 
     def start_of(self, job: str, instant: datetime) -> datetime:
         """Return when the run for an instant starts: the instant plus its jitter, alike in every process."""
         return instant + self.jitter * fraction(f"{job}@{instant.timestamp()}") if self.jitter else instant
+
+
+@lru_cache(maxsize=1024)
+def _drops_all(
+    schedules: tuple[Schedule, ...], calendar: Calendar, zone: str, start: datetime | None
+) -> bool:
+    unmoved, moved = (Timetable(schedules, zone, _PROBE, start, None, each) for each in (None, calendar))
+    return unmoved.next_after(_PROBE) is not None and moved.next_after(_PROBE) is None
 
 
 @lru_cache(maxsize=2048)
@@ -151,7 +186,7 @@ def due_instants(
     late: list[datetime] = []
     missed = None
     instant: datetime | None = first
-    if first <= anchor:
+    if first <= anchor and first in timetable.one_shots():
         # A one-shot that was already past when it was saved has been promised to run.
         return Due([], [first], None, instant_after(timetable, anchor, first, done))
     if first < downtime_cutoff:

@@ -8,11 +8,13 @@ from datetime import datetime
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
+from celery_tempus.engine.jobs import deadlines
 from celery_tempus.model.alert import Alert
 from celery_tempus.monitoring.alert_notifier import AlertNotifier, HeartbeatPinger
 from celery_tempus.queries import health
 
 _HEARTBEAT_EVERY = 30
+_LONGEST_JUDGING = 5.0  # so that a burst of deadlines delays no other alert for long
 # A deploy or a blip causes these for a moment, so they are raised only once they have lasted.
 _OFTEN_BRIEF = ("not_sending", "beat_standing_by", "job_without_code")
 
@@ -32,7 +34,11 @@ class AlertMonitor:
     def check(self) -> None:
         """Compare the current problems with the open alerts, raise and resolve, and ping if all is well."""
         after = self._settings.alert_after
+        missed = self._judge_deadlines()
         found = {alert.key: alert for alert in self._store.read(health.problems, self._settings)}
+        # A run that was late and has succeeded since the last check is an alert too, until the next check.
+        room = health.MOST_PER_KIND - sum(kind == "deadline_missed" for kind, _ in found)
+        found.update([(alert.key, alert) for alert in missed if alert.key not in found][:room])
         open_alerts = {alert.key: alert for alert in self._store.read(alerts.open_alerts)}
         self._first_found = {key: self._first_found.get(key, alert.raised_at) for key, alert in found.items()}
         new = [
@@ -48,6 +54,17 @@ class AlertMonitor:
         if not found and is_time:
             self._pinged_at = time.monotonic()
             self._heartbeat.ping()
+
+    def _judge_deadlines(self) -> list[Alert]:
+        """Judge the deadlines that have passed, and return the misses."""
+        missed: list[Alert] = []
+        until = time.monotonic() + _LONGEST_JUDGING
+        while (due := self._store.read(deadlines.next_time)) and due <= self._store.clock.now():
+            number, found = self._store.write(deadlines.judge)
+            missed += found
+            if not number or time.monotonic() > until:
+                break
+        return missed
 
     def _resolved(
         self, found: dict[tuple[str, str], Alert], open_alerts: dict[tuple[str, str], Alert]

@@ -47,5 +47,6 @@ def coming(tx: Tx, within: Within, until: datetime, limit: int) -> Sequence[Row]
     c = tx.tables.jobs.c
     key = (c.next_run_at, c.timing_json, c.zone)
     query = select(*key, func.count().label("number"), func.min(c.name).label("example"))
+    query = query.add_columns(func.max(c.anchor).label("anchor"))  # any would do: they share an instant
     query = query.where(c.next_run_at < until, c.problem.is_(None), confined(c.name, within)).group_by(*key)
     return tx.all(query.order_by(func.count().desc()).limit(limit))

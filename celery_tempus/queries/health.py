@@ -1,6 +1,7 @@
 """What is wrong right now.
 
-`problems` alone decides. `status`, the overview, the metrics, the heartbeat and the alerts all ask it.
+`problems` alone decides when an alert is raised and when it is over. `status`, the overview and the metrics
+show its list, and also the alerts that are still open.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import get_args
 
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
@@ -15,11 +17,11 @@ from celery_tempus.db import store_info
 from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.cluster import queues, replicas, workers
-from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.cluster import alerts, queues, replicas, workers
+from celery_tempus.engine.jobs import deadlines, jobs
 from celery_tempus.engine.runs import resending
 from celery_tempus.model.access import project_of
-from celery_tempus.model.alert import Alert
+from celery_tempus.model.alert import Alert, Kind
 from celery_tempus.model.text import stamp
 from celery_tempus.queries import run_search
 from celery_tempus.schedules import format_duration
@@ -27,6 +29,8 @@ from celery_tempus.settings import Settings
 
 MOST_PER_KIND = 1000
 MOST_DRIFT = 5.0
+_RARELY = timedelta(hours=1)
+_QUOTING_NOTHING = ("job_set_aside", "job_without_code", "job_failing", "job_skipped", "deadline_missed")
 _TIME_TO_START = timedelta(seconds=1)
 _TIME_TO_STOP = timedelta(seconds=5)
 _LONGEST_POSTPONEMENT = timedelta(
@@ -44,6 +48,7 @@ def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
         *_refused(tx, within),
         *_unplannable(tx, live, within),
         *_streak_problems(tx, settings.alert_streak, within),
+        *deadlines.missed(tx, within, MOST_PER_KIND),
     ]
     if within is not None:
         return [*found, *_unclaimed_in_projects(tx, after, within)]
@@ -55,6 +60,16 @@ def problems(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
         *_untracked(tx),
         *_overdue(tx),
     ]
+
+
+def problems_and_alerts(tx: Tx, settings: Settings, within: Within = None) -> list[Alert]:
+    """List the problems, and after them the alerts that beat has yet to resolve."""
+    found = {problem.key: problem for problem in problems(tx, settings, within)}
+    for alert in alerts.open_alerts(tx):
+        is_theirs = within is None or (alert.kind in _QUOTING_NOTHING and project_of(alert.subject) in within)
+        if is_theirs and alert.kind in get_args(Kind):  # a newer release may know more kinds
+            found.setdefault(alert.key, alert)
+    return list(found.values())
 
 
 def scheduling_problems(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
@@ -229,6 +244,16 @@ def is_stopped_on_purpose(tx: Tx) -> ColumnElement[bool]:
     return c.paused | c.retired_reason.is_not(None) | is_held
 
 
+def _is_streak_long(tx: Tx, streak: int) -> ColumnElement[bool]:
+    """Match failing jobs that have reached their own streak, or the default one for how often they run."""
+    c, raised = tx.tables.jobs.c, tx.tables.alerts.c
+    # Once raised, the alert must not end just because the next instant has come near.
+    is_raised = select(raised.kind).where(raised.kind == "job_failing", raised.subject == c.name).exists()
+    is_rare = c.next_run_at.is_(None) | (c.next_run_at >= tx.now + _RARELY) | (c.cadence >= _RARELY.seconds)
+    default = case((is_rare | is_raised, 1), else_=streak)
+    return c.failures_in_row >= func.coalesce(c.alert_after_failures, default)
+
+
 def _streak_problems(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
     c = tx.tables.jobs.c
     query = select(c.name, c.failures_in_row, c.skips_in_row, c.held_reason).limit(MOST_PER_KIND)
@@ -238,12 +263,14 @@ def _streak_problems(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
     )
     # A partial index serves only its own condition, spelled out.
     zero = literal_column("0", c.skips_in_row.type)
-    is_failing = ~is_stopped_on_purpose(tx) & (c.held_reason.is_not(None) | (c.failures_in_row >= streak))
+    is_failing = ~is_stopped_on_purpose(tx) & (c.held_reason.is_not(None) | _is_streak_long(tx, streak))
     for job in tx.all(query.where(c.failures_in_row > zero, is_failing)):
         what = (
             f"paused itself: {job.held_reason}"
             if job.held_reason
             else f"failed {job.failures_in_row} times in a row."
+            if job.failures_in_row > 1
+            else "failed."
         )
         yield Alert("job_failing", job.name, f"Job {job.name!r} has {what}", tx.now)
     for job in tx.all(

@@ -59,7 +59,7 @@ def read(tx: Tx, settings: Settings) -> Totals:
         workers=sum(not worker.is_stopping for worker in workers.live(tx)),
         lateness=_age(tx, due[0]) if due else 0,
         dead_letters=dead_letter_search.count(tx, dead_letter_search.Filter()),
-        problems=Counter(problem.kind for problem in health.problems(tx, settings)),
+        problems=Counter(problem.kind for problem in health.problems_and_alerts(tx, settings)),
         alerts=dict(map(tuple, tx.all(select(alerts.kind, func.count()).group_by(alerts.kind)))),
         unfinished={state: number for state, number, _ in unfinished},
         longest_wait={state: _age(tx, since or tx.now) for state, _, since in unfinished},

@@ -11,6 +11,7 @@ from celery_tempus.broker.connection import Broker
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.cluster import notifications
+from celery_tempus.engine.jobs import calendars
 from celery_tempus.engine.runs import recovery
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
 from celery_tempus.model.text import describe_error
@@ -53,6 +54,7 @@ class Maintenance:
         self._database_uptime = DatabaseUptime(_LONGEST_DATABASE_SILENCE)
         self._database_up_for = timedelta(0)
         self._check_every = min(_CHECK_EVERY, context.settings.alert_after.total_seconds() / 2)
+        self._checked_calendars_as: bool | None = None  # the leader, or not
         self._is_stopped = False
         self._campaigning = threading.Lock()
         # Each has a thread, so that one which is slow or failing keeps no other from its turn.
@@ -61,6 +63,7 @@ class Maintenance:
             "resending": self._resend,
             "checking for alerts": self._check_alerts,
             "checking queues": self._check_queues,
+            "checking calendars": self._check_calendars,
             "sending notifications": self._deliver,
             "pruning": self._prune,
             "advancing workflows": self._advance_workflows,
@@ -137,6 +140,14 @@ class Maintenance:
         self._alert_monitor.check()
         self._wakes["sending notifications"].set()
         return self._check_every
+
+    def _check_calendars(self) -> float:
+        """Apply this process's holidays when it starts, and again when it takes over from an older one."""
+        is_leader = self._election.is_leader
+        if self._membership.is_member and self._checked_calendars_as not in (is_leader, True):
+            calendars.apply_holidays(self._store)
+            self._checked_calendars_as = is_leader
+        return _PASS_EVERY
 
     def _deliver(self) -> float:
         if self._membership.is_member:

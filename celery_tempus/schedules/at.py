@@ -1,9 +1,8 @@
 """A single instant."""
 
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from .base import Schedule
 from .instants import aware_utc, parse_instant, to_utc
@@ -28,12 +27,12 @@ class At(Schedule):
     def _text(self) -> str:
         return self.when.isoformat().replace("+00:00", "Z")
 
-    def _instant(self, zone: ZoneInfo) -> datetime | None:
+    def _instant(self, zone: tzinfo) -> datetime | None:
         try:
             return to_utc(self.when, zone)
         except ValueError:  # the zone's offset pushes it off the calendar
             return None
 
-    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> datetime | None:
+    def _next(self, after: datetime, zone: tzinfo, origin: datetime) -> datetime | None:
         instant = self._instant(zone)
         return instant if instant is not None and instant > after else None

@@ -1,9 +1,8 @@
 """What every kind of schedule has in common."""
 
 from abc import ABC, abstractmethod
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from .instants import aware_utc
 from .zones import get_zone
@@ -11,6 +10,11 @@ from .zones import get_zone
 
 class Schedule(ABC):
     """A rule that yields instants. Schedules are immutable values."""
+
+    @property
+    def counts_from_origin(self) -> bool:
+        """Whether its instants depend on when its job starts."""
+        return False
 
     def next_after(self, instant: datetime) -> datetime | None:
         """The first instant strictly after this one, in UTC, or None if there is none."""
@@ -22,5 +26,5 @@ class Schedule(ABC):
         """The plain JSON form, which `parse_schedule` reads back."""
 
     @abstractmethod
-    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> datetime | None:
+    def _next(self, after: datetime, zone: tzinfo, origin: datetime) -> datetime | None:
         """`next_after` for a job in `zone` whose intervals count from `origin`. Datetimes are in UTC."""

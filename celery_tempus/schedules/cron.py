@@ -1,7 +1,7 @@
 """A cron expression in a time zone."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -60,7 +60,7 @@ class Cron(Schedule):
     def _pattern(self) -> Pattern:
         return parse_pattern(self.expr, self.days == "and")
 
-    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> datetime | None:
+    def _next(self, after: datetime, zone: tzinfo, origin: datetime) -> datetime | None:
         if self.timezone is not None:
             zone = get_zone(self.timezone)
         return next_instant(self._pattern(), zone, self.gap == "skip", after.replace(microsecond=0))

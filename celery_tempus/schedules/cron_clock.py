@@ -1,18 +1,29 @@
 """The daylight-saving rule: from a pattern's wall times to instants in a zone."""
 
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
+from typing import Protocol
 
-from .cron_pattern import Pattern
 from .zones import SECOND, UTC, clock_change, readings, wall_time
 
 _EARLIEST = datetime(1, 1, 3, tzinfo=UTC)  # before this, some zones have no wall time
 _MAX_GAPS = 100  # a pattern can match nothing but the hour that is skipped every spring
 
 
+class Pattern(Protocol):
+    """The wall times of a cron expression or a recurrence rule."""
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it keeps to wall time when the clocks change, rather than to real time."""
+
+    def next_wall(self, wall: datetime) -> datetime | None: ...
+
+    def __hash__(self) -> int: ...
+
+
 @lru_cache(maxsize=1024)  # many jobs share an expression, and come due together
-def next_instant(pattern: Pattern, zone: ZoneInfo, skip_gap: bool, after: datetime) -> datetime | None:
+def next_instant(pattern: Pattern, zone: tzinfo, skip_gap: bool, after: datetime) -> datetime | None:
     """The first firing after a UTC instant that is a whole second."""
     try:
         return _next_instant(pattern, zone, skip_gap, max(after, _EARLIEST))
@@ -20,7 +31,7 @@ def next_instant(pattern: Pattern, zone: ZoneInfo, skip_gap: bool, after: dateti
         return None
 
 
-def _next_instant(pattern: Pattern, zone: ZoneInfo, skip_gap: bool, after: datetime) -> datetime | None:
+def _next_instant(pattern: Pattern, zone: tzinfo, skip_gap: bool, after: datetime) -> datetime | None:
     wall = wall_time(after, zone)
     first, second = readings(wall, zone)
     if first < second:  # the search starts inside a repeated hour

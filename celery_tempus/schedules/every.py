@@ -1,10 +1,9 @@
 """A fixed interval."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from fractions import Fraction
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from .base import Schedule
 from .durations import LONGEST, MICROSECOND, exact_number, format_duration
@@ -32,6 +31,10 @@ class Every(Schedule):
             )
         object.__setattr__(self, "interval", microseconds * MICROSECOND)
 
+    @property
+    def counts_from_origin(self) -> bool:
+        return True
+
     def to_data(self) -> dict[str, Any]:
         return {"every": self._seconds()}
 
@@ -46,7 +49,7 @@ class Every(Schedule):
         seconds = self.interval.total_seconds()
         return seconds if self.interval.microseconds else int(seconds)
 
-    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> datetime | None:
+    def _next(self, after: datetime, zone: tzinfo, origin: datetime) -> datetime | None:
         try:
             return after + (self.interval - (after - origin) % self.interval)
         except OverflowError:

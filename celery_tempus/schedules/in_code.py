@@ -1,9 +1,8 @@
 """The stored stand-in for a schedule that data cannot describe."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from .base import Schedule
 
@@ -21,5 +20,5 @@ class InCode(Schedule):
     def to_data(self) -> dict[str, Any]:
         return {"in_code": self.label}
 
-    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> None:
+    def _next(self, after: datetime, zone: tzinfo, origin: datetime) -> None:
         return None

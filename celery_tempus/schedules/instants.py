@@ -1,8 +1,7 @@
 """Reading moments in time and bringing them to UTC."""
 
 import re
-from datetime import date, datetime, time
-from zoneinfo import ZoneInfo
+from datetime import date, datetime, time, tzinfo
 
 from .zones import UTC, clock_change, readings
 
@@ -35,7 +34,7 @@ def parse_instant(value: object) -> datetime:
         raise ValueError(f"{value!r:.80} is not a date and time: {error}") from None
 
 
-def to_utc(moment: datetime, zone: ZoneInfo) -> datetime:
+def to_utc(moment: datetime, zone: tzinfo) -> datetime:
     """The instant in UTC. A naive moment is a wall time in the zone.
 
     A repeated wall time means its first pass, and one that the clocks skip means the end of the gap.

@@ -12,11 +12,13 @@ from .durations import parse_duration
 from .every import Every
 from .from_celery import from_celery, needs_code
 from .in_code import InCode
+from .rrule import RRule
 from .solar import Solar
 
 # Each kind of data form, with the keys that may stand beside it.
 _OPTIONS = {
     "cron": ("timezone", "gap", "days"),
+    "rrule": ("start", "timezone"),
     "every": (),
     "at": (),
     "solar": ("lat", "lon"),
@@ -25,11 +27,11 @@ _OPTIONS = {
 
 
 def parse_schedule(value: object) -> Schedule:
-    """A schedule from cron text, a data form, seconds, a timedelta or one of Celery's classes."""
+    """A schedule from cron or rule text, a data form, seconds, a timedelta or one of Celery's classes."""
     if isinstance(value, Schedule):
         return value
     if isinstance(value, str):
-        return Cron(value)
+        return RRule(value) if "FREQ=" in value.upper() else Cron(value)
     if isinstance(value, Mapping):
         return _from_data(value)
     if isinstance(value, timedelta | int | float) and not isinstance(value, bool):
@@ -42,7 +44,7 @@ def parse_schedule(value: object) -> Schedule:
     converted = from_celery(value)
     if converted is None:
         raise ValueError(
-            f"{value!r:.80} is not a schedule; give cron text, Cron, Every, At, seconds, a timedelta, "
+            f"{value!r:.80} is not a schedule; give cron text, Cron, RRule, Every, At, seconds, a timedelta, "
             "or Celery's crontab or solar"
         )
     return converted
@@ -61,6 +63,8 @@ def _from_data(data: Mapping[Any, Any]) -> Schedule:
     match kind:
         case "cron":
             return Cron(data[kind], **options)
+        case "rrule":
+            return RRule(data[kind], **options)
         case "every":
             return _every(data[kind])
         case "at":

@@ -1,10 +1,9 @@
 """Sunrise, sunset and the other events of Celery's `solar`."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from celery.exceptions import ImproperlyConfigured
 from celery.schedules import solar
@@ -39,7 +38,7 @@ class Solar(Schedule):
     def to_data(self) -> dict[str, Any]:
         return {"solar": self.event, "lat": self.lat, "lon": self.lon}
 
-    def _next(self, after: datetime, zone: ZoneInfo, origin: datetime) -> datetime | None:
+    def _next(self, after: datetime, zone: tzinfo, origin: datetime) -> datetime | None:
         first_day = (after - _EPHEM_EPOCH).days - 1
         for day in range(first_day, first_day + _SEARCH_DAYS):
             instant = _event_on(self, day)

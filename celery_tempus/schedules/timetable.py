@@ -1,25 +1,28 @@
 """All the instants of one job."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime, time
 from itertools import islice
 
 from .at import At
 from .base import Schedule
+from .calendars import ALWAYS_OPEN, Calendar
 from .durations import MICROSECOND
 from .instants import aware_utc, to_utc
+from .rolling import Mark, Moved, Rolling
 from .zones import get_zone
 
 _SLACK = 8  # how many surplus instants `latest` will walk over rather than narrow its window
 
 
 class Timetable:
-    """A job's schedules merged, in its zone and within its inclusive bounds.
+    """A job's schedules merged, in its zone, moved by its calendar and within its inclusive bounds.
 
     Intervals count from `starts_at` if there is one, and otherwise in both directions from `anchor`.
+    Instants that lie behind one of `marks` are left out, wherever the calendar would move them.
     """
 
-    __slots__ = ("_ends_at", "_origin", "_schedules", "_starts_at", "_zone")
+    __slots__ = ("_ends_at", "_rolling", "_schedules", "_starts_at", "_zone", "origin")
 
     def __init__(
         self,
@@ -28,21 +31,51 @@ class Timetable:
         anchor: datetime,
         starts_at: datetime | None = None,
         ends_at: datetime | None = None,
+        calendar: Calendar | None = None,
+        marks: Sequence[Mark] = (),
     ) -> None:
         self._schedules = tuple(schedules)
         self._zone = get_zone(timezone)
         self._starts_at = None if starts_at is None else to_utc(starts_at, self._zone)
         self._ends_at = None if ends_at is None else to_utc(ends_at, self._zone)
-        self._origin = self._starts_at or aware_utc(anchor)
+        self.origin = self._starts_at or aware_utc(anchor)
+        self._rolling = {
+            schedule: Rolling(schedule, calendar or ALWAYS_OPEN, self._zone, self.origin, marks)
+            for schedule in (self._schedules if calendar or marks else ())
+        }
 
     def next_after(self, instant: datetime) -> datetime | None:
         """The first instant strictly after this one, in UTC, or None if there is none."""
         after = aware_utc(instant)
         if self._starts_at is not None and after < self._starts_at:
             after = self._starts_at - MICROSECOND
-        candidates = (schedule._next(after, self._zone, self._origin) for schedule in self._schedules)
-        found = min(filter(None, candidates), default=None)
+        if self._rolling:
+            found = min((moved.at for moved in self._moved_after(after)), default=None)
+        else:
+            candidates = (schedule._next(after, self._zone, self.origin) for schedule in self._schedules)
+            found = min(filter(None, candidates), default=None)
         return found if found is not None and self._in_bounds(found) else None
+
+    def first_after_marks(self) -> datetime | None:
+        """The earliest instant that lies behind none of the marks, of which there must be one."""
+        first = min((moved.at for moved in self._moved_after(None)), default=None)
+        return first and self.next_after(first - MICROSECOND)
+
+    def source_of(self, instant: datetime) -> date:
+        """The day from which the calendar moved an instant. Of several, the earliest."""
+        moved = min(self._moved_after(instant - MICROSECOND), default=None)
+        return moved.source if moved else instant.astimezone(self._zone).date()
+
+    def unmoved_days(self, after: datetime, until: datetime) -> Iterator[date]:
+        """The days on which the schedules have instants t with after < t < until, whatever the calendar."""
+        unmoved = Timetable(self._schedules, self._zone.key, self.origin, self._starts_at, self._ends_at)
+        while (instant := unmoved.next_after(after)) and instant < until:
+            day = instant.astimezone(self._zone).date()
+            yield day
+            after = max(instant, to_utc(datetime.combine(day, time.max), self._zone))
+
+    def _moved_after(self, after: datetime | None) -> Iterator[Moved]:
+        return filter(None, (rolling.next_after(after) for rolling in self._rolling.values()))
 
     def between(self, after: datetime, until: datetime) -> Iterator[datetime]:
         """The instants t with after < t <= until, lazily."""
@@ -78,8 +111,14 @@ class Timetable:
 
     def one_shots(self) -> list[datetime]:
         """The instants of the `At` schedules that lie within the bounds, ascending."""
-        instants = {each._instant(self._zone) for each in self._schedules if isinstance(each, At)}
+        instants = {self._one_shot(each) for each in self._schedules if isinstance(each, At)}
         return sorted(instant for instant in instants if instant is not None and self._in_bounds(instant))
+
+    def _one_shot(self, schedule: At) -> datetime | None:
+        instant = schedule._instant(self._zone)
+        if instant is None or not self._rolling:
+            return instant
+        return self._rolling[schedule].moved(instant)
 
     def _in_bounds(self, instant: datetime) -> bool:
         return (self._starts_at or instant) <= instant <= (self._ends_at or instant)

@@ -1,6 +1,6 @@
 """Time zones, and how their wall times map to instants."""
 
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
 from difflib import get_close_matches
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -34,12 +34,12 @@ def _closest(name: str) -> str | None:
     return spellings[matches[0]] if matches else None
 
 
-def wall_time(instant: datetime, zone: ZoneInfo) -> datetime:
+def wall_time(instant: datetime, zone: tzinfo) -> datetime:
     """What the zone's clocks show at that instant, as a naive datetime."""
     return instant.astimezone(zone).replace(tzinfo=None, fold=0)
 
 
-def readings(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+def readings(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
     """A wall time in UTC, by the offset before a clock change and by the one after it.
 
     The two are equal for an ordinary time, ascending for a repeated one and descending in a gap.
@@ -50,7 +50,7 @@ def readings(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
     )
 
 
-def clock_change(before: datetime, after: datetime, zone: ZoneInfo) -> datetime:
+def clock_change(before: datetime, after: datetime, zone: tzinfo) -> datetime:
     """The instant at which the offset changes, given one instant on each side of it."""
     low, high = before.replace(microsecond=0), after.replace(microsecond=0)
     old_offset = low.astimezone(zone).utcoffset()

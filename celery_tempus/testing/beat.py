@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
 
 from celery.beat import DEFAULT_MAX_INTERVAL
 
+from celery_tempus import signals
 from celery_tempus.broker.publishing.publisher import Publisher
 from celery_tempus.celery_hooks.sandboxing import change_setting
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import queues
-from celery_tempus.engine.jobs import due
+from celery_tempus.engine.jobs import deadlines, due
 from celery_tempus.engine.runs import outbox
 from celery_tempus.engine.workflows import upkeep
+from celery_tempus.model.alert import Alert
 from celery_tempus.scheduler.batch_fetcher import BatchFetcher
 from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
 from celery_tempus.scheduler.workflow_upkeep import WorkflowUpkeep
@@ -34,6 +37,7 @@ class Beat:
         self._store = context.store
         self._declared: object = None
         self._workflows = WorkflowUpkeep(context.store)
+        self._missed: dict[str, Alert] = {}
         self.uptime = SchedulingUptime(context.settings.grace)
 
     def declare(self) -> None:
@@ -64,6 +68,21 @@ class Beat:
             if batch.runs:
                 self._publish(batch)
         return plan or take or advance
+
+    def next_deadline(self) -> datetime | None:
+        return self._store.read(deadlines.next_time)
+
+    def check_deadlines(self) -> None:
+        """Send the `alert` signal for the deadlines that are missed or made up for. Nothing else is told."""
+        changed = []
+        while (when := self.next_deadline()) and when <= self._store.clock.now():
+            missed = self._store.write(deadlines.judge)[1]
+            changed += [alert for alert in missed if self._missed.setdefault(alert.subject, alert) is alert]
+        if self._missed:
+            still = {alert.subject for alert in self._store.read(deadlines.missed, None, len(self._missed))}
+            changed += [replace(self._missed.pop(job), resolved=True) for job in self._missed.keys() - still]
+        for alert in changed:
+            signals.alert.send(sender=alert.kind, alert=alert)
 
     def _publish(self, batch: outbox.Batch) -> None:
         app, result = self._context.app, outbox.PublishResult()

@@ -127,7 +127,8 @@ class Sandbox:
         return end
 
     def _next_instant(self) -> datetime | None:
-        return min(filter(None, (*self._beat.next_times(), self._broker.next_eta())), default=None)
+        times = (*self._beat.next_times(), self._beat.next_deadline(), self._broker.next_eta())
+        return min(filter(None, times), default=None)
 
     def _run_due(self) -> None:
         for _ in range(_MOST_STEPS):
@@ -136,6 +137,7 @@ class Sandbox:
             elif self._inline.work():
                 continue
             if not self._beat.step():
+                self._beat.check_deadlines()
                 return
         raise RuntimeError(
             f"{_MOST_STEPS} steps were taken at {self.now.isoformat()} and more is due. "

@@ -21,6 +21,13 @@ def test_a_beat_that_cannot_send_is_not_healthy(cli, driver):
     assert "broker is probably down" in cli("status", 1).stdout
 
 
+def test_dead_letters_are_counted_in_the_verdict(cli, driver):
+    driver.submit(driver.app.signature("work"))
+    driver.work(RuntimeError("no"))
+    check_in(driver, is_serving=True)
+    assert cli("status").stdout.startswith("Healthy, but nobody has handled 1 dead letter")
+
+
 def test_a_project_hears_of_its_own_waiting_runs_only(driver):
     driver.save("bank/job")
     driver.jobs.run("bank/job")

@@ -15,8 +15,10 @@ def test_editing_changes_only_what_was_edited(site, page):
     site.driver.save("next")
     rich = {"args": [BIG], "kwargs": SECRETS, "timeout": 0.5, "overlap": "queue", "catch_up": "none"}
     rich |= {"retry": {"attempts": 3}, "then": ["next"], "description": "one\ntwo", "paused": True}
+    rich |= {"calendar": {"country": "US", "roll": "next"}, "deadline": "4h", "alert_after_failures": 2}
     schedules = [
         {"every": 1_000_000.5},
+        {"rrule": "DTSTART:20300107T090000\nRRULE:FREQ=WEEKLY;INTERVAL=2"},
         {"at": "2031-01-01T09:00:00+03:00"},
         ["0 3 * * *", {"cron": "0 4 * * *", "timezone": "Asia/Tokyo"}],
     ]
@@ -24,6 +26,7 @@ def test_editing_changes_only_what_was_edited(site, page):
         before = site.driver.save("rich", schedule=schedule, timezone="Europe/Paris", **rich)
         page.goto("edit/rich")
         assert "hunter2" not in page.content()
+        expect(page.locator("#preview")).to_contain_text("or the next business day")
         page.get_by_label("Queue", exact=True).fill("slow")
         press(page, "Save")
         expect(page.locator("#definition")).to_contain_text("slow")

@@ -26,7 +26,7 @@ class PreparedMessage:
         self.messages: list[tuple[Any, dict[str, Any]]] = []  # the task's, and any event about it
         self._shot = shot
         call = shot.call  # which has the caller's own objects
-        expires_at = call.deadline(now) if shot.expires_in is None else now + shot.expires_in
+        expires_at = call.expiry(now) if shot.expires_in is None else now + shot.expires_in
         self.run = run = shot.as_outbox_run(now, expires_at)
         task = app.tasks[call.task]
         with app.connection_for_write() as self.connection:  # never opened

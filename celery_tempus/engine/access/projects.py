@@ -76,7 +76,7 @@ def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -
         job = jobs.as_stored_job(row)
         moves = _moves(job, project) if project.queues != old.queues else {}
         if dropped := sorted(tasks_of(job) & {*old.tasks} - {*project.tasks}):
-            if not row.held_reason or jobs.is_held_by_failures(row):
+            if not row.held_reason or jobs.is_held_by_failures(row) or jobs.held_until(row):
                 changes.pause(tx, job.name, f"Its project may no longer run {dropped[0]}.")
                 done["paused"] += 1
         elif moves and not isinstance(job, UnreadableJob):

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
+
+from sqlalchemy import select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.jobs import jobs, tags
 from celery_tempus.engine.limits import declaring
 from celery_tempus.engine.runs import cancelling, new_runs, runs, transitions
+from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call
 from celery_tempus.model.text import stamp
-from celery_tempus.model.timing import decode_timing
+from celery_tempus.model.timing import TICK, decode_timing
+from celery_tempus.schedules import get_zone, to_utc
+
+_MOST_RESUMED = 100
 
 
 def record_dropped_instants(tx: Tx, old: Row, values: Mapping[str, Any]) -> None:
@@ -37,10 +44,10 @@ def record_dropped_instants(tx: Tx, old: Row, values: Mapping[str, Any]) -> None
     transitions.insert(tx, [new_runs.not_run(run, "missed", reason)])
 
 
-def change(tx: Tx, row: Row, what: str, **changes: Any) -> None:
-    """Change columns of a locked job, and move its clock to suit."""
+def change(tx: Tx, row: Row, what: str, as_of: datetime | None = None, **changes: Any) -> None:
+    """Change columns of a locked job, and move its clock to suit, from now or from `as_of`."""
     table = tx.tables.jobs
-    values = {**changes, **jobs.clock_after(row, changes, tx.now), "updated_at": tx.now}
+    values = {**changes, **jobs.clock_after(row, changes, as_of or tx.now), "updated_at": tx.now}
     record_dropped_instants(tx, row, values)
     tx.execute(table.update().where(table.c.name == row.name).values(values))
     tx.after_commit.jobs.append((row.name, what))
@@ -65,8 +72,19 @@ def _has_max_runs(row: Row) -> bool:
         return False
 
 
-def _hold(tx: Tx, row: Row, by: str, reason: str, run_id: str | None = None) -> None:
-    change(tx, row, "paused", held_reason=reason, held_by=by, held_for=reason, held_by_run=run_id)
+def _hold(
+    tx: Tx, row: Row, by: str, reason: str, run_id: str | None = None, until: datetime | None = None
+) -> None:
+    change(
+        tx,
+        row,
+        "paused",
+        held_reason=reason,
+        held_by=by,
+        held_for=reason,
+        held_by_run=run_id,
+        held_until=until,
+    )
 
 
 def pause_if_failing(tx: Tx, name: str, max_failures: int, run_id: str) -> None:
@@ -77,9 +95,40 @@ def pause_if_failing(tx: Tx, name: str, max_failures: int, run_id: str) -> None:
         _hold(tx, job, "failures", reason, run_id)
 
 
-def pause(tx: Tx, name: str, reason: str) -> None:
-    _hold(tx, jobs.require(tx, name, lock=True), "operator", reason)
-    tx.after_commit.audit_entries.append(AuditEntry("paused", name, detail=reason))
+def pause(tx: Tx, name: str, reason: str, until: datetime | timedelta | None = None) -> None:
+    """Pause a job until it is resumed, or until a time, which is in its zone if it has none."""
+    row = jobs.require(tx, name, lock=True)
+    end = None if until is None else _end_of_pause(tx, row, until)
+    _hold(tx, row, "operator", reason, until=end)
+    detail = f"{reason} (until {stamp(end)})" if end else reason
+    tx.after_commit.audit_entries.append(AuditEntry("paused", name, detail=detail))
+
+
+def _end_of_pause(tx: Tx, row: Row, until: datetime | timedelta) -> datetime:
+    try:
+        end = tx.now + until if isinstance(until, timedelta) else to_utc(until, get_zone(row.zone))
+        if end <= tx.now:
+            raise ValueError(f"{stamp(end)} is not in the future")
+    except ValueError as error:
+        raise InvalidInput(
+            f"Job {row.name!r} was not paused. until: {error}", {"until": str(error)}
+        ) from None
+    return end
+
+
+def end_pauses(tx: Tx) -> int:
+    """Resume a batch of the jobs whose pause has run out, as of its end. Returns how many there were."""
+    table = tx.tables.jobs
+    query = select(table).where(table.c.held_until <= tx.now).order_by(table.c.held_until)
+    rows = tx.all(query.limit(_MOST_RESUMED).with_for_update(skip_locked=True))
+    for row in rows:
+        if until := jobs.held_until(row):
+            is_edited = isinstance(row.anchor, datetime) and row.anchor >= until
+            as_of = row.anchor if is_edited else until - TICK
+            change(tx, row, "resumed", as_of, held_reason=None, held_until=None)
+        else:
+            tx.execute(table.update().where(table.c.name == row.name).values(held_until=None))
+    return len(rows)
 
 
 def resume(tx: Tx, name: str) -> None:
@@ -88,6 +137,7 @@ def resume(tx: Tx, name: str) -> None:
         return
     jobs.require_its_code(row)
     changes: dict[str, Any] = {"held_reason": None, "paused": False, "failures_in_row": 0, "skips_in_row": 0}
+    changes["held_until"] = None
     if row.paused:
         changes["declared_digest"] = None  # a declared pause returns with the next reconciling
     if row.retired_reason:

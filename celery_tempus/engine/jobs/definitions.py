@@ -37,7 +37,7 @@ from celery_tempus.schedules import InCode, get_zone, to_utc
 
 _NEEDS_CODE = (
     "schedule: `in_code` only stands for a schedule object in beat_schedule, and would never fire here. "
-    "Give a cron expression, `every`, `at` or `solar`"
+    "Give a cron expression, `rrule`, `every`, `at` or `solar`"
 )
 
 
@@ -66,6 +66,7 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
         for bound in (job.starts_at, job.ends_at):
             if bound:
                 to_utc(bound, get_zone(job.timezone or default_zone))  # it may fall off the calendar
+        job.check_instants(job.timezone or default_zone)
         call_json = encode_call({name: value for name, value in data.items() if name in CALL_FIELDS})
         tags_text = tags.as_column(job.tags)
     except ValueError as error:
@@ -127,7 +128,7 @@ def _moves_due_instants(tx: Tx, old: Row | None, job: Encoded) -> bool:
         before, after = decode_timing(old.timing_json), decode_timing(job.columns["timing_json"])
     except ValueError:
         return False
-    fields = ("schedule", "starts_at", "ends_at")
+    fields = ("schedule", "calendar", "starts_at", "ends_at")
     is_moved = old.zone != job.columns["zone"] or any(
         getattr(before, name) != getattr(after, name) for name in fields
     )

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, bindparam, func, select
+from sqlalchemy import Column, ColumnElement, bindparam, func, select, true
 
 from celery_tempus.db.prebuilt import NOW, moment, prebuilt
 from celery_tempus.db.tables import Tables
@@ -72,11 +72,13 @@ def _next_times(tables: Tables, has_jobs_in_code: bool) -> Any:
         soonest(runs.wake_at, can_fire(runs.in_code, runs.job, has_jobs_in_code)),
         select(func.min(timers.at)).scalar_subquery(),
         select(func.min(slots.seq)).where(slots.phase == "freed").scalar_subquery(),
+        soonest(jobs.held_until, true()),
     )
 
 
 def next_times(tx: Tx, jobs_in_code: Collection[str]) -> tuple[datetime | None, datetime | None]:
-    """When there is next a job to plan, and a run to dispatch or a limit to look at."""
+    """When there is next a job to plan or to resume, and a run to dispatch or a limit to look at."""
     row: Row = tx.first(_next_times(tx.tables, bool(jobs_in_code)), {"jobs_in_code": list(jobs_in_code)})
-    job_at, run_at, limit_at, freed_slot = row
+    job_at, run_at, limit_at, freed_slot, resume_at = row
+    job_at = min(filter(None, (job_at, resume_at)), default=None)
     return job_at, min(filter(None, (run_at, limit_at, freed_slot and tx.now)), default=None)

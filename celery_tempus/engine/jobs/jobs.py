@@ -14,13 +14,14 @@ from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.db.types import UNREADABLE
-from celery_tempus.engine.jobs import tags
+from celery_tempus.engine.jobs import deadlines, tags
 from celery_tempus.errors import InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean, explain
 from celery_tempus.model.job import StoredJob, UnreadableJob
+from celery_tempus.model.position import Position, decode_position, encode_position, mark
 from celery_tempus.model.text import is_name
-from celery_tempus.model.timing import TICK, decode_timing, instant_after
+from celery_tempus.model.timing import TICK, Timing, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
 
 _MOST_NAMES_COMPARED = 5_000
@@ -80,6 +81,12 @@ def pause_reason(row: Row) -> str | None:
     return reason or ("Its definition says paused." if row.paused else None)
 
 
+def held_until(row: Row) -> datetime | None:
+    """Return when the job's pause ends by itself. 0.1.0 may have ended or replaced it meanwhile."""
+    is_timed = row.held_reason and row.held_reason == row.held_for and isinstance(row.held_until, datetime)
+    return row.held_until if is_timed else None
+
+
 def declared_fields(row: Row) -> list[str]:
     return str(row.declared_fields or "").split()
 
@@ -113,6 +120,7 @@ def as_stored_job(row: Row) -> StoredJob:
         "is_only_retired": bool(row.retired_reason and not row.held_reason and not row.paused),
         "paused": pause_reason(row) is not None,
         "pause_reason": pause_reason(row),
+        "paused_until": None if row.paused or row.retired_reason else held_until(row),
         "declared_fields": tuple(declared_fields(row)),
     }
     try:
@@ -123,8 +131,32 @@ def as_stored_job(row: Row) -> StoredJob:
 
 
 def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> dict[str, Any]:
-    """Work out the columns that say when a job runs next, once `changes` apply to its row."""
+    """Work out the columns that say when a job runs and is judged next, once `changes` apply to its row."""
     new = {**(old._mapping if old else {}), **changes}
+    is_paused = bool(new["paused"] or new.get("held_reason") or new.get("retired_reason"))
+    try:
+        timing = decode_timing(new["timing_json"])
+        get_zone(new["zone"])
+    except ValueError:
+        timing = None
+    clock = _next_run(old, new, timing, is_paused, now)
+    return {
+        **clock,
+        **deadlines.after_change({**new, **clock}, timing, is_paused, now),
+        "alert_after_failures": timing.alert_after_failures if timing else new.get("alert_after_failures"),
+    }
+
+
+def is_out_of_date(row: Row, now: datetime) -> bool:
+    """Whether this process would give the job another next instant, as it does with newer holidays."""
+    if row.problem or clock_damage(row) or not row.next_run_at or row.next_run_at <= now:
+        return False  # planning works out what is due
+    return bool(clock_after(row, {}, now)["next_run_at"] != row.next_run_at)
+
+
+def _next_run(
+    old: Row | None, new: dict[str, Any], timing: Timing | None, is_paused: bool, now: datetime
+) -> dict[str, Any]:
     for column in ("anchor", "last_planned_at"):
         if new.get(column) is UNREADABLE:
             new[column] = now
@@ -136,14 +168,14 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
         "last_planned_at": last,
         "cadence": 0,
         "one_shots_done": new.get("one_shots_done"),
+        "has_runs_until": new.get("has_runs_until"),
+        "calendar_position": new.get("calendar_position"),
     }
-    is_paused = new["paused"] or new.get("held_reason") or new.get("retired_reason")
     owed = old and owed_since(old, now)
-    try:
-        timing = decode_timing(new["timing_json"])
-        get_zone(new["zone"])
-    except ValueError:
-        # Planning will set it aside and say why.
+    if timing is None:
+        # Planning will set it aside and say why, or else go on from `owed`.
+        if not owed:
+            stopped["calendar_position"] = None
         owed = None if is_paused else owed or now
         return {**stopped, "anchor": new["anchor"], "next_run_at": owed, "owed_since": owed}
     is_fresh = old is None or schedule_of(old.timing_json) != schedule_of(new["timing_json"])
@@ -152,9 +184,11 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
     if old and is_fresh and (lately := _one_shots_planned(old, owed, now)):
         done |= lately
         stopped["one_shots_done"] = " ".join(at.isoformat() for at in sorted(done)[-_MOST_ONE_SHOTS_KEPT:])
+    position = _position_after(None if is_fresh else old, timing, new["zone"], owed, max(now, last or now))
+    stopped["calendar_position"] = encode_position(position)
     if is_paused or (timing.max_runs and new.get("run_count", 0) >= timing.max_runs):
         return {**stopped, "anchor": anchor}
-    timetable = timing.timetable(new["zone"], anchor)
+    timetable = timing.timetable(new["zone"], anchor, position.planned if position else ())
     following: datetime | None
     if timing.has_schedule_in_code:
         following = now
@@ -162,15 +196,44 @@ def clock_after(old: Row | None, changes: Mapping[str, Any], now: datetime) -> d
             stopped["last_planned_at"] = now  # or `is_due` would make up for the pause
     elif is_fresh:
         following = instant_after(timetable, anchor, None, done)
+    elif position:
+        following = position.first_owed(timing, new["zone"], anchor, owed)
     elif owed and owed <= now:
         following = instant_after(timetable, anchor, owed - TICK, done)
     else:
         following = timetable.next_after(max(now, last or now))
     cadence = cadence_of(following, following and timetable.next_after(following))
-    # What passed while it was set aside is for `catch_up`, which planning must know.
-    was_set_aside = old and old.owed_since and following and following <= now
-    running = {"next_run_at": following, "owed_since": following if was_set_aside else None}
+    # What passed while it was set aside, or has moved into the past, is for `catch_up`. Planning must know.
+    has_moved = position and owed and not is_fresh and following != owed
+    is_overdue = old and (old.owed_since or has_moved) and following and following <= now
+    if is_overdue and has_moved and last:
+        stopped["has_runs_until"] = now  # it may meet an instant that has had its run
+    running = {"next_run_at": following, "owed_since": following if is_overdue else None}
     return {**stopped, **running, "anchor": anchor, "cadence": cadence}
+
+
+def _position_after(
+    old: Row | None, timing: Timing, zone: str, owed: datetime | None, now: datetime
+) -> Position | None:
+    """Carry over how far a job has got, if it has or had a calendar. `old` is None for a new schedule."""
+    position = decode_position(old.calendar_position) if old else None
+    if timing.has_schedule_in_code or not (position or timing.calendar):
+        return None
+    since = min(now, owed - TICK) if owed and old else now
+    try:
+        before = decode_timing(old.timing_json) if old and old.zone == zone else None
+    except ValueError:
+        before = None
+    if old is None or before is None:
+        return Position(mark(since, timing, zone)) if timing.calendar else None
+    if position is None:
+        last = old.last_planned_at if isinstance(old.last_planned_at, datetime) else None
+        position = Position(mark(since, before, zone), (mark(last, before, zone),) if last else ())
+    past = tuple(each for each in position.planned if each.at <= now)  # the clock may have been set back
+    is_rewound = past != position.planned or (position.start and position.start.at > now)
+    if not owed or is_rewound or (before.starts_at, before.ends_at) != (timing.starts_at, timing.ends_at):
+        return Position(mark(since, timing, zone), past)
+    return position
 
 
 def one_shots_done(row: Row) -> set[datetime]:

@@ -18,13 +18,14 @@ from celery_tempus.db.pacing import MOST_BYTES
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.jobs import due
+from celery_tempus.engine.jobs import changes, due
 from celery_tempus.engine.jobs.advancing import Advance, move_clocks
 from celery_tempus.engine.jobs.jobs import cadence_of, clock_damage, one_shots_done, owed_since
 from celery_tempus.engine.limits import admission, locks
 from celery_tempus.engine.runs import new_runs, outbox, runs, transitions
 from celery_tempus.model.call import Call, open_call
 from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
+from celery_tempus.model.position import Position, decode_position, encode_position, mark
 from celery_tempus.model.text import describe_error, stamp, storable
 from celery_tempus.model.timing import (
     TICK,
@@ -37,6 +38,7 @@ from celery_tempus.model.timing import (
     longest_gap,
     still_missed,
 )
+from celery_tempus.schedules import RRule
 
 # Given when an in-code schedule last fired: whether it is due, and in how many seconds to ask again.
 AskCode = Callable[[datetime], tuple[bool, float]]
@@ -63,6 +65,7 @@ class _Job(NamedTuple):
     last_planned_at: datetime | None
     has_runs_until: datetime | None
     one_shots_done: str | None
+    calendar_position: str | None
     run_count: int
 
 
@@ -91,8 +94,10 @@ def plan(tx: Tx, horizon: datetime, in_code: Mapping[str, AskCode | None], take:
 
     With `take`, the runs that can go out at once are leased to the caller, which spares each two updates.
     """
+    resumed = changes.end_pauses(tx)
     jobs = [_Job(*row) for row in due.lock_due(tx, _due_jobs(tx.tables, bool(in_code)), in_code)]
     planned = _plan(tx, jobs, horizon, in_code, take)
+    planned.jobs += resumed
     # Whoever plans dispatches next, so nobody else needs waking.
     planned.has_left_runs, tx.after_commit.has_work = tx.after_commit.has_work, False
     return planned
@@ -119,6 +124,7 @@ def _plan(
     others: list[new_runs.NewRun] = []
     advances: dict[Advance, list[str]] = defaultdict(list)
     shared: dict[Any, Due] = {}
+    positions: list[dict[str, Any]] = []
     replaced: list[tuple[list[Row], str]] = []
     size = 0
     deadline = time.monotonic() + _TIME_BUDGET
@@ -128,7 +134,9 @@ def _plan(
         try:
             timing, call = decode_timing(job.timing_json), open_call(job.call_json)[0]
             instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
-            instants, missed = _still_owed(tx, job, timing, _first_part(instants, job))
+            instants = _first_part(instants, job)
+            position = _position_after(job, timing, instants)
+            instants, missed = _still_owed(tx, job, timing, instants)
             made = _runs_for(tx, job, timing, call, instants, missed, line)
         except DBAPIError:
             raise
@@ -145,6 +153,8 @@ def _plan(
         is_ready = take and len(made) == 1 and not line and _can_go_out(made[0], tx.now)
         (ready if is_ready else others).extend(made)
         advances[_advance(job, timing, instants, made)].append(job.name)
+        if position != job.calendar_position:
+            positions.append({"name": job.name, "calendar_position": position})
         size += sum(len(run["call_json"]) for run in made)
         if time.monotonic() > deadline or size > MOST_BYTES:
             break
@@ -152,10 +162,27 @@ def _plan(
     planned.taken = outbox.insert_leased(tx, ready) if ready else None
     transitions.insert(tx, others, skip_duplicates=True)
     move_clocks(tx, advances)
+    tx.update_each(tx.tables.jobs, positions)
     # Last, because a run that ends as failed can pause its job.
     for line, reason in replaced:
         admission.replace(tx, line, reason)
     return planned
+
+
+def _position(job: _Job, timing: Timing) -> Position | None:
+    """Return how far a job has got through its schedule, if it has or lately had a calendar."""
+    position = decode_position(job.calendar_position)
+    if position is None and timing.calendar:
+        return Position(mark((job.owed_since or job.next_run_at) - TICK, timing, job.zone))
+    return position
+
+
+def _position_after(job: _Job, timing: Timing, instants: Due) -> str | None:
+    position = _position(job, timing)
+    if position and (instants.on_time or instants.late or instants.missed):
+        last = max([*instants.on_time, *instants.late, *([instants.missed.last] if instants.missed else [])])
+        position = position.after(last, timing, job.zone)
+    return encode_position(position)
 
 
 def _still_owed(tx: Tx, job: _Job, timing: Timing, instants: Due) -> tuple[Due, list[Missed]]:
@@ -191,7 +218,9 @@ def _shared_instants(
     if timing.has_schedule_in_code or job.owed_since or job.next_run_at <= job.anchor:
         return _instants(tx, job, timing, horizon, ask)
     # A lone interval's grid follows from its next instant, whatever the anchor.
-    key = (job.timing_json, job.zone, job.next_run_at, job.anchor if len(timing.schedule) > 1 else None)
+    is_lone = len(timing.schedule) == 1 and not timing.calendar and not isinstance(timing.schedule[0], RRule)
+    needs_anchor = not is_lone and any(schedule.counts_from_origin for schedule in timing.schedule)
+    key = (job.timing_json, job.zone, job.next_run_at, job.calendar_position, needs_anchor and job.anchor)
     if key not in shared:
         shared[key] = _instants(tx, job, timing, horizon, ask)
     return shared[key]
@@ -199,16 +228,20 @@ def _shared_instants(
 
 def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode | None) -> Due:
     if not timing.has_schedule_in_code:
-        timetable = timing.timetable(job.zone, job.anchor)
+        position = _position(job, timing)
+        timetable = timing.timetable(job.zone, job.anchor, position.planned if position else ())
         first, done = job.next_run_at, one_shots_done(job)
-        if job.owed_since:  # set while the row could not be read, so it need not be one of its instants
+        if position:  # the last process to plan it may have known other holidays
+            first = position.first_owed(timing, job.zone, job.anchor, job.owed_since or first)
+        elif job.owed_since:  # set while the row could not be read, so it need not be one of its instants
             first = instant_after(timetable, job.anchor, job.owed_since - TICK, done)
+        if job.owed_since or first != job.next_run_at:
             horizon = max(horizon, tx.now - tx.grace)  # for this job, that was downtime
         # A changed schedule may still list a one-shot that has run.
         while first and first <= job.anchor and runs.has_instant(tx, job.name, first):
             first = instant_after(timetable, job.anchor, first, done)
-        if first is None:
-            return Due([], [], None, None)
+        if first is None or first > tx.now:
+            return Due([], [], None, first)
         with kept_alive(tx) if first < horizon - _LONG_DOWNTIME else nullcontext():
             return due_instants(timing, timetable, job.anchor, first, tx.now, horizon, done)
     if ask is None:

@@ -40,7 +40,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
         "missed_until": None,
         "due_at": due_at,
         "wake_at": due_at,
-        "expires_at": call.deadline(max(due_at, tx.now)),
+        "expires_at": call.expiry(max(due_at, tx.now)),
         "queue": call.queue,
         "attempt": 1,
         "finished_at": None,

@@ -96,7 +96,7 @@ def _times(tx: Tx, row: Row) -> dict[str, datetime | None]:
     due_at = tx.now + timedelta(seconds=max(countdown or 0, 0))
     if eta and not countdown:
         due_at = max(to_utc(parse_instant(eta), get_zone("UTC")), tx.now)
-    return {"due_at": due_at, "wake_at": due_at, "expires_at": call.deadline(due_at)}
+    return {"due_at": due_at, "wake_at": due_at, "expires_at": call.expiry(due_at)}
 
 
 def _start_own_steps(tx: Tx, row: Row) -> None:

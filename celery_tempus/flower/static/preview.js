@@ -4,7 +4,7 @@
 (() => {
   const form = document.getElementById("job-form");
   const output = document.getElementById("preview");
-  const { schedule, timezone } = form.elements;
+  const { schedule, timezone, others } = form.elements;
   let timer;
   let latest = 0;
 
@@ -13,9 +13,11 @@
     let html = "";
     try {
       const parsed = tempusForms.schedule(schedule.value.trim());
+      const { calendar } = JSON.parse(others.value.trim() || "{}");
       const query = new URLSearchParams({
         schedule: typeof parsed === "string" ? parsed : JSON.stringify(parsed),
         timezone: timezone.value.trim(),
+        calendar: calendar ? JSON.stringify(calendar) : "",
       });
       const response = parsed && (await fetch(`${location.origin}${form.dataset.preview}?${query}`));
       html = response.ok ? await response.text() : "";
@@ -25,7 +27,7 @@
     if (turn === latest) output.innerHTML = html;
   }
 
-  for (const field of [schedule, timezone]) {
+  for (const field of [schedule, timezone, others]) {
     field.addEventListener("input", () => {
       clearTimeout(timer);
       timer = setTimeout(preview, 200);

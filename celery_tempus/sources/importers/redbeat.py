@@ -16,8 +16,10 @@ from redis.retry import Retry
 from celery_tempus.db.dialects import CONNECT_TIMEOUT
 from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import InvalidInput
+from celery_tempus.model.fields import listed
 from celery_tempus.model.text import describe_error
-from celery_tempus.schedules import At, get_zone
+from celery_tempus.schedules import At, RRule, get_zone
+from celery_tempus.schedules.rrule_text import FREQUENCIES, WEEKDAYS
 from celery_tempus.sources.importers.import_batch import ImportBatch
 
 # dateutil's numbers for the frequencies that have a fixed length.
@@ -122,8 +124,8 @@ def _rrule(rule: dict[str, Any], last_run_at: datetime | None) -> tuple[Any, dic
     """Convert an rrule. RedBeat starts it at a fixed offset from UTC, so its days have a fixed length."""
     parts = [name for name, value in rule.items() if name.startswith("by") and value not in (None, [])]
     if parts or (rule["freq"] not in _RRULE_UNITS and rule.get("count") != 1):
-        what = f"with {', '.join(parts)}" if parts else "that repeats monthly or yearly"
-        raise ValueError(f"schedule: an rrule {what} is not converted; write it as cron")
+        offset = timezone(timedelta(minutes=rule.get("dtstart_tz") or 0))
+        return RRule(_rule_text(rule, parts), datetime.fromtimestamp(rule["dtstart"], offset)), {}
     start = datetime.fromtimestamp(rule["dtstart"], timezone.utc)
     ends = [datetime.fromtimestamp(rule["until"], timezone.utc)] if rule.get("until") else []
     if rule.get("count") == 1:
@@ -133,6 +135,28 @@ def _rrule(rule: dict[str, Any], last_run_at: datetime | None) -> tuple[Any, dic
     if rule.get("count"):
         ends.append(start + interval * (rule["count"] - 1))
     return interval, {"starts_at": start, "ends_at": min(ends, default=None)}
+
+
+def _rule_text(rule: dict[str, Any], by_parts: list[str]) -> str:
+    """Write the arguments of dateutil's `rrule` as the text of RFC 5545."""
+
+    def weekday(value: Any) -> str:
+        return WEEKDAYS[value["wkday"] if isinstance(value, dict) else value]
+
+    parts = {"freq": FREQUENCIES[rule["freq"]], "count": rule.get("count")}
+    if rule.get("interval") != 1:
+        parts["interval"] = rule.get("interval")
+    if rule.get("until"):
+        parts["until"] = f"{datetime.fromtimestamp(rule['until'], timezone.utc):%Y%m%dT%H%M%SZ}"
+    if rule.get("wkst") is not None:
+        parts["wkst"] = weekday(rule["wkst"])
+    for name in by_parts:
+        values = listed(rule[name])
+        if name == "byweekday":
+            parts["byday"] = ",".join(map(weekday, values))
+        else:
+            parts[name] = ",".join(map(str, values))
+    return ";".join(f"{name.upper()}={value}" for name, value in parts.items() if value is not None)
 
 
 def _revived(data: dict[str, Any]) -> Any:

@@ -20,8 +20,7 @@ def test_entries_fire_as_they_did(redis_server, peer, driver, run_import, cleanu
     driver.app.conf.update(redbeat_key_prefix="shop:", timezone="Asia/Kolkata")
     found = changes(run_import("redbeat", url, "--json", code=3))
     refused = {name: change["error"] for name, change in found.items() if change["error"]}
-    assert refused.keys() == {"gone", "damaged", "last-weekday", "relative"}
-    assert "bysetpos" in refused["last-weekday"]
+    assert refused.keys() == {"gone", "damaged", "relative"}
     assert "beat_schedule" in found["static-relative"]["note"]
     assert before == {key: client.dump(key) for key in client.scan_iter()}
 

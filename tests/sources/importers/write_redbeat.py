@@ -2,15 +2,17 @@
 
 import json
 import sys
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from celery import Celery
 from celery.schedules import crontab, schedule
+from dateutil.rrule import MO, SU
 from redbeat import RedBeatScheduler, RedBeatSchedulerEntry
 from redbeat.schedules import rrule
 
 START = datetime.fromisoformat(sys.argv[2])
 MINUTE = timedelta(minutes=1)
+EVENING = (START + MINUTE).astimezone(timezone(timedelta(hours=-3, minutes=-30)))
 app = Celery(broker="memory://")
 app.conf.update(redbeat_redis_url=sys.argv[1], redbeat_key_prefix="shop:", timezone="Asia/Kolkata")
 app.conf.beat_schedule = {
@@ -42,9 +44,11 @@ compared = [
     save("full", schedule(3600), args=[1, START], kwargs={"a": None}, options={"queue": "q", "expires": 90}),
     save("rule", rrule("DAILY", dtstart=START + MINUTE, interval=2, count=3)),
     save("once", rrule("MONTHLY", dtstart=START + MINUTE, count=1)),
+    save("last-weekday", rrule("MONTHLY", dtstart=START, byweekday=[0, 1, 2, 3, 4], bysetpos=-1)),
+    save("yearly", rrule("YEARLY", dtstart=EVENING, until=START + timedelta(days=800))),
+    save("fortnight", rrule("WEEKLY", dtstart=EVENING, interval=2, byweekday=[MO, SU], wkst=6, byhour=22)),
 ]
 save("once-done", rrule("DAILY", dtstart=START - 30 * MINUTE, count=1))
 save("disabled", schedule(60), enabled=False)
-save("last-weekday", rrule("MONTHLY", dtstart=START, byweekday=[0, 1, 2, 3, 4], bysetpos=-1))
 save("relative", schedule(3600, relative=True))
 print(json.dumps({entry.name: [*due_times(entry)] for entry in compared}))

@@ -29,6 +29,18 @@ def upgrade() -> None:
         sa.Column("one_shots_done", LongText),
     )
     _add_columns(
+        "jobs",
+        sa.Column("held_until", Moment),
+        sa.Column("calendar_position", LongText),
+        sa.Column("deadline_of", Moment),
+        sa.Column("deadline_at", Moment),
+        sa.Column("missed_instant", Moment),
+        sa.Column("missed_deadline", Moment),
+        sa.Column("alert_after_failures", sa.Integer),
+    )
+    for column in ("held_until", "deadline_at", "missed_instant"):
+        _add_index("jobs", column, where=f"{column} IS NOT NULL")
+    _add_columns(
         "runs",
         sa.Column("sealed_at", Moment),
         _counter("always_sealed", sa.Boolean),
