@@ -121,6 +121,9 @@ APP = """
         def is_due(self, last_run_at):
             return schedstate(True, 86_400)
 
+        def now(self):  # so it is never the first to be sent, after which stock beat asks every entry anew
+            return super().now() + timedelta(seconds=0.5)
+
     class Never(BaseSchedule):
         def is_due(self, last_run_at):
             return schedstate(False, 86_400)

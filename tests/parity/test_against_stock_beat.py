@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 PAGE = Path(__file__).parents[2] / "docs" / "beat-schedule.md"
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 LAST_TO_ARRIVE = {"entry retried#1", "call retried#1", "call pickle retried#1", "call countdown#0"}
-LAST_TO_ARRIVE |= {"entry countdown#0", "entry callback#0", "call callback#0", "relative#0"}
+LAST_TO_ARRIVE |= {"entry countdown#0", "entry callback#0", "call callback#0", "relative#0", "month end#0"}
 # The cases to which the manual confines a difference.
 ONLY_IN = {
     "argsrepr": "types",
@@ -97,7 +97,7 @@ def listed_in_the_manual(worker):
 
 def test_tasks_run_as_often_and_receive_the_same_but_for_what_the_manual_lists(make_cluster):
     counts, stock = run(make_cluster(), None, has_tempus=False)
-    assert set(counts.values()) == {1}
+    assert [case for case, count in counts.items() if count != 1] == []
     assert {"month end#0", "tenant c#0", "call pickle#0"} <= counts.keys()
     assert not {"never#0", "not yet#0", "declined#0"} & counts.keys()
 
