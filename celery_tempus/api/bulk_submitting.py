@@ -8,8 +8,9 @@ import pickle
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, overload
 
@@ -37,7 +38,9 @@ def submit_many(context: Context, items: Iterable[Any], session: Any) -> Handles
             "submit_many takes a list of signatures, or another iterable. For one, use submit."
         )
     ids, spool = _Ids(), _Spool()
-    prepared = (_prepare(context, ids, item) for item in items)
+    # Items with the same cron expression get the same instant, however long the reading takes.
+    instant_of = lru_cache(_PER_STEP)(lambda at: submitting.parse_when(context, at, None))
+    prepared = (_prepare(context, ids, item, instant_of) for item in items)
     for step in paced_chunks(None, prepared, _PER_STEP, lambda submission: len(submission.shot.call_json)):
         spool.append(step)
     if ids.count:
@@ -45,9 +48,12 @@ def submit_many(context: Context, items: Iterable[Any], session: Any) -> Handles
     return Handles(context, ids, range(ids.count))
 
 
-def _prepare(context: Context, ids: _Ids, item: Any) -> Submission:
+def _prepare(context: Context, ids: _Ids, item: Any, instant_of: Callable[[str], Any]) -> Submission:
     try:
-        submission, given_id = submitting.prepare(context, ids.at(ids.count), **_fields_of(item))
+        given = _fields_of(item)
+        if isinstance(given.get("at"), str):
+            given = {**given, "at": instant_of(given["at"])}
+        submission, given_id = submitting.prepare(context, ids.at(ids.count), **given)
         ids.add(given_id)
     except InvalidInput as error:
         cause = str(error).removeprefix("Nothing was submitted: ")

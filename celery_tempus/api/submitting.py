@@ -65,7 +65,7 @@ def prepare(
         signature = Signature(WORKFLOW_TASK, task_id=getattr(signature, "id", None))
     if not isinstance(signature, Signature):
         raise InvalidInput("submit takes a signature, such as `send_mail.s(42)`, or a chain, group or chord.")
-    when, longest = _when(context, at, after), _longest_wait(max_wait, key)
+    when, longest = parse_when(context, at, after), _longest_wait(max_wait, key)
     name, args, kwargs, options = signature.task, signature.args, signature.kwargs, signature.options
     task = context.app.tasks.get(name)
     if problem := argument_error(task, args, kwargs):
@@ -78,7 +78,7 @@ def prepare(
     return Submission(shot, None if key is None else as_name(str(key)), longest), given_id and shot.run_id
 
 
-def _when(context: Context, at: Any, after: Any) -> datetime | timedelta | None:
+def parse_when(context: Context, at: Any, after: Any) -> datetime | timedelta | None:
     if at is not None and after is not None:
         raise InvalidInput("Give `at` or `after`, not both.")
     try:
@@ -117,7 +117,8 @@ def _instant(context: Context, at: Any) -> datetime:
     is_cron = isinstance(at, str) and (at.lstrip().startswith("@") or len(at.split()) > 3)
     if not (is_cron or isinstance(at, Schedule) or hasattr(at, "is_due")):
         return to_utc(parse_instant(at), get_zone(context.zone))
-    now = context.store.now()
+    store = context.store
+    now = store.now() if store.clock.is_stale else store.clock.now()
     timetable = Timetable([parse_schedule(at)], context.zone, now)
     instant = next(iter(timetable.one_shots()), None) or timetable.next_after(now)
     if instant is None:

@@ -3,6 +3,7 @@
 import re
 from datetime import timedelta
 from fractions import Fraction
+from functools import lru_cache
 
 LONGEST = timedelta(days=36_500)
 MICROSECOND = timedelta(microseconds=1)
@@ -28,6 +29,11 @@ TEXT_PATTERN = rf"^ *(?:{_NUMBER} *|(?:{_NUMBER} *(?:{'|'.join(_SECONDS_IN)}) *)
 
 def parse_duration(value: object) -> timedelta:
     """A timedelta from seconds, a timedelta or text such as "90s" and "1h 30m"."""
+    is_small = type(value) in (int, float, timedelta) or (type(value) is str and len(value) <= _MAX_TEXT)
+    return _parse_remembered(value) if is_small else _parse(value)
+
+
+def _parse(value: object) -> timedelta:
     seconds = _seconds(value)
     if seconds is None:
         raise ValueError(
@@ -39,6 +45,10 @@ def parse_duration(value: object) -> timedelta:
     if seconds > LONGEST.total_seconds():
         raise ValueError(f"a duration can be {LONGEST.days} days at most, got {value!r:.80}")
     return round(seconds * 1_000_000) * MICROSECOND
+
+
+# Exact arithmetic is slow, and a bulk submit gives the same duration again and again.
+_parse_remembered = lru_cache(maxsize=256, typed=True)(_parse)
 
 
 def _seconds(value: object) -> Fraction | None:

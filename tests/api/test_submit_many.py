@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from celery_tempus.api import bulk_submitting
 from celery_tempus.engine.runs import keys
 from celery_tempus.errors import InvalidInput
-from tests.support.driver import at, offsets, race
+from tests.support.driver import offsets, race
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def test_each_item_is_submitted_as_it_would_be_alone(driver, work):
             work.s(1).set(task_id="mine", queue="slow"),
             {"signature": work.s(2), "key": "a"},
             {"signature": work.s(3), "key": "a", "after": 30},
-            {"signature": work.s(4), "at": at(20)},
+            {"signature": work.s(4), "at": "2 0 * * *"},
             {"signature": work.s(5), "key": "a", "after": "1h", "max_wait": 40},
         ]
     )
@@ -40,7 +40,7 @@ def test_each_item_is_submitted_as_it_would_be_alone(driver, work):
     assert handles[-1].id == driver.runs.get(key="a").id
     assert (runs[1].queue, handles[0].id) == ("slow", "mine")
     assert [run.args[0] for run in runs if run.state == "cancelled"] == [0, 2, 3]
-    assert offsets(driver.tick(3600)) == [0, 20, 40]
+    assert offsets(driver.tick(3600)) == [0, 40, 120]
     assert len(driver.tempus.submit_many([])) == 0
 
 
