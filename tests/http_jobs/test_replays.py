@@ -32,6 +32,23 @@ def test_corrected_arguments_are_held_to_the_limits(call, writer, sandbox, targe
     assert target.paths == ["/hooks/typo", "/hooks/right"]
 
 
+def test_the_arguments_of_one_run_are_held_to_the_limits(call, writer, sandbox, target):
+    target.will(reply(), reply())
+    call("/usual", name="billing/hook")
+    for wrong in (
+        {"kwargs": {"url": "/../admin"}},
+        {"kwargs": {"url": f"{target.url}/admin", "project": None}},
+        {"kwargs": {"headers": {"X-Note": {"env": "HOME"}}}},
+        {"kwargs": {"body": "********"}},
+        {"args": [f"{target.url}/admin"]},
+    ):
+        with pytest.raises(InvalidInput):
+            writer.jobs.run("billing/hook", **wrong)
+    writer.jobs.run("billing/hook", kwargs={"url": "/other", "project": "other"})
+    assert sandbox.advance()[-1].kwargs["project"] == "billing"
+    assert target.paths == ["/hooks/usual", "/hooks/other"]
+
+
 def test_a_deleted_projects_letter_does_not_become_the_operators(call, admin, sandbox, target):
     admin.projects.save(Project(name="billing"))
     letter = call(target.url, name="billing/hook")
