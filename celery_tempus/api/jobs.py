@@ -22,6 +22,7 @@ from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.runs import on_demand
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error, checked
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import CODE, Job, Refused, StoredJob, as_job, refusal
 from celery_tempus.model.sync_report import JobChange, SyncReport
 from celery_tempus.model.text import as_name, searchable, storable
@@ -39,6 +40,10 @@ def with_arguments(job: StoredJob, args: Sequence[Any] | None, kwargs: Mapping[s
     try:
         if not isinstance(kwargs, Mapping | None):
             raise ValueError(f"kwargs: must be a mapping, not {type(kwargs).__name__}")
+        if job.workflow is not None:
+            raise ValueError("a workflow takes no arguments; its steps have their own")
+        if args and job.task == HTTP_TASK:
+            raise ValueError("args: an HTTP call has only kwargs, such as `url` and `body`")
         given = {"args": job.args if args is None else args, "kwargs": {**job.kwargs, **(kwargs or {})}}
         changed: Job = job.model_copy(update=given)
     except ValueError as error:
