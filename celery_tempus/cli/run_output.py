@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import progress as bars
 from rich.console import Console
-from rich.table import Column
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
 
 from celery_tempus.admin import Admin
 from celery_tempus.admin.views import ProgressView, RunLog
 from celery_tempus.cli import output
 from celery_tempus.errors import StoreUnavailable
 from celery_tempus.model.log_lines import LogTail
-from celery_tempus.model.text import printable
 from celery_tempus.outage_log import Outage
 
 _POLL_INTERVAL = 0.5
@@ -34,19 +34,14 @@ def in_words(progress: ProgressView | None) -> str:
 @contextmanager
 def progress_bar(waiting: str) -> Iterator[Callable[[ProgressView | None], None]]:
     """Show a bar on a terminal, and nothing in a pipe. Yields the function that moves it."""
-    console = Console(stderr=True)
-    words = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
-    columns = bars.BarColumn(30), words
-    with bars.Progress(
-        *columns, console=console, transient=True, expand=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(waiting, total=None)
+    with Live(console=Console(stderr=True), transient=True) as live:
 
         def show(progress: ProgressView | None) -> None:
             fraction = progress.fraction if progress else None
-            bar.tasks[0].total = None if fraction is None else 1  # `update` cannot take a total away
-            text = printable(in_words(progress)) or waiting
-            bar.update(task, completed=fraction or 0, description=text, refresh=True)
+            bar = ProgressBar(total=1, completed=fraction or 0, width=30, pulse=fraction is None)
+            line = Table.grid(Column(), Column(no_wrap=True, ratio=1), padding=(0, 1), expand=True)
+            line.add_row(bar, output.text(in_words(progress) or waiting))
+            live.update(line, refresh=True)
 
         yield show
 

@@ -2,6 +2,9 @@
 
 from types import SimpleNamespace
 
+import pytest
+from rich.console import Console
+
 from celery_tempus.api import handle
 from celery_tempus.cli import run_output
 from celery_tempus.model.progress import Progress
@@ -48,8 +51,9 @@ def test_following_prints_each_line_once_through_a_retry_and_ends_with_the_run(c
     assert cli(f"runs logs {run_id} --follow --attempt 1").stdout == "b\nc\n"
 
 
-def test_waiting_draws_a_bar_on_a_terminal(cli, driver, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_waiting_draws_a_bar_only_on_a_terminal(cli, driver, monkeypatch, is_terminal):
+    monkeypatch.setattr(Console, "is_terminal", is_terminal)
     monkeypatch.setenv("TERM", "xterm")
     driver.save()
     claims = []
@@ -61,5 +65,4 @@ def test_waiting_draws_a_bar_on_a_terminal(cli, driver, monkeypatch):
         lambda: driver.finish(claims[0]),
     )
     drawn = cli("jobs run job --wait").stderr
-    assert "1 of 4 (25%): [b]rows" in drawn
-    assert "━" in drawn
+    assert ("1 of 4 (25%): [b]rows" in drawn) == ("━" in drawn) == is_terminal
