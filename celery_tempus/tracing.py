@@ -41,8 +41,9 @@ def describe_span(row: Any) -> None:
     opentelemetry, sentry = sys.modules.get("opentelemetry.trace"), _sentry()
     if not (opentelemetry or sentry):
         return
+    job = row.job or row.workflow_job
     attributes = {
-        **({"tempus.job": row.job} if row.job else {}),
+        **({"tempus.job": job} if job else {}),
         "tempus.instant": row.planned_at.isoformat(),
         "tempus.attempt": row.attempt,
         "tempus.trigger": row.triggered_by,

@@ -11,6 +11,7 @@ from celery_tempus.admin import Admin, openapi, requests
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.flower import graph
 from celery_tempus.flower.executor import DatabaseExecutor
+from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.http_call import HTTP_TASK
 
 Content = dict[str, Any]
@@ -87,7 +88,8 @@ def _preview(request: PageRequest) -> Content:
 def _run(request: PageRequest, id: str) -> Content:
     runs = request.admin.runs
     run = runs.show(id)
-    return {"run": run, "log": None if run.data_hidden else runs.logs(run.id, request.query.attempt)}
+    has_log = not run.data_hidden and run.task != WORKFLOW_TASK  # its steps have the logs
+    return {"run": run, "log": runs.logs(run.id, request.query.attempt) if has_log else None}
 
 
 def _dead_letters(request: PageRequest) -> Content:

@@ -179,7 +179,8 @@ class StoreCalls:
             return ()
         claim.has_outcome = True
         outcome = replace(outcome, ended_at=self._store.clock.now())
-        output = self._end_attempt(claim, outcome.state == "succeeded" and outcome.retry_in is None)
+        has_returned = outcome.state == "succeeded" and outcome.retry_in is None
+        output = self._end_attempt(claim, has_succeeded=has_returned or outcome.replacement is not None)
         if self._is_cut_off() or self._is_stuck():
             if output:
                 self._queue_write(outputs.save, [output])

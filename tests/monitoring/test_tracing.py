@@ -55,19 +55,23 @@ def work(self, *passed):
         raise ValueError("once")
 """
 CALLER = """
+import asyncio
 from shop import *
 tempus.jobs.save(Job(name="second", task="work"))
+tempus.jobs.save(Job(name="flow", workflow=work.s() | work.s()))
 tempus.jobs.save(Job(name="first", task="work", retry=Retry(attempts=2, delay=0.05), then="second"))
 with span("request"):
     tempus.submit(work.s().set(headers={"tenant": "acme"}), after=0.1)
     tempus.jobs.run("first")
+    tempus.submit(work.s() | work.s())
+    asyncio.run(tempus.aio.jobs.run("flow"))
 tempus.jobs.save(Job(name="timed", task="work", schedule=Every(seconds=1), max_runs=1))
 flush()
 """
 
 
 @pytest.mark.parametrize("set_up", [OPENTELEMETRY, SENTRY], ids=["opentelemetry", "sentry"])
-def test_it_continues_through_submit_run_retries_and_links(cluster, set_up):
+def test_it_continues_through_submit_run_retries_links_and_steps(cluster, set_up):
     cluster.write_app(set_up + TASKS)
     cluster.beat()
     cluster.worker("--heartbeat-interval=1", pool="threads")
@@ -79,17 +83,24 @@ def test_it_continues_through_submit_run_retries_and_links(cluster, set_up):
             (span["tempus.trigger"], span.get("tempus.job"), span["tempus.attempt"]): span for span in named
         }
 
-    wait_for(lambda: len(spans()) == 5, "a span for each attempt")
+    wait_for(lambda: len(spans()) == 7, "a span for each kind of attempt")
     [request] = [span for span in cluster.ledger("span") if span["name"] == "request"]
     found = spans()
     timed = found.pop(("schedule", "timed", 1))
     assert timed["tempus.instant"] == cluster.tempus.runs.list(job="timed")[0].planned_at.isoformat()
     assert timed["trace"] != request["trace"]
+
+    def traces_of_steps():
+        return [span["trace"] for span in cluster.ledger("span") if span.get("tempus.trigger") == "step"]
+
+    wait_for(lambda: traces_of_steps() == [request["trace"]] * 4, "every step to continue the trace")
     assert {span["trace"] for span in found.values()} == {request["trace"]}
     assert {key: span["parent"] for key, span in found.items()} == {
         ("submit", None, 1): request["id"],
         ("manual", "first", 1): request["id"],
         ("manual", "first", 2): request["id"],
+        ("step", None, 1): request["id"],
+        ("step", "flow", 1): request["id"],
         ("link", "second", 1): found["manual", "first", 2]["id"],
     }
     assert [entry["tenant"] for entry in cluster.ledger("work") if entry["tenant"]] == ["acme"]

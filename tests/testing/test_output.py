@@ -140,3 +140,16 @@ def test_a_success_that_reports_no_progress_writes_nothing_more(run, tempus, san
     written = [text for text in statements if not text.startswith("SELECT")]
     assert any("tempus_runs" in text for text in written)
     assert not any("tempus_outputs" in text or "tempus_histograms" in text for text in written)
+
+
+@pytest.mark.parametrize("logs", [False, True])
+def test_steps_keep_their_logs_if_their_job_says_so_also_when_they_replace_themselves(
+    task, tempus, sandbox, logger, logs
+):
+    last = task(name="last")(lambda: logger.info("last"))
+    first = task(name="first", bind=True)(lambda self: logger.info("first") or self.replace(last.si()))
+    tempus.jobs.save(Job(name="flow", workflow=first.si() | last.si(), logs=logs))
+    handle = tempus.jobs.run("flow")
+    handle.wait()
+    said = [line.split()[-1] for step in tempus.runs.list() for line in tempus.runs.logs(step.id)]
+    assert sorted(said) == (["first", "last", "last"] if logs else [])
