@@ -11,7 +11,6 @@ from celery.app.amqp import AMQP
 from celery.app.task import Context
 
 from celery_tempus import Scheduler
-from celery_tempus.api.submitting import _NOT_STORED
 from celery_tempus.broker.publishing.own_apply_entry import SENDING_METHODS
 from celery_tempus.celery_hooks.beat_classes import CRONTAB_FIELDS
 from celery_tempus.scheduler.entries import NEVER_CALLED, NEVER_CALLED_ON_ENTRIES
@@ -49,7 +48,10 @@ OPTIONS = {
         link_error parent_id replaced_task_nesting reply_to retry root_id route_name routing_key serializer
         shadow soft_time_limit time_limit argsrepr kwargsrepr ignore_result origin stamped_headers
     """,
-    "are applied in the caller, or say how to publish": " ".join(_NOT_STORED) + " timeout confirm_timeout",
+    "are applied in the caller, or say how to publish": """
+        add_to_parent confirm_timeout connection declare event_dispatcher producer publisher result_cls
+        retry_policy router task_type timeout
+    """,
     "are passed by Celery to itself": "name message callbacks errbacks create_sent_event now timezone",
 }
 REQUEST = {
