@@ -19,6 +19,7 @@ CASES = {
     "plans": "plans:run",
     "console": "console:run",
     "declared": "declared:run",
+    "periodic-tasks": "periodic_tasks:run",
     "save-many": "save_many:run",
     "overhead": "overhead:run",
     "limits": "limits:run",

@@ -69,6 +69,7 @@ class Settings(Model):
     grace: PositiveDuration = timedelta(seconds=10)
     worker_lease: PositiveDuration = Field(default=timedelta(seconds=20), ge=timedelta(seconds=2))
     jobs: Annotated[list[JobSource], BeforeValidator(lambda value: listed(_split_if_text(value)))] = []  # noqa: RUF012
+    periodic_tasks: bool | None = None
     flower_open_when_unsure: bool = False
     keep_runs: PositiveDuration = timedelta(days=30)
     sync_backend: Annotated[str, BeforeValidator(_redis_url_or_off)] | None = Field(default=None, repr=False)

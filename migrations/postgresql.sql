@@ -424,6 +424,15 @@ CREATE TABLE IF NOT EXISTS tempus_histograms (
     PRIMARY KEY (name, task, up_to_ms)
 );
 
+ALTER TABLE tempus_jobs ADD COLUMN runs_written_back BIGINT;
+
+ALTER TABLE tempus_replicas ADD COLUMN row_problems_json TEXT;
+
+ALTER TABLE tempus_state ADD COLUMN left_periodic_tasks_at TIMESTAMP WITHOUT TIME ZONE;
+
+UPDATE tempus_state SET left_periodic_tasks_at=coalesce((SELECT max(tempus_jobs.created_at) AS max_1
+FROM tempus_jobs), tempus_state.beat_seen_at);
+
 ALTER TABLE tempus_runs ADD COLUMN submit_key VARCHAR(200) COLLATE "C";
 
 ALTER TABLE tempus_runs ADD COLUMN prune_at TIMESTAMP WITHOUT TIME ZONE;

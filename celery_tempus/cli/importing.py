@@ -13,6 +13,7 @@ from celery_tempus.cli.files import report
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, json_command
 from celery_tempus.db.audit import acting_as
+from celery_tempus.engine.jobs import periodic_tasks
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.passwords import hide_passwords
@@ -44,7 +45,13 @@ def from_django(
     session: Session, source: str, zone: str | None, naive_zone: str | None, dry_run: bool
 ) -> None:
     """SOURCE is the URL of Django's database, or its SQLite file."""
-    _import(session, lambda batch: django_beat.gather(batch, source, zone, naive_zone), dry_run)
+
+    def gather(batch: ImportBatch) -> None:
+        django_beat.gather(batch, source, zone, naive_zone)
+        if not dry_run:
+            session.context.store.write(periodic_tasks.leave)
+
+    _import(session, gather, dry_run)
 
 
 @importing.command("redbeat")

@@ -86,6 +86,7 @@ def tables_for(prefix: str) -> Tables:
         Column("standing_by", LongText),  # why a beat was last turned away
         Column("standing_by_at", Moment),
         Column("pruned_before", Moment),  # a message older than this may have lost its row to pruning
+        Column("left_periodic_tasks_at", Moment),  # when the team moved out of django-celery-beat's rows
     )
     # Apart from `state`, whose row transactions lock.
     leader = table(
@@ -132,6 +133,7 @@ def tables_for(prefix: str) -> Tables:
         Column("alert_after_failures", Integer),  # copied from `timing_json`, for queries
         _counter("cadence"),  # seconds between two of its instants; frequent jobs lead a burst
         _counter("run_count", BigInteger),
+        Column("runs_written_back", BigInteger),  # of `run_count`, to its periodic task, if it has one
         _counter("failures_in_row"),
         _counter("skips_in_row"),
         *(_counter(f"{name}_count", BigInteger) for name in COUNTED_STATES),
@@ -422,6 +424,7 @@ def tables_for(prefix: str) -> Tables:
         _counter("clock_drift", Double),
         _required("declared_json", LongText),
         Column("refused_json", LongText),  # the error of each declaration that it refused
+        Column("row_problems_json", LongText),  # the same for django-celery-beat's periodic tasks
         Column("broker_error", LongText),  # while it cannot reach its broker
     )
     workers = table(

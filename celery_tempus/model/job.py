@@ -23,6 +23,7 @@ from celery_tempus.model.timing import Timing
 
 CODE = "code"
 BEAT_SCHEDULE = "beat_schedule"
+PERIODIC_TASKS = "django-celery-beat"
 _NAME_HEADER = "periodic_task_name"  # django-celery-results stores it
 
 

@@ -70,6 +70,10 @@ class Maintenance:
         }
         self._wakes = {name: threading.Event() for name in self._loops}
 
+    @property
+    def is_leader(self) -> bool:
+        return self._election.is_leader
+
     def start(self) -> None:
         for name in self._loops:
             threading.Thread(target=self._run, args=(name,), name="tempus-maintenance", daemon=True).start()

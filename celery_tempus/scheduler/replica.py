@@ -12,6 +12,7 @@ from celery_tempus.broker.connection import Broker
 from celery_tempus.broker.pubsub import Listener
 from celery_tempus.broker.redis_link import RedisLink
 from celery_tempus.context import Context
+from celery_tempus.db.django import project
 from celery_tempus.db.transaction import AfterCommit
 from celery_tempus.engine.jobs import due
 from celery_tempus.errors import BrokerUnavailable, StoreError
@@ -47,6 +48,13 @@ class Replica:
         self._fetcher = BatchFetcher(context, declarations, self._uptime)
         self._dispatcher = Dispatcher(context, declarations, self._fetcher)
         self._maintenance = Maintenance(context, self._membership)
+        self._periodic_tasks = None
+        if project.has_app("django_celery_beat"):
+            from celery_tempus.scheduler.periodic_tasks import PeriodicTaskFollower
+
+            self._periodic_tasks = PeriodicTaskFollower(
+                context, self._membership, lambda: self._maintenance.is_leader
+            )
         self._listener = Listener(RedisLink(context.app, context.settings), self._store, self._on_event)
         self._probe = Probe(self._store, self._membership.me.id)
         self._is_in_burst = False
@@ -124,6 +132,8 @@ class Replica:
             return POLL
         if not was_member:
             self._maintenance.wake()
+        if self._periodic_tasks:
+            self._periodic_tasks.start()
         self._clock_monitor.check()
         if self._is_in_burst:
             self._uptime.downtime_cutoff(self._store.clock.now())
@@ -168,6 +178,8 @@ class Replica:
             self._membership.leave()
         with suppress(StoreError):
             self._maintenance.stop()
+        if self._periodic_tasks:
+            self._periodic_tasks.stop()
         with suppress(ValueError):
             self._store.listeners.remove(self._on_own_commit)
         self._dispatcher.close()

@@ -9,7 +9,7 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from celery_tempus.db import migrate
+from celery_tempus.db import migrate, store_info
 from celery_tempus.errors import StoreUnavailable
 from tests.cli.terminal import Terminal
 from tests.deployment.test_sql_files import run_as_a_dba
@@ -34,6 +34,15 @@ def check_up_to_date(engine, driver):
         options = {"version_table": "tempus_alembic_version", "compare_type": True}
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, driver.store.tables.metadata) == []
+
+
+@pytest.mark.parametrize("was_used", [True, False])
+def test_a_store_that_was_used_has_left_the_periodic_tasks(engine, make_driver, was_used):
+    make_first_revision(engine)
+    if was_used:
+        with engine.begin() as connection:
+            connection.exec_driver_sql("UPDATE tempus_state SET beat_seen_at = '2029-01-01 00:00:00'")
+    assert bool(make_driver().store.read(store_info.read).left_periodic_tasks_at) == was_used
 
 
 def test_the_printed_sql_upgrades_a_store(engine, database_url, make_driver):

@@ -83,9 +83,15 @@ def note_refusals(tx: Tx, me: Identity, refused: Mapping[str, str]) -> None:
     tx.execute(table.update().where(table.c.id == me.id).values(refused_json=text))
 
 
+def note_row_problems(tx: Tx, me: Identity, problems: Mapping[str, str]) -> None:
+    table = tx.tables.replicas
+    text = json.dumps(problems) if problems else None
+    tx.execute(table.update().where(table.c.id == me.id).values(row_problems_json=text))
+
+
 def refusals(tx: Tx) -> dict[str, str]:
     """The errors of what live replicas refused to declare, by job. Those without a name are under ""."""
-    texts = _of_the_live(tx, "refused_json")
+    texts = [*_of_the_live(tx, "row_problems_json"), *_of_the_live(tx, "refused_json")]
     return {name: error for text in texts if text for name, error in json.loads(text).items()}
 
 

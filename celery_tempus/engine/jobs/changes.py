@@ -72,7 +72,7 @@ def _has_max_runs(row: Row) -> bool:
         return False
 
 
-def _hold(
+def hold(
     tx: Tx, row: Row, by: str, reason: str, run_id: str | None = None, until: datetime | None = None
 ) -> None:
     change(
@@ -92,14 +92,14 @@ def pause_if_failing(tx: Tx, name: str, max_failures: int, run_id: str) -> None:
     job = jobs.find(tx, name, lock=True)
     if job and job.failures_in_row >= max_failures and not job.held_reason:
         reason = f"{job.failures_in_row} runs in a row failed (max_failures); the last was {run_id}."
-        _hold(tx, job, "failures", reason, run_id)
+        hold(tx, job, "failures", reason, run_id)
 
 
 def pause(tx: Tx, name: str, reason: str, until: datetime | timedelta | None = None) -> None:
     """Pause a job until it is resumed, or until a time, which is in its zone if it has none."""
     row = jobs.require(tx, name, lock=True)
     end = None if until is None else _end_of_pause(tx, row, until)
-    _hold(tx, row, "operator", reason, until=end)
+    hold(tx, row, "operator", reason, until=end)
     detail = f"{reason} (until {stamp(end)})" if end else reason
     tx.after_commit.audit_entries.append(AuditEntry("paused", name, detail=detail))
 

@@ -20,6 +20,7 @@ from celery_tempus.model.job import (
     CALL_FIELDS,
     CODE,
     JOB_FIELDS,
+    PERIODIC_TASKS,
     TIMING_FIELDS,
     Declaration,
     Job,
@@ -298,7 +299,13 @@ def _merged(
     if (row.held_reason or row.retired_reason) and after.get("paused"):
         before["paused"] = True  # as an export says of it
     is_an_export = before == after and after.get("paused") and encoded.columns["source"] != CODE
-    if row.source not in (None, encoded.columns["source"]) and (is_an_export or not row.retired_reason):
+    # As under django-celery-beat, the code defines a job that a periodic task also names.
+    gives_way = row.source == PERIODIC_TASKS and encoded.columns["source"] == CODE
+    if (
+        not gives_way
+        and row.source not in (None, encoded.columns["source"])
+        and (is_an_export or not row.retired_reason)
+    ):
         owner = row.source if row.source == row.origin else f"{row.source} ({row.origin})"
         if before != after or encoded.columns["source"] == CODE:
             hint = (

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.model.timing import decode_timing
+from celery_tempus.model.timing import TICK, decode_timing
 
 
 def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
@@ -23,3 +23,14 @@ def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
             tx.after_commit.jobs.append((row.name, "updated"))
     tx.update_each(tx.tables.jobs, moved)
     return len(moved)
+
+
+def make_up_latest(tx: Tx, due_after: Mapping[str, datetime]) -> None:
+    """Make each new job due at its latest instant after the given time, if it has had one."""
+    moved = []
+    for row in jobs.by_name(tx, due_after).values():
+        if not row.paused:
+            timetable = decode_timing(row.timing_json).timetable(row.zone, row.anchor)
+            for at in timetable.latest(due_after[row.name], tx.now, 1):
+                moved.append({"name": row.name, "anchor": at - TICK, "next_run_at": at, "owed_since": at})
+    tx.update_each(tx.tables.jobs, moved)

@@ -22,7 +22,7 @@ def gather(batch: ImportBatch, source: str, zone: str | None = None, naive_zone:
     tasks = [
         _as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source, batch.notices)
     ]
-    batch.add_entries({task["name"]: partial(_job, batch, task, zone) for task in tasks})
+    batch.add_entries({task["name"]: partial(job_fields, batch, task, zone) for task in tasks})
 
 
 def _as_it_reads(value: Any, naive_zone: str) -> Any:
@@ -34,7 +34,8 @@ def _as_it_reads(value: Any, naive_zone: str) -> Any:
     return value
 
 
-def _job(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
+def job_fields(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
+    """Convert a periodic task to a job's fields, with a note if it is paused for a reason of its own."""
     schedule, timing = _timing(batch, task, zone)
     fields = batch.call_and_schedule(
         task["task"], schedule, _json(task, "args"), _json(task, "kwargs"), _options(task)
@@ -44,7 +45,7 @@ def _job(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, 
         fields["max_runs"] = 1
 
     note = None
-    if ends_at := _instant(task["expires"]):
+    if ends_at := read_time(task["expires"]):
         fields["ends_at"] = ends_at
         if ends_at <= max(batch.now, fields.get("starts_at") or batch.now):
             fields["starts_at"], note = None, "(paused: it has expired, or will before it starts)"
@@ -57,17 +58,17 @@ def _job(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, 
 
 def _counted_from(task: Record) -> datetime | None:
     """The time after which the task's next instant is due."""
-    start = _instant(task.get("start_time"))
+    start = read_time(task.get("start_time"))
     just_before_start = start and start - timedelta(microseconds=1)
-    return _instant(task["last_run_at"]) or just_before_start or _instant(task.get("date_changed"))
+    return read_time(task["last_run_at"]) or just_before_start or read_time(task.get("date_changed"))
 
 
 def _timing(batch: ImportBatch, task: Record, zone: str | None) -> tuple[Any, dict[str, Any]]:
-    start = _instant(task.get("start_time"))
+    start = read_time(task.get("start_time"))
     if row := task.get("interval"):
         interval = timedelta(**{row["period"]: row["every"]})
         # A task that has never run is first due at its start time, or else an interval after its last edit.
-        last = _instant(task["last_run_at"]) or (None if start else _instant(task["date_changed"]))
+        last = read_time(task["last_run_at"]) or (None if start else read_time(task["date_changed"]))
         if last and (not start or start <= last + interval):
             start = batch.phase(last, interval)
         return interval, {"starts_at": start}
@@ -77,7 +78,7 @@ def _timing(batch: ImportBatch, task: Record, zone: str | None) -> tuple[Any, di
     if row := task.get("solar"):
         return Solar(row["event"], float(row["latitude"]), float(row["longitude"])), {"starts_at": start}
     if row := task.get("clocked"):
-        return At(max(filter(None, (_instant(row["clocked_time"]), start)))), {}
+        return At(max(filter(None, (read_time(row["clocked_time"]), start)))), {}
     raise ValueError("it has no schedule")
 
 
@@ -85,7 +86,7 @@ def _has_had_its_one_run(task: Record) -> bool:
     """Whether a one-off task has run. It may still be enabled, if no later tick came to disable it."""
     if task.get("one_off") and task["total_run_count"]:
         return True
-    last, clocked = _instant(task["last_run_at"]), _instant((task.get("clocked") or {}).get("clocked_time"))
+    last, clocked = read_time(task["last_run_at"]), read_time((task.get("clocked") or {}).get("clocked_time"))
     return bool(last and clocked and last >= clocked)
 
 
@@ -93,7 +94,7 @@ def _options(task: Record) -> dict[str, Any]:
     options = {name: task[name] for name in ("queue", "exchange", "routing_key") if task[name]}
     if task.get("priority") is not None:
         options["priority"] = task["priority"]
-    if expires := _instant(task["expires"]):
+    if expires := read_time(task["expires"]):
         options["expires"] = expires.isoformat()
     elif task.get("expire_seconds"):
         options["expires"] = task["expire_seconds"]
@@ -111,7 +112,7 @@ def _json(task: Record, column: str) -> Any:
         raise ValueError(f"{column}: {error}") from None
 
 
-def _instant(value: datetime | str | None) -> datetime | None:
+def read_time(value: datetime | str | None) -> datetime | None:
     """Read a stored time. SQLite gives text, and only PostgreSQL gives a zone."""
     if value is None:
         return None

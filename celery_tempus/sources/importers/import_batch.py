@@ -22,7 +22,7 @@ from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.model.timing import Timing
 from celery_tempus.sources.beat_schedule import Defaults, read_entry
 
-_CLEANUP = "celery.backend_cleanup"
+CLEANUP = "celery.backend_cleanup"
 _SHORT_WAIT = timedelta(minutes=10)
 
 
@@ -80,7 +80,7 @@ class ImportBatch:
         declared = {*static, *map(str, self.app.conf.beat_schedule)}
         for key, read in readers.items():
             name = as_name(key)
-            if key == _CLEANUP:
+            if key == CLEANUP:
                 self._leave_out(name, "beat adds its own where the result backend needs it")
                 continue
             with self.refusing(name, key in declared):

@@ -114,6 +114,19 @@ def _add_what_runs_report() -> None:
         _counter("seconds", sa.Double),
         sa.Column("created_at", Moment, nullable=False),
     )
+    _add_periodic_tasks()
+
+
+def _add_periodic_tasks() -> None:
+    _add_columns("jobs", sa.Column("runs_written_back", sa.BigInteger))
+    _add_columns("replicas", sa.Column("row_problems_json", LongText))
+    _add_columns("state", sa.Column("left_periodic_tasks_at", Moment))
+    # Whoever has used 0.1.0 has moved out of django-celery-beat's rows, at the latest with the newest job.
+    columns = sa.column("left_periodic_tasks_at"), sa.column("beat_seen_at")
+    state = sa.table(_prefixed("state"), *columns, schema=_schema())
+    jobs = sa.table(_prefixed("jobs"), sa.column("created_at"), schema=_schema())
+    newest = sa.select(sa.func.max(jobs.c.created_at)).scalar_subquery()
+    op.execute(state.update().values(left_periodic_tasks_at=sa.func.coalesce(newest, state.c.beat_seen_at)))
 
 
 def _add_limits() -> None:
