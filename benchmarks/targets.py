@@ -106,6 +106,15 @@ SPEED = [
         1,
         "x",
     ),
+    Target("100,000 periodic tasks: idle CPU", _one("periodic-tasks", "cpu_percent"), 3, " %", "under"),
+    *(
+        Target(f"100,000 periodic tasks: {what}", _one("periodic-tasks", measure), limit, " s")
+        for what, measure, limit in (
+            ("worst delay of a job of every second in a reload", "reload_late_s", 0.5),
+            ("a saved row takes effect", "save_s", 1),
+            ("a bulk update takes effect", "bulk_update_s", 1),
+        )
+    ),
     Target("`save_many` of 100,000: against the fastest bulk insert", _saving, 2, "x"),
     Target("a tracked no-op task: more than a plain one", _tracking, 2, " ms"),
     Target("an untracked `.delay()`: more than Celery alone", _delay, 2, " %"),

@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import signals
 from django.apps import AppConfig
+from django.core import checks
 from django.core.management import CommandError
 from django.db.models.signals import pre_migrate
 
@@ -20,6 +21,9 @@ class TempusConfig(AppConfig):
     verbose_name = "Tempus"
 
     def ready(self) -> None:
+        from celery_tempus.django.checks import check_project
+
+        checks.register(check_project, "tempus")
         # Before the project's migrations, so that one of them can save jobs.
         pre_migrate.connect(_migrate_store, sender=self)
         signals.worker_init.connect(_add_to_worker)

@@ -74,6 +74,13 @@ def names(tx: Tx, within: Within, limit: int) -> list[str]:
     return tx.column(select(c.name).where(confined(c.name, within)).limit(limit))
 
 
+def tasks_in_use(tx: Tx, limit: int) -> Sequence[Row]:
+    """Return each task that a job which is not paused runs, with the name of one such job."""
+    c = tx.tables.jobs.c
+    query = select(c.task, func.min(c.name)).where(_has_status(tx, "active")).group_by(c.task)
+    return tx.all(query.limit(limit))
+
+
 def count(tx: Tx, within: Within) -> int:
     jobs = tx.tables.jobs
     return int(tx.scalar(select(func.count()).select_from(jobs).where(confined(jobs.c.name, within))))

@@ -128,6 +128,13 @@ def with_unwritten_runs(
     return tx.all(query.where(c.run_count != c.runs_written_back))
 
 
+def count_runs_after(tx: Tx, job: Row, after: datetime) -> int:
+    """Count the job's runs for instants after that one, up to its `last_planned_at`."""
+    c = tx.tables.runs.c
+    is_between = (c.instant > after) & (c.instant <= job.last_planned_at)
+    return int(tx.scalar(select(func.count()).where(c.job == job.name, is_between)))
+
+
 def note_written(tx: Tx, written: Sequence[Row]) -> None:
     """Record what was written back, unless another beat has done so, or has armed the one-off again."""
     table = tx.tables.jobs

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
-from django.db.models import F, Q
+from django.db.models import F
 from django.utils.timezone import get_default_timezone, make_naive
 
-from celery_tempus.db.transaction import chunks
+from celery_tempus.sources.importers.django_beat import read_time
 from celery_tempus.sources.importers.django_database import KINDS, Record
 
 _PAGE = 2_000
@@ -29,6 +28,11 @@ _COLUMNS = (*_STATE, *_DEFINITION)
 
 # As the driver gives it. Django's conversions are slow, and one bad time zone would fail a whole query.
 Raw = tuple[Any, ...]
+
+
+class LastRun(NamedTuple):
+    at: datetime | None
+    is_one_off: bool
 
 
 def id_and_name(row: Raw) -> tuple[int, str]:
@@ -99,30 +103,24 @@ class Rows:
                 record[kind][field] = value
         return record
 
-    def write_runs(self, runs: Mapping[int, tuple[datetime, int]]) -> list[int]:
-        """Write each row's latest run and add its new ones. Returns the ids of the one-offs among them.
+    def last_runs(self, ids: Collection[int]) -> dict[int, LastRun]:
+        found = self._tasks.filter(id__in=ids).values_list("id", "last_run_at", "one_off")
+        return {row_id: LastRun(read_time(at), is_one_off) for row_id, at, is_one_off in found}
 
-        An update sends no signal, so nothing reloads. One that is repeated changes nothing.
+    def write_runs(self, ids: Collection[int], before: LastRun, planned_at: datetime, count: int) -> None:
+        """Add runs to those of the rows whose last run is still `before`, so that none is counted twice.
+
+        An update sends no signal, so nothing reloads.
         """
-        alike = defaultdict(list)
-        for row_id, run in runs.items():
-            alike[run].append(row_id)
-        one_offs = []
-        for chunk in chunks(runs, 500):
-            one_offs += self._tasks.filter(id__in=chunk, one_off=True).values_list("id", flat=True)
-        for (planned_at, count), ids in alike.items():
-            # Without USE_TZ, django-celery-beat reads it as UTC.
-            at = planned_at if settings.USE_TZ else make_naive(planned_at, timezone.utc)
-            for chunk in chunks(ids, 500):
-                tasks = self._tasks.filter(Q(last_run_at=None) | Q(last_run_at__lt=at), id__in=chunk)
-                tasks.filter(one_off=False).update(
-                    last_run_at=at, total_run_count=F("total_run_count") + count
-                )
-                if one_offs:
-                    # One whose task has already given it a later time is not spent.
-                    tasks.filter(one_off=True, clocked__clocked_time__gt=at).update(last_run_at=at)
-                    tasks.filter(one_off=True).update(last_run_at=at, enabled=False, total_run_count=0)
-        return one_offs
+        at = _as_run_time(planned_at)
+        last_run_at = before.at and _as_run_time(before.at)
+        tasks = self._tasks.filter(id__in=ids, last_run_at=last_run_at, one_off=before.is_one_off)
+        if before.is_one_off:
+            # One whose task has already given it a later time is not spent.
+            tasks.filter(clocked__clocked_time__gt=at).update(last_run_at=at)
+            tasks.update(last_run_at=at, enabled=False, total_run_count=0)
+        else:
+            tasks.update(last_run_at=at, total_run_count=F("total_run_count") + count)
 
     def disable_spent(self, ids: Collection[int]) -> None:
         """Disable the one-offs that count a run, as django-celery-beat would at its next tick."""
@@ -133,3 +131,8 @@ class Rows:
 def as_django_time(moment: datetime) -> datetime:
     """Return a time as Django stores its own clock's: without USE_TZ, as the wall time in TIME_ZONE."""
     return moment if settings.USE_TZ or not moment.tzinfo else make_naive(moment, get_default_timezone())
+
+
+def _as_run_time(moment: datetime) -> datetime:
+    """Without USE_TZ, django-celery-beat reads a last run's time as UTC."""
+    return moment if settings.USE_TZ else make_naive(moment, timezone.utc)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row, chunks
 from celery_tempus.engine.jobs import periodic_tasks
-from celery_tempus.sources.periodic_tasks.rows import Rows
+from celery_tempus.sources.periodic_tasks.rows import LastRun, Rows
 
+_TRIES = 3
 _COMMITTED_WITHIN = 15  # seconds; a run can be committed after one with a higher number
 
 
@@ -44,12 +45,31 @@ class WriteBack:
     def _write(self, jobs: Sequence[Row]) -> list[str]:
         one_offs = []
         for chunk in chunks((job for job in jobs if job.name in self._ids), 500):
-            names = {self._ids[job.name]: job.name for job in chunk}
-            runs = {
-                self._ids[job.name]: (job.last_planned_at, job.run_count - job.runs_written_back)
-                for job in chunk
-                if job.last_planned_at and job.run_count > job.runs_written_back
-            }
-            one_offs += [names[row_id] for row_id in self._rows.write_runs(runs)]
-            self._store.write(periodic_tasks.note_written, chunk)
+            ids = [self._ids[job.name] for job in chunk]
+            shown = self._rows.last_runs(ids)
+            for _ in range(_TRIES):  # another beat may be writing an earlier run
+                if behind := [job for job in chunk if self._is_behind(job, shown)]:
+                    self._write_once(behind, shown)
+                    shown = self._rows.last_runs(ids)
+            written = [job for job in chunk if not self._is_behind(job, shown)]
+            self._store.write(periodic_tasks.note_written, written)
+            one_offs += [
+                job.name for job in chunk if (row := shown.get(self._ids[job.name])) and row.is_one_off
+            ]
         return one_offs
+
+    def _is_behind(self, job: Row, shown: Mapping[int, LastRun]) -> bool:
+        row = shown.get(self._ids[job.name])
+        has_runs = job.last_planned_at and job.run_count > job.runs_written_back
+        return bool(has_runs and row and (row.at is None or row.at < job.last_planned_at))
+
+    def _write_once(self, jobs: Sequence[Row], shown: Mapping[int, LastRun]) -> None:
+        alike = defaultdict(list)
+        for job in jobs:
+            row_id = self._ids[job.name]
+            before, count = shown[row_id], job.run_count - job.runs_written_back
+            if count > 1 and before.at:  # some may have been written, and not yet noted
+                count = min(count, self._store.read(periodic_tasks.count_runs_after, job, before.at))
+            alike[before, job.last_planned_at, count].append(row_id)
+        for (before, planned_at, count), ids in alike.items():
+            self._rows.write_runs(ids, before, planned_at, count)

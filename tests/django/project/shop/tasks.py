@@ -32,3 +32,8 @@ def retry_inside_atomic(self):
             raise self.retry(countdown=0)
         confirm.delay("committed")
     return self.request.retries
+
+
+@shared_task
+def fail(**kwargs):
+    raise RuntimeError("It broke")

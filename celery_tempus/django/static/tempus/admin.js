@@ -1,0 +1,30 @@
+// Selects all rows, asks before a whole group is handled, and previews a schedule while it is typed.
+"use strict";
+
+document.querySelector("[data-select-all]")?.addEventListener("change", ({ target }) => {
+  for (const box of document.getElementsByName("_selected_action")) box.checked = target.checked;
+});
+
+for (const form of document.querySelectorAll("[data-confirm]")) {
+  form.addEventListener("submit", (event) => confirm(form.dataset.confirm) || event.preventDefault());
+}
+
+const jobForm = document.querySelector("[data-preview]");
+let latestPreview = 0;
+
+async function preview() {
+  const mine = ++latestPreview;
+  await new Promise((resolve) => setTimeout(resolve, 200));
+  if (mine !== latestPreview) return;
+  const { schedule, timezone } = jobForm.elements;
+  const query = new URLSearchParams({ schedule: schedule.value, timezone: timezone.value });
+  const response = await fetch(`${jobForm.dataset.preview}?${query}`);
+  const html = await response.text();
+  // A redirect leads to the login page.
+  if (mine === latestPreview && response.ok && !response.redirected) document.getElementById("preview").innerHTML = html;
+}
+
+if (jobForm) {
+  for (const name of ["schedule", "timezone"]) jobForm.elements[name].addEventListener("input", preview);
+  if (jobForm.querySelector(".errornote")) preview();
+}

@@ -1,0 +1,227 @@
+"""The admin and the fields, under Django's test runner."""
+
+from io import StringIO
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.contrib.admin.utils import quote
+from django.contrib.auth.models import Permission, User
+from django.core import serializers
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError, call_command
+from django.db import connection
+from django.forms import modelform_factory
+from django.test import TestCase
+from shop.models import Subscription
+from shop.ready import app, names, save, tempus
+
+from celery_tempus import At, Cron, Every
+from celery_tempus.context import Context
+from celery_tempus.engine.cluster import replicas
+from celery_tempus.testing import Sandbox
+
+JOBS, RUNS, LETTERS = (f"/admin/tempus/{name}/" for name in ("job", "run", "deadletter"))
+ODD = "<b>a/b_2F?%#é</b>"
+NEW = {"name": "new", "task": "shop.tasks.work", "schedule": "every 90m"}
+
+
+def page_of(section, key):
+    return f"{section}{quote(key).replace('%', '%25')}/change/"
+
+
+def as_shown(form):
+    return {field.name: field.value() or "" for field in form}
+
+
+class AdminCase(TestCase):
+    def setUp(self):
+        self.sandbox = Sandbox(app).__enter__()
+        self.addCleanup(self.sandbox.__exit__)
+        self.user = User.objects.create_user("grace", is_staff=True)
+        self.client.force_login(self.user)
+        self.allow(
+            *Permission.objects.filter(content_type__app_label="tempus").values_list("codename", flat=True)
+        )
+
+    def allow(self, *codenames):
+        self.user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
+
+    def dead_letter(self):
+        save("broken", task="shop.tasks.fail", schedule=[], kwargs={"password": "hunter2"})
+        handle = tempus.jobs.run("broken")
+        self.sandbox.advance()
+        return handle.id
+
+
+class Permissions(AdminCase):
+    def test_each_request_needs_its_own_permission(self):
+        save("job")
+        waiting = tempus.submit(app.signature("shop.tasks.work"), after="1h").id
+        letters = [self.dead_letter() for _ in range(3)]
+        requests = [
+            ("view_job", JOBS, None),
+            ("view_job", page_of(JOBS, "job"), None),
+            ("view_job", f"{JOBS}preview/?schedule=@daily", None),
+            ("add_job", f"{JOBS}add/", NEW),
+            ("change_job", page_of(JOBS, "job"), NEW),
+            *(("change_job", JOBS, {"action": name, "_selected_action": "job"}) for name in ("run", "pause")),
+            ("change_job", page_of(JOBS, "job"), {"action": "resume"}),
+            ("delete_job", f"{JOBS}job/delete/", {}),
+            ("view_run", RUNS, None),
+            ("view_run", page_of(RUNS, waiting), None),
+            ("change_run", page_of(RUNS, waiting), {"action": "cancel"}),
+            ("view_deadletter", LETTERS, None),
+            ("view_deadletter", page_of(LETTERS, letters[0]), None),
+            ("change_deadletter", LETTERS, {"action": "replay", "_selected_action": letters[0]}),
+            ("delete_deadletter", page_of(LETTERS, letters[1]), {"action": "discard"}),
+            ("delete_deadletter", LETTERS, {"action": "discard", "like": letters[2]}),
+        ]
+        everything = set(self.user.user_permissions.values_list("codename", flat=True))
+        for needed, path, data in requests:
+            view = f"view_{needed.partition('_')[2]}"
+            # As in Django, who may change may view.
+            others = (
+                everything
+                - {needed}
+                - ({view.replace("view", "change"), "add_job"} if needed == view else set())
+            )
+            for allowed, status in ((others, 403), ({needed, view}, 200 if data is None else 302)):
+                self.allow(*allowed)
+                response = self.client.get(path) if data is None else self.client.post(path, data)
+                assert response.status_code == status, (needed, path, response.status_code)
+        assert names() == ["broken", "new"]
+        assert (tempus.runs.get(waiting).state, tempus.dlq.list()) == ("cancelled", [])
+        assert LogEntry.objects.filter(user=self.user).count() == sum(
+            data is not None for *_, data in requests
+        )
+
+    def test_dead_letters_show_no_other_run(self):
+        waiting = tempus.submit(app.signature("shop.tasks.work"), after="1h").id
+        assert self.client.get(page_of(LETTERS, waiting)).status_code == 404
+
+
+class Jobs(AdminCase):
+    def test_saving_the_form_as_shown_changes_nothing_and_shows_no_secret(self):
+        jobs = [
+            {"kwargs": {"api_key": "hunter2"}, "retry": {"attempts": 2}, "paused": True, "overlap": "queue"},
+            {"schedule": [Cron("0 9 * * *", timezone="Asia/Tokyo"), Every(seconds=1.5)], "args": ["\ud800"]},
+            {
+                "schedule": At("2031-01-01T09:00"),
+                "task": "tempus.http",
+                "kwargs": {"url": "https://shop.test/"},
+            },
+        ]
+        for fields in jobs:
+            before = save(ODD, **fields).to_data()
+            response = self.client.get(page_of(JOBS, ODD))
+            assert b"hunter2" not in response.content
+            assert b"<b>" not in response.content
+            assert self.client.post(page_of(JOBS, ODD), as_shown(response.context["form"])).status_code == 302
+            assert tempus.jobs.get(ODD).to_data() == before
+
+    def test_bad_input_is_shown_at_its_field(self):
+        save("taken")
+        for field, value in [
+            ("name", "taken"),
+            ("schedule", "61 * * * *"),
+            ("schedule", "every fortnight"),
+            ("timezone", "Mars/Base"),
+            ("args", "{}"),
+            ("kwargs", "{'a': 1}"),
+            ("others", '{"name": "other"}'),
+        ]:
+            response = self.client.post(f"{JOBS}add/", {**NEW, field: value})
+            assert [*response.context["form"].errors] == [field]
+        for fields, cause in [
+            ({"others": '{"retyr": 1}'}, "retyr"),
+            ({"task": "shop.tasks.takes_one"}, "only"),
+        ]:
+            assert cause in str(self.client.post(f"{JOBS}add/", {**NEW, **fields}).context["form"].errors)
+        assert names() == ["taken"]
+        assert self.client.get(page_of(JOBS, "missing")).status_code == 404
+        assert self.client.get(f"{RUNS}?state=odd").status_code == 400
+
+    def test_a_declared_field_is_edited_at_its_source(self):
+        tempus.jobs.sync(
+            [{"name": "job", "task": "shop.tasks.work", "schedule": "@daily"}], source="jobs.yaml"
+        )
+        self.assertContains(self.client.get(page_of(JOBS, "job")), "defined in jobs.yaml")
+        self.client.post(page_of(JOBS, "job"), {**NEW, "queue": "mail"})
+        job = tempus.jobs.get("job")
+        assert (job.schedule, job.queue) == ((Cron("@daily"),), "mail")
+        changes = self.client.get(page_of(JOBS, "job")).context["job"].actions
+        assert [(change.actor, change.action) for change in changes] == [("grace", "updated")]
+
+    def test_the_list_is_searched_filtered_and_paged_and_names_problems(self):
+        for number in range(4):
+            save(f"report{number}", paused=number == 1)
+        save("other")
+        me, store = replicas.Identity("id", "beat", "shop"), Context.of(app).store
+        store.write(replicas.join, me, {})
+        store.write(replicas.note_row_problems, me, {"bad": "The periodic task bad does not fire"})
+        first = self.client.get(f"{JOBS}?q=report&state=active&limit=2")
+        second = self.client.get(JOBS + first.context["next_page"])
+        pages = [[job.name for job in page.context["jobs"]] for page in (first, second)]
+        assert pages == [["report0", "report2"], ["report3"]]
+        self.assertContains(first, "The periodic task bad does not fire")
+
+    def test_a_run_shows_its_attempts_and_no_secret(self):
+        run_id = self.dead_letter()
+        for path in (
+            page_of(RUNS, run_id),
+            page_of(LETTERS, run_id),
+            f"{RUNS}?job=broken&state=failed",
+            LETTERS,
+        ):
+            response = self.client.get(path)
+            self.assertContains(response, "It broke")
+            self.assertNotContains(response, "hunter2")
+
+
+class Fields(TestCase):
+    Form = modelform_factory(Subscription, fields=["schedule"])
+
+    def test_a_schedule_comes_back_from_the_database_a_form_and_a_fixture(self):
+        for schedule in (
+            Cron("0 9 * * mon"),
+            Cron("@daily", timezone="UTC"),
+            Every(hours=1.5),
+            At("2031-01-01"),
+            None,
+        ):
+            row = Subscription.objects.create(schedule=schedule)
+            row = Subscription.objects.get(pk=row.pk, schedule=schedule or "")
+            assert row.schedule == schedule
+            form = self.Form(as_shown(self.Form(instance=row)), instance=row)
+            assert (form.is_valid(), form.has_changed(), form.save().schedule) == (True, False, schedule)
+            (copy,) = serializers.deserialize("json", serializers.serialize("json", [row]))
+            assert copy.object.schedule == schedule
+        assert Subscription(schedule="every 2h").get_schedule_display() == "Every 2 hours"
+
+    def test_what_is_no_schedule_or_too_often_is_refused(self):
+        for text in ("soon", "61 * * * *", "[]", '{"in_code": "x"}', "every 59m", "0,30 9 1 1 *", "{" * 3000):
+            assert [*self.Form({"schedule": text}).errors] == ["schedule"]
+            with pytest.raises(ValidationError):
+                Subscription(schedule=text).full_clean()
+        with pytest.raises(ValidationError, match="not a schedule"):
+            Subscription.objects.create(schedule="soon")
+
+    def test_a_damaged_row_hides_no_other(self):
+        Subscription.objects.create(schedule="@daily")
+        with connection.cursor() as cursor:
+            cursor.execute("INSERT INTO shop_subscription (schedule) VALUES ('soon')")
+        assert [row.schedule for row in Subscription.objects.order_by("id")] == [Cron("@daily"), "soon"]
+
+
+class Commands(TestCase):
+    def test_the_command_line_can_be_called(self):
+        save("report")
+        call_command("tempus", "jobs", "list", "--json", stdout=(out := StringIO()))
+        assert '"report"' in out.getvalue()
+        with pytest.raises(CommandError):
+            call_command("tempus", "jobs", "pause", "missing", stderr=StringIO())
+
+    def test_our_models_need_no_migration_and_no_table(self):
+        call_command("makemigrations", "tempus", "--check", "--dry-run", verbosity=0)
+        call_command("dumpdata", "tempus", stdout=(out := StringIO()))
+        assert out.getvalue().strip() == "[]"
