@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 from tests.deployment.asking import ROOT
 from tests.scheduler.stepping import move_to, move_to_start_of_hour
 from tests.support.browser import open_browser, open_page
-from tests.support.ports import HOST, free_port
+from tests.support.ports import HOST, Port
 from tests.support.waiting import wait_for
 
 PEOPLE = """
@@ -45,10 +45,11 @@ class Example:
         self.manage("shell", "-c", PEOPLE)
         move_to_start_of_hour(self.cluster)
         self.cluster.beat(app="mysite", scheduler=None, env=self.env)
-        address = f"{HOST}:{free_port()}"
+        self.port = Port()
+        address = f"{HOST}:{self.port.number}"
         web = self.cluster.spawn("web", "manage.py", "runserver", "--noreload", address, env=self.env)
         self.cluster.worker(app="mysite", concurrency=1, env=self.env)
-        web.wait_for_log("Starting development server")
+        web.wait_until(self.port.is_listening, "the site")
         return f"http://{address}"
 
 
@@ -66,7 +67,9 @@ def press(page, name):
 @pytest.mark.timeout(400)
 def test_a_customers_report_from_its_schedule_to_its_replay(make_cluster, cleanup):
     cluster = make_cluster(database="postgresql")
-    address = Example(cluster).start()
+    site = Example(cluster)
+    address = site.start()
+    cleanup.callback(site.port.release)
     browser = cleanup.enter_context(open_browser())
     customer, admin = (cleanup.enter_context(open_page(browser, base_url=address)) for _ in range(2))
 

@@ -22,7 +22,7 @@ def gather(batch: ImportBatch, source: str, zone: str | None = None, naive_zone:
     tasks = [
         _as_it_reads(task, naive_zone) if naive_zone else task for task in read_tasks(source, batch.notices)
     ]
-    batch.add_entries({task["name"]: partial(job_fields, batch, task, zone) for task in tasks})
+    batch.add_entries({task["name"]: partial(_job, batch, task, zone) for task in tasks})
 
 
 def _as_it_reads(value: Any, naive_zone: str) -> Any:
@@ -32,6 +32,11 @@ def _as_it_reads(value: Any, naive_zone: str) -> Any:
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(get_zone(naive_zone)).replace(tzinfo=None)
     return value
+
+
+def _job(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
+    fields, note = job_fields(batch, task, zone)
+    return fields, note or batch.overdue(fields, counted_from(task))
 
 
 def job_fields(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict[str, Any], str | None]:
@@ -53,10 +58,10 @@ def job_fields(batch: ImportBatch, task: Record, zone: str | None) -> tuple[dict
         note = "(paused: a one-off that has already run)"
     if note or not task["enabled"]:
         fields["paused"] = True
-    return fields, note or batch.overdue(fields, _counted_from(task))
+    return fields, note
 
 
-def _counted_from(task: Record) -> datetime | None:
+def counted_from(task: Record) -> datetime | None:
     """The time after which the task's next instant is due."""
     start = read_time(task.get("start_time"))
     just_before_start = start and start - timedelta(microseconds=1)

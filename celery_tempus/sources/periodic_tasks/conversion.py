@@ -11,7 +11,6 @@ from celery_tempus.model.arguments import checked
 from celery_tempus.model.job import PERIODIC_TASKS, Declaration, Job, as_job
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import as_name, describe_error, storable
-from celery_tempus.model.timing import TICK
 from celery_tempus.sources.importers import django_beat
 from celery_tempus.sources.importers.django_database import Record
 from celery_tempus.sources.importers.import_batch import CLEANUP, ImportBatch
@@ -43,7 +42,10 @@ def convert(batch: ImportBatch, task: Record, digest: str, zone: str | None) -> 
         encoded = definitions.encode_declared(Declaration(job, ORIGIN), PERIODIC_TASKS, batch.zone)
         encoded.columns["declared_digest"] = digest
         return PeriodicTask(
-            is_enabled, is_one_off, (job, encoded), due_after=None if is_clocked else _since(task)
+            is_enabled,
+            is_one_off,
+            (job, encoded),
+            due_after=None if is_clocked else django_beat.counted_from(task),
         )
     except Exception as error:  # another program's data can be wrong in any way
         cause = str(error) if isinstance(error, ValueError) else describe_error(error)
@@ -56,11 +58,3 @@ def _armed(task: Record, now: datetime) -> Record:
     """Move a clocked time that has passed to now, since its own instant may have had its one run."""
     at = max(filter(None, (django_beat.read_time(task["clocked"]["clocked_time"]), now)))
     return {**task, "last_run_at": None, "clocked": {"clocked_time": at}}
-
-
-def _since(task: Record) -> datetime | None:
-    """Return the time from which django-celery-beat would look for the task's next instant."""
-    last, start, changed = (
-        django_beat.read_time(task[column]) for column in ("last_run_at", "start_time", "date_changed")
-    )
-    return last or (start - TICK if start else changed)
