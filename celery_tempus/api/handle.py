@@ -37,14 +37,18 @@ class Handle:
     def wait(self, timeout: float | timedelta | str | None = None) -> Any:
         """Return the run's result. Raises RunFailed if it ends otherwise, or TimeoutError if it goes on."""
         if self._context.store.outer.is_open:
-            raise Conflict(
-                f"Run {self.id} cannot be waited for inside a transaction: what was submitted in one starts "
-                "only after the commit. Wait after the atomic block."
-            )
+            raise inside_transaction(self.id)
         return result_of(self._await_ending(seconds_of(timeout)))
 
     def _await_ending(self, timeout: float | None) -> Run:
         return wait_for_end(self.id, self._runs.get, timeout)
+
+
+def inside_transaction(run_id: str) -> Conflict:
+    return Conflict(
+        f"Run {run_id} cannot be waited for inside a transaction: what was submitted in one starts only "
+        "after the commit. Wait after the atomic block."
+    )
 
 
 def seconds_of(timeout: float | timedelta | str | None) -> float | None:

@@ -11,11 +11,11 @@ from functools import wraps
 from itertools import islice
 from typing import Any
 
-from celery_tempus.api.aio import waiting
+from celery_tempus.api.aio import django_thread, waiting
 from celery_tempus.api.aio.sessions import AsyncTransaction
 from celery_tempus.api.aio.threads import Bridge, on_thread
 from celery_tempus.api.bulk_submitting import Handles
-from celery_tempus.api.handle import Handle, result_of, seconds_of
+from celery_tempus.api.handle import Handle, inside_transaction, result_of, seconds_of
 from celery_tempus.celery_hooks.tasks import with_current_task
 from celery_tempus.context import Context
 from celery_tempus.db.store import Store
@@ -47,7 +47,9 @@ class AsyncFront:
     def _as_coroutine(self, method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
         async def call(*args: Any, **kwargs: Any) -> Any:
-            return self._for_the_loop(await _call(method, inspect.signature(method).bind(*args, **kwargs)))
+            return self._for_the_loop(
+                await _call(self._context, method, inspect.signature(method).bind(*args, **kwargs))
+            )
 
         return call
 
@@ -63,11 +65,16 @@ class AsyncFront:
         return result
 
 
-async def _call(method: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
+async def _call(context: Context, method: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
     """Call the method on a thread. The calling task serves it an async session, or an async iterable."""
     call = with_current_task(lambda: method(*bound.args, **bound.kwargs))
     session = bound.arguments.get("session")
     streams = {name: value for name, value in bound.arguments.items() if isinstance(value, AsyncIterable)}
+    if session is None and await django_thread.is_in_transaction(context):
+        # Read first, since an iterable of Django's rows needs that thread too.
+        for name, items in streams.items():
+            bound.arguments[name] = [item async for item in items]
+        return await django_thread.run(call)
     if session is None and not streams:
         return await on_thread(call)
     bridge = Bridge()
@@ -95,6 +102,8 @@ class AsyncHandle(AsyncFront):
 
     async def wait(self, timeout: float | timedelta | str | None = None) -> Any:
         """Return the run's result. Raises RunFailed if it ends otherwise, or TimeoutError if it goes on."""
+        if await django_thread.is_in_transaction(self._context):
+            raise inside_transaction(self.id)
         return result_of(await self._await_ending(seconds_of(timeout)))
 
     async def _await_ending(self, timeout: float | None) -> Run:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from django.contrib import messages
 from django.contrib.admin.models import CHANGE
@@ -35,8 +35,14 @@ class RunAdmin(Section):
         self.require(request, "view")
         if request.method == "POST":
             return self.act(request, [unquote(object_id)])
-        run = self.service(request).runs.show(unquote(object_id))
-        return self.page(request, "run", f"Run {run.id}", run=run, may_act=run.state in UNFINISHED)
+        service = self.service(request)
+        run = service.runs.show(unquote(object_id))
+        shown: dict[str, Any] = {
+            "run": run,
+            "log": service.runs.logs(run.id),
+            "may_act": run.state in UNFINISHED,
+        }
+        return self.page(request, "run", f"Run {run.id}", **shown)
 
 
 class DeadLetterAdmin(Section):
@@ -84,7 +90,10 @@ class DeadLetterAdmin(Section):
         if request.method == "POST":
             self.act(request, [unquote(object_id)])
             return HttpResponseRedirect(self.url("changelist"))
-        run = self.service(request).runs.show(unquote(object_id))
+        service = self.service(request)
+        run = service.runs.show(unquote(object_id))
         if not run.is_dead_letter:  # other runs need the permission to view runs
             raise NotFound(f"Run {run.id} is not a dead letter, or has been handled.")
-        return self.page(request, "run", f"Dead letter {run.id}", run=run, may_act=True)
+        return self.page(
+            request, "run", f"Dead letter {run.id}", run=run, log=service.runs.logs(run.id), may_act=True
+        )

@@ -176,6 +176,8 @@ class Jobs(AdminCase):
             response = self.client.get(path)
             self.assertContains(response, "It broke")
             self.assertNotContains(response, "hunter2")
+        for text in ("3 of 7", "Halfway there"):
+            self.assertContains(self.client.get(page_of(RUNS, run_id)), text)
 
 
 class Fields(TestCase):

@@ -3,6 +3,7 @@ from threading import Barrier
 from unittest import TestCase
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import connection, connections, transaction
 from django.test import Client
 from shop.ready import app, names, rolled_back, save, tasks, tempus
@@ -41,6 +42,7 @@ class Anywhere(TestCase):
             tempus.jobs.sync([{"name": "synced", "task": "shop.tasks.work"}])
             tempus.submit(tasks.work.s(), key="key")
             tasks.confirm.delay(1)
+            tempus.submit_many([tasks.work.s(1), tasks.work.s(2)])
             waiting.cancel()
         assert [(job.name, job.paused) for job in tempus.jobs] == [("old", False)]
         assert (len(tempus.runs.list(limit=None)), published()) == (runs, messages)
@@ -98,6 +100,23 @@ class Anywhere(TestCase):
     def test_waiting_inside_a_transaction_raises(self):
         with rolled_back(), pytest.raises(Conflict, match="inside a transaction"):
             tempus.submit(tasks.work.s()).wait(5)
+
+    def test_async_code_that_is_called_inside_a_transaction_joins_it(self):
+        async def jobs():
+            yield {"name": "streamed", "task": "shop.tasks.work"}
+
+        async def write():
+            await tempus.aio.jobs.save_many(jobs())
+            handle = await tempus.aio.jobs.run("streamed")
+            with pytest.raises(Conflict, match="inside a transaction"):
+                await handle.wait(5)
+
+        with rolled_back():
+            async_to_sync(write)()
+        assert names() == []
+        with transaction.atomic():
+            async_to_sync(write)()
+        assert names() == ["streamed"]
 
     def test_a_request_that_fails_leaves_nothing(self):
         client = Client(raise_request_exception=False)

@@ -122,7 +122,7 @@ def _add_periodic_tasks() -> None:
     _add_columns("replicas", sa.Column("row_problems_json", LongText))
     _add_columns("state", sa.Column("left_periodic_tasks_at", Moment))
     # Whoever has used 0.1.0 has moved out of django-celery-beat's rows, at the latest with the newest job.
-    columns = sa.column("left_periodic_tasks_at"), sa.column("beat_seen_at")
+    columns: Any = map(sa.column, ("left_periodic_tasks_at", "beat_seen_at"))
     state = sa.table(_prefixed("state"), *columns, schema=_schema())
     jobs = sa.table(_prefixed("jobs"), sa.column("created_at"), schema=_schema())
     newest = sa.select(sa.func.max(jobs.c.created_at)).scalar_subquery()

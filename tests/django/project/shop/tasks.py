@@ -1,7 +1,9 @@
+import logging
+
 from celery import shared_task
 from django.db import transaction
 
-from celery_tempus import SingletonTask, TempusTask
+from celery_tempus import SingletonTask, TempusTask, report_progress
 
 
 @shared_task
@@ -36,4 +38,6 @@ def retry_inside_atomic(self):
 
 @shared_task
 def fail(**kwargs):
+    report_progress(3, 7)
+    logging.getLogger("shop").warning("Halfway there")
     raise RuntimeError("It broke")
