@@ -58,6 +58,7 @@ class Tx:
     grace: timedelta
     after_commit: AfterCommit = field(default_factory=AfterCommit)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
+    new_id: Callable[[], UUID] = uuid4  # for a run; a write that is tried and then made gives the same ids
     workflows: set[str] = field(default_factory=set)  # those that it has changed, and has yet to move on
 
     def call(self, function: Callable[[Tx], T]) -> T:
@@ -66,8 +67,6 @@ class Tx:
         for last_step in LAST_STEPS:
             last_step(self)
         return result
-
-    new_id: Callable[[], UUID] = uuid4  # for a run; a write that is tried and then made gives the same ids
 
     def execute(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
         return self.connection.execute(statement, parameters, execution_options=self.options)

@@ -77,7 +77,7 @@ def _is_migrated(store: Store) -> bool:
     if not store.exists:
         return False
     with store.connections.connect() as connection:
-        return migrate.is_up_to_date(connection, store.settings.table_prefix)
+        return migrate.revision_of(connection, store.settings.table_prefix) >= migrate.HEAD
 
 
 def _check_files(store: Store) -> Iterator[Warning]:

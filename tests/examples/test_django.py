@@ -106,6 +106,8 @@ def test_a_customers_report_from_its_schedule_to_its_replay(make_cluster, cleanu
         admin.get_by_label("Schedule:").fill(schedule)
         expect(admin.locator("#preview")).to_contain_text(answer)
     expect(admin.locator("#preview div").filter(has_text="09:00:00 CE")).to_have_count(5)
+    admin.get_by_label("Other fields:").fill('{"calendar": {"weekend": ["mon"], "roll": "next"}}')
+    expect(admin.locator("#preview")).to_contain_text("open day")
     press(admin, "Save")
     press(admin, "Run now")
     assert cluster.wait_for_runs("tidy up", "succeeded")[0].result == 1
@@ -116,7 +118,7 @@ def test_a_customers_report_from_its_schedule_to_its_replay(make_cluster, cleanu
     expect(admin.locator("#result_list tbody th")).to_have_text(["clear_sessions", "tidy up"])
     admin.get_by_label("Select all").check()
     press(admin, "Pause")
-    expect(admin.locator("#result_list tbody tr")).to_contain_text(["Paused by root"] * 2)
+    expect(admin.locator("#result_list tbody tr")).to_contain_text(["Paused. By root"] * 2)
     assert not cluster.tempus.jobs.get("report-2").paused
 
 

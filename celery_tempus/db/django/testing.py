@@ -121,7 +121,7 @@ class RewindingTransaction(OuterTransaction):
                 return store.read(function)
 
         def write(tx: Tx) -> tuple[T, AfterCommit]:
-            result = function(tx)
+            result = tx.call(function)
             audit.record(tx)
             changes, tx.after_commit = tx.after_commit, AfterCommit()  # told only when Django commits
             return result, changes

@@ -37,7 +37,7 @@ class _Write:
     def apply(self, tx: Tx) -> Any:
         numbers = random.Random(self._seed)
         tx.new_id = lambda: uuid.UUID(int=numbers.getrandbits(128), version=4)
-        return self._function(tx)
+        return tx.call(self._function)
 
     def commit(self) -> None:
         self._context.run(self.store.write_confirmed, self.apply)

@@ -53,7 +53,7 @@ class JobForm(forms.Form):
     """Has the common fields, and takes the rest as JSON. Those that a source declares cannot be edited."""
 
     name = forms.CharField(widget=_line())
-    task = forms.CharField(widget=_line(list="tasks"))
+    task = forms.CharField(required=False, widget=_line(list="tasks"))  # a workflow has none
     schedule = forms.CharField(
         required=False,
         widget=_line(autocomplete="off"),

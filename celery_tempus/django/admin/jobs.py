@@ -44,7 +44,7 @@ class JobAdmin(Section):
         if action == "run":
             return f"Job {key!r} runs now, as {service.jobs.run(key).ids[0]}."
         if action == "pause":
-            return service.jobs.pause(key, f"Paused by {service.access.actor}.").message
+            return service.jobs.pause(key, f"By {service.access.actor}, in the admin.").message
         return service.jobs.resume(key).message
 
     def changelist_view(self, request: HttpRequest) -> HttpResponse:
@@ -139,10 +139,16 @@ class JobAdmin(Section):
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         """Show a schedule in words, with its next instants, while it is being typed."""
         self.require(request, "add" if self.has_add_permission(request) else "view")
-        text, zone = (request.GET.get(name, "").strip()[:2000] for name in ("schedule", "timezone"))
+        text, zone, calendar = (
+            request.GET.get(name, "").strip()[:4000] for name in ("schedule", "timezone", "calendar")
+        )
         try:
             schedules = schedule_text.as_json(schedule_text.parse(text) if text else ())
-            shown: dict[str, Any] = {"preview": self.service(request).jobs.preview(schedules, zone or None)}
+            shown: dict[str, Any] = {
+                "preview": self.service(request).jobs.preview(
+                    schedules, zone or None, calendar=calendar or None
+                )
+            }
         except ValueError as error:
             shown = {"error": str(error)}
         return TemplateResponse(request, "admin/tempus/_preview.html", shown)

@@ -89,8 +89,8 @@ def _declare(tx: Tx, tasks: Mapping[str, PeriodicTask], stored: Mapping[str, Row
 
 
 def _hold_or_release(tx: Tx, job: Row, is_enabled: bool) -> None:
-    """Pause the job while its row is disabled. A pause that someone else has made stays theirs."""
-    if not is_enabled and not job.held_reason:
+    """Pause the job while its row is disabled. Another's pause stays, unless it would end by itself."""
+    if not is_enabled and (not job.held_reason or jobs.held_until(job)):
         changes.hold(tx, job, _HELD_BY, _DISABLED)
     elif is_enabled and job.held_reason == _DISABLED:
         changes.change(tx, job, "resumed", held_reason=None)

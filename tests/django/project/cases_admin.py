@@ -111,6 +111,14 @@ class Jobs(AdminCase):
                 "kwargs": {"url": "https://shop.test/"},
             },
         ]
+        steps = [{"task": "shop.tasks.work", "kwargs": {"password": "hunter2"}}, {"task": "shop.tasks.work"}]
+        jobs.append(
+            {
+                "task": "tempus.workflow",
+                "workflow": {"chain": steps},
+                "schedule": "DTSTART:20270104T090000\nRRULE:FREQ=WEEKLY",
+            }
+        )
         for fields in jobs:
             before = save(ODD, **fields).to_data()
             response = self.client.get(page_of(JOBS, ODD))
@@ -123,6 +131,7 @@ class Jobs(AdminCase):
         save("taken")
         for field, value in [
             ("name", "taken"),
+            ("task", ""),
             ("schedule", "61 * * * *"),
             ("schedule", "every fortnight"),
             ("timezone", "Mars/Base"),

@@ -43,6 +43,7 @@ class Anywhere(TestCase):
             tempus.submit(tasks.work.s(), key="key")
             tasks.confirm.delay(1)
             tempus.submit_many([tasks.work.s(1), tasks.work.s(2)])
+            tempus.submit(tasks.work.s(1) | tasks.work.s(2))
             waiting.cancel()
         assert [(job.name, job.paused) for job in tempus.jobs] == [("old", False)]
         assert (len(tempus.runs.list(limit=None)), published()) == (runs, messages)

@@ -12,12 +12,20 @@ for (const form of document.querySelectorAll("[data-confirm]")) {
 const jobForm = document.querySelector("[data-preview]");
 let latestPreview = 0;
 
+function calendarIn(text) {
+  try {
+    return JSON.stringify(JSON.parse(text).calendar) ?? "";
+  } catch {
+    return ""; // saving says what is wrong with it
+  }
+}
+
 async function preview() {
   const mine = ++latestPreview;
   await new Promise((resolve) => setTimeout(resolve, 200));
   if (mine !== latestPreview) return;
-  const { schedule, timezone } = jobForm.elements;
-  const query = new URLSearchParams({ schedule: schedule.value, timezone: timezone.value });
+  const { schedule, timezone, others } = jobForm.elements;
+  const query = new URLSearchParams({ schedule: schedule.value, timezone: timezone.value, calendar: calendarIn(others.value) });
   const response = await fetch(`${jobForm.dataset.preview}?${query}`);
   const html = await response.text();
   // A redirect leads to the login page.
@@ -25,6 +33,6 @@ async function preview() {
 }
 
 if (jobForm) {
-  for (const name of ["schedule", "timezone"]) jobForm.elements[name].addEventListener("input", preview);
+  for (const name of ["schedule", "timezone", "others"]) jobForm.elements[name].addEventListener("input", preview);
   if (jobForm.querySelector(".errornote")) preview();
 }
