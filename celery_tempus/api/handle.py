@@ -5,10 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from celery_tempus.api.runs import Runs
 from celery_tempus.context import Context
+from celery_tempus.db.transaction import Tx
+from celery_tempus.engine.runs import runs
 from celery_tempus.errors import Conflict, NotFound, RunFailed, StoreUnavailable
 from celery_tempus.model.run import UNFINISHED, Answer, Run
 from celery_tempus.schedules import parse_duration
@@ -41,7 +44,15 @@ class Handle:
         return result_of(self._await_ending(seconds_of(timeout)))
 
     def _await_ending(self, timeout: float | None) -> Run:
-        return wait_for_end(self.id, self._runs.get, timeout)
+        return wait_for_end(self.id, partial(self._context.store.read, _look_at), timeout)
+
+
+def _look_at(tx: Tx, run_id: str) -> Run | None:
+    """Read a run. Its place in a limit's line is left out, which in a long line takes time to count."""
+    row = runs.find(tx, run_id)
+    if row is None:
+        return None
+    return runs.as_run(row) if row.state == "pending" else runs.with_attempts(tx, [row])[0]
 
 
 def inside_transaction(run_id: str) -> Conflict:

@@ -12,8 +12,8 @@ from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.limits import allowances
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import validated
-from celery_tempus.model.limit import Allowance, LimitStatus
-from celery_tempus.model.text import is_name
+from celery_tempus.model.limit import Allowance, Limit, LimitStatus
+from celery_tempus.model.limit_keys import RunLimit, limits_on
 from celery_tempus.queries import limit_totals
 
 
@@ -25,11 +25,17 @@ class Limits:
 
     def list(self) -> builtins.list[LimitStatus]:
         """Every limit, by name, with its values and how many runs it has running and waiting."""
-        return self._context.store.read(limit_totals.listed)
+        stored = self._context.store.read(limit_totals.listed)
+        # No beat or worker may have told the store of this app's limits yet.
+        unstored = [
+            LimitStatus(own.name, own.per, own.concurrency, own.rate, 0, 0, own.concurrency, own.rate, False)
+            for own in self._in_code()
+        ]
+        by_name = {status.name: status for status in (*unstored, *stored)}
+        return [by_name[name] for name in sorted(by_name)]
 
     def get(self, name: str) -> LimitStatus | None:
-        found = self._context.store.read(limit_totals.listed, None, name) if is_name(name) else []
-        return found[0] if found else None
+        return next((status for status in self.list() if status.name == name), None)
 
     def set(
         self, name: str, concurrency: int | None = None, rate: str | None = None, session: Any = None
@@ -38,11 +44,22 @@ class Limits:
         given = validated(Allowance, {"concurrency": concurrency, "rate": rate})
         if not given.to_data():
             raise InvalidInput("Give a concurrency, a rate or both.")
-        self._write(session, lambda tx: allowances.override(tx, name, given))
+        self._write(name, session, lambda tx: allowances.override(tx, name, given))
 
     def reset(self, name: str, session: Any = None) -> None:
         """Return to the declared values."""
-        self._write(session, lambda tx: allowances.reset(tx, name))
+        self._write(name, session, lambda tx: allowances.reset(tx, name))
 
-    def _write(self, session: Any, change: Callable[[Tx], None]) -> None:
-        sessions.write(self._context.store, session, change)
+    def _in_code(self) -> builtins.list[Limit]:
+        return [limit for task in [*self._context.app.tasks.values()] for limit in limits_on(task)]
+
+    def _write(self, name: str, session: Any, change: Callable[[Tx], None]) -> None:
+        own = [
+            RunLimit(name, name, each.concurrency, each.rate) for each in self._in_code() if each.name == name
+        ]
+
+        def write(tx: Tx) -> None:
+            allowances.lock(tx, own)  # makes its row, if only this app's code has it
+            change(tx)
+
+        sessions.write(self._context.store, session, write)

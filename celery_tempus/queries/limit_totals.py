@@ -14,12 +14,12 @@ from celery_tempus.model.limit import QUOTA, SINGLETON, LimitStatus
 from celery_tempus.model.limit_keys import decode_limits
 
 
-def listed(tx: Tx, within: Within = None, name: str | None = None) -> list[LimitStatus]:
+def listed(tx: Tx, within: Within = None) -> list[LimitStatus]:
     """List the limits by name. With `within`, only those projects' quotas and their own limits."""
     c, slots = tx.tables.limits.c, tx.tables.limit_slots.c
     is_visible = or_(confined(c.name, within), c.name.in_([QUOTA + project for project in within or ()]))
     query = select(tx.tables.limits).where(is_visible, ~starts_with(c.name, SINGLETON)).order_by(c.name)
-    rows = tx.all(query if name is None else query.where(c.name == name))
+    rows = tx.all(query)
     if not rows:
         return []
     bodies = select(slots.limit_name, func.count(distinct(slots.run_seq))).where(slots.phase == "running")

@@ -51,6 +51,19 @@ def test_the_log_says_that_a_plain_delay_is_not_limited(sandbox, tempus, task, c
     assert [("plain .delay() is not" in line) for line in caplog.messages if "limit" in line] == [True]
 
 
+def test_a_limit_can_be_set_before_any_worker_has_declared_it(sandbox, tempus, task):
+    @task(limits=[Limit("api", rate="1/s")])
+    def work(): ...
+
+    assert tempus.limits.get("api").rate == "1/s"
+    tempus.limits.set("api", concurrency=0)
+    handle = tempus.submit(work.s())
+    with pytest.raises(TimeoutError):
+        handle.wait(60)
+    tempus.limits.reset("api")
+    handle.wait(0)
+
+
 def test_a_limited_run_that_no_claim_could_hold_fails(sandbox, tempus, task):
     @task(base=TempusTask, limits=[Limit("api", concurrency=1)])
     def work(): ...

@@ -15,9 +15,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Table, func, select
+from sqlalchemy import Table, case, func, literal_column, select
 
 from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.prebuilt import moment, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
@@ -45,12 +46,12 @@ def delete(tx: Tx, table: Table, column: str, values: Iterable[Any]) -> None:
 
 
 @prebuilt
-def _with(tables: Tables, dialect: Dialect, column: str) -> Any:
-    return select(tables.limit_slots).where(dialect.among(tables.limit_slots.c[column], "chosen"))
+def _held_by(tables: Tables, dialect: Dialect) -> Any:
+    c = tables.limit_slots.c
+    return select(tables.limit_slots).where(dialect.among(c.run_seq, "chosen"), unindexed(c.phase) != "freed")
 
 
-def _find(tx: Tx, column: str, values: Iterable[Any]) -> list[Row]:
-    query = _with(tx.tables, tx.dialect, column)
+def _find(tx: Tx, query: Any, values: Iterable[Any]) -> list[Row]:
     return [row for some in chunks(values) for row in tx.all(query, {"chosen": tx.dialect.listed(some)})]
 
 
@@ -68,7 +69,7 @@ def mark(tx: Tx, found: Sequence[Row], phase: str) -> None:
 
 def held_by(tx: Tx, numbers: Iterable[int]) -> list[Row]:
     """Return the slots that are offered to, or used by, the runs with these `seq`."""
-    return [slot for slot in _find(tx, "run_seq", numbers) if slot.phase != "freed"]
+    return _find(tx, _held_by(tx.tables, tx.dialect), numbers)
 
 
 def add(tx: Tx, given: Iterable[tuple[int, RunLimit, str]], phase: str, now: datetime) -> None:
@@ -122,6 +123,17 @@ def _starts(tables: Tables, dialect: Dialect) -> Any:
     return query.where(dialect.among(c.limit_key, "keys"), c.at > moment("since"), c.at < moment("ahead"))
 
 
+@prebuilt
+def _in_use(tables: Tables, dialect: Dialect) -> Any:
+    """Count slots by key, phase and batch of offers. Freed ones come singly, so that they can be deleted."""
+    c = tables.limit_slots.c
+    batch = case((c.phase == literal_column("'offered'"), c.at))
+    single = case((c.phase == literal_column("'freed'"), c.seq))
+    numbers = (func.count().label("number"), func.min(c.at).label("at"), func.min(c.seq).label("seq"))
+    query = select(c.limit_key, c.phase, c.route, *numbers).where(dialect.among(c.limit_key, "chosen"))
+    return query.group_by(c.limit_key, c.phase, c.route, batch, single)
+
+
 @dataclass(slots=True)
 class _Used:
     running: int = 0
@@ -147,18 +159,18 @@ class Usage:
         names = {limit.key: limit.name for limit in limits if limit.key not in self._used}
         self._used.update((key, _Used()) for key in names)
         cleared = []
-        for slot in _find(tx, "limit_key", names):
+        for slot in _find(tx, _in_use(tx.tables, tx.dialect), names):
             used = self._used[slot.limit_key]
             if slot.phase == "running":
-                used.running += 1
+                used.running += slot.number
             elif slot.phase == "freed" and clear:
                 cleared.append(slot)
             elif slot.phase == "freed":
                 used.freed += 1  # it is kept for those who have waited
             elif now - OFFER_HOLDS_ALL_FOR < slot.at < now + AHEAD:
-                used.new_offers.append(slot.at)
+                used.new_offers += [slot.at] * slot.number
             else:
-                used.old_offers[slot.route] += 1
+                used.old_offers[slot.route] += slot.number
         delete(tx, tx.tables.limit_slots, "seq", (slot.seq for slot in cleared))
         by_window = defaultdict(list)
         for key, name in names.items():
