@@ -27,6 +27,7 @@ nav:
       - business-time.md
       - job-files.md
       - overlap.md
+      - limits.md
       - retries.md
       - chains.md
       - one-shots.md

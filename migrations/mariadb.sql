@@ -340,6 +340,11 @@ CREATE TABLE IF NOT EXISTS tempus_limited_tasks (
     PRIMARY KEY (task)
 )ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
 
+CREATE TABLE IF NOT EXISTS tempus_limit_locks (
+    number INTEGER NOT NULL,
+    PRIMARY KEY (number)
+)ENGINE=InnoDB CHARSET=utf8mb4 COLLATE utf8mb4_bin;
+
 CREATE TABLE IF NOT EXISTS tempus_limit_slots (
     seq BIGINT NOT NULL AUTO_INCREMENT,
     run_seq BIGINT NOT NULL,

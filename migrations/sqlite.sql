@@ -342,6 +342,11 @@ CREATE TABLE IF NOT EXISTS tempus_limited_tasks (
     PRIMARY KEY (task)
 );
 
+CREATE TABLE IF NOT EXISTS tempus_limit_locks (
+    number INTEGER NOT NULL,
+    PRIMARY KEY (number)
+);
+
 CREATE TABLE IF NOT EXISTS tempus_limit_slots (
     seq INTEGER NOT NULL,
     run_seq BIGINT NOT NULL,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from celery_tempus.api.runs import Runs
@@ -44,7 +43,7 @@ class Handle:
         return result_of(self._await_ending(seconds_of(timeout)))
 
     def _await_ending(self, timeout: float | None) -> Run:
-        return wait_for_end(self.id, partial(self._context.store.read, _look_at), timeout)
+        return wait_for_end(self.id, lambda run_id: self._context.store.read(_look_at, run_id), timeout)
 
 
 def _look_at(tx: Tx, run_id: str) -> Run | None:

@@ -33,6 +33,7 @@ class Tables:
     limits: Table
     limit_declarations: Table
     limited_tasks: Table
+    limit_locks: Table
     limit_slots: Table
     limit_starts: Table
     limit_lines: Table
@@ -365,6 +366,7 @@ def tables_for(prefix: str) -> Tables:
         Column("parameters_json", LongText),
         _required("seen_at", Moment),
     )
+    limit_locks = table("limit_locks", Column("number", Integer, primary_key=True, autoincrement=False))
     limit_slots = table(
         "limit_slots",
         Column("seq", Serial, primary_key=True),
@@ -524,6 +526,7 @@ def tables_for(prefix: str) -> Tables:
         limits,
         limit_declarations,
         limited_tasks,
+        limit_locks,
         limit_slots,
         limit_starts,
         limit_lines,

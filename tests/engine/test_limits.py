@@ -40,6 +40,7 @@ def next_look(driver):
 
 def left_behind(driver):
     tables = [table for name, table in driver.store.tables.metadata.tables.items() if "limit" in name]
+    tables.remove(driver.store.tables.limit_locks)  # there are only so many
     counts = {
         t.name: driver.store.read(lambda tx, t=t: tx.scalar(select(func.count()).select_from(t)))
         for t in tables

@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, select
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.limits import lines, locks, run_limits, slots
+from celery_tempus.engine.limits import claiming, lines, locks, run_limits, slots
 from celery_tempus.engine.runs import cancelling, finishing, runs, transitions
 from celery_tempus.engine.runs.new_runs import NewRun, without_arguments
 from celery_tempus.model.call import call_of, decode_call
@@ -92,8 +92,8 @@ def admit_new(run: NewRun) -> NewRun:
 
 def admit_claim(
     tx: Tx, row: Row, task_lock: str | None, task: TaskLimits, message: TaskMessage | None
-) -> slots.Windows | None:
-    """Return the rates to spend if a worker may start this locked run. If not, it is skipped or waits."""
+) -> list[RunLimit] | None:
+    """Return the limits to confirm if a worker may claim this locked run. If not, it ends or waits."""
     # A run gives its lock up when it is `sent`, and another may have taken it since.
     if row.lock_key and not row.lock_held and (holder := locks.holder(tx, row.lock_key)):
         if row.state == "sent" and row.triggered_by == "schedule" and row.attempt == 1 and _skips(row):
@@ -103,15 +103,21 @@ def admit_claim(
         return None
     limits = run_limits.known_to_a_worker(tx, row, task, task_lock, message)
     if task_lock and (in_the_way := _await_singleton(tx, row.task, task_lock)):
-        limits = list({*limits, in_the_way})
-    elif not (limits or row.limits_json):
-        return {}
-    elif (windows := slots.claim(tx, row, limits)) is not None:
+        transitions.send_again(tx, [row], waited=True, **_limited(row, list({*limits, in_the_way})))
+        return None
+    if limits or row.limits_json:
+        claiming.take_slots(tx, row, limits)
         if encode_limits(limits) != row.limits_json:
             runs.update(tx, [row], limits_json=encode_limits(limits))
-        return windows
-    transitions.send_again(tx, [row], waited=True, **_limited(row, limits))
-    return None
+    return limits
+
+
+def confirm_claim(tx: Tx, before: Row, claimed: Row, limits: Sequence[RunLimit]) -> claiming.Windows | None:
+    """Return the rates that a claimed run spends. If a limit is full, undo the claim: the run waits."""
+    if (rates := claiming.confirm(tx, limits)) is None:
+        unclaimed: dict[str, Any] = {"claim": before.claim, "worker": None, "worker_id": None}
+        transitions.send_again(tx, [claimed], waited=True, **unclaimed, **_limited(claimed, limits))
+    return rates
 
 
 def _await_singleton(tx: Tx, task: str, task_lock: str) -> RunLimit | None:

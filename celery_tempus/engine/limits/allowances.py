@@ -1,6 +1,6 @@
 """What each limit allows, as declared or as an operator has set it.
 
-A limit's row is also its lock. Whoever gives out its slots, or changes its lines or timers, holds it.
+A limit's row is also its lock. Whoever offers its slots, or changes its lines or timers, holds it.
 Rows are locked in the order of their names, so runs with several limits cannot deadlock.
 """
 
@@ -48,6 +48,21 @@ def _locked(tables: Tables, dialect: Dialect, if_free: bool) -> Any:
 def lock_rows(tx: Tx, names: Collection[str], if_free: bool = False) -> dict[str, Row]:
     rows = tx.all(_locked(tx.tables, tx.dialect, if_free), {"names": tx.dialect.listed(names)})
     return {row.name: row for row in rows}
+
+
+@prebuilt
+def _named(tables: Tables, dialect: Dialect) -> Any:
+    return select(tables.limits).where(dialect.among(tables.limits.c.name, "names"))
+
+
+def read(tx: Tx, limits: Collection[RunLimit]) -> dict[str, Allowance]:
+    """Return what each limit allows. One that the store does not know has the run's own values."""
+    own = {limit.name: encode(limit.concurrency, limit.rate) for limit in limits}
+    found = {name: decode(text) for name, text in own.items()}
+    for row in tx.all(_named(tx.tables, tx.dialect), {"names": tx.dialect.listed(own)}):
+        declared = own[row.name] if row.declared_json == _NO_VALUES else row.declared_json
+        found[row.name] = decode(declared, row.set_json)
+    return found
 
 
 def lock(tx: Tx, limits: Collection[RunLimit], latest: Iterable[RunLimit] = ()) -> dict[str, Allowance]:

@@ -133,7 +133,7 @@ def _strictest(tx: Tx, name: str) -> dict[str, object]:
 
 
 def _settle(tx: Tx, name: str) -> None:
-    """Put the strictest declared values in force. Claims wait for the limit's lock only if they change."""
+    """Put the strictest declared values in force. It takes the limit's lock only if they change."""
     table = tx.tables.limits
     row = tx.first(select(table).where(table.c.name == name))
     if row is None or any(getattr(row, column) != value for column, value in _strictest(tx, name).items()):

@@ -28,7 +28,7 @@ from celery_tempus.engine.limits import allowances, slots, timers
 from celery_tempus.model.limit_keys import RunLimit, decode_limits, encode_limits
 from celery_tempus.model.text import digest
 
-_MOST_STEPS = 1000  # then the locks are given up, so that claims get their turn
+_MOST_STEPS = 1000  # then the locks are given up, so that callers get their turn
 _PAGE = 100
 _LOOK_AGAIN = timedelta(milliseconds=20)
 
@@ -260,9 +260,7 @@ class _Turn:
     def _set_timers(self) -> None:
         tx, allowed = self._tx, self._usage.allowed
         timers.set_for(tx, {limit: at for limit, at in self._timers.items() if limit.name in allowed})
-        # Without a limit's lock its timers are not ours to write. A slot that is freed at once does the same.
-        others = [(0, limit, "") for limit in self._timers if limit.name not in allowed]
-        slots.add(tx, others, "freed", self._usage.now)
+        slots.wake(tx, [limit for limit in self._timers if limit.name not in allowed])
         tx.after_commit.has_work |= bool(self._heap)
 
     def _waiting(self, numbers: Iterable[int], lock: bool) -> Mapping[int, Row]:

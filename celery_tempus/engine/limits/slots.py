@@ -22,7 +22,6 @@ from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.prebuilt import moment, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
-from celery_tempus.engine.limits import allowances, timers
 from celery_tempus.model.limit import Allowance, parse_rate
 from celery_tempus.model.limit_keys import RunLimit
 
@@ -30,8 +29,6 @@ from celery_tempus.model.limit_keys import RunLimit
 OFFER_HOLDS_ALL_FOR = timedelta(seconds=1)
 AHEAD = timedelta(seconds=5)  # a time that is further ahead was written before the clock went back
 UNLIMITED = 2**31
-
-Windows = Mapping[str, timedelta]  # of rates, by key
 
 
 @prebuilt
@@ -87,33 +84,10 @@ def free(tx: Tx, rows: Sequence[Row]) -> None:
     delete(tx, tx.tables.limit_waits, "run_seq", (row.seq for row in rows if row.state == "pending"))
 
 
-def claim(tx: Tx, row: Row, limits: Sequence[RunLimit]) -> Windows | None:
-    """Give a locked run its slots, if all its limits have room. Returns the rates that it must `spend`."""
-    held = held_by(tx, [row.seq])
-    usage = Usage(tx, allowances.lock(tx, limits))
-    usage.load(limits)
-    if not all(usage.may_start(limit) for limit in limits):
-        return None
-    keys, now = {limit.key for limit in limits}, tx.clock.now()
-    mark(tx, [slot for slot in held if slot.limit_key in keys], "running")
-    mark(tx, [slot for slot in held if slot.limit_key not in keys], "freed")
-    offered_at = {slot.limit_key: slot.at for slot in held}
-    add(tx, [(row.seq, limit, "") for limit in limits if limit.key not in offered_at], "running", now)
-    if row.state == "pending":
-        delete(tx, tx.tables.limit_waits, "run_seq", [row.seq])
-    rates = {limit: parse_rate(rate) for limit in limits if (rate := usage.allowed[limit.name].rate)}
-    # No timer runs for a line that waits behind an old offer, since nobody knew when it would start.
-    if late := [each for each in rates if abs(now - offered_at.get(each.key, now)) >= OFFER_HOLDS_ALL_FOR]:
-        timers.set_for(tx, dict.fromkeys(late, now))
-        tx.after_commit.has_work = True
-    return {limit.key: rate.window for limit, rate in rates.items()}
-
-
-def spend(tx: Tx, windows: Windows) -> None:
-    """Count a start against these rates. It is a claim's last statement, so that the body follows closely."""
-    now = tx.clock.now()
-    starts = [{"limit_key": key, "at": now, "until": now + window} for key, window in windows.items()]
-    tx.insert(tx.tables.limit_starts, starts)
+def wake(tx: Tx, limits: Sequence[RunLimit]) -> None:
+    """Have the lines behind these keys looked at. Unlike a timer, a slot that is freed needs no lock."""
+    add(tx, [(0, limit, "") for limit in limits], "freed", tx.now)
+    tx.after_commit.has_work |= bool(limits)
 
 
 @prebuilt
@@ -145,7 +119,7 @@ class _Used:
 
 
 class Usage:
-    """How much of each key's allowance is in use. The transaction has locked the `allowed` limits."""
+    """How much of each key's allowance is in use."""
 
     def __init__(self, tx: Tx, allowed: Mapping[str, Allowance]) -> None:
         self.allowed = dict(allowed)
@@ -153,13 +127,19 @@ class Usage:
         self._tx = tx
         self._used: dict[str, _Used] = {}
 
-    def load(self, limits: Iterable[RunLimit], clear: bool = False) -> set[str]:
+    def load(self, limits: Iterable[RunLimit], clear: bool = False, only_for_claim: bool = False) -> set[str]:
         """Read the keys that are not known yet. With `clear`, delete freed slots and return their keys."""
         tx, now = self._tx, self.now
         names = {limit.key: limit.name for limit in limits if limit.key not in self._used}
         self._used.update((key, _Used()) for key in names)
         cleared = []
-        for slot in _find(tx, _in_use(tx.tables, tx.dialect), names):
+        counted = (
+            key
+            for key, name in names.items()
+            if not only_for_claim or self.allowed[name].concurrency is not None
+        )
+        # Slots before starts: a claim that commits between the two is counted twice, and never missed.
+        for slot in _find(tx, _in_use(tx.tables, tx.dialect), counted):
             used = self._used[slot.limit_key]
             if slot.phase == "running":
                 used.running += slot.number
@@ -194,8 +174,10 @@ class Usage:
             UNLIMITED if allowed.rate is None else parse_rate(allowed.rate).starts - used.starts,
         )
 
-    def may_start(self, limit: RunLimit) -> bool:
-        return min(self._left(limit)) > 0
+    def is_kept(self, limit: RunLimit) -> bool:
+        """Whether the slots in use are allowed, and so is one more start."""
+        slots, starts = self._left(limit)
+        return slots >= 0 and starts > 0
 
     def room(self, limit: RunLimit, route: str | None = None) -> int:
         """Return how many more runs may be offered a slot: by this route, or by the best one."""

@@ -13,11 +13,11 @@ from celery_tempus.db.prebuilt import NOW, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.limits import admission, slots
+from celery_tempus.engine.limits import admission, claiming
 from celery_tempus.engine.runs import finishing, missing_rows, runs, transitions
 from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.engine.workflows import starting
-from celery_tempus.model.limit_keys import NO_TASK, TaskLimits
+from celery_tempus.model.limit_keys import NO_TASK, RunLimit, TaskLimits
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import WAITING
 from celery_tempus.model.run_header import RunHeader
@@ -111,14 +111,16 @@ def claim(tx: Tx, request: ClaimRequest, lost: LostRow | None = None) -> Row | N
         return row  # the first try worked, and its answer was lost
     if row is None or not _awaits(row, request.header):
         return None
-    if (rates := _admit(tx, row, request, lost)) is None:
+    if (limits := _admit(tx, row, request, lost)) is None:
         return None
     transitions.change(tx, Transition.CLAIM, [row], "running", **_running(tx, request))
+    claimed = runs.find(tx, row.id)
+    if (rates := admission.confirm_claim(tx, row, claimed, limits)) is None:
+        return None
     if row.workflow_id:
         starting.note_step_started(tx, row)
     tx.after_commit.runs.append((row.id, "running"))
-    claimed = runs.find(tx, row.id)
-    slots.spend(tx, rates)
+    claiming.spend(tx, rates)
     return claimed
 
 
@@ -131,8 +133,8 @@ def _awaits(row: Row | None, header: RunHeader) -> bool:
     return row.state in WAITING or (row.state == "sent" and row.started_at is None)
 
 
-def _admit(tx: Tx, row: Row, request: ClaimRequest, lost: LostRow | None) -> slots.Windows | None:
-    """Return the rates that the run spends, if it may start. If not, end it or send it back to wait."""
+def _admit(tx: Tx, row: Row, request: ClaimRequest, lost: LostRow | None) -> list[RunLimit] | None:
+    """Return the run's limits, if it may be claimed. If not, end it or send it back to wait."""
     if row.expires_at and row.expires_at <= tx.now:
         finishing.expire(tx, row.id)
     elif row.cancel_reason:

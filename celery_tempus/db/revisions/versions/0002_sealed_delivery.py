@@ -155,6 +155,7 @@ def _add_limits() -> None:
         sa.Column("parameters_json", LongText),
         sa.Column("seen_at", Moment, nullable=False),
     )
+    _add_table("limit_locks", sa.Column("number", sa.Integer, primary_key=True, autoincrement=False))
     _add_table(
         "limit_slots",
         sa.Column("seq", Serial, primary_key=True),
