@@ -13,7 +13,7 @@ SUPPORTED = "5.4 to 5.7"
 VERSION: tuple[int, int] = (celery.version_info.major, celery.version_info.minor)
 
 _OF_CONSUMER = f"""
-    call_soon {"call_soon_ack" if VERSION >= (5, 7) else ""} create_task_handler on_close
+    call_soon {"call_soon_ack" if VERSION >= (5, 7) else ""} controller create_task_handler on_close
     on_connection_error_after_connected on_task_request on_unknown_task strategies update_strategies
     _restore_prefetch_count_after_connection_restart
 """

@@ -13,7 +13,7 @@ from celery.exceptions import NotRegistered
 from celery.worker import control
 
 from celery_tempus.api import purging
-from celery_tempus.celery_hooks import reconnecting, versions
+from celery_tempus.celery_hooks import pools, reconnecting, versions
 from celery_tempus.context import Context
 from celery_tempus.engine.runs import claims
 from celery_tempus.errors import TempusError
@@ -78,6 +78,7 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.on_unknown_task = self._on_unknown_task
         execution.apps_by_worker[self._deliveries.worker_id] = consumer.app
         signals.worker_shutdown.connect(self._on_worker_shutdown)
+        pools.after_cold_shutdown(consumer, self._reporter.finish)
 
     def start(self, consumer: Any) -> None:
         self._reporter.start()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import signal
 import threading
 from contextlib import suppress
 from datetime import timedelta
@@ -14,7 +13,7 @@ from celery import exceptions
 from celery.worker import state
 from celery.worker.request import Request
 
-from celery_tempus.celery_hooks import requests
+from celery_tempus.celery_hooks import pools, requests
 from celery_tempus.celery_hooks.tasks import is_redelivered_after_timeout, retries_when_lost
 from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
@@ -59,11 +58,12 @@ class Delivery:
         if not self._is_told_to_stop and self.claim.verdict == "run" and self.request.worker_pid:
             self._is_told_to_stop = True
             with suppress(NotImplementedError):
-                self._pool.terminate_job(self.request.worker_pid, signal.SIGTERM)
+                self._terminate()
 
     def on_accepted(self, pid: int, time_accepted: float) -> None:
         """Let Celery accept the task, but not acknowledge its message before the body is sure to start."""
         request = self.request
+        self._terminate = pools.terminator(self._pool, pid)
         with self._acknowledging:
             was_acknowledged, request.acknowledged = request.acknowledged, True
             try:
@@ -130,6 +130,9 @@ class Delivery:
             self._deliveries.held.hold(self)
 
     def on_error(self, info: ExceptionInfo) -> None:
+        if pools.is_killing_unannounced():
+            self.abandon()
+            return
         self._end(execution.error_in(info))
         if not self._is_hidden_from_celery:
             self.request.on_failure(info)

@@ -120,6 +120,8 @@ class Cluster:
         # The default file is relative to the folder, which is not this process's working directory.
         app.conf.update({"tempus_database_url": f"sqlite:///{self.folder / 'tempus.sqlite3'}", **conf})
         self._clients.callback(app.close)
+        if str(conf.get("result_backend")).startswith("redis"):
+            self._clients.callback(stop_awaiting_results, app)
         return app
 
     @cached_property
@@ -168,6 +170,12 @@ class Cluster:
         self._clients.close()
         for cached in ("app", "tempus"):
             vars(self).pop(cached, None)
+
+
+def stop_awaiting_results(app):
+    """An AsyncResult talks to Redis when it is collected, which may be long after Redis has gone."""
+    app.backend.result_consumer.stop()
+    app.backend.result_consumer._pubsub = None
 
 
 def _depth(connection, queue):

@@ -8,6 +8,7 @@ from celery import _state, states
 
 from celery_tempus import Job
 from celery_tempus.model.run import UNFINISHED
+from tests.support.cluster import stop_awaiting_results
 from tests.support.waiting import wait_for
 
 SOURCE = r"""
@@ -135,10 +136,8 @@ class Shop:
         self.runs, self.jobs = self.tempus.runs, self.tempus.jobs
 
     def close(self):
-        # An AsyncResult talks to Redis when it is collected, which may be long after Redis has gone.
         gc.collect()
-        self.app.backend.result_consumer.stop()
-        self.app.backend.result_consumer._pubsub = None
+        stop_awaiting_results(self.app)
         self.tempus.close()
         self.app.close()
 
