@@ -60,6 +60,12 @@ def is_made_by_decorator(task: Task) -> bool:
     return bool(getattr(task, "_decorated", False))
 
 
+def ignores_result(task: Task | None) -> bool | None:
+    """The header that Celery gives a task's message. Since 5.7 it leaves an unknown task to the worker."""
+    ignores: bool | None = getattr(task, "ignore_result", None if VERSION >= (5, 7) else False)
+    return ignores
+
+
 def repr_levels(app: Celery) -> int | None:
     """How deep Celery's text of a message's arguments goes. It is a setting since 5.7."""
     levels: int | None = app.conf.task_repr_maxlevels if VERSION >= (5, 7) else 3

@@ -129,6 +129,7 @@ def test_the_messages_are_those_of_stock_beat(make_cluster):
     ours = first_messages(cluster, cluster.beat())
 
     for case in sorted(CASES):
+        stock[case].headers.setdefault("celery_beat_task", True)  # which an older stock beat lacks
         assert comparable(ours[case]) == comparable(stock[case]), case
     expiring = ours["expires"].headers
     lifetime = (

@@ -8,6 +8,7 @@ from typing import Any
 
 from celery import Celery, Task
 
+from celery_tempus.celery_hooks.tasks import ignores_result
 from celery_tempus.engine.runs.outbox import OutboxRun
 from celery_tempus.model.call import ETA, LISTED, OUR_OPTIONS, Call, call_of
 from celery_tempus.model.run import CALLS
@@ -49,7 +50,7 @@ def options_for(
         options["retries"] = run.attempt - 1
         options.setdefault("parent_id", run.id)  # as after `self.retry()`
     # Sending as if the result were ignored keeps us off the result backend. The header tells the worker.
-    ignore_result = options.get("ignore_result", getattr(task, "ignore_result", None))
+    ignore_result = options.get("ignore_result", ignores_result(task))
     options["ignore_result"] = True
     options["headers"] = {**(options.get("headers") or {}), "ignore_result": ignore_result}
     if run.triggered_by == "schedule":
