@@ -66,6 +66,7 @@ def test_it_shows_runs_live_and_stops_on_ctrl_c(start_demo, tmp_path):
     demo = start_demo()
     demo.wait_for_log("succeeded")
     assert celery_processes(tmp_path)
+    demo.wait_until(lambda: re.search(r"import-products.*running.*━", demo.log), "a progress bar")
     assert_the_console_is_lively(re.search(r"The console is at (\S+)", demo.log)[1])
     os.killpg(demo.pid, signal.SIGINT)
     demo.wait(timeout=60)

@@ -33,10 +33,11 @@ def console_command():
 
 
 def start(name, command):
+    paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
     with open(f"{name}.log", "wb") as log:
         return subprocess.Popen(
             [sys.executable, "-m", "celery", "-A", "shop", *command],
-            env={**os.environ, "PYTHONPATH": str(Path(__file__).parent)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
