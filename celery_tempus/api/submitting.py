@@ -39,6 +39,8 @@ from celery_tempus.schedules import (
     to_utc,
 )
 
+_MOST_RETRIES = 10**9  # an attempt's number must fit its column
+
 
 def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle:
     """Store one run of a signature. See `Tempus.submit`."""
@@ -143,7 +145,7 @@ def describe(
         args, kwargs = dump_pydantic_arguments(app.tasks.get(task), args, kwargs)
     try:
         run_id = check_name(str(options.pop("task_id", None) or uuid.uuid4()))
-        attempt = options.pop("retries", 0) + 1
+        attempt = _retries(options.pop("retries", 0)) + 1
         countdown, eta = options.pop("countdown", None), options.pop("eta", None)
         wait = _wait_in(countdown, eta)
         if when is None and (countdown or eta):
@@ -173,11 +175,13 @@ def describe(
         }
         call = Call.model_validate(data)
         call.check_savable()
+        if isinstance(start := wait if when is None else when, datetime):
+            call.expiry(start)  # it may fall off the calendar
         limits_json = limits_of_call(app.tasks.get(task), call.limits, args, kwargs)
         call_json = encode_run_call(call.to_data(), serializer)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidInput(f"The call of {task} is refused: {explain(error)}") from None
-    parent_id = options.get("parent_id") and as_name(options["parent_id"])
+    parent_id = options.get("parent_id") and as_name(str(options["parent_id"]))
     when, policy = wait if when is None else when, policy_json(app.tasks.get(task))
     return OneShot(
         run_id,
@@ -191,6 +195,12 @@ def describe(
         policy,
         limits_json=limits_json,
     )
+
+
+def _retries(given: Any) -> int:
+    if not isinstance(given, int) or not 0 <= given <= _MOST_RETRIES:
+        raise ValueError(f"retries: must be a whole number from 0 to {_MOST_RETRIES:,}")
+    return given
 
 
 def _wait_in(countdown: Any, eta: Any) -> datetime | timedelta:

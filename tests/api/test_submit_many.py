@@ -58,6 +58,8 @@ def test_one_bad_item_leaves_nothing_even_in_a_session_that_commits(driver, engi
         (lambda: {"key": "a"}, InvalidInput, "no `signature`"),
         (lambda: work.s(1).set(task_id="id2"), InvalidInput, "same task id"),
         (lambda: work.s(1).set(task_id="taken"), InvalidInput, "already belongs"),
+        (lambda: work.s(1).set(retries=1.5), InvalidInput, "index 7.*retries"),
+        (lambda: {"signature": work.s(1).set(expires=1e6), "at": "9999-12-31"}, InvalidInput, "index 7"),
         (lambda: 1 / 0, ZeroDivisionError, None),
     ]:
         with Session(engine) as session, session.begin(), pytest.raises(error, match=cause):
