@@ -23,6 +23,7 @@ CASES = {
     "save-many": "save_many:run",
     "overhead": "overhead:run",
     "limits": "limits:run",
+    "workflows": "workflows:run",
     "replicas": "replicas:run",
     "soak": "soak:run",
 }

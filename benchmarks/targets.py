@@ -156,6 +156,24 @@ def _slowest_page(subject):
 
 
 AT_FULL_SIZE = [
+    Target(
+        "a step in a workflow of 100,000, against one in 1,000",
+        _ratio("workflows", "step_ms_100k", "step_ms_1k"),
+        1.5,
+        "x",
+    ),
+    Target(
+        "beat's memory for 100,000 steps, against 10,000",
+        _ratio("workflows", "beat_mib_100k", "beat_mib_10k"),
+        12,
+        "x",
+    ),
+    Target(
+        "a job of every second during a workflow of 100,000: its worst delay",
+        _one("workflows", "tick_s_100k"),
+        0.5,
+        " s",
+    ),
     *(
         Target(
             f"{label}: hot statements that scan or sort a big table",

@@ -80,6 +80,7 @@ def report(plan, evidence, violations):
         "faults": _tally(fault.kind for fault in plan),
         "instants expected": len(checker.expected_instants(evidence)),
         "rows": _tally(row.state for row in evidence.rows),
+        "workflows": _tally(workflow.state for workflow in evidence.workflows),
         "messages": _tally("sealed" if message.is_sealed else "plain" for message in evidence.messages),
         "bodies started": _tally("claimed" if body.is_claimed else "unclaimed" for body in evidence.bodies),
         "repeated starts": len(evidence.bodies) - len({(body.run, body.attempt) for body in evidence.bodies}),

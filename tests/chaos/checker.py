@@ -2,7 +2,7 @@
 
 from math import ceil, floor
 
-from tests.chaos import limits, plain
+from tests.chaos import limits, plain, workflows
 from tests.chaos.records import FOR_AN_INSTANT, UNFINISHED, Violation, grouped
 from tests.chaos.truth import instants_of, why_untrue
 
@@ -18,6 +18,7 @@ def check(evidence):
         *_doubled(evidence),
         *_overlaps(evidence),
         *limits.violations(evidence),
+        *workflows.violations(evidence),
         *(Violation("unfinished", _name(row)) for row in evidence.rows if row.state in UNFINISHED),
         *(Violation("untrue", f"{_name(evidence.row_by_id[run])}: {why}") for run, why in untrue.items()),
         *_bodies_without_rows(evidence),

@@ -4,6 +4,7 @@ from datetime import timezone
 
 import sqlalchemy as sa
 
+from tests.chaos import workflows
 from tests.chaos.records import UNFINISHED, Attempt, Body, Message, Row, grouped
 
 
@@ -52,7 +53,11 @@ def read_rows(engine):
             for name in ("tempus_runs", "tempus_attempts")
         )
     attempts_of = grouped(attempts, lambda attempt: attempt.run_id)
-    return [_row(run, attempts_of[run.id]) for run in sorted(runs, key=lambda run: run.seq)]
+    return [
+        _row(run, attempts_of[run.id])
+        for run in sorted(runs, key=lambda run: run.seq)
+        if not workflows.is_ours(run)
+    ]
 
 
 def _row(run, recorded):

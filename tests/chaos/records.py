@@ -120,6 +120,7 @@ class Evidence:
     keeps_notes: bool = True  # Redis: a beat can ask what another has published
     green_workers: tuple[str, ...] = ()
     has_one_writer: bool = False  # SQLite: whoever is frozen in a transaction stops everyone
+    workflows: list = field(default_factory=list)  # their runs and steps are not among `rows`
 
     @cached_property
     def row_by_id(self):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import sqlalchemy as sa
 
-from tests.chaos import edits, gathering, workload
+from tests.chaos import edits, gathering, workflows, workload
 from tests.chaos.faults import LEADER
 from tests.chaos.fleet import BEATS, WORKERS, Fleet
 from tests.chaos.records import Edit, Evidence, Harm
@@ -63,6 +63,7 @@ class Storm:
         asked = time.time()
         self.jobs.save_many(map(workload.definition, workload.JOBS))
         self.edits += [Edit("resume", job, asked, time.time()) for job in workload.JOBS]
+        self.jobs.save(workflows.definition())
         wait_for(lambda: {"parent", "every"} <= self._jobs_claimed(), "runs")
 
     def _jobs_claimed(self):
@@ -125,6 +126,7 @@ class Storm:
         wait_for(has_caught_up, "planning to catch up after the storm", TIME_TO_FINISH)
         for job in scheduled:
             edits.switch(self, "pause", job)
+        edits.insist(self.jobs.pause, workflows.JOB)
         with suppress(AssertionError):  # the checker names the runs that are left
             wait_for(self._is_quiet, timeout=TIME_TO_FINISH)
 
@@ -147,6 +149,7 @@ class Storm:
             bodies=gathering.read_bodies(self.cluster.ledger(), rows),
             rows=rows,
             edits=self.edits,
+            workflows=workflows.read(self.engine, self.cluster.ledger()),
             harms=self.harms,
             beats=BEATS,
             grace=workload.GRACE,

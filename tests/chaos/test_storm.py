@@ -31,6 +31,7 @@ def test_a_storm_with_every_kind_of_fault_loses_and_doubles_nothing(storm):
     assert all(f" {kind}: " in output for kind in kinds)
     assert counts["instants expected"] > 0
     assert counts["bodies started"] > 0
+    assert re.search(r"^workflows:.*succeeded", output, re.MULTILINE)
 
 
 @pytest.mark.parametrize(

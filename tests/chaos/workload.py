@@ -1,5 +1,6 @@
 """The storm's jobs, and the app that runs them."""
 
+from tests.chaos import workflows
 from tests.chaos.records import LIMITED_AT_ONCE, LIMITED_STARTS, LIMITED_WINDOW, Rule
 
 GRACE = 2
@@ -85,6 +86,7 @@ def work(seconds=0.05, failures=0, version=0):
 def work_acked_late(seconds=0.05, failures=0, version=0):
     body(seconds, failures, version)
 """
+APP += workflows.APP
 
 WITH_TEMPUS = """
 scheduled("*/2 * * * * *", name="declared", overlap="allow", catch_up="all")(work)
