@@ -30,6 +30,7 @@ nav:
       - limits.md
       - retries.md
       - chains.md
+      - workflows.md
       - one-shots.md
       - progress-and-logs.md
       - asyncio.md

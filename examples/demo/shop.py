@@ -4,7 +4,7 @@ import logging
 import random
 import time
 
-from celery import Celery
+from celery import Celery, chain, group
 from kombu.transport.sqlalchemy import Transport
 
 from celery_tempus import Every, Link, Retry, Tempus, current_run, report_progress, scheduled
@@ -72,6 +72,39 @@ def import_products():
         logger.info("Page %d had %d products", page, random.randint(80, 100))
         report_progress(page, 40, f"page {page}")
     return "40 pages imported"
+
+
+@app.task
+def read_sales(region):
+    time.sleep(random.uniform(0.2, 0.8))
+    return random.randint(7, 9)
+
+
+@app.task(bind=True)
+def pay_sellers(self, counts):
+    return self.replace(group(pay_seller.s(number) for number in range(sum(counts))))
+
+
+@app.task
+def pay_seller(number):
+    time.sleep(random.uniform(0.05, 0.2))
+    run = current_run()
+    is_resumed = tempus.runs.get(run.workflow_id).trigger == "replay"
+    if number == 3 and run.planned_at.minute % 2 and not is_resumed:
+        raise LookupError("seller 3 has no account")
+    return random.randint(10, 90)
+
+
+@app.task
+def book_payouts(amounts):
+    return f"{sum(amounts)} EUR paid to {len(amounts)} sellers"
+
+
+scheduled(
+    "*/15 * * * * *",
+    name="settle-up",
+    description="A workflow. When it fails, resume it from its run's page.",
+)(chain(group(read_sales.s("eu"), read_sales.s("us")), pay_sellers.s(), book_payouts.s()))
 
 
 @scheduled("0 * * * *", name="refresh-prices", args=["prices"])

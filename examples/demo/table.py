@@ -16,9 +16,9 @@ def runs_table(runs, caption=None):
     for run in runs:
         table.add_row(
             f"{run.planned_at.astimezone():%H:%M:%S}",
-            run.job,
+            run.job or f"  {run.task}",  # a step
             Text(run.state, style=COLOURS.get(run.state, "yellow")),
-            between(run.planned_at, run.started_at),
+            between(run.due_at, run.started_at),
             between(run.started_at, run.finished_at),
             outcome(run),
         )
