@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from celery_tempus.admin.views import MAX_PAGE
+from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.fields import Model, Name, validated
 from celery_tempus.model.run import State
+from celery_tempus.model.signatures import is_canvas
 from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration, parse_instant
 from celery_tempus.sources.files import job_files
@@ -54,6 +56,8 @@ class RunsQuery(Paging):
     task: Text | None = None
     key: Text | None = Field(default=None, description="The key that they were submitted with.")
     queue: Text | None = None
+    workflow: Text | None = Field(default=None, description="The id of the run whose steps they are.")
+    span: Text | None = Field(default=None, description="That of a box among the workflow's steps.")
     since: Time | None = Field(
         default=None, description="Runs made from then on. Without a zone, it is in the app's."
     )
@@ -107,7 +111,8 @@ class Arguments(Model):
 
 
 class OneShot(Model):
-    task: Name
+    task: Name = Field(default=WORKFLOW_TASK, description="Give it, or `workflow`.")
+    workflow: dict[str, Any] | None = Field(default=None, description="A chain or a group, as in a job.")
     args: list[Any] = Field(default=[])
     kwargs: dict[str, Any] = Field(default={})
     queue: Name | None = None
@@ -116,6 +121,18 @@ class OneShot(Model):
     after: float | Text | None = Field(default=None, description="Seconds, or text such as 90s or 2h.")
     key: Text | None = Field(default=None, description="It replaces this key's run, if that has not started.")
     max_wait: float | Text | None = Field(default=None, description="How long its key may put the work off.")
+
+    @model_validator(mode="after")
+    def _has_task_or_workflow(self) -> OneShot:
+        if self.workflow is None and self.task == WORKFLOW_TASK:
+            raise ValueError("task: give it, or `workflow`")
+        if self.workflow is not None and not is_canvas(self.workflow):
+            raise ValueError("workflow: must have `chain` or `group`")
+        if self.workflow and (
+            self.task != WORKFLOW_TASK or self.args or self.kwargs or self.queue or self.options
+        ):
+            raise ValueError("workflow: its steps have the tasks, arguments, queues and options")
+        return self
 
 
 class OneShots(Model):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
 from celery.canvas import Signature
 
-from celery_tempus.admin.base import BaseService, cursor
+from celery_tempus.admin.base import BaseService, cursor, job_of
 from celery_tempus.admin.requests import OneShot
 from celery_tempus.admin.views import (
     AttemptView,
     Done,
     Page,
+    PartView,
     ProgressView,
     RunDetail,
     RunLog,
@@ -22,13 +24,14 @@ from celery_tempus.admin.views import (
 )
 from celery_tempus.api.bulk_submitting import submit_many
 from celery_tempus.api.runs import Runs, check_states
+from celery_tempus.db.transaction import Row
 from celery_tempus.engine.runs import outputs, runs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound, StoreUnavailable
 from celery_tempus.model.call import call_of
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
-from celery_tempus.queries import run_search
+from celery_tempus.queries import run_search, workflow_tree
 from celery_tempus.schedules import get_zone, to_utc
 
 _MAX_CHILDREN = 50
@@ -41,12 +44,18 @@ def _as_item(run: OneShot) -> dict[str, Any]:
     signature = Signature(run.task, run.args, run.kwargs)
     signature.options.update(run.options, **({"queue": run.queue} if run.queue else {}))
     return {
-        "signature": signature,
+        "signature": run.workflow or signature,
         "at": run.at,
         "after": run.after,
         "key": run.key,
         "max_wait": run.max_wait,
     }
+
+
+def _span(text: str, workflow: str | None) -> tuple[int, int]:
+    if not (workflow and (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text))):
+        raise InvalidInput("`span` is that of a box in a workflow's steps, and goes with `workflow`.")
+    return int(match[1]), int(match[2])
 
 
 class RunService(BaseService):
@@ -63,6 +72,8 @@ class RunService(BaseService):
         limit: int = 50,
         task: str | None = None,
         key: str | None = None,
+        workflow: str | None = None,
+        span: str | None = None,
     ) -> Page[RunView]:
         """List runs, newest first."""
         try:
@@ -79,6 +90,8 @@ class RunService(BaseService):
             until,
             task=as_name(task) if task else None,
             key=as_name(key) if key else None,
+            workflow=self._run_row(workflow).id if workflow else None,
+            span=_span(span, workflow) if span else None,
         )
         rows, following = self._store.read(run_search.page, wanted, self._cursor(after), limit)
         return Page[RunView](items=self._run_views(rows), next=None if following is None else str(following))
@@ -120,16 +133,19 @@ class RunService(BaseService):
             raise Forbidden("Only an operator may do this, since a one-shot belongs to no project.")
 
     def show(self, id: str) -> RunDetail:
-        """A run with its attempts, parent and children. The start of an id is enough."""
+        """A run with its attempts, steps, parent and children. The start of an id is enough."""
         row, within = self._run_row(id), self._access.within
         parents = self._store.read(run_search.with_ids, within, [row.parent_id] if row.parent_id else [])
         children = self._store.read(run_search.children, within, row.id, _MAX_CHILDREN)
+        children = [child for child in children if not child.workflow_id]  # those are among its steps
         view, *relatives = self._run_views([row, *parents, *children])
         (run,) = self._store.read(runs.with_attempts, [row])
         attempts = [AttemptView.model_validate(attempt) for attempt in run.attempts]
-        if self._hides_errors_of(row.job):
+        if self._hides_errors_of(job_of(row)):
             attempts = [
-                attempt.model_copy(update={"error": self._error(row.job, attempt.error), "traceback": None})
+                attempt.model_copy(
+                    update={"error": self._error(job_of(row), attempt.error), "traceback": None}
+                )
                 for attempt in attempts
             ]
         progress = ProgressView.model_validate(run.progress) if run.progress else None
@@ -138,16 +154,32 @@ class RunService(BaseService):
         return RunDetail(
             **dict(view),
             progress=progress,
+            steps=self._steps(row),
+            failed_step=self._view_of(row.has_steps and self._store.read(workflow_tree.failed_step, row.id)),
+            workflow=self._view_of(row.workflow_id),
             attempts=attempts,
             parent=relatives[0] if parents else None,
             children=relatives[len(parents) :],
             actions=self._action_views(self._store.tables.actions.c.run_id == row.id),
         )
 
+    def _view_of(self, run_id: str | None) -> RunView | None:
+        rows = self._store.read(run_search.with_ids, self._access.within, [run_id]) if run_id else []
+        return self._run_views(rows)[0] if rows else None
+
+    def _steps(self, row: Row) -> PartView | None:
+        tree = self._store.read(workflow_tree.read, row.id) if row.has_steps else None
+        parts = [PartView.model_validate(tree)] if tree else []
+        for part in parts:  # the list grows meanwhile
+            parts += [*part.parts, *part.link, *part.link_error]
+            if part.run:
+                part.run.error = self._error(job_of(row), part.run.error)
+        return parts[0] if parts else None
+
     def logs(self, id: str, attempt: int | None = None) -> RunLog:
         """The last lines that one of a run's attempts has logged."""
         row = self._run_row(id)  # before the log, which is stored before the attempt's ending
-        if not self._access.sees_data_of(row.job):
+        if not self._access.sees_data_of(job_of(row)):
             raise Forbidden("A run's log is shown only to those who may see its arguments.")
         log = self._store.read(outputs.log_of, row, attempt)
         attempt = attempt or outputs.latest_attempt(row)
@@ -165,7 +197,7 @@ class RunService(BaseService):
     def cancel(self, id: str) -> Done:
         """Cancel a waiting run, or ask a running one to stop."""
         row = self._run_row(id)
-        return self._cancel(row.job, id=row.id)
+        return self._cancel(job_of(row), id=row.id)
 
     def _cancel(self, job: str | None, **which: str) -> Done:
         with self._changing(job):

@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, Literal, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic_core import to_jsonable_python
@@ -18,7 +18,7 @@ from celery_tempus.model.access import Role
 from celery_tempus.model.alert import Kind
 from celery_tempus.model.fields import Name
 from celery_tempus.model.project import Project
-from celery_tempus.model.run import Attempt, Run
+from celery_tempus.model.run import DEAD, Attempt, Run
 from celery_tempus.model.sync_report import Action
 
 T = TypeVar("T")
@@ -86,18 +86,24 @@ _OtherFields: Any = _fields_of(
     Run,
     "OtherFields",
     "job task key trigger attempt queue worker parent_id due_at sent_at missed_until reason error "
-    "waiting_for limit place cancel_requested is_dead_letter",
+    "waiting_for limit place cancel_requested is_dead_letter workflow_id has_steps",
 )
 
 
-class RunBrief(_BriefFields):  # type: ignore[misc]
+class Timed:
+    """Gives `seconds` to a view with `started_at` and `finished_at`."""
+
     @property
-    def seconds(self) -> float | None:
+    def seconds(self: Any) -> float | None:
         return (
             (self.finished_at - self.started_at).total_seconds()
             if self.started_at and self.finished_at
             else None
         )
+
+
+class RunBrief(_BriefFields, Timed):  # type: ignore[misc]
+    pass
 
 
 class RunView(_OtherFields, RunBrief):  # type: ignore[misc]
@@ -125,7 +131,42 @@ class RunLog(View):
     has_next_attempt: bool
 
 
+_StepFields: Any = _fields_of(
+    Run, "StepFields", "id task state attempt queue started_at finished_at reason error"
+)
+
+
+class StepView(_StepFields, Timed):  # type: ignore[misc]
+    pass
+
+
+class PartView(View, Timed):
+    kind: Literal["step", "chain", "group", "many"] = Field(
+        description="Many steps are one box, with counts."
+    )
+    run: StepView | None = Field(description="A step's own, or the first of a box's that has failed.")
+    parts: list[PartView] = Field(description="Its members or, for a step, what has replaced it.")
+    link: list[PartView]
+    link_error: list[PartView] = Field(description="Those that have fired.")
+    tasks: list[str] = Field(description="The commonest in a box.")
+    counts: dict[str, int] = Field(description="A box's steps, by their state.")
+    started_at: datetime | None
+    finished_at: datetime | None
+    span: str | None = Field(description="Pass it to the list of runs, with `workflow`, for a box's steps.")
+
+    @property
+    def state(self) -> str:
+        """The most telling state among a box's steps."""
+        return next(
+            (state for state in (*DEAD, "running", "queued") if state in self.counts),
+            min(self.counts, default=""),
+        )
+
+
 class RunDetail(RunView):
+    steps: PartView | None = Field(description="Of a workflow, or of a run that has replaced itself.")
+    failed_step: RunView | None = Field(description="The step that a replay's corrected arguments go to.")
+    workflow: RunView | None = Field(description="The one that it is a step of.")
     progress: ProgressView | None
     attempts: list[AttemptView]
     parent: RunView | None

@@ -64,7 +64,8 @@ def prepare(
         signature = signature.s()
     canvas = _canvas(context.app, signature) if is_canvas(signature) else None
     if canvas:
-        signature = Signature(WORKFLOW_TASK, task_id=getattr(signature, "id", None))
+        given = getattr(signature, "options", {})  # its limits hold for replacements too
+        signature = Signature(WORKFLOW_TASK, task_id=given.get("task_id"), limits=given.get("limits"))
     if not isinstance(signature, Signature):
         raise InvalidInput("submit takes a signature, such as `send_mail.s(42)`, or a chain, group or chord.")
     when, longest = parse_when(context, at, after), _longest_wait(max_wait, key)

@@ -15,6 +15,7 @@ from celery_tempus.cli import output, run_output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, json_command, limit_option, pass_session, stacked
 from celery_tempus.cli.submitting import submit
+from celery_tempus.cli.workflow_tree import print_steps
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 T = TypeVar("T")
@@ -62,6 +63,8 @@ runs.add_command(submit)
 @click.option("--state", multiple=True, help="Only those in this state; may be repeated.")
 @click.option("--task", help="Only this task's.")
 @click.option("--key", help="Only those submitted with this key.")
+@click.option("--workflow", metavar="ID", help="Only the steps of this run.")
+@click.option("--span", help="With --workflow, only those of one box, as `runs show` gives it.")
 @click.option("--queue", help="Only those sent to this queue.")
 @click.option(
     "--since", type=moment, metavar="TIME", help="Only those made from then on: a time, or an age such as 2h."
@@ -85,7 +88,7 @@ def list_runs(session: Session, /, limit: int, **filters: Any) -> None:
 @_id_or_key
 @json_command
 def show(session: Session, id: str | None, key: str | None) -> None:
-    """Tell a run's story, with each attempt's traceback and the latest one's log."""
+    """Tell a run's story, with a workflow's steps and each attempt's traceback and the latest one's log."""
     service = session.admin.runs
     run = _by_id_or_key(id, key, service.show, service.show_key)
     output.present(run, _print_run)
@@ -211,6 +214,7 @@ def _print_run(run: RunDetail) -> None:
             ("reason", run.reason),
             ("error", run.error),
             ("result", None if run.result is None else output.compact(run.result)),
+            ("workflow", run.workflow_id),
             ("parent", run.parent_id),
             (
                 "children",
@@ -218,6 +222,7 @@ def _print_run(run: RunDetail) -> None:
             ),
         ]
     )
+    print_steps(run)
     for attempt in run.attempts:
         output.heading(
             f"Attempt {attempt.number}: {attempt.state}" + (f" on {attempt.worker}" if attempt.worker else "")

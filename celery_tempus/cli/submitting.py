@@ -18,6 +18,7 @@ from celery_tempus.sources.files import job_files
 
 @click.command()
 @click.argument("task", required=False)
+@click.option("--workflow", type=value, metavar="JSON", help="In place of a task: a chain or a group.")
 @click.option("--args", type=value, metavar="JSON", help="A list.")
 @click.option("--kwargs", type=value, metavar="JSON", help="A mapping.")
 @click.option("--queue", help="Where it is sent.")
@@ -35,7 +36,7 @@ from celery_tempus.sources.files import job_files
 def submit(session: Session, /, file: BinaryIO | None, **options: Any) -> None:
     """Run a task once, now or later, or all the tasks of a file."""
     given = {name: option for name, option in options.items() if option is not None}
-    if given if file else "task" not in given:
+    if given if file else not given.keys() & {"task", "workflow"}:
         raise click.UsageError("Give a task with its options, or --file alone.")
     runs = [*_read(file)] if file else [validated(OneShot, given)]
     started = session.admin_with_tasks().runs.submit(runs)

@@ -44,6 +44,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
             "submit": _("by a submit"),
             "call": _("by a call"),
             "replay": _("by a replay"),
+            "step": _("as a step"),
         },
         "job_status": {
             "active": _("active"),

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from celery_tempus.admin import Admin, openapi, requests
 from celery_tempus.errors import Forbidden, InvalidInput
-from celery_tempus.flower import graph
+from celery_tempus.flower import graph, workflow_graph
 from celery_tempus.flower.executor import DatabaseExecutor
 from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.http_call import HTTP_TASK
@@ -89,7 +89,8 @@ def _run(request: PageRequest, id: str) -> Content:
     runs = request.admin.runs
     run = runs.show(id)
     has_log = not run.data_hidden and run.task != WORKFLOW_TASK  # its steps have the logs
-    return {"run": run, "log": runs.logs(run.id, request.query.attempt) if has_log else None}
+    log = runs.logs(run.id, request.query.attempt) if has_log else None
+    return {"run": run, "log": log, "pieces": workflow_graph.pieces(run.steps) if run.steps else ()}
 
 
 def _dead_letters(request: PageRequest) -> Content:

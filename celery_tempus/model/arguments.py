@@ -23,6 +23,7 @@ from celery_tempus.model.bodies import serializer_of
 from celery_tempus.model.canvas import CanvasError, Part, is_mutable, steps_of
 from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.job import Job, refusal
+from celery_tempus.model.limit import Limit
 from celery_tempus.model.limit_keys import call_error
 
 _NOT_FOR_JOBS = {
@@ -111,6 +112,10 @@ def check_steps(
             serializer := serializer_of(app, step["task"], options)
         ) != "json" and not codec.comes_back_the_same(list(own)):
             problem = f"a step is stored as JSON, which would change what {serializer} keeps"
+        if step.get("limits") and (
+            wrong := call_error(task, [*map(Limit.model_validate, step["limits"])], own[1])
+        ):
+            problem = f"limits: {wrong}"
         if problem := problem or next(filter(None, map(_misspelling, options)), None):
             raise CanvasError(path, problem)
 

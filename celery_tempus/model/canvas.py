@@ -12,6 +12,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.call import WORKFLOW_TASK, Call, encode_call
 from celery_tempus.model.fields import did_you_mean, explain, listed
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall, expand_http
+from celery_tempus.model.limit import Limit
 from celery_tempus.schedules import parse_instant
 
 Part = dict[str, Any]
@@ -26,7 +27,7 @@ COMPOUNDS = ("chain", "group")
 FOLLOWERS = ("link", "link_error")
 CALL_FIELDS_OF_STEPS = (
     *("task", "args", "kwargs", "queue", "priority", "expires", "options"),
-    *("retry", "timeout", "logs"),
+    *("retry", "timeout", "logs", "limits"),
 )
 STEP_FIELDS = (*CALL_FIELDS_OF_STEPS, "http", "immutable")
 # The options by which Celery ties a canvas together. Here the rows do that.
@@ -177,6 +178,12 @@ def tasks_of(call: Call) -> set[str]:
     if call.task == WORKFLOW_TASK and call.workflow:
         return {placed.step["task"] for placed in steps_of(call.workflow)}
     return {call.task}
+
+
+def limits_of(call: Call) -> list[Limit]:
+    """Return the limits that a job names, with those of its steps."""
+    named = (limit for placed in steps_of(call.workflow or {}) for limit in placed.step.get("limits", ()))
+    return [*call.limits, *map(Limit.model_validate, {repr(limit): limit for limit in named}.values())]
 
 
 def refuse_paths(canvas: Part) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, Field
 
 from celery_tempus.model.access import project_of
-from celery_tempus.model.canvas import Part, map_steps
+from celery_tempus.model.canvas import Part, limits_of, map_steps
 from celery_tempus.model.fields import Model, Name, explain
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall, Variable, check_absolute
 from celery_tempus.model.job import Job
@@ -61,7 +61,7 @@ class Project(Model):
     def admit(self, job: Job) -> Job:
         """Check a job against the project's limits, and return it as it is stored. Raises ValueError."""
         self._check_task_and_route(None if job.workflow else job.task, job.queue, job.options)
-        if any(project_of(limit.name) != self.name for limit in job.limits):
+        if any(project_of(limit.name) != self.name for limit in limits_of(job)):
             raise ValueError(f"limits: a project's job names only limits that begin with {self.name}/")
         if any(isinstance(each, Every) and each.interval < _SHORTEST_INTERVAL for each in job.schedule):
             raise ValueError("schedule: a project's job runs once a second at most")

@@ -20,6 +20,7 @@ from celery_tempus.model.canvas import (
     Checked,
     Part,
     checked,
+    steps_of,
 )
 from celery_tempus.model.fields import listed
 
@@ -30,6 +31,7 @@ NOT_STORED = (
 )
 _DROPPED = {*NOT_STORED, *WIRING, "use_link"}
 _SET_AS_FIELDS = set(CALL_FIELDS_OF_STEPS) - {"task", "args", "kwargs", "options", "expires"}
+_POLICIES = ("retry", "timeout", "logs", "limits")  # on a chain or a group, these are for all its steps
 _DELAYS = ("countdown", "eta")
 
 
@@ -67,6 +69,7 @@ def as_data(given: Any) -> Part:
     kind = signature.get("subtask_type")
     options = {name: value for name, value in signature.options.items() if value is not None}
     own = {name: value for name, value in options.items() if name not in _DROPPED}
+    policies = {name: own.pop(name) for name in _POLICIES if kind and _is_field(name, own.get(name))}
     if kind == "chain":
         part = _for_first_steps(_chain(signature.tasks), _setter(signature, own))
     elif kind in ("group", "chunks"):
@@ -76,6 +79,9 @@ def as_data(given: Any) -> Part:
         part = _chord(signature, own)
     else:
         part = _with_options(_step(signature), own)
+    for placed in steps_of(part) if policies else ():
+        limits = [*listed(placed.step.get("limits")), *listed(policies.get("limits"))]
+        placed.step.update({**policies, **placed.step, "limits": limits})
     for field in FOLLOWERS:
         if options.get(field):
             part = {**part, field: [*part.get(field, ()), *map(as_data, listed(options[field]))]}
@@ -89,9 +95,16 @@ def _step(signature: Any) -> Part:
     return {"task": signature.task, "args": args, "kwargs": kwargs, "immutable": bool(signature.immutable)}
 
 
+def _is_field(option: str, value: Any) -> bool:
+    """Whether an option of `.set()` is a step's field. `retry=True` is an option of Celery's own."""
+    return (
+        option in _SET_AS_FIELDS and value is not None and not (option == "retry" and isinstance(value, bool))
+    )
+
+
 def _with_options(step: Part, options: Mapping[str, Any]) -> Part:
     for name, value in options.items():
-        if name in _SET_AS_FIELDS and not (name == "retry" and isinstance(value, bool)):  # that is Celery's
+        if _is_field(name, value):
             step[name] = getattr(value, "name", value) if name == "queue" else value
         else:
             step.setdefault("options", {})[name] = (

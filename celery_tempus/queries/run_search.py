@@ -34,6 +34,7 @@ class Filter:
     task: str | None = None
     key: str | None = None
     workflow: str | None = None
+    span: tuple[int, int] | None = None  # of ids in `steps`, within that workflow
 
 
 def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
@@ -63,6 +64,11 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     if wanted.workflow is not None:
         query = newest_with(tx.dialect, query, c.workflow_id, wanted.workflow)
         query = query if wanted.job is None else query.where(c.workflow_job == wanted.job)
+        if wanted.span:
+            steps = tx.tables.steps.c
+            query = query.where(
+                select(steps.id).where(steps.run_id == c.id).scalar_subquery().between(*wanted.span)
+            )
         queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
     elif wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
         query = newest_with(tx.dialect, query, c.job, wanted.job)

@@ -17,6 +17,12 @@ from tests.cli.terminal import Terminal
         ({"http": "//other.test/"}, "http"),
         ({"task": "tempus.http", "kwargs": {"url": "https://other.test/"}}, "http"),
         ({"http": {"url": "/", "headers": {"X-Note": {"env": "HOME"}}}}, "http"),
+        ({"workflow": {"chain": [{"http": "/"}, {"task": "shop.refund"}]}}, "workflow"),
+        ({"workflow": {"group": [{"http": "/", "link_error": {"task": "shop.refund"}}]}}, "workflow"),
+        ({"workflow": {"group": [{"http": "/", "queue": "urgent"}]}}, "workflow"),
+        ({"workflow": {"group": [{"http": "/", "options": {"exchange": "other"}}]}}, "workflow"),
+        ({"workflow": {"group": [{"http": "https://other.test/"}]}}, "workflow"),
+        ({"workflow": {"group": [{"http": "/", "limits": [{"name": "theirs", "rate": "1/s"}]}]}}, "limits"),
     ],
 )
 def test_a_job_outside_the_limits_is_refused(site, fields, refused):

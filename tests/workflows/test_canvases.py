@@ -7,7 +7,7 @@ import pytest
 from celery import chain, chord, group, signature
 from celery.exceptions import ChordError, Ignore
 
-from celery_tempus import Job, Link, Retry, TempusTask, scheduled, signals
+from celery_tempus import Job, Limit, Link, Retry, TempusTask, scheduled, signals
 from celery_tempus.engine.workflows import replacing
 from celery_tempus.errors import InvalidInput, RunFailed
 from celery_tempus.model import canvas as canvas_module
@@ -341,3 +341,24 @@ def test_scheduled_takes_a_signature_and_reports_a_function_that_is_no_task(shop
         ("by name", "celery", 2),
     }
     assert f"{forgotten.__qualname__}, which is no task" in caplog.text
+
+
+def test_steps_have_their_own_limits_their_workflows_and_a_replaced_run_holds_no_slot(shop):
+    slow, one = Limit("slow", rate="1/m"), Limit("one", concurrency=1)
+    steps = group(shop.s("a").set(limits=[slow]), shop.s("b").set(limits=[slow]), shop.fan_out.s(["c", "d"]))
+    shop.tempus.jobs.save(Job(name="job", workflow=steps, limits=[one]))
+    assert {limit.name for limit in shop.tempus.limits.list()} == {"slow", "one"}
+    shop.tempus.limits.set("one", concurrency=0)
+    workflow = shop.tempus.jobs.run("job")
+    shop.sandbox.advance()
+    assert {step.waiting_for for step in shop.tempus.runs.list(workflow=workflow.id)} == {"limit"}
+
+    shop.tempus.limits.reset("one")
+    shop.sandbox.advance()
+    assert sorted(shop.calls) == ["a", "c", "d", "fan out"]
+    assert workflow.wait(61) == ["a", "b", ["c", "d"]]
+
+
+def test_a_canvass_limits_hold_for_all_its_steps_and_their_replacements(shop):
+    run = ended(shop, (shop.s("a") | shop.fan_out.si(["b"])).set(limits=[Limit("slow", rate="1/m")]))
+    assert run.finished_at - run.started_at == timedelta(minutes=2)

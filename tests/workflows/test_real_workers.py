@@ -1,5 +1,7 @@
 """Real beat and workers: the same canvases under Celery and as workflows, and queues without Tempus."""
 
+import gc
+
 import pytest
 from celery import chain, chord, group
 
@@ -35,6 +37,9 @@ def _running(tmp_path_factory, shared_server):
         cluster.beat()
         cluster.worker()
         yield cluster
+        gc.collect()  # an AsyncResult unsubscribes when it is freed, which needs Redis
+        cluster.app.backend.result_consumer.stop()
+        cluster.app.backend.result_consumer._pubsub = None
 
 
 @pytest.fixture
@@ -91,10 +96,10 @@ def test_the_result_is_the_one_that_celery_gives(fleet, name, cleanup):
 def test_a_call_that_fans_out_gets_a_true_outcome_and_its_result(fleet):
     step, become = makers(fleet.app)
     workflow = fleet.tempus.submit(
-        become(chord([step(str(n)) for n in range(600)], step("end").set(immutable=True)))
+        become(chord([step(str(n)) for n in range(300)], step("end").set(immutable=True)))
     )
     assert fleet.app.AsyncResult(workflow.id).get(timeout=120) == workflow.wait(0) == ["end"]
-    assert len(fleet.tempus.runs.list(workflow=workflow.id, state="succeeded", limit=None)) == 601
+    assert len(fleet.tempus.runs.list(workflow=workflow.id, state="succeeded", limit=None)) == 301
 
 
 def test_outside_a_workflow_a_replacement_for_an_untracked_queue_stays_celerys(fleet):

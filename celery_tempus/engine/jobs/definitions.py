@@ -16,6 +16,7 @@ from celery_tempus.engine.runs import cancelling
 from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.call import decode_call, encode_call
+from celery_tempus.model.canvas import limits_of
 from celery_tempus.model.job import (
     CALL_FIELDS,
     CODE,
@@ -85,7 +86,7 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
         "declared_digest": None,  # so that a source which owns the job puts its fields back
         **ownership,
     }
-    return Encoded(job.name, columns, [link.job for link in job.then], needs_code, job.limits)
+    return Encoded(job.name, columns, [link.job for link in job.then], needs_code, limits_of(job))
 
 
 def save(tx: Tx, encoded: Sequence[Encoded], only_new: bool = False) -> None:

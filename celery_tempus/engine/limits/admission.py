@@ -48,7 +48,8 @@ def admit(tx: Tx, due: Sequence[Row], keys: Collection[RunLimit] = ()) -> Admitt
 def _apply_limits(tx: Tx, rows: list[Row], keys: Collection[RunLimit]) -> Admitted:
     has_offer = {slot.run_seq for slot in slots.held_by(tx, (row.seq for row in rows if row.limits_json))}
     # One with a `sender` may have been published, which only publishing can find out.
-    asking = {row.seq: row for row in rows if row.seq not in has_offer and not row.sender}
+    # A workflow has no body, so its limits hold for its steps.
+    asking = {row.seq: row for row in rows if row.seq not in has_offer and not (row.sender or row.has_steps)}
     limits = run_limits.known_to_the_store(tx, list(asking.values()))
     if not (limits or keys):
         return Admitted(rows, [], set())

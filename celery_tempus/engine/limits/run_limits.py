@@ -84,7 +84,10 @@ def may_have_limits(tx: Tx, new: Collection[dict[str, Any]]) -> set[str]:
 def known_to_the_store(tx: Tx, rows: Sequence[Row]) -> dict[int, list[RunLimit]]:
     """Return the limits of those runs that have any, by `seq`. The process may lack their tasks' code."""
     unknown = any(row.limits_json is None and row.triggered_by != "call" for row in rows)
-    tasks, quotas = limited_tasks(tx) if unknown else {}, _quotas(tx, (row.job for row in rows))
+    tasks, quotas = (
+        limited_tasks(tx) if unknown else {},
+        _quotas(tx, (row.job or row.workflow_job for row in rows)),
+    )
     found = {}
     for row in rows:
         limits = []
@@ -93,7 +96,7 @@ def known_to_the_store(tx: Tx, rows: Sequence[Row]) -> dict[int, list[RunLimit]]
         elif row.task in tasks or names_limits(row.call_json):
             call, args, kwargs = _opened(row)
             limits = tasks.get(row.task, NO_TASK).of_call(call.limits, args, kwargs)
-        if quotas and (quota := quotas.get(project_of(row.job))):
+        if quotas and (quota := quotas.get(project_of(row.job or row.workflow_job))):
             limits.append(quota)
         if limits:
             found[row.seq] = limits
@@ -104,7 +107,7 @@ def known_to_a_worker(
     tx: Tx, row: Row, task: TaskLimits, task_lock: str | None, message: TaskMessage | None
 ) -> list[RunLimit]:
     """Return a run's limits by the code and the arguments with which it is about to run."""
-    limits = list(_quotas(tx, [row.job]).values())
+    limits = list(_quotas(tx, [row.job or row.workflow_job]).values())
     if task.limits_json or names_limits(row.call_json):
         call, args, kwargs = _opened(row)
         limits += task.of_call(call.limits, *((message.args, message.kwargs) if message else (args, kwargs)))

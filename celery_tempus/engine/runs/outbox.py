@@ -115,7 +115,7 @@ def _select(tables: Tables) -> Any:
     c = tables.runs.c
     return select(
         *(c[name] for name in _COLUMNS),
-        *(c.state, c.lock_wanted, c.lock_held, c.waited, c.limits_json, c.has_steps),
+        *(c.state, c.lock_wanted, c.lock_held, c.waited, c.limits_json, c.has_steps, c.workflow_job),
         *(c.created_at, c.due_at, c.wake_at, c.started_at),
     )
 

@@ -60,6 +60,8 @@ def call_of_step(part: Part, root: Row) -> dict[str, Any]:
     defaults, options = codec.decode(root.defaults_json), call.get("options", {})
     if options.keys() & ROUTING:
         defaults.pop("queue", None)
+    if limits := {limit["name"]: limit for limit in (*defaults.get("limits", ()), *call.get("limits", ()))}:
+        call["limits"] = list(limits.values())
     return {**defaults, **call, "options": {**options, "root_id": root.run_id}}
 
 

@@ -90,7 +90,7 @@ def open_root(tx: Tx, run: Row, call_json: str, **columns: Any) -> None:
 
 def _inherited(task: str) -> tuple[str, ...]:
     """Name the fields that steps take from their workflow. A task that replaces itself keeps its queue."""
-    return ("retry", "logs", *(("queue", "priority") if task == WORKFLOW_TASK else ()))
+    return ("retry", "logs", "limits", *(("queue", "priority") if task == WORKFLOW_TASK else ()))
 
 
 def fits(tx: Tx, size: int) -> bool:

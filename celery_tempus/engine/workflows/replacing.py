@@ -7,6 +7,7 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from celery_tempus.db.transaction import Row, Tx
+from celery_tempus.engine.limits import slots
 from celery_tempus.engine.runs import runs
 from celery_tempus.engine.workflows import canvases
 from celery_tempus.model.canvas import MOST_LEVELS, MOST_STEPS, TOO_MANY_LEVELS, TOO_MANY_STEPS
@@ -37,8 +38,10 @@ def replace_run(tx: Tx, row: Row, outcome: Outcome) -> Outcome | None:
             final=True,
             is_unseen=True,
         )
-    # Its body is over, so it holds no worker and no task's lock.
-    released = dict.fromkeys(("claim", "worker_id", "task_lock", "overdue_at", "message_json"))
+    # Its body is over, so it holds no worker, no task's lock and no slot of a limit.
+    if row.limits_json:
+        slots.free(tx, [row])
+    released = dict.fromkeys(("claim", "worker_id", "task_lock", "overdue_at", "message_json", "limits_json"))
     runs.update(tx, [row], call_json=replacement.call_json, has_steps=True, awaits_steps=True, **released)
     about = {"level": level, "is_counted": True, "trace_json": outcome.trace_json or row.trace_json}
     if root:

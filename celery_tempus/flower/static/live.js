@@ -40,9 +40,9 @@ const tempusLive = (() => {
     // After a change, the control that took its place inherits the focus: Resume follows Pause.
     const heir = wanted && (after.find((element) => identity(element) === wanted) ?? (force ? after[focused] : null));
     if (wanted && !heir && !force) return false;
-    const scrolled = [...region.querySelectorAll("pre")].map((pre) => [pre.scrollLeft, pre.scrollTop]);
+    const scrolled = [...region.querySelectorAll("pre, .scrolls")].map((pre) => [pre.scrollLeft, pre.scrollTop]);
     region.replaceChildren(...fresh.childNodes);
-    region.querySelectorAll("pre").forEach((pre, index) => pre.scrollTo(...(scrolled[index] ?? [0, 0])));
+    region.querySelectorAll("pre, .scrolls").forEach((pre, index) => pre.scrollTo(...(scrolled[index] ?? [0, 0])));
     heir?.focus({ preventScroll: true });
     return true;
   }
