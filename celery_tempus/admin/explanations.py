@@ -98,6 +98,8 @@ def _about_run(run: RunView, queues: Queues | None, wording: Wording) -> str:
     _ = wording.translations.gettext
     if queues and queues.has_no_worker_for(run):
         return _("The run of {time} waits in the queue {queue}, which has no worker.")
+    if run.waiting_for == "steps":
+        return _("The run of {time} waits for its steps. {reason}")
     return {
         "pending": _("The run of {time} waits for its time or its turn. {reason}"),
         "queued": _("The run of {time} waits in the queue {queue}."),

@@ -86,3 +86,8 @@ def encode_result(value: Any, most_bytes: int = MAX_RESULT_BYTES) -> tuple[str, 
     except Exception:
         description = f"<{type(value).__name__}>"
     return encode(storable(f"[not stored whole] {description}")), False
+
+
+def describe_size(size: int) -> str:
+    """Return the JSON that stands for a result which is too large to store."""
+    return encode(f"[not stored whole] {size:,} bytes")

@@ -56,7 +56,7 @@ class EmbeddedWorker:
 
         def has_runs() -> bool:
             unfinished = self._runs.list(state=("queued", "running"), limit=None)
-            return any(run.queue in (self._queues or ()) for run in unfinished)
+            return any(run.queue in (self._queues or ()) for run in unfinished if run.waiting_for != "steps")
 
         # Asked twice, because a task may send another between the looks.
         return self._queues is None or has_messages() or has_runs() or has_messages()

@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.flower.shop import dialog, expect_soon, follow, press, press_and_confirm
+from tests.flower.site import NOW
 
 FAN_OUT = {"group": [{"task": "shop.bill", "args": [number]} for number in range(40)]}
 NIGHTLY = {
@@ -27,12 +28,13 @@ NIGHTLY = {
 
 def work_until(driver, task):
     """Succeed in each step before this task's, and return its claim."""
-    while True:
-        for message in driver.dispatch():
+    while messages := driver.dispatch():
+        for message in messages:
             claim = driver.claim(message)
             if driver.runs.get(message.run_id).task == task:
                 return claim
             driver.finish(claim, 1)
+    raise AssertionError(f"{task} never became due")
 
 
 def test_the_graph_is_live_marks_the_failed_step_and_resumes(site, page):
@@ -58,6 +60,7 @@ def test_the_graph_is_live_marks_the_failed_step_and_resumes(site, page):
     dialog(page).locator("[name=args]").fill('["mended"]')
     press(dialog(page), "Resume")
     page.wait_for_url(lambda url: workflow not in url)
+    driver.move_to(2 * NOW)  # past Flower's clock
     merging = work_until(driver, "shop.merge")
     step = driver.runs.get(merging.header.run_id)
     assert (step.args, step.kwargs) == (["mended"], {"password": "hunter2"})

@@ -1,5 +1,6 @@
 """A workflow as one run: overlap, deadlines, cancelling, dead workers and pruning, on each database."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -197,3 +198,12 @@ def test_it_is_pruned_as_a_whole_and_not_while_a_resume_needs_it(driver, monkeyp
     driver.move_to(2000)
     prune(driver)
     assert rows_of_workflows(driver) == [0] * 5
+
+
+def test_a_result_that_the_database_cannot_take_at_once_does_not_hold_the_workflow_up(driver, database_url):
+    workflow = driver.submit({"group": [{"task": "quotes"}]}).id
+    quotes = '"' * 5 * 2**20  # 10 MiB as JSON, and twice that in MariaDB's SQL
+    driver.finish(driver.start(), Outcome("succeeded", json.dumps(quotes)))
+    run = driver.runs.get(workflow)
+    assert run.state == "succeeded"
+    assert run.result_is_cut if database_url.startswith(("mysql", "mariadb")) else run.result == [quotes]

@@ -12,7 +12,8 @@ from sqlalchemy import select
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, jobs
 from celery_tempus.engine.runs import runs, transitions
-from celery_tempus.engine.workflows import replacing
+from celery_tempus.engine.workflows import canvases, replacing
+from celery_tempus.model import codec
 from celery_tempus.model.call import call_of
 from celery_tempus.model.outcome import Outcome, next_attempt_in
 from celery_tempus.model.run import DEAD, WAITING
@@ -107,6 +108,8 @@ def end_attempt(tx: Tx, transition: Transition, row: Row, outcome: Outcome, **co
         if (refusal := replacing.replace_run(tx, row, outcome)) is None:
             return
         outcome = refusal
+    if outcome.result and not canvases.fits(tx, len(outcome.result)):
+        outcome = replace(outcome, result=codec.describe_size(len(outcome.result)), result_is_cut=True)
     if row.result_use == "passed" and outcome.state == "succeeded" and outcome.result_is_cut:
         outcome = replace(outcome, state="failed", error=_NOT_PASSED, reason=_NOT_PASSED, final=True)
     at = outcome.ended_at or tx.now

@@ -108,7 +108,7 @@ def value_of(tx: Tx, join: Row) -> Value:
     """Return the result of a complete join's one step, or the list of its group's."""
     size = join.size + (1 if join.is_list else -1)
     if size > codec.MAX_WORKFLOW_BYTES or not canvases.fits(tx, size + codec.MAX_ARGUMENT_BYTES):
-        return Value(codec.encode(f"[not stored whole] {size:,} bytes of results"), is_cut=True)
+        return Value(codec.describe_size(size), is_cut=True)
     s, r = tx.tables.steps.c, tx.tables.runs.c
     query = _with_runs(tx.tables, s.id, _text(tx.tables), s.is_cut | r.result_is_cut).where(
         s.target == join.id
