@@ -80,7 +80,7 @@ APP = """
     for base in (Signing, ForEachTenant, Declining, Shadowed):
         app.task(name=f"shop.{base.__name__}", bind=True, base=base)(body)
 
-    @app.task
+    @app.task(priority=9)  # the last on Redis, so that ticks starve no case
     def clock():
         note("tick")
 

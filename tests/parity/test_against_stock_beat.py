@@ -14,6 +14,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "beat-schedule.md"
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 LAST_TO_ARRIVE = {"entry retried#1", "call retried#1", "call pickle retried#1", "call countdown#0"}
 LAST_TO_ARRIVE |= {"entry countdown#0", "entry callback#0", "call callback#0", "relative#0", "month end#0"}
+LAST_TO_ARRIVE |= {"entry queue#0", "call queue#0", "routed#0"}
 # The cases to which the manual confines a difference.
 ONLY_IN = {
     "argsrepr": "types",

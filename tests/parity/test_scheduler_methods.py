@@ -24,6 +24,11 @@ def due(**fields):
 
 
 @pytest.fixture
+def cluster(request, make_cluster):
+    return make_cluster(database=getattr(request, "param", "sqlite"))
+
+
+@pytest.fixture
 def app(cluster, cleanup):
     app = Celery("shop", broker=cluster.broker_url, set_as_current=False)
     app.conf.update(tempus_database_url=cluster.database_url, result_expires=None)
@@ -72,6 +77,7 @@ def test_entries_are_added_replaced_and_removed_on_a_running_beat(cluster, start
     assert {job.name for job in jobs if job.paused} == {"added", "updated"}
 
 
+@pytest.mark.parametrize("cluster", ["sqlite", "postgresql", "mariadb"], indirect=True)
 def test_apply_entry_runs_once_for_each_attempt_and_not_for_a_resend(cluster, start):
     applied = []
 
