@@ -74,9 +74,10 @@ def test_every_pool_claims_runs_and_records_their_outcomes(make_cluster, pool, d
 
     assert patient.wait(60) == "go!!"
     tries = [
-        (line["word"], line["retries"], line["attempt"], line["eta"]) for line in cluster.ledger("patient")
+        (line["word"], line["retries"], line["attempt"], bool(line["eta"]))
+        for line in cluster.ledger("patient")
     ]
-    assert tries == [("go", 0, 1, None), ("go!", 1, 2, None), ("go!!", 2, 3, None)]
+    assert tries == [("go", 0, 1, False), ("go!", 1, 2, True), ("go!!", 2, 3, True)]
     attempts = runs.get(patient.id).attempts
     assert [(item.state, item.error) for item in attempts] == [("failed", "OSError: busy")] * 2 + [
         ("succeeded", None)
