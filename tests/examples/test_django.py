@@ -107,7 +107,7 @@ def test_a_customers_report_from_its_schedule_to_its_replay(make_cluster, cleanu
         expect(admin.locator("#preview")).to_contain_text(answer)
     expect(admin.locator("#preview div").filter(has_text="09:00:00 CE")).to_have_count(5)
     admin.get_by_label("Other fields:").fill('{"calendar": {"weekend": ["mon"], "roll": "next"}}')
-    expect(admin.locator("#preview")).to_contain_text("open day")
+    expect(admin.locator("#preview strong")).to_contain_text("only on Monday, ")
     press(admin, "Save")
     press(admin, "Run now")
     assert cluster.wait_for_runs("tidy up", "succeeded")[0].result == 1

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
+import django
 from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
@@ -49,6 +50,8 @@ class Rows:
     """The periodic tasks, each joined with its schedule."""
 
     def __init__(self) -> None:
+        if not apps.ready:  # Celery sets Django up only if it found the settings when the app was made
+            django.setup()
         model = apps.get_model("django_celery_beat", "PeriodicTask")
         self._alias = router.db_for_write(model)  # a replica could lag
         self._tasks = model._default_manager.using(self._alias)
