@@ -147,7 +147,8 @@ class Changes(WithBeat):
             PeriodicTasks.update_changed()
             self.settle()
         assert sorted(problems()) == ["bad arguments", "bad crontab", "bad json", "bad zone"]
-        assert all(sum(repr(name) in line for line in logs.output) == 1 for name in problems())
+        logged = [record.getMessage() for record in logs.records if record.module == "source"]  # no alerts
+        assert sorted(message.split("'")[1] for message in logged) == sorted(problems())
         assert "Mars/Base" in problems()["bad zone"]
         assert "kwargs" in tempus.jobs.get("bad json").pause_reason
 
