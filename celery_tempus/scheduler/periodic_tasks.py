@@ -35,6 +35,7 @@ _REPORT_EVERY = 5.0
 _COMPARE_ALL_EVERY = 300.0  # as django-celery-beat does
 _MOST_NAMED = 1_000
 _STOP_TIMEOUT = 5
+_LONGEST_CATCH_UP = 60  # if Django's database hangs, the other jobs must still fire
 _IGNORED = (
     "The periodic task {name!r} was changed in django-celery-beat, which has no effect, since this store has "
     "moved out of it. Change the job instead and delete the periodic task, or set tempus_periodic_tasks."
@@ -63,7 +64,8 @@ class PeriodicTaskFollower:
         self._is_leader = is_leader
         self._rows = Rows()
         self._source: PeriodicTaskSource | None = None  # while the rows are a source
-        self._has_started = False
+        self._started_at: float | None = None
+        self._caught_up = threading.Event()
         self._is_stopped = threading.Event()
         self._working = threading.Lock()
         self._outage = Outage("Reading django-celery-beat's tables", "Their jobs stay as they were.")
@@ -77,13 +79,15 @@ class PeriodicTaskFollower:
         self._ignored_as_of: object = None
         self._reported: dict[str, str] = {}
 
-    def start(self) -> None:
-        """Call it before beat schedules, or a row that was disabled while beat was down could still fire."""
-        if not self._has_started:
-            self._attempt(self._catch_up)
-            self._rows.close()  # this thread's connection
-            self._has_started = True
+    def is_caught_up(self) -> bool:
+        """Start following, and say whether beat may schedule yet. Beat checks in between two calls.
+
+        It waits for the first comparison, or a row that was disabled while beat was down could still fire.
+        """
+        if self._started_at is None:
+            self._started_at = time.monotonic()
             threading.Thread(target=self._run, name="tempus-periodic-tasks", daemon=True).start()
+        return time.monotonic() - self._started_at > _LONGEST_CATCH_UP or self._caught_up.wait(_POLL)
 
     def stop(self) -> None:
         """Write the last runs back, so that django-celery-beat would not repeat them."""
@@ -109,7 +113,11 @@ class PeriodicTaskFollower:
         while not self._is_stopped.wait(pause):
             pause = _CHECK_EVERY
             with self._working, suppress(StoreUnavailable):  # the scheduling loop reports it
-                if self._membership.is_member:
+                if not self._caught_up.is_set():
+                    self._attempt(self._catch_up)
+                    self._caught_up.set()
+                    pause = 0
+                elif self._membership.is_member:
                     pause = self._attempt(self._step) or pause
         self._rows.close()
 

@@ -132,8 +132,8 @@ class Replica:
             return POLL
         if not was_member:
             self._maintenance.wake()
-        if self._periodic_tasks:
-            self._periodic_tasks.start()
+        if self._periodic_tasks and not self._periodic_tasks.is_caught_up():
+            return _QUICKEST_POLL
         self._clock_monitor.check()
         if self._is_in_burst:
             self._uptime.downtime_cutoff(self._store.clock.now())

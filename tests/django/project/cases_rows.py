@@ -276,4 +276,4 @@ class OtherSources(WithBeat):
 
         store.settings = before.model_copy(update={"periodic_tasks": False})
         self.start()
-        assert {job.source for job in tempus.jobs} == {None}
+        self.until(lambda: {job.source for job in tempus.jobs} == {None})
