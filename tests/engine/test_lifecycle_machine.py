@@ -17,6 +17,7 @@ from hypothesis.stateful import (
 from sqlalchemy import select
 
 from celery_tempus import Limit, Link, Retry
+from celery_tempus.engine.limits import places
 from celery_tempus.engine.runs import claims, one_shots, outbox, pruning, recovery, resending
 from celery_tempus.model.call import Call, encode_call
 from celery_tempus.model.outcome import Outcome, failure
@@ -109,6 +110,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.limited_starts = []
         for name, fields in JOBS.items():
             driver.save(name, **fields)
+        driver.jobs.run("few").cancel()  # so that there is something to prune
         for name in ("head", "head", "middle", "middle", "tail", "few", "few", "few", "paced"):
             driver.jobs.run(name)
         self.messages += driver.dispatch()
@@ -210,6 +212,7 @@ class Lifecycle(RuleBasedStateMachine):
     @precondition(lambda self: not self.zombies)  # no worker is as late as history is long
     @rule()
     def prune(self):
+        self.advance(31)
         before = self.rows()
         self.driver.store.write(pruning.prune_runs, timedelta(seconds=30), 0)
         left = {row.id for row in self.rows()}
@@ -308,9 +311,10 @@ class Lifecycle(RuleBasedStateMachine):
         assert sum(row.task == "solo" for row in running) <= 1, "a singleton overlaps"
         limited = sum(row.job in ("few", "paced") for row in running)
         assert limited <= 2, "more run than the concurrency"
-        few = self.driver.tempus.limits.get("few")
-        assert few.running == limited, "a slot has leaked"
-        self.seen.update(["in line"] if few.waiting else [])
+        slots = self.driver.store.read(lambda tx: tx.all(select(tx.tables.limit_slots)))
+        in_use = [slot for slot in slots if (slot.limit_name, slot.phase) == ("few", "running")]
+        assert len(in_use) == limited, "a slot has leaked"
+        self.seen.update("in line" for row in rows if places.is_in_line(row))
         history = [*self.pruned, *rows]
         for row in rows:
             children = [child for child in history if child.parent_id == row.id]
