@@ -6,11 +6,12 @@ from unittest.mock import patch
 import pytest
 
 from celery_tempus.context import Context
-from celery_tempus.engine.jobs import deadlines
+from celery_tempus.engine.jobs import deadlines, last_runs
 from celery_tempus.model.access import Access, Grant
 from celery_tempus.monitoring.alert_monitor import AlertMonitor
 from tests.monitoring.test_health import beat_is_up, problems
 from tests.scheduler.stepping import next_run_at, save
+from tests.support.driver import at
 from tests.support.waiting import wait_for
 
 HOUR = 3600
@@ -87,6 +88,7 @@ def test_a_success_or_a_sent_run_is_no_alert(driver, look):
         lambda driver, letter: driver.dlq.replay([letter.id]),
         lambda driver, letter: driver.jobs.delete("job"),
         lambda driver, letter: driver.save(schedule="0 2 * * *"),
+        lambda driver, letter: driver.save(deadline="4h"),
         lambda driver, letter: driver.tick(26 * HOUR),
     ],
 )
@@ -108,6 +110,32 @@ def test_a_replay_counts_when_it_succeeds(driver, look):
     driver.dlq.replay([driver.history()[1].id])
     driver.work()
     assert look(8) == "-"
+
+
+@pytest.mark.parametrize(("last", "expected"), [(FAILURE, "+"), (None, "")])
+def test_of_several_replays_the_last_one_counts(driver, look, last, expected):
+    driver.save(**NIGHTLY)
+    fails(driver)
+    for result in (FAILURE, FAILURE, last):
+        driver.dlq.replay([driver.history()[-1].id])
+        driver.work(result)
+    assert look(6) == expected
+
+
+@pytest.mark.parametrize(("result", "expected"), [(FAILURE, "+"), (None, "")])
+def test_a_workflow_is_judged_as_a_whole(driver, look, result, expected):
+    steps = driver.app.signature("first") | driver.app.signature("second")
+    driver.jobs.save({"name": "job", "workflow": steps, **NIGHTLY})
+    driver.finish(goes_on(driver))
+    driver.work(result)
+    assert look(6) == expected
+
+
+def test_a_job_that_goes_on_from_another_schedulers_last_run_is_judged_by_its_new_instants(driver, look):
+    driver.save(every=24 * HOUR, deadline="4h")
+    driver.store.write(last_runs.count_from, {"job": at(-14 * HOUR)})
+    driver.tick(10 * HOUR, FAILURE)
+    assert look(14) == "+"
 
 
 def test_a_run_that_ends_late_between_two_checks_is_reported(driver, look):

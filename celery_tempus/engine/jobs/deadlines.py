@@ -33,7 +33,7 @@ def after_change(
 ) -> dict[str, Any]:
     """Work out the deadline columns of a job whose other columns have changed. `timing` may be unreadable."""
     kept = {name: value if isinstance(value := job.get(name), datetime) else None for name in _COLUMNS}
-    if is_paused or (timing and not timing.deadline):
+    if is_paused or (timing and not (timing.deadline and timing.schedule)):
         return dict.fromkeys(_COLUMNS)
     if timing is None or timing.deadline is None:
         return {**kept, "deadline_at": kept["deadline_at"] or now}  # a beat may be able to read it
@@ -115,14 +115,14 @@ def _instants_around(job: Row, timing: Timing, cutoff: datetime) -> tuple[dateti
 def _settles(tx: Tx, instant: Any, deadline: Any) -> ColumnElement[bool]:
     """Match a run, of that instant or a later one, which leaves nothing to alert about.
 
-    A dead letter that was replayed does not, if the replay is one too or was under way at the deadline.
+    A dead letter that was replayed does not, if a replay is one too or was under way at the deadline.
+    A replay may have been replayed in turn. They all keep its `planned_at`.
     """
     runs = tx.tables.runs
     c, replay = runs.c, runs.alias("replay").c
     is_undone = replay.dead_at.is_not(None) | (replay.state.in_(UNFINISHED) & (replay.created_at < deadline))
-    undone_replay = select(replay.seq).where(
-        replay.parent_id == c.id, replay.triggered_by == "replay", is_undone
-    )
+    is_its_own = (replay.job == c.job, replay.seq > c.seq, replay.planned_at == c.planned_at)
+    undone_replay = select(replay.seq).where(*is_its_own, replay.triggered_by == "replay", is_undone)
     state = unindexed(c.state)
     is_handled = (
         state.in_(DEAD) & c.dead_at.is_(None) & ~undone_replay.correlate(runs, tx.tables.jobs).exists()

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from celery_tempus.db.transaction import Tx
-from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.jobs import deadlines, jobs
+from celery_tempus.model.position import Position, encode_position, mark
 from celery_tempus.model.timing import TICK, decode_timing
 
 
@@ -19,7 +20,14 @@ def count_from(tx: Tx, last_runs: Mapping[str, datetime]) -> int:
             timing = decode_timing(row.timing_json)
             timetable = timing.timetable(row.zone, anchor)
             following = row.next_run_at if timing.has_schedule_in_code else timetable.next_after(anchor)
-            moved.append({"name": row.name, "anchor": anchor, "next_run_at": following})
+            position = Position(mark(anchor, timing, row.zone)) if timing.calendar else None
+            clock = {
+                "anchor": anchor,
+                "next_run_at": following,
+                "calendar_position": encode_position(position),
+            }
+            judging = deadlines.after_change({**row._mapping, **clock}, timing, False, tx.now)
+            moved.append({"name": row.name, **clock, **judging})
             tx.after_commit.jobs.append((row.name, "updated"))
     tx.update_each(tx.tables.jobs, moved)
     return len(moved)
