@@ -25,6 +25,7 @@ from celery_tempus.model.fields import (
 )
 from celery_tempus.model.text import fraction, stamp
 from celery_tempus.schedules import (
+    At,
     Calendar,
     InCode,
     Schedule,
@@ -99,16 +100,21 @@ class Timing(Model):
         return Timetable(self.schedule, zone, anchor, self.starts_at, self.ends_at, self.calendar, marks)
 
     def check_instants(self, zone: str) -> None:
-        """Refuse a calendar that drops every instant, and what a schedule in code cannot follow."""
+        """Refuse a calendar that drops all of a schedule, and what a schedule in code cannot follow."""
         for field in ("calendar", "deadline") if self.has_schedule_in_code else ():
             if getattr(self, field):
                 raise ValueError(f"{field}: it needs instants, and a schedule that lives in code has none")
-        is_known = self.starts_at or not any(schedule.counts_from_origin for schedule in self.schedule)
-        if self.calendar and is_known and _drops_all(self.schedule, self.calendar, zone, self.starts_at):
-            raise ValueError(
-                "calendar: the job never fires, since every instant falls on a closed day; "
-                "set roll to 'previous' or 'next'"
-            )
+        if self.calendar is None:
+            return
+        # Beat would search in vain each time that another schedule fires. One-shots cost it nothing.
+        alone = [(repr(each), (each,)) for each in self.schedule if not isinstance(each, At)]
+        for what, schedules in [("the job", self.schedule), *alone]:
+            is_known = self.starts_at or all(each.has_fixed_days for each in schedules)
+            if is_known and _drops_all(schedules, self.calendar, zone, self.starts_at):
+                raise ValueError(
+                    f"calendar: {what:.200} never fires, since every instant falls on a closed day; "
+                    "set roll to 'previous' or 'next'"
+                )
 
     def start_of(self, job: str, instant: datetime) -> datetime:
         """Return when the run for an instant starts: the instant plus its jitter, alike in every process."""

@@ -16,6 +16,11 @@ class Schedule(ABC):
         """Whether its instants depend on when its job starts."""
         return False
 
+    @property
+    def has_fixed_days(self) -> bool:
+        """Whether it falls on the same days whenever its job starts."""
+        return not self.counts_from_origin
+
     def next_after(self, instant: datetime) -> datetime | None:
         """The first instant strictly after this one, in UTC, or None if there is none."""
         after = aware_utc(instant)

@@ -52,13 +52,19 @@ class Rolling:
         self._zone = zone
         self._origin = origin
         self._marks = marks
+        self._none_after: datetime | None = None  # finding that out can take SEARCHED_YEARS of instants
 
     def next_after(self, after: datetime | None) -> Moved | None:
         """Return the first instant strictly after this one. With None, the first after the marks."""
+        if after and self._none_after and after >= self._none_after:
+            return None
         try:
-            return min(self._candidates(after), default=None)
+            found = min(self._candidates(after), default=None)
         except (OverflowError, ValueError):  # it left the years 1 to 9999
             return None
+        if found is None:
+            self._none_after = after
+        return found
 
     def moved(self, instant: datetime) -> datetime | None:
         """Return where the calendar puts one of the schedule's instants, or None if it drops it."""

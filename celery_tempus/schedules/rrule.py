@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from .base import Schedule
 from .cron_clock import next_instant
+from .durations import MICROSECOND
 from .instants import parse_instant
 from .rrule_pattern import SEARCHED_YEARS, RulePattern, completed
 from .rrule_text import Rule, parse_rule
@@ -61,6 +62,11 @@ class RRule(Schedule):
     def counts_from_origin(self) -> bool:
         return self.rule.dtstart is None
 
+    @property
+    def has_fixed_days(self) -> bool:
+        rule = self.rule
+        return not self.counts_from_origin or (rule.names_days and rule.interval == 1 and not rule.count)
+
     def own_zone(self) -> tzinfo | None:
         start = self.rule.dtstart
         return get_zone(self.timezone) if self.timezone else start.tzinfo if start else None
@@ -84,7 +90,7 @@ class RRule(Schedule):
 
 
 def pattern_of(schedule: RRule, zone: tzinfo, origin: datetime) -> RulePattern:
-    """Return the wall times of a rule that is kept in `zone`, for a job that counts from `origin`."""
+    """Return the wall times of a rule that is kept in `zone`, for a job that begins just after `origin`."""
     return _pattern(schedule.text, schedule.start, zone, origin if schedule.counts_from_origin else _PROBE)
 
 
@@ -109,7 +115,7 @@ def _in_zone(rule: Rule, zone: tzinfo, origin: datetime) -> RulePattern:
         start = first = wall(rule.dtstart)
     else:
         # Like an interval it then reaches into the past too, so that it can be backfilled.
-        start = datetime.combine(wall(origin), time())
+        start = datetime.combine(wall(origin + MICROSECOND), time())
         first = (
             wall(origin).replace(microsecond=0) + SECOND if rule.count else start.replace(_FIRST_YEAR, 1, 1)
         )
@@ -134,6 +140,11 @@ def _check(schedule: RRule) -> None:
     else:
         pattern = pattern_of(schedule, zone, _PROBE)
     first = pattern.next_wall(pattern.start - SECOND)
+    if first and rule.dtstart is None:  # its times are the same for any job, since it counts from a midnight
+        times = Rule(
+            rule.freq, rule.interval, byhour=rule.byhour, byminute=rule.byminute, bysecond=rule.bysecond
+        )
+        first = _in_zone(times, zone, _PROBE).next_wall(pattern.start - SECOND)
     if first and rule.dtstart and isinstance(rule.until, datetime) and rule.until.tzinfo:
         earliest = first.replace(tzinfo=schedule.own_zone() or _FURTHEST_EAST)
         first = first if earliest <= rule.until else None

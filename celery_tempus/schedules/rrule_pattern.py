@@ -24,7 +24,7 @@ _SECONDS_IN = {"HOURLY": 3600, "MINUTELY": 60, "SECONDLY": 1}
 
 def completed(rule: Rule, start: datetime) -> Rule:
     """Fill in the days and times that a rule leaves to its start."""
-    if not (rule.byweekno or rule.byyearday or rule.bymonthday or rule.byday or rule.byeaster):
+    if not rule.names_days:
         if rule.freq == "YEARLY":
             rule = replace(rule, bymonth=rule.bymonth or (start.month,), bymonthday=(start.day,))
         elif rule.freq == "MONTHLY":

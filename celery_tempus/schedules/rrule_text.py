@@ -55,6 +55,11 @@ class Rule:
     dtstart: datetime | None = None
     exdates: frozenset[date] = frozenset()  # dates, and datetimes
 
+    @property
+    def names_days(self) -> bool:
+        """Whether it says on which days it falls, rather than leave that to its start."""
+        return bool(self.byweekno or self.byyearday or self.bymonthday or self.byday or self.byeaster)
+
 
 @lru_cache(maxsize=1024)
 def parse_rule(text: str) -> Rule:

@@ -10,6 +10,7 @@ from .calendars import ALWAYS_OPEN, Calendar
 from .durations import MICROSECOND
 from .instants import aware_utc, to_utc
 from .rolling import Mark, Moved, Rolling
+from .rrule import RRule
 from .zones import get_zone
 
 _SLACK = 8  # how many surplus instants `latest` will walk over rather than narrow its window
@@ -40,9 +41,13 @@ class Timetable:
         self._ends_at = None if ends_at is None else to_utc(ends_at, self._zone)
         self.origin = self._starts_at or aware_utc(anchor)
         self._rolling = {
-            schedule: Rolling(schedule, calendar or ALWAYS_OPEN, self._zone, self.origin, marks)
+            schedule: Rolling(schedule, calendar or ALWAYS_OPEN, self._zone, self._origin_of(schedule), marks)
             for schedule in (self._schedules if calendar or marks else ())
         }
+
+    def _origin_of(self, schedule: Schedule) -> datetime:
+        """A rule's COUNT takes in an instant at `starts_at`, which runs, and not one at `anchor`."""
+        return self.origin - MICROSECOND if self._starts_at and isinstance(schedule, RRule) else self.origin
 
     def next_after(self, instant: datetime) -> datetime | None:
         """The first instant strictly after this one, in UTC, or None if there is none."""
@@ -52,7 +57,7 @@ class Timetable:
         if self._rolling:
             found = min((moved.at for moved in self._moved_after(after)), default=None)
         else:
-            candidates = (schedule._next(after, self._zone, self.origin) for schedule in self._schedules)
+            candidates = (each._next(after, self._zone, self._origin_of(each)) for each in self._schedules)
             found = min(filter(None, candidates), default=None)
         return found if found is not None and self._in_bounds(found) else None
 

@@ -1,13 +1,15 @@
 """Jobs with calendars and rules. The driver starts on Tuesday, 1 January 2030."""
 
 from datetime import date
+from unittest.mock import patch
 
 import pytest
 
-from celery_tempus import Calendar
-from celery_tempus.engine.jobs import calendars
+from celery_tempus import Calendar, Every
+from celery_tempus.engine.jobs import calendars, last_runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.schedules import calendars as days
+from celery_tempus.schedules.rolling import SEARCHED_YEARS
 from tests.support.driver import at
 
 HOUR, DAY = 3600, 86_400
@@ -144,6 +146,21 @@ def test_catch_up_counts_business_days(driver):
     assert (missed.reason[:10], ran.planned_at) == ("3 instants", at(january(7)))
 
 
+def test_what_another_scheduler_left_undone_is_caught_up(driver):
+    driver.move_to(january(10, 12))
+    driver.save(schedule="0 9 * * *", calendar={})
+    driver.store.write(last_runs.count_from, {"job": at(january(9))})
+    driver.tick(january(10, 12))
+    assert history(driver) == [("01-10 09", "succeeded")]
+
+
+@pytest.mark.parametrize("hour", [0, 9])
+def test_a_rule_counts_the_instant_at_which_its_job_starts(driver, hour):
+    driver.save(schedule=f"FREQ=DAILY;INTERVAL=2;BYHOUR={hour};COUNT=2", starts_at=at(january(10, hour)))
+    live(driver, january(31))
+    assert [when for when, _ in history(driver)] == [f"01-10 0{hour}", f"01-12 0{hour}"]
+
+
 def test_rules_without_a_start_each_count_from_their_own_job(driver):
     for name, saved in (("early", 0), ("late", january(1, 12))):
         driver.move_to(saved)
@@ -154,7 +171,37 @@ def test_rules_without_a_start_each_count_from_their_own_job(driver):
     assert [job.next_run_at for job in driver.jobs] == [None, at(january(3))]
 
 
-@pytest.mark.parametrize("schedule", ["0 9 * * sat,sun", "0 9 25 12 *", {"at": "2030-01-05"}])
+@pytest.mark.parametrize(
+    "schedule", ["0 9 * * sat,sun", "0 9 25 12 *", {"at": "2030-01-05"}, "FREQ=WEEKLY;BYDAY=SA"]
+)
 def test_a_calendar_that_drops_every_instant_is_refused(driver, schedule):
     with pytest.raises(InvalidInput, match="calendar: the job never fires"):
         driver.save(schedule=schedule, calendar={"country": "US"})
+
+
+def test_so_is_one_that_drops_every_instant_of_one_repeating_schedule(driver):
+    with pytest.raises(InvalidInput, match=r"calendar: .*0 9 \* \* sat.* never fires"):
+        driver.save(schedule=["*/5 * * * *", "0 9 * * sat"], calendar={})
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        [{"at": "2030-01-05"}, {"at": "2030-01-07"}],
+        [{"at": "2030-01-05"}, {"every": "1d"}],
+        "FREQ=YEARLY",
+        "FREQ=MONTHLY;BYMONTHDAY=1;COUNT=2",
+        "FREQ=MONTHLY;BYMONTHDAY=1;INTERVAL=12",
+    ],
+    ids=str,
+)
+def test_a_calendar_that_leaves_some_instants_is_not_refused(driver, schedule):
+    assert driver.save(schedule=schedule, calendar={"country": "US"}).calendar
+
+
+def test_a_schedule_whose_instants_are_all_dropped_is_searched_once_for_all_that_are_missed(driver):
+    driver.move_to(january(5))
+    job = driver.save(schedule=["0 9 * * *", {"every": "7d"}], calendar={})
+    with patch.object(Every, "_next", autospec=True, side_effect=Every._next) as asked:
+        assert job.timetable("UTC", job.anchor).count(at(january(5)), at(january(12)), 100) == 5
+    assert asked.call_count < 2 * 52 * SEARCHED_YEARS

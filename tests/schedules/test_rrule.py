@@ -106,6 +106,15 @@ def test_a_start_keeps_its_zone_or_its_offset():
     assert RRule("FREQ=DAILY", start.isoformat(), NY).next_after(after) == utc("2027-03-14T13:00")
 
 
+@pytest.mark.parametrize("text", ["FREQ=HOURLY;INTERVAL=2;BYHOUR=9", "FREQ=MINUTELY;INTERVAL=15;BYMINUTE=5"])
+def test_a_rule_without_a_start_is_refused_if_its_times_are_out_of_step_with_midnight(text):
+    with pytest.raises(ValueError, match="never fires"):
+        RRule(text)
+    assert RRule(text, start="2027-01-04T09:05").next_after(utc("2027-01-04T00:00")) == utc(
+        "2027-01-04T09:05"
+    )
+
+
 def test_the_years_since_its_start_are_not_walked():
     rule = RRule("FREQ=SECONDLY;INTERVAL=7", "2027-01-01T00:00")
     with patch.object(rrule_pattern, "_days_of", wraps=rrule_pattern._days_of) as asked:
