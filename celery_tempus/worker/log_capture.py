@@ -8,6 +8,7 @@ from functools import wraps
 from celery.app import trace
 from celery.exceptions import SoftTimeLimitExceeded
 
+from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.worker.current import running
 
 _formatter = logging.Formatter()
@@ -29,7 +30,8 @@ def install() -> None:
     def call_and_capture(logger: logging.Logger, record: logging.LogRecord) -> None:
         call_handlers(logger, record)
         # The tracer only tells how the task ended, which the run's row does too.
-        if (attempt := running.get()) and logger is not trace.logger:
+        # An HTTP job's library logs the reply's headers, in which a server may repeat a secret.
+        if (attempt := running.get()) and logger is not trace.logger and attempt.row.task != HTTP_TASK:
             attempt.output.add_record(attempt.clock.now(), f"{record.levelname} {_text_of(record)}")
 
     logging.Logger.callHandlers = call_and_capture  # type: ignore[method-assign,assignment]

@@ -88,7 +88,7 @@ class OutputBuffer:
         if progress is None and count == self._lines_sent:
             return
         if progress and progress.message:
-            progress = replace(progress, message=log_lines.shown(progress.message.replace("\n", " ")))
+            progress = replace(progress, message=log_lines.shown(progress.message).replace("\n", " "))
         unsent = list(self._lines)[self._lines_sent - count :] if count > self._lines_sent else []
         lines = log_lines.last_that_fit(
             log_lines.shown(f"{at:%Y-%m-%dT%H:%M:%SZ} {text}" if at else text)

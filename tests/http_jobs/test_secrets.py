@@ -77,3 +77,11 @@ def test_a_token_in_a_reply_reaches_no_log_and_no_page(call, admin, target, capl
     assert "succeeded" in caplog.text
     assert "access_token" not in caplog.text
     assert "k3y" not in admin.runs.show(run.id).model_dump_json()
+
+
+def test_a_header_that_repeats_it_is_not_in_the_runs_log(call, tempus, target, caplog):
+    caplog.set_level("DEBUG", "httpcore")
+    target.will(reply(401, headers={"X-Rejected": SECRET}))
+    run = call({"url": target.url, "headers": HEADERS})
+    assert "X-Rejected" in caplog.text
+    assert (run.state, tempus.runs.logs(run.id)) == ("failed", [])

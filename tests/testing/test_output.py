@@ -48,6 +48,11 @@ def test_the_last_progress_stays_and_few_reports_leave_the_pool(run, monkeypatch
     assert 2 <= len(reports) < 200
 
 
+def test_a_password_that_ends_a_line_of_a_message_is_masked(run):
+    done = run(lambda: report_progress(1, message="password: hunter2\nnext"))
+    assert done.progress.message == "password: *** next"
+
+
 def test_outside_a_run_it_does_nothing(task, tempus, sandbox):
     result = task(name="work")(lambda: report_progress(1, 2) or "done").delay()
     assert (sandbox.advance(), result.get(), tempus.runs.list()) == ([], "done", [])
