@@ -21,12 +21,11 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, due
 from celery_tempus.engine.jobs.advancing import Advance, move_clocks
 from celery_tempus.engine.jobs.jobs import cadence_of, clock_damage, one_shots_done, owed_since
-from celery_tempus.engine.limits import admission, locks
+from celery_tempus.engine.limits import admission
 from celery_tempus.engine.runs import new_runs, outbox, runs, transitions
 from celery_tempus.model.call import Call, open_call
-from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
 from celery_tempus.model.position import Position, decode_position, encode_position, mark
-from celery_tempus.model.text import describe_error, stamp, storable
+from celery_tempus.model.text import describe_error, storable
 from celery_tempus.model.timing import (
     TICK,
     Due,
@@ -117,20 +116,19 @@ def plan_before_edit(tx: Tx, names: Collection[str]) -> None:
 def _plan(
     tx: Tx, jobs: list[_Job], horizon: datetime, in_code: Mapping[str, AskCode | None], take: bool
 ) -> Planned:
-    keys = [new_runs.lock_of(job.name) for job in jobs]
-    lines = locks.lines(tx, keys)
+    lines = admission.runs_under_way(tx, [job.name for job in jobs])
     planned = Planned()
     ready: list[new_runs.NewRun] = []
     others: list[new_runs.NewRun] = []
     advances: dict[Advance, list[str]] = defaultdict(list)
     shared: dict[Any, Due] = {}
     positions: list[dict[str, Any]] = []
-    replaced: list[tuple[list[Row], str]] = []
+    replaced: list[tuple[list[Row], datetime]] = []
     size = 0
     deadline = time.monotonic() + _TIME_BUDGET
-    for job, key in zip(jobs, keys, strict=True):
+    for job in jobs:
         planned.jobs += 1
-        line: list[Row] = under_way(lines[key], tx.now) if key in lines else []
+        line = lines.get(job.name, [])
         try:
             timing, call = decode_timing(job.timing_json), open_call(job.call_json)[0]
             instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
@@ -143,13 +141,8 @@ def _plan(
         except Exception as error:
             _set_aside(tx, job, error, planned)
             continue
-        if (
-            call.overlap == "replace"
-            and instants.on_time
-            and line
-            and not _must_wait(tx, job, line, instants.on_time[-1])
-        ):
-            replaced.append((line, f"Replaced by the run of {stamp(instants.on_time[-1])}."))
+        if line and instants.on_time and admission.replaces(tx, job, call, line, instants.on_time[-1]):
+            replaced.append((line, instants.on_time[-1]))
         is_ready = take and len(made) == 1 and not line and _can_go_out(made[0], tx.now)
         (ready if is_ready else others).extend(made)
         advances[_advance(job, timing, instants, made)].append(job.name)
@@ -164,8 +157,8 @@ def _plan(
     move_clocks(tx, advances)
     tx.update_each(tx.tables.jobs, positions)
     # Last, because a run that ends as failed can pause its job.
-    for line, reason in replaced:
-        admission.replace(tx, line, reason)
+    for line, instant in replaced:
+        admission.replace(tx, line, instant)
     return planned
 
 
@@ -264,39 +257,17 @@ def _runs_for(
         run = {**run_at(missed.first), "instant": None, "missed_until": missed.last}
         made.append(new_runs.not_run(run, "missed", missed.reason))
     allowed = timing.max_runs - job.run_count if timing.max_runs else float("inf")
-    waiting = sum(run.state == "pending" for run in line)
+    added = 0
     for position, instant in enumerate([*instants.late, *instants.on_time]):
-        if allowed <= 0:
+        if added >= allowed:
             break
         run = run_at(instant)
         is_catch_up = position < len(instants.late)
-        reason = None
         if line and not is_catch_up:
-            if call.overlap == "queue" or not _must_wait(tx, job, line, instant):
-                reason = _why_skip(call, timing, line, waiting, instant)
-            elif run["due_at"] <= tx.now:
-                run["due_at"] = run["wake_at"] = max(time_is_up(other, instant) for other in line)
-        made.append(new_runs.not_run(run, "skipped", reason) if reason else run)
-        if not reason:
-            allowed -= 1
-            waiting += 1
+            run = admission.judge_planned(tx, job, call, timing, run, line, added)
+        made.append(run)
+        added += "ends_as" not in run
     return made
-
-
-def _must_wait(tx: Tx, job: Row, line: list[Row], instant: datetime) -> bool:
-    """Whether all in the instant's way started late by design, so that admission is to judge it."""
-    previous = job.last_planned_at or job.anchor
-    return all(
-        is_delayed(run) and run.due_at > previous and time_is_up(run, instant) > tx.now for run in line
-    )
-
-
-def _why_skip(call: Call, timing: Timing, line: list[Row], waiting: int, instant: datetime) -> str | None:
-    if call.overlap == "skip" and (blocker := in_the_way(line, instant)):
-        return f"Run {blocker.id} was still {blocker.state}."
-    if call.overlap == "queue" and waiting >= timing.catch_up_limit:
-        return f"Run {line[0].id} was still {line[0].state}, and {waiting} were waiting (catch_up_limit)."
-    return None
 
 
 def _advance(job: Row, timing: Timing, instants: Due, made: list[new_runs.NewRun]) -> Advance:

@@ -3,11 +3,14 @@
 A run is admitted before it is published. It keeps its lock until it ends, and its slots for one attempt.
 Its claim checks again, since a message can outlive a turn. So a new reason to wait joins
 `admit`, `admit_claim` and the shortcut of each.
+
+Overlap is also judged as a run is planned, by `judge_planned`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select
@@ -17,13 +20,14 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.limits import claiming, lines, locks, run_limits, slots
 from celery_tempus.engine.runs import cancelling, finishing, runs, transitions
-from celery_tempus.engine.runs.new_runs import NewRun, without_arguments
-from celery_tempus.model.call import call_of, decode_call
+from celery_tempus.engine.runs.new_runs import NewRun, lock_of, not_run, without_arguments
+from celery_tempus.model.call import Call, call_of, decode_call
 from celery_tempus.model.limit_keys import RunLimit, TaskLimits, encode_limits
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, under_way
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import stamp
+from celery_tempus.model.timing import Timing
 
 
 class Admitted(NamedTuple):
@@ -161,12 +165,51 @@ def join_singleton(tx: Tx, run: NewRun) -> str | NewRun:
     return tx.scalar(select(c.id).where(same, is_wanted).limit(1)) or run
 
 
-def replace(tx: Tx, line: Sequence[Row], reason: str) -> list[int]:
+def runs_under_way(tx: Tx, names: Sequence[str]) -> dict[str, list[Row]]:
+    """Return the runs that a new instant may overlap, oldest first, for those of these jobs that have any."""
+    jobs_by_lock = {lock_of(name): name for name in names}
+    return {jobs_by_lock[key]: under_way(line, tx.now) for key, line in locks.lines(tx, jobs_by_lock).items()}
+
+
+def judge_planned(
+    tx: Tx, job: Row, call: Call, timing: Timing, run: NewRun, line: Sequence[Row], added: int
+) -> NewRun:
+    """Return the row to insert for an instant that finds runs under way: as it is, put off, or skipped.
+
+    `added` is how many runs of the job are being planned ahead of it.
+    """
+    instant, first = run["planned_at"], line[0]
+    if call.overlap == "queue":
+        if (waiting := added + sum(other.state == "pending" for other in line)) >= timing.catch_up_limit:
+            reason = f"Run {first.id} was still {first.state}, and {waiting} were waiting (catch_up_limit)."
+            return not_run(run, "skipped", reason)
+    elif _is_judged_later(tx, job, line, instant):
+        if run["due_at"] <= tx.now:
+            run["due_at"] = run["wake_at"] = max(time_is_up(other, instant) for other in line)
+    elif call.overlap == "skip" and (blocker := in_the_way(line, instant)):
+        return not_run(run, "skipped", f"Run {blocker.id} was still {blocker.state}.")
+    return run
+
+
+def replaces(tx: Tx, job: Row, call: Call, line: Sequence[Row], instant: datetime) -> bool:
+    """Whether an instant that is being planned is to `replace` the runs under way."""
+    return call.overlap == "replace" and not _is_judged_later(tx, job, line, instant)
+
+
+def _is_judged_later(tx: Tx, job: Row, line: Sequence[Row], instant: datetime) -> bool:
+    """Whether all in the instant's way started late by design, so that `admit` is to judge it."""
+    previous = job.last_planned_at or job.anchor
+    return all(
+        is_delayed(run) and run.due_at > previous and time_is_up(run, instant) > tx.now for run in line
+    )
+
+
+def replace(tx: Tx, line: Sequence[Row], instant: datetime) -> list[int]:
     """Cancel the runs in a new instant's way, for overlap="replace". Returns the `seq` of each.
 
     Runs that someone asked for or that catch up, and that still wait, keep their place.
     """
-    c = tx.tables.runs.c
+    c, reason = tx.tables.runs.c, f"Replaced by the run of {stamp(instant)}."
     query = select(tx.tables.runs).where(c.seq.in_([row.seq for row in line]), c.state.in_(UNFINISHED))
     # Finishing locks the run and then its job, which planning holds: waiting for it would deadlock.
     replaced = []
@@ -194,7 +237,7 @@ def _is_delayed_and_unjudged(row: Row) -> bool:
 
 
 def _judge_overlap(tx: Tx, row: Row, line: Sequence[Row]) -> list[int]:
-    """Apply `overlap` to a run that jitter or a countdown delayed, which planning could not judge.
+    """Apply `overlap` to a run that jitter or a countdown delayed, which `judge_planned` could not.
 
     Returns the `seq` of each run that is not to be published now: this one, or those that it replaces.
     """
@@ -208,7 +251,7 @@ def _judge_overlap(tx: Tx, row: Row, line: Sequence[Row]) -> list[int]:
         runs.update(tx, [row], due_at=later, wake_at=later)
     elif not jobs.lock_or_pass(tx, [row.job]):
         if overlap == "replace":
-            return replace(tx, earlier, f"Replaced by the run of {stamp(row.planned_at)}.")
+            return replace(tx, earlier, row.planned_at)
         runs.update(tx, [row], call_json=without_arguments(row.task))
         finishing.skip(tx, row, "skipped", f"Run {blocker.id} was still {blocker.state}.")
     return [row.seq]
