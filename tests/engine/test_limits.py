@@ -274,6 +274,21 @@ def test_a_projects_quota_holds_its_jobs_and_no_others(driver):
     assert driver.tempus.limits.list() == []
 
 
+def test_a_new_quota_holds_the_runs_that_already_fill_the_queue(driver):
+    for name in ("shop/a", "other"):
+        driver.save(name, overlap="allow")
+    ids = [driver.jobs.run(name).id for name in ("shop/a", "shop/a", "other", "other")]
+    tickets = driver.dispatch()
+    ids.append(driver.jobs.run("shop/a").id)
+    tickets += driver.tickets(driver.take())  # its publishing is not recorded yet
+    driver.store.write(projects.save, Project(name="shop", concurrency=1), False)
+    claims = [*map(driver.claim, tickets)]
+    assert [*map(bool, claims)] == [True, False, True, True, False]
+    assert driver.dispatch() == []
+    driver.finish(claims[0])
+    assert [run.id for run in driver.work()] == [ids[1], ids[4]]
+
+
 def test_submits_of_a_singleton_wait_as_rows_behind_its_running_body(driver):
     @driver.app.task(base=SingletonTask, shared=False)
     def solo(): ...

@@ -8,10 +8,13 @@ from datetime import timedelta
 
 from sqlalchemy import func, select
 
+from celery_tempus.db.planner_hints import unindexed
+from celery_tempus.db.project_filter import confined
 from celery_tempus.db.transaction import Tx, chunks
 from celery_tempus.engine.limits import allowances, run_limits, slots
+from celery_tempus.engine.runs import runs
 from celery_tempus.model.limit import QUOTA, Allowance, Limit, parse_rate
-from celery_tempus.model.limit_keys import RunLimit, TaskLimits
+from celery_tempus.model.limit_keys import RunLimit, TaskLimits, encode_limits
 from celery_tempus.model.text import as_name
 
 REPEAT_EVERY = timedelta(minutes=10)  # each worker declares its tasks' limits again
@@ -56,9 +59,19 @@ def refusals(tx: Tx, limits: Mapping[str, Sequence[Limit]], leaving: Iterable[st
 
 def of_project(tx: Tx, project: str, quota: Allowance) -> None:
     name = QUOTA + project
+    if quota.to_data():
+        _hold_published(tx, project, RunLimit(name, name))
     _replace(tx, {_owner("project", project): {name: quota} if quota.to_data() else {}})
     if not quota.to_data() and allowances.lock_rows(tx, [name]):
         allowances.change(tx, name, declared_json="{}", set_json=None)
+
+
+def _hold_published(tx: Tx, project: str, quota: RunLimit) -> None:
+    """Give the quota to the runs that were admitted without any limit, or their claims would not count."""
+    c = tx.tables.runs.c
+    is_published = (c.state == "queued") | ((c.state == "pending") & c.sender.is_not(None))
+    query = select(c.seq).where(is_published, c.limits_json.is_(None), confined(unindexed(c.job), [project]))
+    runs.update(tx, tx.all(query.with_for_update(skip_locked=True)), limits_json=encode_limits([quota]))
 
 
 def of_tasks(tx: Tx, limited: Mapping[str, TaskLimits], others: Collection[str]) -> None:
