@@ -50,6 +50,7 @@ class Origin(NamedTuple):
     # The request's fields of these names. In Celery's own headers, a worker would wait or revoke by them.
     eta: str | None = None
     expires: str | None = None
+    limits: list[dict[str, Any]] | None = None  # those that it names itself, apart from its task's
 
     def restore_times(self, request: dict[str, Any]) -> None:
         """Give a task's request its `eta` and `expires`, once the worker has stopped judging by them."""

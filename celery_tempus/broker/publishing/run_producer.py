@@ -18,6 +18,7 @@ from celery_tempus.broker.error_kinds import is_outage, is_queue_full, may_have_
 from celery_tempus.broker.publishing.argument_text import hide_secrets
 from celery_tempus.broker.publishing.routes import is_broadcast, queue_reached
 from celery_tempus.engine.cluster.queues import Tracking
+from celery_tempus.engine.limits.run_limits import own_limits
 from celery_tempus.engine.runs.outbox import Batch, Destination, OutboxRun
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.call import SerializedBody
@@ -169,4 +170,5 @@ class RunProducer:
             task_retry_json=self._task_retry_json,
             eta=self.eta,
             expires=run.expires_at.isoformat() if run.expires_at else expires,
+            limits=own_limits(run.call_json),
         )

@@ -56,6 +56,13 @@ def names_limits(call_json: str) -> bool:
     return '"limits":' in call_json  # spares most runs the decoding
 
 
+def own_limits(call_json: str) -> list[dict[str, Any]] | None:
+    """Return, as data, the limits that a run's call names."""
+    if not names_limits(call_json):
+        return None
+    return [limit.to_data() for limit in open_call(call_json)[0].limits] or None
+
+
 def _opened(row: Row) -> tuple[Call, Sequence[Any], dict[str, Any]]:
     try:
         return open_call(row.call_json)[:3]

@@ -35,6 +35,8 @@ def remake(tx: Tx, header: RunHeader, lost: LostRow) -> Row | None:
     job = jobs.find(tx, origin.job) if origin.job else None
     policies = call_of(job).to_data() if job else {}
     policies.pop("workflow", None)  # its job has become one since
+    if origin.limits:
+        policies["limits"] = origin.limits
     run = new_runs.new_run(
         tx,
         Call.model_construct(task=message.task),
