@@ -16,6 +16,8 @@ from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from celery_tempus import tracing
+from celery_tempus.engine.limits.run_limits import needs_claim
+from celery_tempus.model.limit_keys import decode_limits
 from celery_tempus.celery_hooks.tasks import rebuild_tracer
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model import codec, errbacks
@@ -179,7 +181,8 @@ def _diverted(task: Task, signature_from_request: Callable[..., Any]) -> Callabl
             try:
                 call_json = _retry_call(task, attempt, signature, {**given, **more})
             except ValueError as error:
-                if attempt.row.workflow_id:  # a retry that Celery sent would not report to the workflow
+                # A retry that Celery sent would not report to the workflow, or count against a limit.
+                if attempt.row.workflow_id or needs_claim(decode_limits(attempt.row.limits_json or "[]")):
                     raise NoRetry(f"It cannot be retried, because {error}.") from None
                 attempt.retry = Outcome("sent", reason=f"Its retry was left to Celery, because {error}.")
                 return publish(**more)

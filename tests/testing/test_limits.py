@@ -26,6 +26,22 @@ def test_calls_submits_jobs_and_replays_share_a_rate_for_each_value(sandbox, tem
     assert seen == [("call", 0), ("other", 0), ("submit", 60), ("job", 120), ("call", 180)]
 
 
+def test_a_retry_that_cannot_be_stored_does_not_go_round_the_limit(sandbox, tempus, task):
+    starts = []
+
+    @task(base=TempusTask, bind=True, retry_policy=None, limits=[Limit("api", rate="1/h")])
+    def sync(self, text):
+        starts.append(sandbox.now)
+        if not text:
+            raise self.retry(args=["x" * 2**21], countdown=1)
+
+    run_id = sync.delay("").id
+    sandbox.advance("1m")
+    run = tempus.runs.get(run_id)
+    assert (len(starts), run.state) == (1, "failed")
+    assert "cannot be retried" in run.error
+
+
 def test_a_jobs_per_finds_a_positional_argument(sandbox, tempus, task):
     @task()
     def report(customer, partner): ...
