@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 from celery import Celery
 
-from celery_tempus import Retry, Tempus, TempusTask, current_run
+from celery_tempus import Limit, Retry, Tempus, TempusTask, current_run
 from celery_tempus.engine.runs import claims, pruning
 from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.model.message import TaskMessage
@@ -42,6 +42,25 @@ def test_calls_that_the_dump_lacks_run_with_their_retries_and_their_chain():
         ("succeeded", "call", 2, 2),
     ]
     assert seen == [2]
+
+
+def test_calls_that_the_dump_lacks_keep_the_limits_that_they_name():
+    app = Celery("shop", set_as_current=False)
+    tempus, starts = Tempus(app), []
+
+    @app.task(base=TempusTask, shared=False)
+    def sync():
+        starts.append(sandbox.now)
+
+    with Sandbox(app) as sandbox:
+        for _ in range(2):
+            sync.apply_async(limits=[Limit("api", rate="2/m")])
+        tables = tempus.store.tables
+        tempus.store.write(lambda tx: [tx.execute(each.delete()) for each in (tables.runs, tables.limit_slots)])
+        tempus.limits.set("api", rate="1/m")
+        sandbox.advance("5m")
+
+    assert starts[1] - starts[0] == timedelta(minutes=1)
 
 
 def deliver(driver, run_id, instant=None, published_at=0, job="job"):
