@@ -94,6 +94,17 @@ def test_runs_of_one_key_never_run_side_by_side_and_do_not_pile_up(driver):
     assert [run.args for run in driver.work()] == [[80]]
 
 
+def test_a_corrected_replay_does_not_run_beside_its_keys_next_run(driver):
+    failed = debounce(driver, 0, after=0)
+    driver.work(ValueError())
+    debounce(driver, 1, after=0)
+    body = driver.start()
+    driver.dlq.replay([failed], args=[9])
+    assert driver.dispatch() == []
+    driver.finish(body)
+    assert [run.args for run in driver.work()] == [[9]]
+
+
 def test_cancelling_a_key_leaves_nothing_of_it_waiting(driver):
     debounce(driver, 0)
     debounce(driver, 8)

@@ -105,7 +105,8 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
         return new_runs.run_of_job(
             tx, job, call, "replay", tx.now, call_json=call_json, parent_id=row.id, planned_at=row.planned_at
         )
-    lock_key = None if corrections and not row.job else row.lock_key
+    # A SingletonTask's lock follows from the arguments. That of a job or of a key does not.
+    lock_key = None if corrections and (row.lock_key or "").startswith("task:") else row.lock_key
     return new_runs.new_run(
         tx,
         call,
