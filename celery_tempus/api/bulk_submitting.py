@@ -23,7 +23,7 @@ from celery_tempus.db.pacing import MOST_BYTES, paced_chunks
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.call import decode_call
+from celery_tempus.model.call import Call
 from celery_tempus.model.fields import did_you_mean
 
 _PER_STEP = 1000
@@ -132,13 +132,28 @@ class _Spool:
         self._steps = 0
 
     def append(self, step: Sequence[Submission]) -> None:
-        pickle.dump([(shot.run_id, _AFTER_THE_CALL(shot), rest) for shot, *rest in step], self._file)
+        outlines: dict[str, Call] = {}  # most items have the same, and it is pickled once
+        items = [(shot.run_id, _outline(shot.call, outlines), _AFTER_THE_CALL(shot), rest) for shot, *rest in step]
+        pickle.dump(items, self._file)
         self._steps += 1
 
     def __iter__(self) -> Iterator[list[Submission]]:
         self._file.seek(0)
         for _ in range(self._steps):
             yield [
-                Submission(OneShot(run_id, decode_call(values[0]), *values), *rest)
-                for run_id, values, rest in pickle.load(self._file)
+                Submission(OneShot(run_id, call, *values), *rest)
+                for run_id, call, values, rest in pickle.load(self._file)
             ]
+
+
+def _outline(call: Call, known: dict[str, Call]) -> Call:
+    """Return as much of a call as its row's own columns need.
+
+    The whole is not decoded again in the transaction, which the database would end as idle meanwhile.
+    """
+    options = {"expires": call.options.get("expires")}
+    left = {"args": [], "kwargs": {}, "options": options, "workflow": None if call.workflow is None else {}}
+    name = repr((call.task, call.queue, call.expires, call.then, left))
+    if name not in known:
+        known[name] = call.model_copy(update=left)
+    return known[name]

@@ -2,12 +2,15 @@ import weakref
 from functools import partial
 
 import pytest
+from celery import chain
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from celery_tempus.api import bulk_submitting
 from celery_tempus.engine.runs import keys
 from celery_tempus.errors import InvalidInput
-from tests.support.driver import offsets, race
+from celery_tempus.model import codec
+from tests.support.driver import at, offsets, race
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +83,21 @@ def test_a_transaction_that_is_run_again_stores_a_generators_items_once(driver, 
     monkeypatch.setattr(keys.Replacing, "finish", conflict_once)
     driver.tempus.submit_many(work.s(number) for number in range(8))
     assert (len(steps), [run.args[0] for run in driver.history()]) == (5, [*range(8)])
+
+
+def test_nothing_is_decoded_while_the_transaction_is_open(driver, work, monkeypatch):
+    """PostgreSQL and MariaDB end one that is idle for two seconds."""
+    items = [work.s(1).set(expires=60, queue="mail"), work.s(2).set(expires=at(90)), chain(work.s(3), work.s())]
+    with monkeypatch.context() as patch:
+
+        def read():
+            yield from [*items, work.s(4)]
+            patch.setattr(codec, "decode", lambda text: pytest.fail(f"It decodes {text}."))
+
+        driver.tempus.submit_many(read())
+    c = driver.store.tables.runs.c
+    rows = driver.store.read(lambda tx: tx.all(select(c.queue, c.expires_at, c.has_steps).order_by(c.seq)))
+    assert rows == [("mail", at(60), False), (None, at(90), False), (None, None, True), (None, None, False)]
 
 
 def test_items_are_let_go_as_they_are_read(driver, work):
