@@ -37,7 +37,7 @@ class RemoteAdmin:
         if key and not (key.isascii() and key.isprintable()):
             raise InvalidInput("That is not an API key. One starts with `tempus_`.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.overview, self.dlq = SimpleNamespace(), SimpleNamespace()
+        self.overview, self.dlq, self.runs = SimpleNamespace(), SimpleNamespace(), SimpleNamespace()
         for route in ROUTES:
             service, name = route.action.split(".")
             setattr(vars(self).setdefault(service, SimpleNamespace()), name, partial(self._call, route))
@@ -46,6 +46,8 @@ class RemoteAdmin:
         self.dlq.choose = self._choose_dead_letters
         self.dlq.replay = partial(_in_batches, self.dlq.replay)
         self.dlq.discard = partial(_in_batches, self.dlq.discard)
+        submit = self.runs.submit
+        self.runs.submit = lambda runs: submit([*runs])  # all or none, so in one request
 
     def _choose_dead_letters(self, ids: Sequence[str] | None, job: str | None, all: bool) -> list[str]:
         return list(ids or reversed([run.id for run in views.collect(self.dlq.page, 0, job=job)]))

@@ -38,11 +38,17 @@ def submit(session: Session, /, file: BinaryIO | None, **options: Any) -> None:
     given = {name: option for name, option in options.items() if option is not None}
     if given if file else not given.keys() & {"task", "workflow"}:
         raise click.UsageError("Give a task with its options, or --file alone.")
-    runs = [*_read(file)] if file else [validated(OneShot, given)]
-    started = session.admin_with_tasks().runs.submit(runs)
+    tasks: set[str] = set()
+
+    def runs() -> Iterator[OneShot]:
+        for run in _read(file) if file else [validated(OneShot, given)]:
+            tasks.add(run.task)
+            yield run
+
+    started = session.admin_with_tasks().runs.submit(runs())
     ids = started.ids
     output.present(started, f"Submitted {output.counted(len(ids), 'run') if file else f'run {ids[0]}'}.")
-    session.warn_of_unknown(run.task for run in runs)
+    session.warn_of_unknown(tasks)
     session.warn_if_no_beat()
 
 

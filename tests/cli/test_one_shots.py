@@ -1,5 +1,7 @@
 import json
 
+from celery_tempus.api import submitting
+
 
 def test_a_one_shot_is_submitted_found_and_cancelled_by_its_key(cli, driver):
     line = "runs submit remind --args [5] --queue mail --after 1d --max-wait 1h --key cart/5"
@@ -23,6 +25,13 @@ def test_a_file_is_submitted_whole_or_not_at_all(cli, driver):
     assert driver.history() == []
     assert "3 runs" in cli("runs submit --file -", input="\n\n".join(lines)).output
     assert [run.args for run in driver.history()] == [[0], [1], [2]]
+
+
+def test_a_file_is_read_as_its_lines_are_checked(cli, monkeypatch):
+    prepare, checked = submitting.prepare, []
+    monkeypatch.setattr(submitting, "prepare", lambda *a, **k: checked.append(k) or prepare(*a, **k))
+    assert "line 3" in cli("runs submit --file -", 1, input='{"task": "a"}\n{"task": "b"}\n{').output
+    assert [item["signature"].task for item in checked] == ["a", "b"]
 
 
 def test_jobs_are_tagged_paged_and_run_with_arguments(cli):
