@@ -442,6 +442,8 @@ ALTER TABLE tempus_runs ADD COLUMN prune_at DATETIME(6);
 
 CREATE INDEX tempus_runs_prune_at ON tempus_runs (prune_at);
 
+CREATE INDEX tempus_runs_submit_key_seq ON tempus_runs (submit_key, seq);
+
 ALTER TABLE tempus_submit_keys ADD COLUMN waiting_since DATETIME(6);
 
 ALTER TABLE tempus_jobs ADD COLUMN tags LONGTEXT;

@@ -444,6 +444,8 @@ ALTER TABLE tempus_runs ADD COLUMN prune_at DATETIME;
 
 CREATE INDEX tempus_runs_prune_at ON tempus_runs (prune_at) WHERE prune_at IS NOT NULL;
 
+CREATE INDEX tempus_runs_submit_key_seq ON tempus_runs (submit_key, seq) WHERE submit_key IS NOT NULL;
+
 ALTER TABLE tempus_submit_keys ADD COLUMN waiting_since DATETIME;
 
 ALTER TABLE tempus_jobs ADD COLUMN tags TEXT;

@@ -213,7 +213,8 @@ def tables_for(prefix: str) -> Tables:
         _flag("has_steps"),  # its call holds a canvas
         _flag("awaits_steps"),  # those before it, or its own
     )
-    index(runs, "workflow_id", "seq", where="workflow_id IS NOT NULL")
+    for column in ("workflow_id", "submit_key"):
+        index(runs, column, "seq", where=f"{column} IS NOT NULL")
     # Revision 0002 also makes the database refuse an unknown state, and one that disagrees with the times.
     index(runs, "id", unique=True)
     index(runs, "job", "instant", unique=True)

@@ -16,7 +16,7 @@ from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.run import DEAD, NOT_RUN, UNFINISHED
 
-# No index serves a queue, task, key or project: each would slow every run. A page looks at this many instead.
+# No index serves a queue, task or project: each would slow every run. A page looks at this many instead.
 WINDOW = 100_000
 _WINDOW_IN_JOB = 10_000  # of that job's runs, which lie far apart
 _IDS_PER_QUERY = 10_000
@@ -50,9 +50,9 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     floor = first_made_from(tx, wanted.since, low, high) if wanted.since else low
     ceiling = first_made_from(tx, wanted.until, low, high) if wanted.until else high
     ceiling = min(ceiling, before or ceiling)
-    given = ((c.queue, wanted.queue), (c.task, wanted.task), (c.submit_key, wanted.key))
+    given = ((c.queue, wanted.queue), (c.task, wanted.task), (unindexed(c.submit_key), wanted.key))
     sifted = [column == value for column, value in given if value is not None]
-    is_unindexed = not (wanted.job or wanted.workflow) and (sifted or wanted.within is not None)
+    is_unindexed = not (wanted.job or wanted.workflow or wanted.key) and (sifted or wanted.within is not None)
     lowest = max(floor, ceiling - WINDOW) if is_unindexed else floor
     if wanted.job is not None and sifted:
         lowest = max(floor, _window_start_in_job(tx, wanted.job, ceiling))
@@ -60,7 +60,7 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
         select(runs).where(in_projects(tx, wanted.within), c.seq >= lowest, c.seq < ceiling).limit(limit + 1)
     )
     query = query.where(*sifted)
-    # The planner is left one index: that of the workflow, of the job, or of the state.
+    # The planner is left one index: that of the workflow, of the key, of the job, or of the state.
     if wanted.workflow is not None:
         query = newest_with(tx.dialect, query, c.workflow_id, wanted.workflow)
         query = query if wanted.job is None else query.where(c.workflow_job == wanted.job)
@@ -69,6 +69,10 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
             query = query.where(
                 select(steps.id).where(steps.run_id == c.id).scalar_subquery().between(*wanted.span)
             )
+        queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
+    elif wanted.key is not None:
+        query = newest_with(tx.dialect, query, c.submit_key, wanted.key)
+        query = query if wanted.job is None else query.where(unindexed(c.job) == wanted.job)
         queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
     elif wanted.job is not None and not _are_states_rarer(tx, wanted.job, wanted.states, ceiling):
         query = newest_with(tx.dialect, query, c.job, wanted.job)

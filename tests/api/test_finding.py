@@ -53,6 +53,15 @@ def test_runs_are_paged_by_the_last_run_however_far_apart_they_lie(driver, monke
     assert driver.dlq.list(after=letters[1], limit=3) == letters[2:5] != []
 
 
+def test_a_keys_runs_are_found_in_one_page_however_long_the_history(driver, monkeypatch):
+    monkeypatch.setattr(run_search, "WINDOW", 4)
+    items = [{"signature": driver.app.signature("work"), "key": number % 9} for number in range(20)]
+    ids = [handle.id for handle in driver.tempus.submit_many(items)[::9]][::-1]
+    rows, following = driver.store.read(run_search.page, run_search.Filter(key="0"), None, 5)
+    assert ([row.id for row in rows], following) == (ids, None)
+    assert [run.id for run in driver.runs.list(key=0, state="cancelled", after=ids[1])] == ids[2:]
+
+
 def test_a_job_is_run_with_other_arguments_once(driver):
     @driver.app.task(name="work", shared=False)
     def work(customer, format="pdf", copies=1): ...

@@ -56,6 +56,7 @@ def upgrade() -> None:
     _add_what_runs_report()
     _add_columns("runs", sa.Column("submit_key", NameType), sa.Column("prune_at", Moment))
     _add_index("runs", "prune_at", where="prune_at IS NOT NULL")
+    _add_index("runs", "submit_key", "seq", where="submit_key IS NOT NULL")
     _add_columns("submit_keys", sa.Column("waiting_since", Moment))
     _add_columns("jobs", sa.Column("tags", LongText))
     _add_table(
