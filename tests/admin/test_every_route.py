@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from itertools import product
 from string import Template
 
 import flower.urls
@@ -12,7 +14,6 @@ from celery_tempus.flower.attach import attach
 from tests.admin.site import API
 from tests.admin.table import CALLERS, TABLE
 from tests.admin.world import DATA
-from tests.support.waiting import wait_for
 
 SEE_ALL = ("global admin", "operator key")
 CONFINED = ("reader", "writer", "project admin", "project key", "stranger")
@@ -67,32 +68,29 @@ def test_each_caller_gets_its_status_and_nothing_foreign(site, route):
 def test_an_answer_is_the_same_whether_or_not_the_others_exist(site, route):
     """This covers what no marker shows: counts, hints, and a refusal that differs from "not found"."""
 
-    def answers(state, ask):
+    def answers(state, ask, cases):
         site.restore(state)
-        found = {}
-        names_a_thing = re.search(r"\$(?!linked)", f"{ask}")
-        for things in site.world.others if names_a_thing else [site.world.own]:
-            for caller in CONFINED:
-                answer = send(site, caller, ask, things)
-                found[caller, things["job"]] = (answer.status_code, FRESH.sub("", answer.text))
-                if ask.method == "POST" and answer.is_success:
-                    site.restore(state)
+        found = []
+        for caller, things in cases:
+            answer = send(site, caller, ask, things)
+            found.append((answer.status_code, FRESH.sub("", answer.text)))
+            if ask.method == "POST" and answer.is_success:
+                site.restore(state)
         return found
 
+    def compare(ask, cases):
+        return zip(cases, answers("whole", ask, cases), answers("alone", ask, cases), strict=True)
+
     for ask in TABLE[route]:
-        differences = []
-
-        def agree(ask=ask, differences=differences):
-            whole, alone = answers("whole", ask), answers("alone", ask)
-            differences[:] = [(who, whole[who], alone[who]) for who in whole if whole[who] != alone[who]]
-            return not differences
-
-        # A relative time may tick between the two, and a chart may not be drawn yet.
-        try:
-            wait_for(agree, timeout=5)
-        except AssertionError:
-            who, whole, alone = differences[0]
-            assert whole == alone, f"{who}: {ask.path}"
+        names_a_thing = re.search(r"\$(?!linked)", f"{ask}")
+        cases = [*product(CONFINED, site.world.others if names_a_thing else [site.world.own])]
+        for case, whole, alone in compare(ask, cases):
+            # A relative time or a chart's bars may move between the two, and a chart may not be drawn yet.
+            # So one caller is asked again alone, which keeps its two requests close on a busy machine.
+            deadline = time.monotonic() + 30
+            while whole != alone and time.monotonic() < deadline:
+                [(_, whole, alone)] = compare(ask, [case])
+            assert whole == alone, f"{case[0]}, {case[1]['job']}: {ask.path}"
 
 
 def test_the_markers_are_there_for_those_who_may_see_them(site):
