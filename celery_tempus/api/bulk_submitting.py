@@ -133,7 +133,9 @@ class _Spool:
 
     def append(self, step: Sequence[Submission]) -> None:
         outlines: dict[str, Call] = {}  # most items have the same, and it is pickled once
-        items = [(shot.run_id, _outline(shot.call, outlines), _AFTER_THE_CALL(shot), rest) for shot, *rest in step]
+        items = [
+            (shot.run_id, _outline(shot.call, outlines), _AFTER_THE_CALL(shot), rest) for shot, *rest in step
+        ]
         pickle.dump(items, self._file)
         self._steps += 1
 

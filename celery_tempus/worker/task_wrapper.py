@@ -16,14 +16,14 @@ from celery.app import trace
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from celery_tempus import tracing
-from celery_tempus.engine.limits.run_limits import needs_claim
-from celery_tempus.model.limit_keys import decode_limits
 from celery_tempus.celery_hooks.tasks import rebuild_tracer
+from celery_tempus.engine.limits.run_limits import needs_claim
 from celery_tempus.errors import HttpError, HttpTimeout, NoRetry
 from celery_tempus.model import codec, errbacks
 from celery_tempus.model.bodies import encode_run_call, real_arguments, serializer_of
 from celery_tempus.model.call import EVALUATED, FAILURE, ROUTING, call_of
 from celery_tempus.model.codec import encode_result
+from celery_tempus.model.limit_keys import decode_limits
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.schedules import parse_duration
 from celery_tempus.worker import masking, replacing

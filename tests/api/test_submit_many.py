@@ -87,7 +87,11 @@ def test_a_transaction_that_is_run_again_stores_a_generators_items_once(driver, 
 
 def test_nothing_is_decoded_while_the_transaction_is_open(driver, work, monkeypatch):
     """PostgreSQL and MariaDB end one that is idle for two seconds."""
-    items = [work.s(1).set(expires=60, queue="mail"), work.s(2).set(expires=at(90)), chain(work.s(3), work.s())]
+    items = [
+        work.s(1).set(expires=60, queue="mail"),
+        work.s(2).set(expires=at(90)),
+        chain(work.s(3), work.s()),
+    ]
     with monkeypatch.context() as patch:
 
         def read():

@@ -56,7 +56,9 @@ def test_calls_that_the_dump_lacks_keep_the_limits_that_they_name():
         for _ in range(2):
             sync.apply_async(limits=[Limit("api", rate="2/m")])
         tables = tempus.store.tables
-        tempus.store.write(lambda tx: [tx.execute(each.delete()) for each in (tables.runs, tables.limit_slots)])
+        tempus.store.write(
+            lambda tx: [tx.execute(each.delete()) for each in (tables.runs, tables.limit_slots)]
+        )
         tempus.limits.set("api", rate="1/m")
         sandbox.advance("5m")
 
