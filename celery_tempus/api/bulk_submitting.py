@@ -154,7 +154,12 @@ def _outline(call: Call, known: dict[str, Call]) -> Call:
     The whole is not decoded again in the transaction, which the database would end as idle meanwhile.
     """
     options = {"expires": call.options.get("expires")}
-    left = {"args": [], "kwargs": {}, "options": options, "workflow": None if call.workflow is None else {}}
+    left: dict[str, Any] = {
+        "args": [],
+        "kwargs": {},
+        "options": options,
+        "workflow": None if call.workflow is None else {},
+    }
     name = repr((call.task, call.queue, call.expires, call.then, left))
     if name not in known:
         known[name] = call.model_copy(update=left)
