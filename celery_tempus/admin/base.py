@@ -52,8 +52,12 @@ class BaseService:
 
     def _check_task(self, job: str | None, row: Row) -> None:
         """Refuse a job or a run with a task that its project does not allow. It may predate that rule."""
+        if not self._access.everywhere:
+            self._check_tasks(job, tasks_of(call_of(row)))
+
+    def _check_tasks(self, job: str | None, tasks: set[str]) -> None:
         project = None if self._access.everywhere else self._store.read(projects.find, project_of(job) or "")
-        for task in sorted(tasks_of(call_of(row)) - {*project.tasks}) if project else ():
+        for task in sorted(tasks - {*project.tasks}) if project else ():
             raise Forbidden(f"The project may not run the task {task}.")
 
     def _job_row(self, name: str) -> Row:

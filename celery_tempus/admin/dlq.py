@@ -115,6 +115,9 @@ class DeadLetterService(BaseService):
     def _checked_corrections(self, chosen: Sequence[str], corrections: dict[str, Any]) -> dict[str, Any]:
         """Put stored secrets back in place of masks, and check an HTTP call against its project's rules."""
         dead_letters = self._store.read(resuming.runs_to_correct, chosen)
+        # The failed step may be part of a replacement, whose tasks the project never chose.
+        for job, task in {(run.job, run.task) for run in dead_letters}:
+            self._check_tasks(job, {task})
         if len(dead_letters) == 1:
             stored = codec.as_json({"args": dead_letters[0].args, "kwargs": dead_letters[0].kwargs})
             corrections = unmasked(corrections, stored)

@@ -1,10 +1,13 @@
 """A project's masks and quota hold for the steps of its workflows."""
 
+import json
+
 import pytest
 
 from celery_tempus.admin import Admin
 from celery_tempus.errors import Forbidden, NotFound
 from celery_tempus.model.access import Access, Grant
+from celery_tempus.model.outcome import Outcome, Replacement
 from celery_tempus.model.project import Project
 
 STEPS = {"group": [{"task": "send", "args": ["ana@example.com"], "queue": "mail"}] * 2}
@@ -54,3 +57,17 @@ def test_narrowing_a_project_moves_or_pauses_its_workflows(driver, operator):
     assert (job.queue, job.workflow["group"][0].get("queue")) == ("slow", None)
     operator.projects.save(Project(name="crm"))
     assert "may no longer run send" in driver.jobs.get("crm/mail").pause_reason
+
+
+def test_a_project_cannot_choose_the_arguments_of_a_task_that_its_own_was_replaced_by(driver, operator):
+    operator.jobs.save({"name": "crm/one", "task": "send"})
+    run = driver.jobs.run("crm/one").id
+    call = json.dumps({"task": "send", "workflow": {"task": "remove", "args": ["/tmp/draft"]}})
+    driver.finish(driver.start(), Outcome("sent", replacement=Replacement(call, 1)))
+    driver.work(OSError())
+
+    writer = Admin(driver.tempus._context, Access(actor="ana", projects={"crm": Grant("writer", True)}))
+    with pytest.raises(Forbidden, match="may not run the task remove"):
+        writer.dlq.replay([run], args=["/"])
+    writer.dlq.replay([run])
+    assert [step.args for step in driver.work()] == [["/tmp/draft"]]
