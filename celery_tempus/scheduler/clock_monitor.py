@@ -36,6 +36,7 @@ class ClockMonitor:
             store.write(clock_jumps.rewind_jobs, some)
         for numbers in chunks(store.read(clock_jumps.runs_ahead), _PER_TRANSACTION):
             store.write(clock_jumps.rewind_runs, numbers)
+        store.write(clock_jumps.rewind_workflows)
         store.autocommit(clock_jumps.rewind_leases, store.settings.worker_lease)
         if latest or names:
             logger.warning(

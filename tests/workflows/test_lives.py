@@ -6,11 +6,12 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select
 
-from celery_tempus.engine.runs import pruning, recovery
+from celery_tempus.engine.runs import outbox, pruning, recovery
 from celery_tempus.engine.workflows import upkeep
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run_header import RunHeader
-from tests.workflows.conftest import states
+from celery_tempus.scheduler.clock_monitor import ClockMonitor
+from tests.workflows.conftest import states, use_tiny_batches
 
 CHAIN = {"chain": [{"task": "first"}, {"task": "second"}]}
 
@@ -207,3 +208,62 @@ def test_a_result_that_the_database_cannot_take_at_once_does_not_hold_the_workfl
     run = driver.runs.get(workflow)
     assert run.state == "succeeded"
     assert run.result_is_cut if database_url.startswith(("mysql", "mariadb")) else run.result == [quotes]
+
+
+def test_a_resume_passes_the_result_to_a_step_that_was_cancelled_before_its_turn(driver):
+    workflow = driver.submit({"group": [CHAIN, {"task": "other"}]}).id
+    first, other = map(driver.claim, driver.dispatch())
+    [second] = driver.runs.list(workflow=workflow, task="second")
+    driver.runs.cancel(second.id)
+    driver.finish(first, "passed")
+    driver.finish(other, ValueError())
+
+    driver.dlq.replay([workflow])
+    assert {run.task: run.args for run in driver.work()} == {"second": ["passed"], "other": []}
+
+
+@pytest.mark.parametrize(
+    ("late", "resumed"),
+    [("passed", [("second", ["passed"])]), (ValueError(), [("first", []), ("second", [None])])],
+)
+def test_a_resume_takes_over_the_success_of_a_worker_that_was_taken_for_dead(driver, late, resumed):
+    workflow = driver.submit(CHAIN).id
+    claim = driver.start()
+    driver.move_to(1000)
+    driver.rescue()
+    driver.finish(claim, late)
+
+    driver.dlq.replay([workflow])
+    assert [(run.task, run.args) for run in driver.work()] == resumed
+
+
+def test_it_goes_on_after_the_clock_is_set_back(driver, monkeypatch):
+    use_tiny_batches(monkeypatch)
+    monitor = ClockMonitor(driver.store)
+    driver.move_to(10**6)
+    save(driver, {"chain": [{"task": "first"}]}, timeout=30)
+    timed = driver.jobs.run("job").id
+    claim = driver.start()
+    large = driver.submit({"group": [{"task": "member"}] * 20}).id
+    assert driver.take().runs == []  # beat has yet to make its steps
+
+    driver.move_to(0)
+    monitor.check()
+    assert len(driver.work()) == 20
+    assert driver.runs.get(large).state == "succeeded"
+    driver.move_to(30)
+    driver.advance_workflows()
+    driver.finish(claim, Outcome("cancelled"))
+    assert driver.runs.get(timed).state == "timeout"
+
+
+def test_a_late_step_that_meets_a_full_queue_is_tried_again_as_soon_as_any_new_run(driver):
+    driver.submit(CHAIN)
+    claim = driver.start()
+    driver.move_to(1000)
+    driver.finish(claim)
+    batch = driver.take()
+    driver.store.write(outbox.record_batch, batch, outbox.PublishResult(postponed=batch.runs))
+    assert driver.dispatch() == []
+    driver.move_to(1001)
+    assert [run.task for run in driver.work()] == ["second"]

@@ -1,7 +1,12 @@
 """Workers and operators that act on one workflow at the same moment, on each database."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import pytest
+
+from celery_tempus.db.dialects.sqlite import SQLite
+from celery_tempus.engine.runs import cancelling, runs
 from celery_tempus.model.run import UNFINISHED
 from tests.support.driver import race
 
@@ -39,3 +44,29 @@ def test_a_cancel_that_meets_a_claim_and_an_ending_leaves_nothing_unfinished(mak
         assert one.work() == []
         assert one.runs.get(workflow).state == "cancelled"
         assert one.runs.list(state=UNFINISHED) == []
+
+
+@pytest.mark.parametrize("held", ["the workflow", "the join"])
+def test_a_steps_ending_does_not_wait_for_a_run_that_a_cancel_has_locked(make_driver, held):
+    """A cancel locks the run and then the canvas, so waiting for it would be a deadlock."""
+    worker, operator = make_driver(), make_driver()
+    if isinstance(worker.store.dialect, SQLite):
+        pytest.skip("it has one writer at a time")
+    workflow = worker.submit(CHORD).id
+    left, last = map(worker.claim, worker.dispatch())
+    worker.finish(left)
+    if held == "the workflow":
+        worker.finish(last)
+        last = worker.start()
+    run_id = workflow if held == "the workflow" else worker.runs.list(workflow=workflow, task="join")[0].id
+
+    with ThreadPoolExecutor(1) as pool:
+
+        def cancel(tx):
+            runs.find(tx, run_id, lock=True)
+            assert pool.submit(worker.finish, last).result(timeout=20)
+            cancelling.cancel(tx, run_id, "No longer wanted.")
+
+        operator.store.write(cancel)
+    assert worker.work() == []
+    assert worker.runs.get(workflow).state == ("succeeded" if held == "the workflow" else "cancelled")

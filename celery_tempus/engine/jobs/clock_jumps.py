@@ -121,6 +121,16 @@ def _true_due_at(tx: Tx, row: Row) -> datetime:
     return due_at - max(since - tx.now, timedelta(0))
 
 
+def rewind_workflows(tx: Tx) -> None:
+    """Show beat the workflows whose time lies ahead, and count a timeout that began then from now."""
+    table = tx.tables.canvases
+    c = table.c
+    query = select(c.seq, c.timeout, c.timeout_at).where(c.wake_at > tx.now + SLACK)
+    for row in tx.all(query.order_by(c.run_id).with_for_update()):
+        timeout_at = row.timeout_at and min(row.timeout_at, tx.now + timedelta(seconds=row.timeout))
+        tx.update_each(table, [{"seq": row.seq, "wake_at": tx.now, "timeout_at": timeout_at}])
+
+
 def rewind_leases(tx: Tx, worker_lease: timedelta) -> None:
     """Move heartbeats back, or a process that has gone would count as live until the clock caught up."""
     workers, replicas, ahead = tx.tables.workers, tx.tables.replicas, tx.now + SLACK

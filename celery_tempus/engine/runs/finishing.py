@@ -49,7 +49,17 @@ def finish(tx: Tx, header: RunHeader, token: str, outcome: Outcome) -> bool:
         note = f"Its worker was taken for dead, and reported {outcome.state} at {stamp(tx.now)}."
         late = {"reason": note, "error": outcome.error, "traceback": outcome.traceback}
         tx.execute(attempts.update().where(this_attempt).values(late))
+        if row.workflow_id and row.state == "lost" and row.attempt == recorded.number:
+            _keep_for_resume(tx, row, outcome)
     return True
+
+
+def _keep_for_resume(tx: Tx, step: Row, outcome: Outcome) -> None:
+    """Store the result of a lost step that did succeed. Its join has counted it, but a resume can use it."""
+    is_success = outcome.state == "succeeded" and outcome.retry_in is None
+    is_usable = not (outcome.result_is_cut and step.result_use == "passed")
+    if is_success and is_usable and canvases.fits(tx, len(outcome.result or "")):
+        runs.update(tx, [step], result_json=outcome.result or "null", result_is_cut=outcome.result_is_cut)
 
 
 def _back_to(attempt: Row) -> dict[str, Any]:

@@ -59,6 +59,7 @@ class OutboxRun(NamedTuple):
     plain_attempt: int | None = None
     always_sealed: bool = False
     trace_json: str | None = None
+    due_at: datetime | None = None
     is_too_late: bool = False  # to send, yet it cannot be called missed: the earlier lease may have sent it
 
     @property
@@ -116,7 +117,7 @@ def _select(tables: Tables) -> Any:
     return select(
         *(c[name] for name in _COLUMNS),
         *(c.state, c.lock_wanted, c.lock_held, c.waited, c.limits_json, c.has_steps, c.workflow_job),
-        *(c.created_at, c.due_at, c.wake_at, c.started_at),
+        *(c.created_at, c.wake_at, c.started_at),
     )
 
 
@@ -279,7 +280,7 @@ def record_batch(tx: Tx, batch: Batch, result: PublishResult) -> None:
 
 def _next_try(tx: Tx, run: OutboxRun) -> datetime:
     """Return when to try a full queue again: the longer a run has waited, the less often."""
-    seconds = max((tx.now - run.planned_at).total_seconds() // 4, 1)
+    seconds = max((tx.now - (run.due_at or run.planned_at)).total_seconds() // 4, 1)
     return tx.now + min(timedelta(seconds=seconds), _LONGEST_POSTPONEMENT)
 
 

@@ -70,6 +70,12 @@ def by_id(tx: Tx, ids: Collection[str], *, lock: bool = False, skip_locked: bool
     return {row.id: row for row in sorted(rows, key=lambda row: row.seq)}
 
 
+def lock_all_or_pass(tx: Tx, ids: Collection[str]) -> dict[str, Row] | None:
+    """Lock and return the rows of these runs, without waiting. None if another transaction holds one."""
+    found = by_id(tx, ids, lock=True, skip_locked=True)
+    return None if by_id(tx, {*ids} - found.keys()) else found
+
+
 def has_instant(tx: Tx, job: str, instant: datetime) -> bool:
     c = tx.tables.runs.c
     return tx.first(select(c.seq).where(c.job == job, c.instant == instant)) is not None

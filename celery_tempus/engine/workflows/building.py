@@ -169,7 +169,7 @@ class _Batch:
         for row, step, earlier in self._tasks:
             before = earlier and earlier_runs[earlier.run_id]
             run = self._run(row, step, before, bool(earlier and earlier.is_fed))
-            if before and before.state == "succeeded":
+            if before and self._takes_over(before):
                 done = {name: getattr(before, name) for name in _TAKEN_OVER}
                 taken_over.append({**run, **done, "reason": f"Taken over from run {before.id}."})
                 continue
@@ -189,6 +189,10 @@ class _Batch:
         transitions.insert(tx, taken_over, Transition.TAKE_OVER)
         tx.insert(tx.tables.steps, self.steps)
         tx.insert(tx.tables.canvases, resumed)
+
+    def _takes_over(self, before: Row) -> bool:
+        has_reported_late = before.state == "lost" and before.result_json is not None
+        return bool(before.state == "succeeded" or (has_reported_late and before.id not in self._corrections))
 
     def _run(self, row: dict[str, Any], step: Step, before: Row | None, was_fed: bool) -> new_runs.NewRun:
         """Build a step's run, and complete its `row` in `steps`."""

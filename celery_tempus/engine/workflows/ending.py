@@ -13,17 +13,20 @@ from celery_tempus.model.text import storable
 _VERBS = {"failed": "failed", "timeout": "timed out", "sent": "did not report"}
 
 
-def end(tx: Tx, join: Row, canvas: Row) -> None:
-    """End the run that owns this canvas, whose last join is complete."""
+def end(tx: Tx, join: Row, canvas: Row) -> bool:
+    """End the run that owns this canvas, whose last join is complete. False if someone holds that run."""
+    if (found := runs.lock_all_or_pass(tx, [canvas.run_id])) is None:
+        return False
     joins.close(tx, join)
     canvases.update(tx, canvas, is_over=True)
-    owner = runs.find(tx, canvas.run_id, lock=True)
+    owner = found.get(canvas.run_id)
     if owner is None or owner.state not in UNFINISHED:
-        return
+        return True
     if owner.state == "pending":  # none of its steps has started
         transitions.start_workflow(tx, owner)
         owner = runs.find(tx, owner.id)
     finishing.end_attempt(tx, Transition.FINISH, owner, _outcome(tx, join, canvas))
+    return True
 
 
 def _outcome(tx: Tx, join: Row, canvas: Row) -> Outcome:

@@ -87,10 +87,13 @@ def _round(tx: Tx, root: Row, plans: Mapping[str, building.Plan], most: int, hel
     if (join := joins.next_due(tx, root.run_id)) is None:
         return None
     canvas = canvases.holding(tx, join.id)
-    if canvases.number_of(join.id) != END:
-        return releasing.release(tx, join, canvas, root, most)
-    ending.end(tx, join, canvas)
-    return 1
+    if canvases.number_of(join.id) == END:
+        done = 1 if ending.end(tx, join, canvas) else None
+    else:
+        done = releasing.release(tx, join, canvas, root, most)
+    if done is None:
+        held_up.add(canvas.run_id)
+    return done
 
 
 def _sweep(tx: Tx, canvas: Row, most: int, held_up: set[str]) -> int:

@@ -29,28 +29,30 @@ def _waiting(tables: Tables) -> Any:
     return select(tables.steps).where(c.waits_at == bindparam("join")).order_by(c.id).limit(bindparam("most"))
 
 
-def release(tx: Tx, join: Row, canvas: Row, root: Row, most: int) -> int:
-    """Give up to `most` of a join's steps their turn. Returns how many."""
+def release(tx: Tx, join: Row, canvas: Row, root: Row, most: int) -> int | None:
+    """Give up to `most` of a join's steps their turn. Returns how many, or None if someone holds one."""
     stop_reason = canvas.stop_reason or root.stop_reason
     waiting = tx.all(_waiting(tx.tables), {"join": join.id, "most": most + 1})
     steps, value = waiting[:most], joins.Value("null")
     if not join.cause and any(step.takes_result for step in steps):
         value = joins.value_of(tx, join)
         steps = steps[: max(MOST_BYTES // len(value.text), 1)]
+    if (found := runs.lock_all_or_pass(tx, [step.run_id for step in steps if step.run_id])) is None:
+        return None
+    rows = [row for row in found.values() if row.state == "pending"]
     if len(steps) == len(waiting):
         joins.close(tx, join)
     turn = {"waits_at": None, "cause": join.cause, "is_failure": join.is_failure}
-    is_fed = not (join.cause or stop_reason or value.is_cut)
+    fed = set() if join.cause or stop_reason or value.is_cut else {row.id for row in rows}
     tx.update_each(
-        tx.tables.steps, [{"id": step.id, **turn, "is_fed": step.is_fed or is_fed} for step in steps]
+        tx.tables.steps,
+        [{"id": step.id, **turn, "is_fed": step.is_fed or step.run_id in fed} for step in steps],
     )
     passing = [step for step in steps if step.kind == "pass" and step.takes_result]
     tx.update_each(
         tx.tables.steps,
         [{"id": step.id, "value_json": value.text, "is_cut": value.is_cut} for step in passing],
     )
-    found = runs.by_id(tx, [step.run_id for step in steps if step.run_id], lock=True)
-    rows = [row for row in found.values() if row.state == "pending"]
     if stop_reason:
         transitions.end(tx, Transition.CANCEL, rows, "cancelled", stop_reason)
     elif join.cause:
