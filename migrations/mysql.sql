@@ -516,7 +516,6 @@ CREATE TABLE IF NOT EXISTS tempus_canvases (
     todo_in VARCHAR(200),
     built INTEGER,
     swept INTEGER,
-    level INTEGER NOT NULL DEFAULT '0',
     result_use VARCHAR(8),
     resumes VARCHAR(200),
     is_large BOOL NOT NULL DEFAULT '0',

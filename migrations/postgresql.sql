@@ -518,7 +518,6 @@ CREATE TABLE IF NOT EXISTS tempus_canvases (
     todo_in VARCHAR(200) COLLATE "C",
     built INTEGER,
     swept INTEGER,
-    level INTEGER DEFAULT '0' NOT NULL,
     result_use VARCHAR(8),
     resumes VARCHAR(200) COLLATE "C",
     is_large BOOLEAN DEFAULT '0' NOT NULL,

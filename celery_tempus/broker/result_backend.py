@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from celery import Celery, states
 from celery.app.task import Context as Request
@@ -21,7 +22,7 @@ from celery_tempus.model.bodies import real_arguments
 from celery_tempus.model.call import call_of
 from celery_tempus.model.errbacks import exception_of
 from celery_tempus.model.fields import listed
-from celery_tempus.model.run import DEAD, NOT_RUN
+from celery_tempus.model.run import CALLS, DEAD, NOT_RUN
 from celery_tempus.model.text import describe_error
 
 logger = logging.getLogger("celery_tempus")
@@ -62,7 +63,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
     """Store the run's state, pass it on to its chord and chain, and call its errbacks."""
     run = store.read(runs.find, debt.subject)
     if run and run.has_steps and run.state == "succeeded" and app.conf.result_backend:
-        if not call_of(run).options.get("ignore_result"):
+        if not _ignores_result(app, run, call_of(run).options):
             app.backend.mark_as_done(run.id, codec.decode(run.result_json or "null"), _request(run))
         return
     if run is None or run.state not in (*DEAD, *NOT_RUN):  # a worker that was taken for dead has reported
@@ -70,7 +71,7 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
     call = call_of(run)
     backend, options = app.backend, real[2] if (real := real_arguments(app, call)) else call.options
     has_backend = bool(app.conf.result_backend)
-    store_result = has_backend and not options.get("ignore_result")
+    store_result = has_backend and not _ignores_result(app, run, options)
     errbacks = listed(options.get("link_error")) if run.state in DEAD else []
     error: BaseException = (
         WorkerLostError(run.reason) if run.state == "lost" else RunFailed(run.error or run.reason)
@@ -95,6 +96,12 @@ def deliver(app: Celery, store: Store, debt: Row) -> None:
             )  # or a chord would count it twice
     if errbacks:
         backend.mark_as_failure(run.id, error, request=_request(run, errbacks=errbacks), store_result=False)
+
+
+def _ignores_result(app: Celery, run: Row, options: Mapping[str, Any]) -> bool:
+    """A call's options have its task's choice already. For a job's run, the task is asked."""
+    own = getattr(app.tasks.get(run.task), "ignore_result", app.conf.task_ignore_result)
+    return bool(options.get("ignore_result", run.triggered_by not in CALLS and own))
 
 
 def _request(run: Row, **followers: object) -> Request:

@@ -268,7 +268,6 @@ def tables_for(prefix: str) -> Tables:
         Column("todo_in", NameType),  # `workflow_id` while it is being built or stopped
         Column("built", Integer),  # how many steps have rows; NULL when all have
         Column("swept", Integer),  # how many have been told to stop, while that goes on
-        _counter("level"),
         Column("result_use", String(8)),
         Column("resumes", NameType),  # the run whose succeeded steps it takes over
         _flag("is_large"),

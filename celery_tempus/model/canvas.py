@@ -50,14 +50,13 @@ class CanvasError(ValueError):
 class Checked(NamedTuple):
     canvas: Part
     steps: int
-    levels: int
 
 
 def checked(data: Any) -> Checked:
     """Validate a canvas. Raises CanvasError."""
     checker = _Checker()
     canvas = checker.part(data, "", 0)
-    return Checked(canvas, checker.steps, checker.levels)
+    return Checked(canvas, checker.steps)
 
 
 def path_to(path: str, field: str, position: int) -> str:
@@ -66,7 +65,7 @@ def path_to(path: str, field: str, position: int) -> str:
 
 class _Checker:
     def __init__(self) -> None:
-        self.steps = self.levels = self._bytes = 0
+        self.steps = self._bytes = 0
 
     def part(self, data: Any, path: str, level: int) -> Part:
         if not isinstance(data, Mapping):
@@ -88,7 +87,6 @@ class _Checker:
     def _parts(self, field: str, given: Any, path: str, level: int) -> list[Part]:
         if level >= MOST_LEVELS:
             raise CanvasError(path, TOO_MANY_LEVELS)
-        self.levels = max(self.levels, level + 1)
         return [self.part(each, path_to(path, field, at), level + 1) for at, each in enumerate(given)]
 
     def _members(self, kind: str, given: Any, path: str, level: int) -> list[Part]:

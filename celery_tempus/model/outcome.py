@@ -29,7 +29,6 @@ class Replacement(NamedTuple):
 
     call_json: str
     steps: int
-    levels: int
 
 
 @dataclass(frozen=True, slots=True)

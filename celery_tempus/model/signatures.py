@@ -57,6 +57,18 @@ def read_canvas(value: Any, *, is_replacement: bool = False) -> Checked:
     return checked(part)
 
 
+def has_task_ids(given: Any) -> bool:
+    """Whether a signature, or a part of it, was frozen or given a `task_id`."""
+    if not isinstance(given, Mapping) or "task" not in given:
+        return False
+    signature: Any = maybe_signature(given)
+    parts = [part for field in FOLLOWERS for part in listed(signature.options.get(field))]
+    if signature.get("subtask_type") in ("chain", "group", "chord"):
+        tasks = signature.tasks
+        parts += [*([tasks] if isinstance(tasks, Signature) else tasks), signature.kwargs.get("body")]
+    return bool(signature.options.get("task_id")) or any(map(has_task_ids, parts))
+
+
 def _ends_in_group(part: Part) -> bool:
     return "group" in part or bool(part.get("chain") and _ends_in_group(part["chain"][-1]))
 

@@ -20,7 +20,7 @@ from celery_tempus.model.bodies import serializer_of
 from celery_tempus.model.call import ROUTING, call_of
 from celery_tempus.model.canvas import CanvasError, Part, steps_of
 from celery_tempus.model.outcome import Replacement
-from celery_tempus.model.signatures import as_data, read_canvas
+from celery_tempus.model.signatures import as_data, has_task_ids, read_canvas
 from celery_tempus.worker.current import Running, running
 
 REPLACED = "Replaced by new task"  # Celery's own words
@@ -47,10 +47,10 @@ def diverted(task: Task, replace: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _replacement(app: Celery, attempt: Running, signature: Any) -> Replacement:
-    canvas, steps, levels = read_canvas(signature, is_replacement=True)
+    canvas, steps = read_canvas(signature, is_replacement=True)
     check_steps(app, canvas)
     call_json = codec.encode_nested({**call_of(attempt.row).to_data(), "workflow": canvas})
-    return Replacement(call_json, steps, levels)
+    return Replacement(call_json, steps)
 
 
 def _stays_with_celery(task: Task, signature: Any) -> bool:
@@ -62,6 +62,8 @@ def _stays_with_celery(task: Task, signature: Any) -> bool:
     app, steps = task.app, [placed.step for placed in steps_of(as_data(signature))]
     if any(serializer_of(app, step["task"], step.get("options", {})) != "json" for step in steps):
         return True  # rows pass results on as JSON, which could change them
+    if has_task_ids(signature):
+        return True  # someone may be waiting for those results, and steps get other ids
     store = Context.of(app).store
     if store.tracks_every_queue:
         return False

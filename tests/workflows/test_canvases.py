@@ -238,16 +238,43 @@ def test_a_resume_corrects_a_step_inside_a_replacement(shop, batches):
     assert shop.calls == ["fan out", "a", "b", "c", "B", "end"]
 
 
-def test_replacements_nest_up_to_the_limit(shop, monkeypatch):
-    monkeypatch.setattr(replacing, "MOST_LEVELS", 20)
+def test_a_task_can_page_by_replacing_itself_until_the_limit_of_steps(shop, monkeypatch):
+    monkeypatch.setattr(replacing, "MOST_STEPS", 105)
 
     @shop.task(bind=True)
     def down(self, levels):
         return self.replace(down.s(levels - 1)) if levels else "bottom"
 
-    assert shop.tempus.submit(down.s(20)).wait() == "bottom"
-    with pytest.raises(RunFailed, match="refused: a workflow has at most 100 levels"):
-        shop.tempus.submit(down.s(21)).wait()
+    assert shop.tempus.submit(down.s(105)).wait() == "bottom"
+    monkeypatch.setattr(replacing, "MOST_STEPS", 3)
+    with pytest.raises(RunFailed, match="refused: a workflow has at most 100,000 steps"):
+        shop.tempus.submit(down.s(4)).wait()
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda step: chord([step], step.type.si(0, 0)), lambda step: step | step.type.s(0)]
+)
+def test_a_replacement_whose_ids_were_handed_out_stays_celerys(shop, shape):
+    @shop.task(bind=True, base=TempusTask)
+    def launch(self):
+        return self.replace(shape(shop.add.s(1, 2).set(task_id="watched")))
+
+    call = launch.delay()
+    shop.sandbox.advance()
+    assert shop.app.AsyncResult("watched").result == 3
+    assert shop.tempus.runs.get(call.id).state == "sent"
+
+
+@pytest.mark.parametrize(
+    ("broken", "ignores", "state"), [("", False, "SUCCESS"), ("a", False, "FAILURE"), ("", True, "PENDING")]
+)
+def test_the_result_backend_hears_how_a_job_that_replaced_itself_ended(shop, broken, ignores, state):
+    shop.fan_out.ignore_result = ignores
+    shop.broken.update(broken)
+    shop.tempus.jobs.save(Job(name="job", task="fan_out", args=[["a"]]))
+    run = shop.tempus.jobs.run("job")
+    shop.sandbox.advance()
+    assert shop.app.AsyncResult(run.id).state == state
 
 
 def test_a_replacement_that_cannot_be_stored_fails_its_run(shop):

@@ -24,6 +24,7 @@ from celery_tempus.engine.limits import locks, slots
 from celery_tempus.engine.runs import runs
 from celery_tempus.engine.runs.new_runs import NewRun
 from celery_tempus.engine.workflows import linking, noting
+from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, UNFINISHED, State
 from celery_tempus.model.states import NEW, IllegalTransition, Transition
@@ -231,13 +232,19 @@ def _after_ending(
                 by_name(tx, numbers, lock=True)  # in the order in which every bulk write locks them
             for number in set(numbers.values()):
                 count(tx, sorted(job for job in numbers if numbers[job] == number), state, number)
-    if state in NOT_RUN or (state in DEAD and outcome and outcome.is_unseen):
+    if outcome and _has_replaced_itself(rows[0]):  # Celery has seen it start, and never sees it end
+        notifications.tell_celery(tx, [rows[0].id])
+    elif state in NOT_RUN or (state in DEAD and outcome and outcome.is_unseen):
         notifications.tell_celery(tx, [row.id for row in rows if row.triggered_by in CALLS])
     elif outcome and rows[0].has_steps and rows[0].triggered_by in CALLS:
         notifications.tell_celery(tx, [rows[0].id])
     if outcome:  # links follow an attempt
         insert(tx, [run for row in rows for run in linking.linked_runs(tx, row, state, outcome)])
     noting.after_ending(tx, rows, state, outcome)
+
+
+def _has_replaced_itself(row: Row) -> bool:
+    return bool(row.has_steps and row.task != WORKFLOW_TASK and not row.workflow_id)
 
 
 def _counters(jobs: Table, state: State) -> dict[str, Any]:

@@ -175,11 +175,7 @@ class _Batch:
                 continue
             waiting.append(run)
             if before and run["has_steps"]:
-                about = {
-                    "result_use": step.result_use,
-                    "level": self._canvas.level + 1,
-                    "awaits_its_turn": True,
-                }
+                about = {"result_use": step.result_use, "awaits_its_turn": True}
                 resumed.append(
                     canvases.new_canvas(
                         run["id"], self._root.run_id, run["call_json"], resumes=before.id, **about

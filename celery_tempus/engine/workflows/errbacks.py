@@ -59,10 +59,8 @@ def fire(tx: Tx, errback: Row, join: Row, canvas: Row, root: Row) -> str | None:
     transitions.insert(tx, [run])
     tx.update_each(tx.tables.steps, [{"id": errback.id, "run_id": run["id"], "value_json": None}])
     if run["has_steps"]:
-        about = {"level": canvas.level + 1, "is_counted": True}
-        tx.insert(
-            tx.tables.canvases, [canvases.new_canvas(run["id"], root.run_id, run["call_json"], **about)]
-        )
+        inner = canvases.new_canvas(run["id"], root.run_id, run["call_json"], is_counted=True)
+        tx.insert(tx.tables.canvases, [inner])
     return str(run["id"])
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sqlalchemy import select
-
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.limits import slots
 from celery_tempus.engine.runs import runs
 from celery_tempus.engine.workflows import canvases
-from celery_tempus.model.canvas import MOST_LEVELS, MOST_STEPS, TOO_MANY_LEVELS, TOO_MANY_STEPS
+from celery_tempus.model.canvas import MOST_STEPS, TOO_MANY_STEPS
 from celery_tempus.model.outcome import Outcome
 
 
@@ -21,12 +19,8 @@ def replace_run(tx: Tx, row: Row, outcome: Outcome) -> Outcome | None:
     if row.cancel_reason:
         return Outcome("cancelled")
     root = canvases.find(tx, row.workflow_id, lock=True) if row.workflow_id else None
-    step_id = root and tx.scalar(select(tx.tables.steps.c.id).where(tx.tables.steps.c.run_id == row.id))
-    level = (canvases.holding(tx, step_id).level if step_id else 0) + 1
     problem = None
-    if level + replacement.levels > MOST_LEVELS:
-        problem = TOO_MANY_LEVELS
-    elif root and root.size + replacement.steps > MOST_STEPS:
+    if root and root.size + replacement.steps > MOST_STEPS:
         problem = TOO_MANY_STEPS
     elif not canvases.fits(tx, len(replacement.call_json)):
         problem = "it takes more than the database accepts at once (max_allowed_packet)"
@@ -43,7 +37,7 @@ def replace_run(tx: Tx, row: Row, outcome: Outcome) -> Outcome | None:
         slots.free(tx, [row])
     released = dict.fromkeys(("claim", "worker_id", "task_lock", "overdue_at", "message_json", "limits_json"))
     runs.update(tx, [row], call_json=replacement.call_json, has_steps=True, awaits_steps=True, **released)
-    about = {"level": level, "is_counted": True, "trace_json": outcome.trace_json or row.trace_json}
+    about = {"is_counted": True, "trace_json": outcome.trace_json or row.trace_json}
     if root:
         canvas = canvases.new_canvas(
             row.id, root.run_id, replacement.call_json, result_use=row.result_use, **about

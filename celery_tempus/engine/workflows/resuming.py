@@ -31,7 +31,7 @@ def resume(tx: Tx, dead_letter: Row, run_id: str, corrections: Mapping[str, Any]
         encode_call(dict(corrections))
     except ValueError as error:
         raise InvalidInput(f"Nothing was replayed: {error}") from None
-    about = {"run_id": run_id, "workflow_id": run_id, "resumes": dead_letter.id, "level": earlier.level}
+    about = {"run_id": run_id, "workflow_id": run_id, "resumes": dead_letter.id}
     by_step = codec.encode_nested({earlier.failed_run: corrections} if corrections else {})
     tx.insert(tx.tables.canvases, [{**about, "corrections_json": by_step}])
 

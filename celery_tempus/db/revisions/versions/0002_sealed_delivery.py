@@ -226,7 +226,6 @@ def _add_workflows() -> None:
         sa.Column("todo_in", NameType),
         sa.Column("built", sa.Integer),
         sa.Column("swept", sa.Integer),
-        _counter("level", sa.Integer),
         sa.Column("result_use", sa.String(8)),
         sa.Column("resumes", NameType),
         *flags("is_large", "is_counted", "awaits_its_turn", "is_over"),
