@@ -267,3 +267,15 @@ def test_a_late_step_that_meets_a_full_queue_is_tried_again_as_soon_as_any_new_r
     assert driver.dispatch() == []
     driver.move_to(1001)
     assert [run.task for run in driver.work()] == ["second"]
+
+
+def test_the_steps_of_a_deleted_job_are_retried_only_in_a_resume(driver):
+    save(driver, retry={"attempts": 3, "delay": 0})
+    workflow = driver.jobs.run("job").id
+    claim = driver.start()
+    driver.jobs.delete("job")
+    driver.finish(claim, ValueError())
+    assert states(driver, workflow) == {"first": "failed", "second": "skipped"}
+
+    driver.dlq.replay([workflow])
+    assert [run.task for run in driver.work(ValueError())] == ["first"] * 3

@@ -126,7 +126,7 @@ def end_attempt(tx: Tx, transition: Transition, row: Row, outcome: Outcome, **co
     at = max(at, row.started_at or at)
     delay = next_attempt_in(outcome, row, tx.now)
     state, reason = outcome.state, outcome.reason
-    if delay is not None and row.job and row.triggered_by != "replay" and jobs.find(tx, row.job) is None:
+    if delay is not None and _has_lost_its_job(tx, row):
         delay, reason = None, "It is not retried, because its job was deleted."
     if row.cancel_reason and state in (*DEAD, "cancelled"):
         state, reason = "cancelled", row.cancel_reason
@@ -150,6 +150,15 @@ def end_attempt(tx: Tx, transition: Transition, row: Row, outcome: Outcome, **co
     transitions.end(tx, transition, [row], state, reason, at, outcome, **columns)
     if row.job and state in DEAD and (max_failures := call_of(row).max_failures):
         changes.pause_if_failing(tx, row.job, max_failures, row.id)
+
+
+def _has_lost_its_job(tx: Tx, row: Row) -> bool:
+    """Whether the job of a run, or of a step's workflow, was deleted. A replay does without its job."""
+    job = row.job or row.workflow_job
+    if not job or jobs.find(tx, job):
+        return False
+    c = tx.tables.runs.c
+    return bool(tx.scalar(select(c.triggered_by).where(c.id == (row.workflow_id or row.id))) != "replay")
 
 
 def _retry(tx: Tx, row: Row, outcome: Outcome, due_at: datetime, columns: dict[str, Any]) -> None:
