@@ -12,7 +12,7 @@ from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import new_runs, runs, transitions
 from celery_tempus.engine.workflows import resuming
 from celery_tempus.errors import InvalidInput
-from celery_tempus.model.call import Call, call_of, decode_call, encode_call
+from celery_tempus.model.call import APPLIED, Call, call_of, decode_call, encode_call
 from celery_tempus.model.fields import listed
 from celery_tempus.model.run import DEAD
 from celery_tempus.model.text import is_name, stamp
@@ -89,22 +89,29 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
     if dead.serialized and corrections:
         raise ValueError("its arguments are not JSON, so they cannot be corrected")
     data = dead.to_data()
+    options = {name: value for name, value in dead.options.items() if name not in _SPENT_OPTIONS}
+    # The row holds one message that its task's own `apply_async` made, which would make them all again.
+    is_applied = APPLIED in options or row.triggered_by == "call"
+    options.update({APPLIED: True} if is_applied else {})
     if job and job.task == row.task:
         data = {**decode_call(job.call_json).to_data(), "args": dead.args, "kwargs": dead.kwargs}
         data.update({"serialized": dead.serialized.to_data()} if dead.serialized else {})
         data.update({"workflow": dead.workflow} if dead.workflow else {})
+        if is_applied:
+            data.update(options=options, queue=dead.queue, then=data.get("then", ()) if dead.then else ())
     else:
         job = None
-        data["options"] = {name: value for name, value in dead.options.items() if name not in _SPENT_OPTIONS}
+        data["options"] = options
     try:
         call_json = encode_call({**data, **corrections})
     except ValueError as error:
         raise InvalidInput(f"Nothing was replayed: {error}") from None
     call: Call = decode_call(call_json)
     if job:
-        return new_runs.run_of_job(
+        run = new_runs.run_of_job(
             tx, job, call, "replay", tx.now, call_json=call_json, parent_id=row.id, planned_at=row.planned_at
         )
+        return {**run, "in_code": False} if is_applied else run
     # A SingletonTask's lock follows from the arguments. That of a job or of a key does not.
     lock_key = None if corrections and (row.lock_key or "").startswith("task:") else row.lock_key
     return new_runs.new_run(

@@ -12,7 +12,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import new_runs, runs, transitions
 from celery_tempus.engine.workflows import canvases, joins
 from celery_tempus.model import codec
-from celery_tempus.model.call import ROUTING, WORKFLOW_TASK, Call, decode_call
+from celery_tempus.model.call import APPLIED, ROUTING, WORKFLOW_TASK, Call, decode_call
 from celery_tempus.model.canvas import CALL_FIELDS_OF_STEPS, Part, is_mutable
 from celery_tempus.model.graph import START, Graph, Step, graph_of, size_of
 from celery_tempus.model.states import Transition
@@ -198,8 +198,11 @@ class _Batch:
         if is_fed and is_mutable(step.part):
             call["args"] = [*self._plan.args, *call.get("args", ())]
             call["kwargs"] = {**call.get("kwargs", {}), **(self._plan.kwargs or {})}
-        if before and was_fed:  # as in any replay, it keeps the arguments that it had
+        is_applied = before is not None and f'"{APPLIED}":' in before.call_json
+        if before and (was_fed or is_applied):  # as in any replay, it keeps the arguments that it had
             had = decode_call(before.call_json)
+            if APPLIED in had.options:  # or its task's own `apply_async` would fan it out again
+                call.update(options={**had.options, "root_id": self._root.run_id}, queue=had.queue)
             call.update(args=had.args, kwargs=had.kwargs)
             call.update({"serialized": had.serialized.to_data()} if had.serialized else {})
             if had.workflow and before.state != "succeeded":
