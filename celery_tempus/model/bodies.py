@@ -62,7 +62,7 @@ def encode_run_call(data: Mapping[str, Any], serializer: str, *, is_limited: boo
         raise refusal or ValueError(f"the arguments cannot be serialized as {serializer} ({cause})") from None
     if is_limited and (size := len(body.base64) * 3 // 4) > codec.MAX_ARGUMENT_BYTES:
         raise refusal or ValueError(f"the arguments take {size:,} bytes as {serializer}; the limit is 1 MiB")
-    shown = {"args": _likeness(args), "kwargs": _likeness(kwargs)}
+    shown = {"args": [_likeness(each) for each in args], "kwargs": _likeness(kwargs)}
     options = {**options, **_likeness(signatures)}
     return encode({**data, **shown, "options": options, "serialized": body.model_dump()})
 
@@ -127,9 +127,13 @@ def _likeness(value: Any, within: tuple[int, ...] = ()) -> Any:
     if id(value) in within or len(within) > _DEEPEST_SHOWN:
         return "..."
     within = (*within, id(value))
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):  # a named tuple's names say what is secret
+        value = value._asdict()
     if isinstance(value, Mapping):
         shown = {str(key): _likeness(item, within) for key, item in value.items()}
         return {"__type__ " if key == "__type__" else key: item for key, item in shown.items()}
+    if isinstance(value, (list, tuple)) and len(value) == 2 and isinstance(value[0], bytes):
+        value = value[0][:200].decode("ascii", "backslashreplace"), value[1]  # it may be a header's name
     if isinstance(value, (list, tuple, set, frozenset)):
         return [_likeness(item, within) for item in value]
     if not isinstance(value, bytes):

@@ -1,7 +1,7 @@
 """A task gets from a row what `.delay()` would deliver, whatever its serializer."""
 
 import io
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from datetime import datetime
 from fractions import Fraction
 from zoneinfo import ZoneInfo
@@ -24,6 +24,7 @@ from celery_tempus.testing import Sandbox
 ODD = {7: (1, 2), "set": {3}, "third": Fraction(1, 3), "__type__": OrderedDict(a=b"\xff")}
 ODD["at"] = datetime(2030, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))
 LOADS = []
+Login = namedtuple("Login", "user password")
 
 
 class Counted:
@@ -131,6 +132,19 @@ def test_a_dead_letter_is_replayed_unchanged_and_exported_masked(sandbox, app, t
     tempus.dlq.replay(run_id)
     sandbox.advance()
     assert seen == [ODD, ODD]
+
+
+@pytest.mark.parametrize("secret", [Login("ada", "hunter2"), [(b"authorization", b"hunter2")]], ids=repr)
+def test_the_likeness_keeps_the_names_that_tell_a_secret(sandbox, app, task, secret):
+    @task(base=TempusTask, retry_policy=None)
+    def work(value):
+        raise ValueError
+
+    run_id = work.delay(secret).id
+    sandbox.advance()
+    exported = dead_letter_files.write(Context.of(app), [run_id], out := io.StringIO(), reveal=False)
+    assert exported.masked == [run_id]
+    assert "hunter2" not in out.getvalue()
 
 
 def test_a_beat_that_does_not_accept_pickle_sends_it_unread(sandbox, app, task, seen):
