@@ -76,10 +76,18 @@ def _observed(task: Task, body: Callable[..., Any], has_self: bool = False) -> C
             _note_failure(task, attempt, error)
             raise
         result, is_whole = encode_result(value, _MOST_RESULT_BYTES[attempt.row.result_use])
+        if is_whole and attempt.row.result_use == "passed" and _would_be_changed(task, attempt, value):
+            is_whole = False
         attempt.outcome = Outcome("succeeded", result=result, result_is_cut=not is_whole)
         return value
 
     return observe
+
+
+def _would_be_changed(task: Task, attempt: Running, result: Any) -> bool:
+    """Whether a row, which passes a result on as JSON, would change what the task's serializer keeps."""
+    options = call_of(attempt.row).options if '"serializer"' in attempt.row.call_json else {}
+    return serializer_of(task.app, task.name, options) != "json" and not codec.comes_back_the_same(result)
 
 
 def _failure_for_errback(attempt: Running) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from zoneinfo import ZoneInfo
 
 import pytest
-from celery import Task
+from celery import Task, chain
 from celery.beat import BeatLazyFunc
 from celery.signals import after_task_publish
 from pydantic import BaseModel
@@ -167,6 +167,21 @@ def test_what_is_put_in_front_of_stored_arguments_stays_there(app):
     call = decode_call(encode_run_call({"task": "work", "args": [(1, 2)]}, "pickle"))
     step = decode_call(encode_call({**call.to_data(), "args": ["result", *call.args]}))
     assert real_arguments(app, step)[0] == ["result", (1, 2)]
+
+
+def test_a_workflow_never_gives_a_step_what_json_has_changed(sandbox, tempus, task, seen):
+    make = task(name="make")(lambda is_odd: {7: (1, 2)} if is_odd else {"7": [1, 2]})
+    take = task(name="take")(lambda value: seen.append(value))
+    with pytest.raises(InvalidInput, match="would change what pickle keeps"):
+        tempus.submit(chain(make.s(False), take.si({7: (1, 2)})))
+    odd, *others = (
+        tempus.submit(chain(make.s(is_odd), last)).id
+        for is_odd, last in [(True, take.s()), (False, take.s()), (True, take.si("unused"))]
+    )
+    sandbox.advance()
+    assert sorted(seen, key=repr) == ["unused", {"7": [1, 2]}]
+    assert "it is not JSON" in tempus.runs.get(odd).error
+    assert [tempus.runs.get(run_id).state for run_id in others] == ["succeeded"] * 2
 
 
 def test_a_singleton_tells_apart_arguments_that_are_not_json(sandbox, task):
