@@ -48,6 +48,7 @@ class Connections:
             self.url = self.url.set(database=str(self.file))  # a later chdir must not move the store
         self._options = options
         self._is_default = is_default
+        self._is_only_looking = False
         self._engine: Engine | None = None
         self._lock = threading.RLock()
         _all.add(self)
@@ -61,6 +62,17 @@ class Connections:
             connection = (self._engine or self._create()).connect()
             with connection:
                 yield connection
+
+    @contextmanager
+    def only_looking(self) -> Iterator[None]:
+        """Leave an existing SQLite file's permissions and journal mode as they are."""
+        self._is_only_looking = True
+        try:
+            yield
+        finally:
+            self._is_only_looking = False
+            if self.file:
+                self.close()
 
     def close(self) -> None:
         with self._lock:
@@ -93,12 +105,20 @@ class Connections:
                     raise StoreError(
                         f"tempus_database_url or tempus_engine_options is refused: {describe_error(error)}"
                     ) from None
-                event.listen(engine, "connect", lambda connection, _: self.dialect.prepare(connection))
+                event.listen(engine, "connect", lambda connection, _: self._prepare(connection))
                 event.listen(engine, "handle_error", self._replace_if_read_only)
                 if file := self.file:
-                    event.listen(engine, "do_connect", lambda *_: sqlite_file.protect(file, self._is_default))
+                    event.listen(engine, "do_connect", lambda *_: self._protect(file))
                 self._engine = engine
             return self._engine
+
+    def _prepare(self, connection: Any) -> None:
+        self.dialect.prepare(connection)
+        if not self._is_only_looking:
+            self.dialect.prepare_database(connection)
+
+    def _protect(self, file: Path) -> None:
+        sqlite_file.protect(file, self._is_default and not self._is_only_looking)
 
     def _replace_if_read_only(self, context: ExceptionContext) -> None:
         """Drop the pool on a read-only error: after a failover, a new connection finds the new primary."""

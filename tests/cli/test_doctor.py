@@ -1,6 +1,8 @@
 """`tempus doctor`, on the app of the test's own process and once as the real command."""
 
 import json
+import sqlite3
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
@@ -66,6 +68,18 @@ def test_each_entry_is_set_beside_stock_beat_and_nothing_is_created(app, tmp_pat
         "'own' stays in code, so only a beat that declares it fires it."
     ]
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("url", [None, "sqlite:///tempus.sqlite3"])
+def test_it_leaves_an_existing_sqlite_file_as_it_is(app, tmp_path, url):
+    app.conf.tempus_database_url = url
+    file = tmp_path / "tempus.sqlite3"
+    with closing(sqlite3.connect(file)) as connection:
+        connection.execute("CREATE TABLE orders (id)")
+    file.chmod(0o644)
+    before = file.read_bytes(), file.stat().st_mode
+    assert "do not exist yet" in doctor(app)["store"]
+    assert (file.read_bytes(), file.stat().st_mode) == before
 
 
 def test_it_names_a_clock_change_at_which_stock_beat_differs(app):

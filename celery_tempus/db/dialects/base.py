@@ -52,6 +52,9 @@ class Dialect:
     def prepare(self, connection: Any) -> None:
         """Set up a new driver connection."""
 
+    def prepare_database(self, connection: Any) -> None:
+        """Make the settings that outlast the connection."""
+
     def insert_new(self, table: Table) -> Insert:
         """An insert that leaves out rows which a unique key refuses."""
         raise NotImplementedError

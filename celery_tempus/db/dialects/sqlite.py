@@ -28,6 +28,8 @@ class SQLite(Dialect):
     def prepare(self, connection: Any) -> None:
         connection.create_function("tempus_now", 0, time.time)  # SQLite's own clock stops at milliseconds
         connection.text_factory = lambda raw: raw.decode(errors="replace")  # one damaged row fails no query
+
+    def prepare_database(self, connection: Any) -> None:
         # Switching a new file to WAL ignores the busy timeout when processes race for it.
         deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
