@@ -132,6 +132,16 @@ def test_an_apply_entry_that_sends_nothing_or_fails_leaves_a_true_row(cluster, s
     assert "none such" in runs["broken"].error
 
 
+def test_an_entry_keeps_its_fixed_task_id_under_a_wrapped_apply_entry(cluster, start):
+    class Monitored(Scheduler):
+        def apply_entry(self, entry, producer=None):
+            super().apply_entry(entry, producer=producer)
+
+    scheduler = start(Monitored, job=due(options={"task_id": "fixed"}))
+    tick_until(scheduler, lambda: [run.state for run in cluster.tempus.runs.list()] == ["sent"])
+    assert [message.headers["id"] for message in cluster.messages()] == ["fixed"]
+
+
 def test_nothing_is_stored_twice_where_nobody_wraps_apply_entry(cluster, start):
     tick_until(start(job=due()), cluster.depth)
     store = cluster.tempus.store

@@ -152,13 +152,14 @@ class Messages:
         entries = self._entries
         entry = entries and entries.entry_for(run, args=args, kwargs=kwargs, options={**options})
         whose = f"The apply_async of {run.task}" if task else "The scheduler's apply_entry"
+        task_id = options["task_id"] or run.id
         if entries and entry is not None:
             # A task's own code may take a lock, which a crash would leave behind for all that is not stored.
             may_wait = task is None and can_collect_commands(self._run_producer)
-            self._make_with_own_code(run, partial(entries.apply, entry), whose, may_wait)
+            self._make_with_own_code(run, task_id, partial(entries.apply, entry), whose, may_wait)
         elif task is not None:
             self._make_with_own_code(
-                run, lambda it: task.apply_async(args, kwargs, producer=it, **options), whose
+                run, task_id, lambda it: task.apply_async(args, kwargs, producer=it, **options), whose
             )
         return entry is not None or task is not None
 
@@ -180,7 +181,7 @@ class Messages:
         self._send_as_celery(call.task, call.args, call.kwargs, options)
 
     def _make_with_own_code(
-        self, run: OutboxRun, send: Callable[[Any], Any], whose: str, may_wait: bool = False
+        self, run: OutboxRun, task_id: str, send: Callable[[Any], Any], whose: str, may_wait: bool = False
     ) -> None:
         """Run the app's code, which `send` calls with a producer, and store and publish what it makes.
 
@@ -205,15 +206,15 @@ class Messages:
             if names_the_run or (self._app.conf.task_always_eager and result is not None):
                 return  # it has sent it by means of its own, or has run the task
             raise Declined(f"{whose} declined to send it.")
-        messages = recorder.with_their_own_ids()
+        messages = recorder.with_their_own_ids(task_id)
         made = [
             own_messages.Made(
-                check_name(made["correlation_id"]),
+                check_name(made["correlation_id"]) if position else run.id,
                 own_apply_async.as_task_message(body, made),
                 own_apply_async.encode_message(self._app, run.attempt, body, made),
                 queue_reached(made),
             )
-            for body, made in messages
+            for position, (body, made) in enumerate(messages)
         ]
         if len(made) == 1 and may_wait:
             self._unstored[run.seq] = made[0].message_json

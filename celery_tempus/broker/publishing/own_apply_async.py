@@ -81,17 +81,18 @@ class Recorder:
         finally:
             _recorder.reset(token)
 
-    def with_their_own_ids(self) -> list[Publishing]:
-        """The messages, each under an id of its own. The first one is the run's."""
+    def with_their_own_ids(self, given_id: str) -> list[Publishing]:
+        """The messages, each under an id of its own. The first one is the run's.
+
+        That has `given_id`, which is the run's id unless its entry has a `task_id` among its options.
+        """
 
         def how_unlike_the_run(message: Publishing) -> tuple[bool, bool]:
-            return as_task_message(*message).task != self.run.task, message[1][
-                "correlation_id"
-            ] != self.run.id
+            return as_task_message(*message).task != self.run.task, message[1]["correlation_id"] != given_id
 
         renamed: dict[str, Publishing] = {}
         for body, options in sorted(self.messages, key=how_unlike_the_run):
-            task_id = options["correlation_id"] if renamed else self.run.id
+            task_id = options["correlation_id"] if renamed else given_id
             task_id = str(uuid.uuid4()) if task_id in renamed else task_id
             renamed[task_id] = _under_id(task_id, body, options)
         return list(renamed.values())
