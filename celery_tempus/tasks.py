@@ -9,6 +9,7 @@ from typing import Any
 
 from celery import Celery, Task
 from celery.utils.nodenames import anon_nodename
+from kombu import Connection
 
 from celery_tempus.api import calls, submitting
 from celery_tempus.broker.publishing.own_apply_async import is_recording
@@ -91,6 +92,11 @@ class TempusTask(Task):  # type: ignore[misc]
     def _store_call(
         self, app: Celery, args: Sequence[Any], kwargs: Mapping[str, Any], options: dict[str, Any]
     ) -> str | None:
+        if _is_for_another_broker(app, options):
+            raise InvalidInput(
+                f"The call of {self.name} has a connection to another broker than the app's, where beat "
+                "could not send it again. Leave it out, or use app.send_task, which makes no run."
+            )
         if check := hooks.argument_check(self):
             check(*args, **kwargs)
         if serializer_of(app, self.name, options) != "pickle":  # the worker works the lock out from these
@@ -175,6 +181,22 @@ class SingletonTask(TempusTask):
 
     def _joins(self, options: dict[str, Any]) -> bool:
         return self.overlap == "skip" and not any(options.get(name) for name in _CANVAS)
+
+
+def _is_for_another_broker(app: Celery, options: Mapping[str, Any]) -> bool:
+    producer = options.get("producer") or options.get("publisher")
+    given = options.get("connection") or getattr(producer, "connection", None)
+    if not isinstance(given, Connection):
+        return False
+    with app.connection_for_write() as own:  # never opened
+        is_after_failover = bool(given.alt) and given.alt == own.alt
+        return not is_after_failover and _address(given) != _address(own)
+
+
+def _address(connection: Connection) -> tuple[Any, ...]:
+    info = connection.info()
+    host = "127.0.0.1" if info["hostname"] == "localhost" else info["hostname"]  # as kombu does on connecting
+    return connection.transport.driver_type, host, info["port"], info["virtual_host"]
 
 
 def _comparable(identity: Any) -> Any:

@@ -8,10 +8,12 @@ from celery import signals
 from celery.beat import BeatLazyFunc
 from celery.exceptions import SoftTimeLimitExceeded
 from celery.schedules import crontab
+from kombu import Connection, Producer
 from pydantic import BaseModel
 from sqlalchemy.orm import sessionmaker
 
 from celery_tempus import Retry, SingletonTask, TempusTask
+from celery_tempus.errors import InvalidInput
 from celery_tempus.testing import Sandbox
 
 
@@ -135,3 +137,15 @@ def test_resuming_does_not_fire_a_schedule_that_lives_in_code(app, tempus, task)
         sandbox.advance("60h")
         tempus.jobs.resume("job")
         assert [run.planned_at.hour for run in sandbox.advance("1d")] == [3]
+
+
+def test_a_call_for_another_broker_is_refused(sandbox, app, task):
+    work = task(name="work", base=TempusTask)(lambda: None)
+    with Connection("memory://elsewhere/") as other:
+        for options in ({"connection": other}, {"producer": Producer(other)}):
+            with pytest.raises(InvalidInput, match="another broker"):
+                work.apply_async(**options)
+    with app.connection_for_write() as own, app.producer_or_acquire() as producer:
+        work.apply_async(connection=own)
+        work.apply_async(producer=producer)
+    assert [run.state for run in sandbox.advance()] == ["succeeded"] * 2

@@ -34,3 +34,16 @@ def test_a_forked_caller_has_connections_of_its_own(make_cluster):
         os.waitpid(child, 0) if child else os._exit(0)
     """)
     assert cluster.depth() == 41
+
+
+def test_a_connection_to_localhost_is_still_the_apps_once_it_is_open(make_cluster):
+    cluster = make_cluster("rabbitmq")
+    cluster.write_app(SOURCE, broker_url=cluster.broker_url.replace("127.0.0.1", "localhost"))
+    cluster.python("""
+        import shop
+        with shop.app.connection_for_write() as connection:
+            assert connection.hostname == "localhost"
+            connection.connect()
+            shop.work.apply_async(connection=connection)
+    """)
+    assert cluster.depth() == 1
