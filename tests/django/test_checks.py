@@ -54,3 +54,20 @@ def test_checks_pass_while_the_database_is_away(make_site, private_server):
     server.stop()
     site.configure(DATABASES={"default": entry})
     assert "no issues" in site.manage("check")
+
+
+def test_finding_the_tasks_does_not_set_django_up_again(make_site):
+    site = make_site(LOGGING={"version": 1})  # each time it is applied, it disables the loggers that exist
+    (site.cluster.folder / "shop/imported.py").write_text(
+        "from shop import app\n@app.task(name='listed')\ndef listed(): pass"
+    )
+    site.configure(CELERY_IMPORTS=["shop.imported"])
+    shown = site.python(
+        "import logging\n"
+        "from django.urls import get_script_prefix, set_script_prefix\n"
+        "from celery_tempus.django.loading import known_tasks\n"
+        "logger = logging.getLogger('shop.views')\n"
+        "set_script_prefix('/shop/')\n"
+        "print('listed' in known_tasks(), logger.disabled, get_script_prefix())"
+    )
+    assert shown == "True False /shop/"
