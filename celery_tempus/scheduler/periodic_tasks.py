@@ -75,6 +75,7 @@ class PeriodicTaskFollower:
         self._reload_count: int | None = None
         self._must_compare = True
         self._is_released = False
+        self._left_at: datetime | None = None  # unless a setting says that the rows are to be ignored
         self._ignored: dict[str, str] = {}
         self._ignored_as_of: object = None
         self._reported: dict[str, str] = {}
@@ -150,7 +151,7 @@ class PeriodicTaskFollower:
             self._check_state()
         source = self._source
         if source is None:
-            self._note(self._ignored)
+            self._look_for_ignored()
             return _CHECK_EVERY
         self._must_compare |= self._compare.is_up()
         if self._must_compare:
@@ -181,8 +182,17 @@ class PeriodicTaskFollower:
                     "%d jobs no longer follow their periodic tasks, and go on as they are.", released
                 )
             self._is_released = True
-        if setting is None:
-            self._find_ignored(state.left_periodic_tasks_at)
+        self._left_at = state.left_periodic_tasks_at if setting is None else None
+
+    def _look_for_ignored(self) -> None:
+        try:
+            if self._left_at:
+                self._find_ignored(self._left_at)
+        except Error as error:  # whoever has moved out may drop the tables, or keep beat from that database
+            self._rows.close()
+            logger.debug("django-celery-beat's tables cannot be read: %s", describe_error(error))
+            self._ignored, self._ignored_as_of = {}, None
+        self._note(self._ignored)
 
     def _find_ignored(self, left_at: datetime) -> None:
         """Name the rows that were changed after the team had moved out, by someone who expects an effect."""

@@ -148,11 +148,12 @@ def resume(tx: Tx, name: str) -> None:
     change(tx, row, "resumed", **changes)
 
 
-def delete(tx: Tx, name: str) -> None:
+def delete(tx: Tx, name: str, cancels_runs: bool = True) -> None:
     table = tx.tables.jobs
     jobs.require(tx, name, lock=True)
     tx.execute(table.delete().where(table.c.name == name))
     tags.index(tx, {name: None})
-    cancelling.cancel_waiting(tx, name, "Its job was deleted.")
+    if cancels_runs:
+        cancelling.cancel_waiting(tx, name, "Its job was deleted.")
     declaring.of_jobs(tx, {name: ()})
     tx.after_commit.jobs.append((name, "deleted"))

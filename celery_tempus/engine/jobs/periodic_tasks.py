@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs, last_runs
 from celery_tempus.model.job import PERIODIC_TASKS, Job
+from celery_tempus.model.passwords import hide_passwords
+from celery_tempus.model.text import storable
 
 _HELD_BY = "periodic task"
 _DISABLED = "Its periodic task is disabled in django-celery-beat."
@@ -30,6 +32,18 @@ class PeriodicTask:
     due_after: datetime | None = None  # a new job makes up for its latest instant after this
 
 
+class Applied(NamedTuple):
+    outdated: list[str]
+    refused: dict[str, str]  # why a row does not go with a field that only its job has
+
+
+def why_not_firing(name: str, cause: str) -> str:
+    cause = cause.partition(" is refused: ")[2] or cause
+    return storable(
+        hide_passwords(f"The periodic task {name!r} of django-celery-beat does not fire: {cause}")
+    )
+
+
 def version(job: Row | None) -> Version:
     return job and (job.declared_digest, job.updated_at, job.held_reason)
 
@@ -41,10 +55,10 @@ def is_defined_elsewhere(job: Row | None) -> bool:
 
 def apply(
     tx: Tx, tasks: Mapping[str, PeriodicTask | None], versions: Mapping[str, Version], zone: str
-) -> list[str]:
+) -> Applied:
     """Bring jobs in line with their rows. None stands for a row that is gone.
 
-    `versions` are those of the jobs before the rows were read. Returns the names that must be read again:
+    `versions` are those of the jobs before the rows were read. The outdated must be read again:
     a job has changed since, perhaps by a beat with newer rows, or a one-off's row does not show its run yet.
     """
     stored, table = jobs.by_name(tx, tasks, lock=True), tx.tables.jobs
@@ -67,25 +81,36 @@ def apply(
         elif job and job.source == PERIODIC_TASKS and task:
             definitions.retire(tx, PERIODIC_TASKS, [name], task.error or _DISABLED)
         elif job and job.source == PERIODIC_TASKS:
-            changes.delete(tx, name)
+            # Sites delete a one-off as soon as it is spent, when its message may still be in the queue.
+            changes.delete(tx, name, cancels_runs=False)
         elif job:
             _hold_or_release(tx, job, task is None or task.is_enabled)
             if task is None:
                 tx.execute(table.update().where(table.c.name == name).values(runs_written_back=None))
-    _declare(tx, declared, stored, zone)
-    return outdated
+    refused = _declare(tx, declared, stored, zone)
+    for name, job in jobs.by_name(tx, refused).items():
+        if job.source == PERIODIC_TASKS:
+            definitions.retire(tx, PERIODIC_TASKS, [name], refused[name])
+        else:
+            _hold_or_release(tx, job, declared[name].is_enabled)
+    return Applied(outdated, refused)
 
 
-def _declare(tx: Tx, tasks: Mapping[str, PeriodicTask], stored: Mapping[str, Row], zone: str) -> None:
+def _declare(
+    tx: Tx, tasks: Mapping[str, PeriodicTask], stored: Mapping[str, Row], zone: str
+) -> dict[str, str]:
+    """Returns those that were refused, each with the reason."""
     table = tx.tables.jobs
     if armed := [
         name for name, task in tasks.items() if name in stored and task.is_one_off and task.is_enabled
     ]:
         tx.execute(table.update().where(table.c.name.in_(armed)).values(run_count=0, runs_written_back=0))
-    definitions.declare(tx, [task.declared for task in tasks.values() if task.declared], zone, dry_run=False)
+    wanted = [task.declared for task in tasks.values() if task.declared]
+    report = definitions.declare(tx, wanted, zone, dry_run=False)
     created = {name: task for name, task in tasks.items() if name not in stored}
     link(tx, created)
     last_runs.make_up_latest(tx, {name: task.due_after for name, task in created.items() if task.due_after})
+    return {change.name: why_not_firing(change.name, change.error) for change in report if change.error}
 
 
 def _hold_or_release(tx: Tx, job: Row, is_enabled: bool) -> None:
@@ -109,6 +134,12 @@ def linked(tx: Tx, after: str, limit: int) -> Sequence[Row]:
     c = tx.tables.jobs.c
     query = select(c.name, c.declared_digest).where(c.runs_written_back.is_not(None), c.name > after)
     return tx.all(query.order_by(c.name).limit(limit))
+
+
+def overdue(tx: Tx) -> Sequence[Row]:
+    c = tx.tables.jobs.c
+    query = select(c.name, c.next_run_at).where(c.runs_written_back.is_not(None), c.next_run_at <= tx.now)
+    return tx.all(query)
 
 
 def latest_run(tx: Tx) -> int:

@@ -5,12 +5,10 @@ from __future__ import annotations
 from datetime import datetime
 
 from celery_tempus.engine.jobs import definitions
-from celery_tempus.engine.jobs.periodic_tasks import PeriodicTask
-from celery_tempus.errors import InvalidInput
+from celery_tempus.engine.jobs.periodic_tasks import PeriodicTask, why_not_firing
 from celery_tempus.model.arguments import checked
 from celery_tempus.model.job import PERIODIC_TASKS, Declaration, Job, as_job
-from celery_tempus.model.passwords import hide_passwords
-from celery_tempus.model.text import as_name, describe_error, storable
+from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.sources.importers import django_beat
 from celery_tempus.sources.importers.django_database import Record
 from celery_tempus.sources.importers.import_batch import CLEANUP, ImportBatch
@@ -49,9 +47,7 @@ def convert(batch: ImportBatch, task: Record, digest: str, zone: str | None) -> 
         )
     except Exception as error:  # another program's data can be wrong in any way
         cause = str(error) if isinstance(error, ValueError) else describe_error(error)
-        cause = cause.partition(" is refused: ")[2] or cause if isinstance(error, InvalidInput) else cause
-        message = f"The periodic task {task['name']!r} of django-celery-beat does not fire: {cause}"
-        return PeriodicTask(is_enabled, is_one_off, error=storable(hide_passwords(message)))
+        return PeriodicTask(is_enabled, is_one_off, error=why_not_firing(task["name"], cause))
 
 
 def _armed(task: Record, now: datetime) -> Record:

@@ -107,9 +107,28 @@ class PeriodicTaskSource:
 
     def apply_to_stored_jobs(self) -> None:
         """Apply what concerns jobs that exist, and leave the making of new ones for later."""
+        last_run_at = self._pass_over_runs_of_others()
+        self.apply_soon(last_run_at)
         for names in chunks([*self._waiting], 1_000):
             for stored in chunks(self._store.read(jobs.by_name, names), _PER_TRANSACTION):
                 self._apply(stored, carries_over=True)
+                if behind := {name: last_run_at[name] for name in stored if name in last_run_at}:
+                    self._store.write(last_runs.make_up_latest, behind)
+
+    def _pass_over_runs_of_others(self) -> dict[str, datetime]:
+        """Keep jobs from catching up on what django-celery-beat ran while this scheduler was stopped."""
+        passed: dict[str, datetime] = {}
+        overdue = self._store.read(periodic_tasks.overdue)
+        for chunk in chunks((job for job in overdue if job.name in self._ids), 500):
+            shown = self._rows.last_runs([self._ids[job.name] for job in chunk])
+            ran = {}
+            for job in chunk:
+                last = shown.get(self._ids[job.name])
+                if last and last.at and last.at >= job.next_run_at and not last.is_one_off:
+                    ran[job.name] = last.at
+            if ran:
+                passed.update(self._store.write(last_runs.pass_over, ran))
+        return passed
 
     def _apply(self, names: list[str], carries_over: bool = False) -> bool:
         store = self._store
@@ -129,12 +148,12 @@ class PeriodicTaskSource:
             else:
                 tasks[name] = convert(batch, record, self._digest(row), zone)
         versions = {name: periodic_tasks.version(stored.get(name)) for name in names}
-        outdated = set(store.write(periodic_tasks.apply, tasks, versions, self._zone))
+        outdated, refused = store.write(periodic_tasks.apply, tasks, versions, self._zone)
         if last_run_at:
             store.write(last_runs.count_from, last_run_at)
-        for name in set(names) - outdated:
+        for name in set(names) - set(outdated):
             del self._waiting[name]
-            self._note_outcome(name, tasks[name])
+            self._note_outcome(name, tasks[name], refused.get(name))
         return not outdated
 
     def _read(self, names: list[str]) -> dict[str, Raw]:
@@ -151,12 +170,12 @@ class PeriodicTaskSource:
             self._note(row)
         return wanted
 
-    def _note_outcome(self, name: str, task: PeriodicTask | None) -> None:
+    def _note_outcome(self, name: str, task: PeriodicTask | None, refusal: str | None) -> None:
         if task is None:
             self._ids.pop(name, None)
-        if task and task.error and task.is_enabled:
-            if self.refused.get(name) != task.error:
-                logger.error("%s", task.error)
-            self.refused[name] = task.error
+        if task and task.is_enabled and (error := task.error or refusal):
+            if self.refused.get(name) != error:
+                logger.error("%s", error)
+            self.refused[name] = error
         else:
             self.refused.pop(name, None)

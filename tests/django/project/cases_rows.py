@@ -22,6 +22,7 @@ from django_celery_beat.schedulers import ModelEntry
 
 from celery_tempus.admin import Admin
 from celery_tempus.context import Context
+from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import periodic_tasks
 from celery_tempus.model.access import operator
 from celery_tempus.scheduler.replica import Replica
@@ -129,6 +130,18 @@ class Changes(WithBeat):
         tempus.jobs.reload()
         assert self.job("report", lambda job: job.args == [1]).timeout == timedelta(seconds=60)
 
+    def test_a_row_that_does_not_go_with_an_edit_of_its_job_is_named(self):
+        task = row("report", crontab=CrontabSchedule.objects.create(minute="0", hour="9"))
+        self.start()
+        tempus.jobs.save({**self.job("report").to_data(), "calendar": {"weekend": ["sat", "sun"]}})
+        task.crontab.day_of_week = "sun"
+        task.crontab.save()
+        assert "never fires" in self.until(problems)["report"]
+        assert tempus.jobs.get("report").paused
+        task.crontab.day_of_week = "mon"
+        task.crontab.save()
+        self.until(lambda: not problems() and not tempus.jobs.get("report").paused)
+
     def test_a_bad_row_is_named_and_stops_no_other(self):
         broken = row("bad json")
         self.start()
@@ -216,6 +229,37 @@ class Runs(WithBeat):
         task.refresh_from_db()
         assert (runs("spent"), task.enabled) == ([], False)
 
+    def test_deleting_a_spent_one_off_leaves_its_run_in_the_queue(self):
+        context.store.autocommit(queues.note_consumers, ["busy"])
+        task = clocked("reminder", timezone.now() - HOUR)
+        task.queue = "busy"
+        task.save()
+        self.start()
+        self.until(lambda: PeriodicTask.objects.filter(enabled=False).delete()[0])
+        self.until(lambda: names() == [])
+        assert [run.state for run in runs("reminder")] == ["queued"]
+
+    def test_what_the_old_scheduler_ran_in_between_is_not_caught_up_on(self):
+        def ago(hours):
+            return django_beat.read_time(now - hours * HOUR)
+
+        now, entry = timezone.now(), {"entry": {"task": "shop.tasks.work", "schedule": 3600}}
+        daily = CrontabSchedule.objects.create(minute="0", hour=str(ago(2).hour), timezone="UTC")
+        row("daily", crontab=daily)
+        for name in ("hourly", "overdue", "entry"):
+            row(name)
+        self.start(**entry)
+        self.until(lambda: len(names()) == 4)
+        self.stop()
+        stopped = context.store.tables.jobs.update().values(anchor=ago(6), next_run_at=ago(5))
+        context.store.write(lambda tx: tx.execute(stopped))
+        PeriodicTask.objects.update(last_run_at=now - 0.5 * HOUR)
+        PeriodicTask.objects.filter(name="overdue").update(last_run_at=now - 3.5 * HOUR)
+        self.start(**entry)
+        self.settle()
+        assert [len(runs(name)) for name in ("daily", "hourly", "entry", "overdue")] == [0, 0, 0, 1]
+        assert [tempus.jobs.get(name).next_run_at for name in ("hourly", "entry")] == [ago(-0.5)] * 2
+
     def test_a_row_that_was_disabled_while_beat_was_down_does_not_catch_up(self):
         row("often", interval=every(200_000, "microseconds"))
         self.start()
@@ -245,6 +289,18 @@ class OtherSources(WithBeat):
         PeriodicTask.objects.update(enabled=False)
         PeriodicTasks.update_changed()
         assert "disabled in django-celery-beat" in self.job("tick", lambda job: job.paused).pause_reason
+
+    def test_a_team_that_has_moved_out_may_drop_the_tables(self):
+        context.store.write(periodic_tasks.leave)
+        table = PeriodicTasks._meta.db_table
+        with connection.cursor() as cursor, self.assertLogs("celery_tempus", logging.DEBUG) as logs:
+            cursor.execute(f"ALTER TABLE {table} RENAME TO dropped")
+            try:
+                self.start()
+                self.until(lambda: any(table in line for line in logs.output))
+            finally:
+                cursor.execute(f"ALTER TABLE dropped RENAME TO {table}")
+        assert {record.levelname for record in logs.records if table in record.getMessage()} == {"DEBUG"}
 
     def test_after_an_import_changes_are_named_until_the_rows_are_turned_on(self):
         row("report", queue="mail")
