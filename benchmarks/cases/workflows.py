@@ -14,8 +14,13 @@ from celery_tempus.model.run import UNFINISHED
 
 SIZES = {"1k": 1_000, "10k": 10_000, "100k": 100_000}
 TASKS = """
-app.task(name="part")(lambda number: number)
-app.task(name="total")(lambda numbers: sum(numbers))
+@app.task(name="part")
+def part(number):
+    return number
+
+@app.task(name="total")
+def total(numbers):
+    return sum(numbers)
 """
 
 

@@ -302,7 +302,7 @@ def test_the_replay_of_a_member_of_celerys_own_chord_says_that_the_join_will_not
     def member():
         raise ValueError
 
-    member.apply_async(chord=shop.total.s(), group_id="g", group_index=0)
+    member.apply_async(chord=shop.total.s().set(task_id="join"), group_id="g", group_index=0)
     shop.sandbox.advance()
     [letter] = shop.tempus.dlq.list()
     replays = shop.tempus.dlq.replay([letter.id])
