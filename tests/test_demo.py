@@ -65,6 +65,7 @@ def test_it_stops_by_itself_and_prints_the_runs(start_demo, tmp_path):
 def test_it_shows_runs_live_and_stops_on_ctrl_c(start_demo, tmp_path):
     demo = start_demo()
     demo.wait_for_log("succeeded")
+    wait_for(lambda: re.search(r"EUR paid|Step shop", demo.log), "the workflow to end", 120)
     assert celery_processes(tmp_path)
     demo.wait_until(lambda: re.search(r"import-products.*running.*━", demo.log), "a progress bar")
     assert_the_console_is_lively(re.search(r"The console is at (\S+)", demo.log)[1])

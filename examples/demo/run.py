@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.live import Live
-from table import runs_table
+from table import newest_runs, runs_table
 
 COMMANDS = {
     "worker": ["worker", "--loglevel=info", "--concurrency=4", "--without-mingle", "--without-gossip"],
@@ -61,7 +61,7 @@ def watch(tempus, processes, should_stop, console):
             for name, process in processes.items():
                 if process.poll() is not None:
                     return name
-            runs = tempus.runs.list(limit=max(console.height - 10, 5))
+            runs = newest_runs(tempus, max(console.height - 10, 5))
             live.update(runs_table(runs, "Ctrl-C stops the demo"), refresh=True)
             time.sleep(0.2)
     return None
@@ -94,7 +94,7 @@ def demo(seconds):
     if dead:
         log = Path(f"{dead}.log").read_text(errors="replace")
         sys.exit(f"{log}\n{dead} exited with {processes[dead].returncode}; its log is above.")
-    console.print(runs_table(tempus.runs.list(limit=20)))
+    console.print(runs_table(newest_runs(tempus, 20)))
     tempus.close()
 
 

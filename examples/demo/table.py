@@ -8,6 +8,11 @@ from rich.text import Text
 COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "timeout": "red", "lost": "red"}
 
 
+def newest_runs(tempus, number):
+    """A workflow is one line. The console draws its steps."""
+    return [run for run in tempus.runs.list(limit=10 * number) if not run.workflow_id][:number]
+
+
 def runs_table(runs, caption=None):
     table = Table(title="Runs, newest first", caption=caption, box=box.SIMPLE_HEAD)
     for heading in ("planned", "job", "state", "late", "took"):
@@ -16,7 +21,7 @@ def runs_table(runs, caption=None):
     for run in runs:
         table.add_row(
             f"{run.planned_at.astimezone():%H:%M:%S}",
-            run.job or f"  {run.task}",  # a step
+            run.job,
             Text(run.state, style=COLOURS.get(run.state, "yellow")),
             between(run.due_at, run.started_at),
             between(run.started_at, run.finished_at),

@@ -22,7 +22,7 @@ FIVE = Retry(attempts=5, delay=0.01)
         ("plain", ["reject"], FIVE, "failed", 1),
         ("late", ["requeue"], None, "failed", 3),
         ("late", ["requeue", "ok"], None, "succeeded", 2),
-        ("plain", ["replace"], FIVE, "sent", 1),
+        ("plain", ["replace"], FIVE, "succeeded", 1),
         ("plain", ["die"], None, "lost", 1),
         ("plain", ["exit"], None, "lost", 1),
         ("late", ["die"], None, "lost", 1),

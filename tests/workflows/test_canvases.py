@@ -389,3 +389,16 @@ def test_steps_have_their_own_limits_their_workflows_and_a_replaced_run_holds_no
 def test_a_canvass_limits_hold_for_all_its_steps_and_their_replacements(shop):
     run = ended(shop, (shop.s("a") | shop.fan_out.si(["b"])).set(limits=[Limit("slow", rate="1/m")]))
     assert run.finished_at - run.started_at == timedelta(minutes=2)
+
+
+def test_a_step_that_the_database_has_forgotten_is_dropped_with_an_error(shop, caplog):
+    @shop.task
+    def restore_a_backup():
+        shop.tempus.store.write(lambda tx: tx.execute(tx.tables.runs.delete()))
+
+    shop.tempus.submit(group(restore_a_backup.s(), shop.s("a")))
+    shop.sandbox.advance()
+    assert (shop.calls, shop.tempus.runs.list()) == ([], [])
+    assert [
+        record.levelname for record in caplog.records if "no longer has its workflow" in record.message
+    ] == ["ERROR"]

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select
 
-from celery_tempus.engine.runs import outbox, pruning, recovery
+from celery_tempus.engine.runs import cancelling, outbox, pruning, recovery
 from celery_tempus.engine.workflows import upkeep
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run_header import RunHeader
@@ -279,3 +279,10 @@ def test_the_steps_of_a_deleted_job_are_retried_only_in_a_resume(driver):
 
     driver.dlq.replay([workflow])
     assert [run.task for run in driver.work(ValueError())] == ["first"] * 3
+
+
+def test_revoking_a_running_workflow_stops_its_steps(driver):
+    workflow = driver.submit(CHAIN).id
+    driver.finish(driver.start())
+    driver.store.write(cancelling.cancel_unstarted, [workflow], "It was revoked.")
+    assert (driver.work(), driver.runs.get(workflow).state) == ([], "cancelled")

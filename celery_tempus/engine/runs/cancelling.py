@@ -59,9 +59,13 @@ def cancel_waiting(tx: Tx, job: str, reason: str) -> None:
 
 
 def cancel_unstarted(tx: Tx, run_ids: Collection[str], reason: str) -> None:
+    c = tx.tables.runs.c
     for chunk in chunks(filter(is_name, run_ids)):
-        rows = _lock_waiting(tx, tx.tables.runs.c.id.in_(chunk))
+        rows = _lock_waiting(tx, c.id.in_(chunk))
         transitions.end(tx, Transition.CANCEL, rows, "cancelled", reason)
+        # A running workflow has no message or body that a revoke could stop.
+        for run_id in tx.column(select(c.id).where(c.id.in_(chunk), c.has_steps, c.finished_at.is_(None))):
+            cancel_row(tx, runs.find(tx, run_id, lock=True), reason)
 
 
 def queued_in(tx: Tx, queue: str) -> dict[str, int]:
