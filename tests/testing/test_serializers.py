@@ -184,6 +184,15 @@ def test_a_workflow_never_gives_a_step_what_json_has_changed(sandbox, tempus, ta
     assert [tempus.runs.get(run_id).state for run_id in others] == ["succeeded"] * 2
 
 
+def test_an_id_is_not_shared_by_calls_that_only_look_alike(sandbox, work):
+    first, other = Counted(), Counted()
+    other.state = 2
+    for _ in range(2):
+        work.apply_async([first], task_id="mine", countdown=60)
+    with pytest.raises(InvalidInput, match="mine"):
+        work.apply_async([other], task_id="mine", countdown=60)
+
+
 def test_a_singleton_tells_apart_arguments_that_are_not_json(sandbox, task):
     work = task(name="work", base=SingletonTask)(lambda value: None)
     values = [{Fraction(1, 3), "a"}, {"a", Fraction(1, 3)}, {Fraction(2, 3), "a"}]

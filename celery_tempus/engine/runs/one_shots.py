@@ -19,7 +19,7 @@ from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.model.states import Transition
 
-_TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs")
+_TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs", "serialized")
 
 
 class IdTaken(InvalidInput):
