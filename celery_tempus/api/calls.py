@@ -94,8 +94,14 @@ def _prepare_stored(context: Context, shot: OneShot) -> PreparedMessage | None:
     except Exception:  # publishing fails in the same way, and ends the run with the cause
         return None
     if stamped is not shot:
-        with suppress(StoreError):  # the call is stored, so it must not look failed
+        try:
             context.store.write(one_shots.replace_call, stamped)
+        except StoreError as error:  # the call is stored, so it must not look failed
+            logger.error(
+                "Run %s is stored without its caller's headers, so a message that beat sends lacks them: %s",
+                shot.run_id,
+                error,
+            )
     return prepared
 
 

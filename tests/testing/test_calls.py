@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import sessionmaker
 
 from celery_tempus import Retry, SingletonTask, TempusTask
-from celery_tempus.errors import InvalidInput
+from celery_tempus.errors import InvalidInput, StoreUnavailable
 from celery_tempus.testing import Sandbox
 
 
@@ -149,3 +149,10 @@ def test_a_call_for_another_broker_is_refused(sandbox, app, task):
         work.apply_async(connection=own)
         work.apply_async(producer=producer)
     assert [run.state for run in sandbox.advance()] == ["succeeded"] * 2
+
+
+def test_a_singletons_call_says_when_its_headers_could_not_be_stored(sandbox, task, context, caplog):
+    work = task(name="work", base=SingletonTask)(lambda: None)
+    with mock.patch("celery_tempus.engine.runs.one_shots.replace_call", side_effect=StoreUnavailable("down")):
+        run_id = work.apply_async(countdown=60).id
+    assert f"Run {run_id} is stored without its caller's headers" in caplog.text
