@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import event, func, select
+from sqlalchemy import NullPool, create_engine, event, func, select
 
 from celery_tempus import Limit, Retry, SingletonTask
 from celery_tempus.engine.access import projects
@@ -206,6 +206,21 @@ def test_claims_at_once_keep_limits_named_in_any_order(driver, make_driver):
     workers = [make_driver() for _ in tickets]
     won = race([lambda w=w, t=t: w.claim(t) for w, t in zip(workers, tickets, strict=True)])
     assert len([claim for claim in won if claim]) == 3
+
+
+@pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)
+def test_an_uncommitted_change_of_a_limit_delays_only_its_own_runs(driver, database_url):
+    submit(driver, Limit("api", concurrency=2))
+    driver.work()
+    limited, free = (
+        submit(driver, Limit("api", concurrency=2)),
+        driver.submit(driver.app.signature("work")).id,
+    )
+    with create_engine(database_url, poolclass=NullPool).begin() as connection:
+        driver.tempus.limits.set("api", concurrency=3, session=connection)
+        assert [run.id for run in driver.work()] == [free]
+    driver.move_to(1)
+    assert [run.id for run in driver.work()] == [limited]
 
 
 def test_an_operators_value_wins_until_it_is_reset(driver):

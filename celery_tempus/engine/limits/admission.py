@@ -10,7 +10,7 @@ Overlap is also judged as a run is planned, by `judge_planned`.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select
@@ -18,7 +18,7 @@ from sqlalchemy import ColumnElement, select
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.limits import claiming, lines, locks, run_limits, slots
+from celery_tempus.engine.limits import allowances, claiming, lines, locks, run_limits, slots
 from celery_tempus.engine.runs import cancelling, finishing, runs, transitions
 from celery_tempus.engine.runs.new_runs import NewRun, lock_of, not_run, without_arguments
 from celery_tempus.model.call import Call, call_of, decode_call
@@ -28,6 +28,8 @@ from celery_tempus.model.overlap import in_the_way, is_delayed, time_is_up, unde
 from celery_tempus.model.run import UNFINISHED
 from celery_tempus.model.text import stamp
 from celery_tempus.model.timing import Timing
+
+_ASK_AGAIN = timedelta(milliseconds=100)
 
 
 class Admitted(NamedTuple):
@@ -57,11 +59,17 @@ def _apply_limits(tx: Tx, rows: list[Row], keys: Collection[RunLimit]) -> Admitt
     limits = run_limits.known_to_the_store(tx, list(asking.values()))
     if not (limits or keys):
         return Admitted(rows, [], set())
+    # A limit that someone keeps locked delays only its own runs.
+    busy = allowances.lock_or_pass(tx, {each.name for own in (keys, *limits.values()) for each in own})
+    later = {seq for seq, own in limits.items() if any(each.name in busy for each in own)}
+    runs.update(tx, [asking[seq] for seq in later], wake_at=tx.now + _ASK_AGAIN)
+    rows = [row for row in rows if row.seq not in later]
+    limits = {seq: own for seq, own in limits.items() if seq not in later}
     arrivals = [
         lines.Arrival(seq, run_limits.route_of(asking[seq]), own, _is_first_try(asking[seq]))
         for seq, own in limits.items()
     ]
-    offered = lines.advance(tx, arrivals, keys)
+    offered = lines.advance(tx, arrivals, [key for key in keys if key.name not in busy])
     woken = [row for row in offered if row.seq not in limits]
     runs.update(tx, woken, wake_at=tx.now)
     tx.after_commit.has_work |= bool(woken)

@@ -7,6 +7,7 @@ Rows are locked in the order of their names, so runs with several limits cannot 
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
@@ -25,6 +26,7 @@ from celery_tempus.model.limit_keys import RunLimit
 from celery_tempus.model.text import is_name
 
 _MOST_NAMES_COMPARED = 2_000
+_LONGEST_WAIT = 0.04  # a claim holds a limit for far less
 _NO_VALUES = "{}"
 
 
@@ -53,6 +55,19 @@ def lock_rows(tx: Tx, names: Collection[str], if_free: bool = False) -> dict[str
 @prebuilt
 def _named(tables: Tables, dialect: Dialect) -> Any:
     return select(tables.limits).where(dialect.among(tables.limits.c.name, "names"))
+
+
+def lock_or_pass(tx: Tx, names: Collection[str]) -> set[str]:
+    """Lock these limits, and return those that stay locked by someone else, as by a user's open transaction."""
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while others := set(names) - lock_rows(tx, names, if_free=True).keys():
+        names = [
+            row.name for row in tx.all(_named(tx.tables, tx.dialect), {"names": tx.dialect.listed(others)})
+        ]
+        if not names or time.monotonic() > deadline:
+            return set(names)
+        time.sleep(_LONGEST_WAIT / 20)
+    return set()
 
 
 def read(tx: Tx, limits: Collection[RunLimit]) -> dict[str, Allowance]:
