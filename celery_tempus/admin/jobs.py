@@ -16,12 +16,12 @@ from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.api.jobs import Jobs, with_arguments
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
-from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.jobs import jobs, periodic_tasks
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access
 from celery_tempus.model.http_call import HTTP_TASK
-from celery_tempus.model.job import Job
+from celery_tempus.model.job import PERIODIC_TASKS, Job
 from celery_tempus.model.secrets import has_mask, masked
 from celery_tempus.model.sync_report import SyncReport
 from celery_tempus.model.text import storable
@@ -76,7 +76,9 @@ class JobService(JobQueries):
         with self._changing_job(name, starts_runs=True) as row:
             Jobs(self._context).resume(row.name)
         result = "is resumed" if jobs.pause_reason(row) else "was not paused"
-        if row.paused and row.source:
+        if periodic_tasks.is_held_by_its_row(row) or (row.paused and row.source == PERIODIC_TASKS):
+            result = "is resumed for five minutes at most. Enable its periodic task in django-celery-beat"
+        elif row.paused and row.source:
             result = f"is resumed, but {row.origin} declares it paused, which will return"
         return Done(message=f"Job {name!r} {result}.")
 

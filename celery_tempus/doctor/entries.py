@@ -15,17 +15,21 @@ from celery.utils.imports import symbol_by_name
 from celery_tempus.broker.publishing.own_apply_async import has_own_apply_async
 from celery_tempus.broker.publishing.own_apply_entry import is_wrapped
 from celery_tempus.context import Context
+from celery_tempus.db.django import project
 from celery_tempus.db.transaction import Row
 from celery_tempus.doctor.report import Entry, Report
 from celery_tempus.doctor.stock_instants import first_disagreement, stock_instants
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.model.arguments import argument_error
+from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.scheduler.beat import Scheduler
 from celery_tempus.schedules import get_zone
 from celery_tempus.sources.declarations import Declarations
+from celery_tempus.sources.importers.django_beat import read_time
+from celery_tempus.sources.importers.django_database import Record
 from celery_tempus.sources.importers.stock_beat import read_last_runs
 
 _SHOWN = 3
@@ -47,7 +51,14 @@ def examine(context: Context, report: Report, is_readable: bool) -> None:
             "The scheduler's apply_entry is wrapped. It runs for each attempt of every job, retries included."
         )
     stored = context.store.read(jobs.by_name, [job.name for job in declarations.jobs]) if is_readable else {}
-    examiner = _Examiner(context, report, context.store.now() if is_readable else datetime.now(timezone.utc))
+    now = context.store.now() if is_readable else datetime.now(timezone.utc)
+    namesakes: dict[str, Record] = {}
+    if project.has_app("django_celery_beat"):
+        from celery_tempus.doctor import periodic_tasks
+
+        declared = {job.name for job in declarations.jobs}
+        namesakes = periodic_tasks.examine(context, report, declared, now, is_readable)
+    examiner = _Examiner(context, report, now, namesakes)
     keys = {as_name(str(key)): key for key in given}
     for job in sorted(declarations.jobs, key=lambda job: job.name):
         entry = given[keys[job.name]] if job.name in keys else None
@@ -72,7 +83,8 @@ def _scheduler_class(app: Celery, report: Report) -> type[Scheduler]:
         return Scheduler
     if isinstance(named, type) and issubclass(named, Scheduler):
         return named
-    if named not in (beat.Scheduler, beat.PersistentScheduler):
+    is_django_beats = getattr(named, "__module__", None) == "django_celery_beat.schedulers"
+    if named not in (beat.Scheduler, beat.PersistentScheduler) and not is_django_beats:
         report.differences.append(
             f"beat_scheduler is {name}. Its own code does not run after the switch, and the entries that it "
             "keeps elsewhere are not listed here. See the manual's pages on moving in."
@@ -81,12 +93,18 @@ def _scheduler_class(app: Celery, report: Report) -> type[Scheduler]:
 
 
 class _Examiner:
-    def __init__(self, context: Context, report: Report, now: datetime) -> None:
+    def __init__(
+        self, context: Context, report: Report, now: datetime, namesakes: Mapping[str, Record]
+    ) -> None:
         self._app = context.app
         self._zone = context.zone
         self._report = report
         self._now = now
         self._last_runs = read_last_runs(self._app.conf.beat_schedule_filename)
+        self._disabled = {name for name, task in namesakes.items() if not task["enabled"]}
+        for name, task in namesakes.items():
+            if last_run := read_time(task["last_run_at"]):
+                self._last_runs[name] = last_run
         self._disagreements: dict[Any, tuple[datetime | None, datetime | None] | None] = {}
 
     def differs(self, job: Job, how: str) -> None:
@@ -94,7 +112,7 @@ class _Examiner:
 
     def check_call(self, job: Job, entry: Mapping[str, Any] | None, is_in_code: bool) -> None:
         task = self._app.tasks.get(job.task)
-        if task is None and job.task != HTTP_TASK:
+        if task is None and job.task not in (HTTP_TASK, WORKFLOW_TASK):
             self.differs(job, f"has the task {job.task}, which this app lacks: some worker must have it")
         if is_in_code:
             self.differs(job, "stays in code, so only a beat that declares it fires it")
@@ -118,7 +136,9 @@ class _Examiner:
             last = row.last_planned_at or row.anchor
         timetable = job.timetable(zone, last if row is None or jobs.clock_damage(row) else row.anchor)
         ours = list(islice(timetable.between(now, now + timedelta(days=36_600)), _SHOWN))
-        if job.paused or (row is not None and jobs.pause_reason(row)):
+        if job.max_runs is not None:
+            ours = ours[: max(job.max_runs - (row.run_count if row is not None else 0), 0)]
+        if job.paused or job.name in self._disabled or (row is not None and jobs.pause_reason(row)):
             self.differs(job, "is paused")
             ours = []
         if type(schedule) not in (crontab, interval, solar):

@@ -50,6 +50,7 @@ def test_each_entry_is_set_beside_stock_beat_and_nothing_is_created(app, tmp_pat
     app.conf.beat_schedule = {name: {"task": "work", "schedule": when} for name, when in schedules.items()}
     app.conf.timezone = "Asia/Tokyo"
     scheduled("@daily", name="declared")(app.tasks["work"])
+    scheduled("@daily", name="workflow", max_runs=2)(app.tasks["work"].si() | app.tasks["work"].si())
     report = doctor(app)
 
     entries = {entry["name"]: entry for entry in report["entries"]}
@@ -64,6 +65,7 @@ def test_each_entry_is_set_beside_stock_beat_and_nothing_is_created(app, tmp_pat
         )
     assert entries["noon"]["ours"][0].endswith("T03:00:00Z")
     assert (entries["own"]["ours"], entries["declared"]["stock"]) == (None, None)
+    assert len(entries["workflow"]["ours"]) == 2
     assert [line for line in report["differences"] if line.startswith("'")] == [
         "'own' stays in code, so only a beat that declares it fires it."
     ]

@@ -1,5 +1,7 @@
 """django-celery-beat's rows as a live source."""
 
+import json
+
 import pytest
 
 from tests.django.conftest import OLDEST
@@ -44,3 +46,34 @@ def test_naming_the_scheduler_is_the_whole_switch(make_site):
 
     site.run("-m", "celery", "-A", "shop", "tempus", "import", "django-celery-beat", site.database["NAME"])
     site.beat(scheduler="celery_tempus.Scheduler").wait_for_log("no longer follow their periodic tasks")
+
+
+def test_the_doctor_tries_the_rows_before_the_switch(make_site):
+    entry = {"task": "shop.tasks.work", "schedule": 86_400}
+    site = make_site(
+        "sqlite",
+        (PEERS,),
+        WITH_OUR_APP=False,
+        MIGRATION_MODULES=NO_MIGRATIONS,
+        CELERY_BEAT_SCHEDULER="django_celery_beat.schedulers:DatabaseScheduler",
+        CELERY_BEAT_SCHEDULE={"off": entry, "daily": entry},
+    )
+    site.manage("migrate", "--run-syncdb")
+    site.python(
+        f"{ROWS}every = IntervalSchedule.objects.create(every=1, period='days')\n"
+        "def row(name, task='shop.tasks.takes_one', **more):\n"
+        "    PeriodicTask.objects.create(name=name, task=task, interval=every, **more)\n"
+        "row('good', args='[1]'); row('unfit'); row('disabled', enabled=False); row('lost', 'shop.gone')\n"
+        "row('off', enabled=False); row('daily', last_run_at='2020-01-01T03:04:05Z')"
+    )
+    report = json.loads(site.run("-m", "celery", "-A", "shop", "tempus", "doctor", "--json", code=1))
+
+    [problem] = report["problems"]
+    assert "'unfit' of django-celery-beat does not fire" in problem
+    notes = " ".join(report["differences"])
+    assert "Enabled: 3." in notes
+    assert "'lost' has the task shop.gone" in notes
+    instants = {entry["name"]: entry["ours"] for entry in report["entries"]}
+    assert instants["off"] == []
+    assert instants["daily"][0].endswith("T03:04:05Z")
+    assert not (site.cluster.folder / "tempus.sqlite3").exists()

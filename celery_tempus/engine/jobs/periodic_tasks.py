@@ -48,6 +48,11 @@ def version(job: Row | None) -> Version:
     return job and (job.declared_digest, job.updated_at, job.held_reason)
 
 
+def is_held_by_its_row(job: Row) -> bool:
+    """Whether another source defines the job, and it is paused because its row is disabled."""
+    return bool(job.held_reason == _DISABLED)
+
+
 def is_defined_elsewhere(job: Row | None) -> bool:
     """Whether `beat_schedule` or another source defines the job, so that a row can only disable it."""
     return job is not None and job.source not in (None, PERIODIC_TASKS) and not job.retired_reason

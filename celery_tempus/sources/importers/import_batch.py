@@ -36,10 +36,10 @@ class _Found:
 class ImportBatch:
     """Collects the jobs of one import, and those that it leaves out. `apply` stores them."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, now: datetime | None = None) -> None:
         self.app = context.app
         self.zone = context.zone
-        self.now = context.store.now()
+        self.now = now or context.store.now()
         self.notices: list[str] = []  # about the source as a whole
         self._context = context
         self._found: dict[str, _Found] = {}

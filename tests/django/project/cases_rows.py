@@ -302,6 +302,16 @@ class OtherSources(WithBeat):
                 cursor.execute(f"ALTER TABLE dropped RENAME TO {table}")
         assert {record.levelname for record in logs.records if table in record.getMessage()} == {"DEBUG"}
 
+    def test_resuming_the_job_of_a_disabled_row_says_that_it_will_not_last(self):
+        row("tick", enabled=False)
+        row("report", enabled=False)
+        self.start(tick=TICK)
+        for name in ("tick", "report"):
+            self.job(name, lambda job: job.paused)
+        self.stop()
+        for name in ("tick", "report"):
+            assert "Enable its periodic task" in Admin(context, operator("test")).jobs.resume(name).message
+
     def test_after_an_import_changes_are_named_until_the_rows_are_turned_on(self):
         row("report", queue="mail")
         row("untouched")
