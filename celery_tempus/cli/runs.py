@@ -16,6 +16,7 @@ from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, json_command, limit_option, pass_session, stacked
 from celery_tempus.cli.submitting import submit
 from celery_tempus.cli.workflow_tree import print_steps
+from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 T = TypeVar("T")
@@ -116,6 +117,10 @@ def logs(session: Session, id: str, attempt: int | None, follow: bool) -> None:
     output.present(log, run_output.print_lines)
     if not (log.lines or output.wants_json()):
         why = "" if log.is_stored_live else f" {run_output.ONLY_FAILURES}"
+        run = session.admin.runs.show(log.run_id)
+        if run.steps or run.task == WORKFLOW_TASK:
+            failed = f", such as `runs logs {run.failed_step.id[:8]}`" if run.failed_step else ""
+            why = f" Each of its steps has a log of its own{failed}."
         output.warn(f"No line of attempt {log.attempt} is stored.{why}")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -58,4 +60,7 @@ def _read(file: BinaryIO) -> Iterator[OneShot]:
             if line.strip():
                 yield validated(OneShot, job_files.load(line.decode("utf-8-sig"), "json"))
         except ValueError as error:
-            raise InvalidInput(f"Nothing was submitted, because of line {number}: {error}") from None
+            cause = re.sub(r"^line \d+: ", "", str(error))  # the parser has seen this line alone
+            if line.removeprefix(BOM_UTF8).lstrip().startswith(b"[") or line.strip() == b"{":
+                cause = "write one whole JSON object on each line, with no list around them"
+            raise InvalidInput(f"Nothing was submitted, because of line {number}: {cause}") from None

@@ -39,3 +39,10 @@ def test_jobs_are_tagged_paged_and_run_with_arguments(cli):
         cli(f"jobs add {name} --task report --kwargs '{{customer: 7}}' --tag x --tag {name}")
     assert [job["tags"] for job in cli.json("jobs list --tag x --prefix a- --after a-1")] == [["x", "a-2"]]
     assert cli.json("jobs run a-1 --kwargs '{format: csv}'")["kwargs"] == {"customer": 7, "format": "csv"}
+
+
+def test_a_bad_file_names_one_line_and_the_cause(cli):
+    runs = [{"task": "a"}, {"task": "b"}]
+    for text in (json.dumps(runs), json.dumps(runs, indent=2), json.dumps(runs[0], indent=2)):
+        assert "line 1: write one whole JSON object" in cli("runs submit --file -", 1, input=text).output
+    assert "line 2: Expecting" in cli("runs submit --file -", 1, input='{"task": "a"}\n{"task"}').output

@@ -66,3 +66,8 @@ def test_waiting_draws_a_bar_only_on_a_terminal(cli, driver, monkeypatch, is_ter
     )
     drawn = cli("jobs run job --wait").stderr
     assert ("1 of 4 (25%): [b]rows" in drawn) == ("━" in drawn) == is_terminal
+
+
+def test_the_log_of_a_workflow_points_to_its_steps(cli, driver):
+    run_id = cli.json("runs submit --workflow '{chain: [{task: a}, {task: b}]}'")["ids"][0]
+    assert "Each of its steps has a log" in cli(f"runs logs {run_id}").stderr
