@@ -35,18 +35,22 @@ def known_code(kind: str, given: object) -> str:
     (codes, spellings), other = _codes(kind), "market" if kind == "country" else "country"
     if given.upper() in codes:
         return given.upper()
-    also = f" {given.upper()!r} is a {other}." if given.upper() in _codes(other)[0] else ""
-    raise ValueError(f"unknown {kind} {given!r:.80}; did you mean {_nearest(given, spellings)!r}?{also}")
+    if given.upper() in _codes(other)[0]:
+        raise ValueError(f"unknown {kind} {given!r}; {given.upper()!r} is a {other}, so give it as `{other}`")
+    raise ValueError(f"unknown {kind} {given!r:.80}; did you mean {_nearest(given, spellings)!r}?")
 
 
 def known_subdivision(country: str, given: object) -> str:
-    """Return the code of a country's state or region. Raises ValueError, with the nearest known one."""
+    """Return the code of a country's state or region. Raises ValueError, with what it may be."""
     spellings = _subdivisions(country)
     if not spellings:
         raise ValueError(f"no subdivision of {country} has holidays of its own")
     if str(given).upper() not in spellings:
-        nearest = _nearest(str(given), spellings)
-        raise ValueError(f"unknown subdivision {given!r:.80} of {country}; did you mean {nearest!r}?")
+        # A far guess would be another region, whose holidays are wrong without anyone noticing.
+        close = get_close_matches(str(given)[:80].upper(), spellings, n=1, cutoff=0.8)
+        codes = ", ".join(sorted(set(spellings.values())))
+        hint = f"did you mean {spellings[close[0]]!r}?" if close else f"it has {codes}"
+        raise ValueError(f"unknown subdivision {given!r:.80} of {country}; {hint}")
     return spellings[str(given).upper()]
 
 

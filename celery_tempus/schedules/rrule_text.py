@@ -115,7 +115,9 @@ def _value(name: str, text: str) -> Any:
 
 
 def _day(text: str) -> tuple[int, int | None]:
-    return _choice("BYDAY", text[-2:], WEEKDAYS), _number("BYDAY", text[:-2], -53, 53) if text[:-2] else None
+    day = text.lstrip("+-0123456789")
+    number = text.removesuffix(day)
+    return _choice("BYDAY", day, WEEKDAYS), _number("BYDAY", number, -53, 53) if number else None
 
 
 def _check_numbered_days(rule: Rule) -> None:

@@ -143,10 +143,11 @@ def test_the_search_ends_when_every_instant_is_dropped_or_time_does():
     [
         ({"country": "Germny"}, "unknown country 'Germny'; did you mean 'DE'"),
         ({"country": "United States"}, "did you mean 'US'"),
-        ({"country": "NYSE"}, "'NYSE' is a market"),
+        ({"country": "NYSE"}, "'NYSE'; 'NYSE' is a market"),
         ({"country": False}, "a code such as 'US'"),
         ({"market": "NYSEE"}, "did you mean 'NYSE'"),
         ({"country": "US", "subdivision": "Californa"}, "did you mean 'CA'"),
+        ({"country": "DE", "subdivision": "Bavaria"}, "of DE; it has .*BW, BY, HB"),
         ({"subdivision": "CA"}, "needs its country"),
         ({"weekend": WEEKDAYS}, "seven days"),
         ({"weekend": [5]}, "not one of mon"),

@@ -141,6 +141,7 @@ def test_the_years_since_its_start_are_not_walked():
         ("FREQ=MONTHLY;BYDAY=9MO", "five of a weekday"),
         ("FREQ=MONTHLY;BYDAY=1MO,TU", "mixes"),
         ("FREQ=WEEKLY;BYDAY=2MO", "needs FREQ=MONTHLY"),
+        ("FREQ=WEEKLY;BYDAY=MON", "'MON' is not one of MO"),
         ("FREQ=WEEKLY;BYDAYS=MO", "did you mean BYDAY"),
         ("FREQ=FORTNIGHTLY", "not one of YEARLY"),
         ("FREQ=DAILY;FREQ=DAILY", "twice"),
