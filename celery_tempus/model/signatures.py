@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any, cast
 
-from celery.canvas import Signature, maybe_signature
+from celery.canvas import Signature, chunks, maybe_signature
 
 from celery_tempus.celery_hooks.tasks import dump_pydantic_arguments, task_of
 from celery_tempus.model.canvas import (
@@ -38,8 +38,14 @@ _DELAYS = ("countdown", "eta")
 def is_canvas(value: Any) -> bool:
     """Whether it is a chain, a group or the like, as a signature or as data."""
     if isinstance(value, Signature):
-        return bool(value.get("subtask_type"))
+        return bool(_kind(value))
     return isinstance(value, Mapping) and ("chain" in value or "group" in value)
+
+
+def _kind(signature: Signature) -> str | None:
+    """Return "chain", "group", "chord" or "chunks". Celery gives the last no `subtask_type`."""
+    is_chunks = signature.task == "celery.chunks" and signature.kwargs.keys() == {"task", "it", "n"}
+    return "chunks" if is_chunks else signature.get("subtask_type")
 
 
 def read_canvas(value: Any, *, is_replacement: bool = False) -> Checked:
@@ -78,15 +84,18 @@ def as_data(given: Any) -> Part:
     if not isinstance(given, Mapping) or "task" not in given:
         return cast(Part, given)  # data already, or for `checked` to refuse
     signature: Any = maybe_signature(given)
-    kind = signature.get("subtask_type")
+    kind = _kind(signature)
     options = {name: value for name, value in signature.options.items() if value is not None}
     own = {name: value for name, value in options.items() if name not in _DROPPED}
     policies = {name: own.pop(name) for name in _POLICIES if kind and _is_field(name, own.get(name))}
     if kind == "chain":
         part = _for_first_steps(_chain(signature.tasks), _setter(signature, own))
-    elif kind in ("group", "chunks"):
-        members = signature.tasks if kind == "group" else signature.group().tasks
-        part = _for_first_steps(_group(members), _setter(signature, own))
+    elif kind == "group":
+        part = _for_first_steps(_group(signature.tasks), _setter(signature, own))
+    elif kind == "chunks":
+        members = chunks(**signature.kwargs, app=signature.app).group().tasks
+        routed = {"route_name": signature.kwargs["task"]["task"], **own}  # like the task that they call
+        part = _for_first_steps(_group(members), lambda step: _with_options(step, routed))
     elif kind == "chord":
         part = _chord(signature, own)
     else:
@@ -102,7 +111,7 @@ def as_data(given: Any) -> Part:
 
 def _step(signature: Any) -> Part:
     args, kwargs = dump_pydantic_arguments(task_of(signature), signature.args or (), signature.kwargs or {})
-    if signature.get("subtask_type") in ("xmap", "xstarmap"):
+    if signature.task in ("celery.map", "celery.starmap") and "it" in kwargs:
         kwargs = {**kwargs, "it": list(kwargs["it"])}
     return {"task": signature.task, "args": args, "kwargs": kwargs, "immutable": bool(signature.immutable)}
 
@@ -169,7 +178,7 @@ def _chord(signature: Any, options: Mapping[str, Any]) -> Part:
 
 def _setter(signature: Any, options: Mapping[str, Any], kwargs: Any = None) -> Callable[[Part], object]:
     """Return a function that gives a step the options and arguments of the chain or group that it starts."""
-    is_immutable = bool(signature.immutable) and signature.get("subtask_type") != "chunks"
+    is_immutable = bool(signature.immutable)
 
     def give(step: Part) -> None:
         _with_options(step, options)

@@ -79,16 +79,20 @@ def _queues_of(app: Celery, steps: list[Part]) -> set[str | None]:
     for step in steps:
         given = {"queue": step.get("queue"), **step.get("options", {})}
         routing = {name: given[name] for name in ROUTING if given.get(name)}
-        if (key := f"{step['task']} {routing}") not in found:
+        if (key := f"{_route_name(step)} {routing}") not in found:
             found[key] = _queue_of(app, step, routing)
     return set(found.values())
+
+
+def _route_name(step: Part) -> str:
+    return str(step.get("options", {}).get("route_name") or step["task"])
 
 
 def _queue_of(app: Celery, step: Part, routing: dict[str, Any]) -> str | None:
     task = app.tasks.get(step["task"])
     own = {name: getattr(task, name) for name in ROUTING if getattr(task, name, None)}
     arguments = step.get("args", ()), step.get("kwargs", {})
-    route = app.amqp.router.route({**own, **routing}, step["task"], *arguments, task)
+    route = app.amqp.router.route({**own, **routing}, _route_name(step), *arguments, task)
     queue = route.get("queue")
     is_elsewhere = isinstance(queue, Broadcast) or (
         route.get("exchange") and "queue" not in {**own, **routing}

@@ -402,3 +402,17 @@ def test_a_step_that_the_database_has_forgotten_is_dropped_with_an_error(shop, c
     assert [
         record.levelname for record in caplog.records if "no longer has its workflow" in record.message
     ] == ["ERROR"]
+
+def test_chunks_are_a_group_of_steps_on_their_tasks_queue(shop):
+    shop.app.conf.task_routes = {"add": {"queue": "sums"}}
+    shop.app.amqp.flush_routes()
+    shop.app.amqp.router = shop.app.amqp.Router()
+    run = ended(shop, shop.add.chunks(((number, 1) for number in range(3)), 2))
+    assert run.result == [[1, 2], [3]]
+    assert [step.queue for step in shop.tempus.runs.list(workflow=run.id)] == ["sums", "sums"]
+
+
+def test_a_join_waits_for_chunks_and_a_failed_chunk_fails_the_workflow(shop):
+    joined = ended(shop, chord(shop.add.chunks([(1, 1), (2, 2), (3, 3)], 2), shop.s("join")))
+    assert joined.result == ["join", [[2, 4], [6]]]
+    assert ended(shop, shop.add.chunks([(1, 1), (2, "two")], 1)).state == "failed"
