@@ -12,7 +12,7 @@ from celery.utils.nodenames import anon_nodename
 from kombu import Connection
 
 from celery_tempus.api import calls, submitting
-from celery_tempus.broker.publishing.own_apply_async import is_recording
+from celery_tempus.broker.publishing.custom_apply_async import is_recording
 from celery_tempus.celery_hooks import tasks as hooks
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput

@@ -19,7 +19,7 @@ from celery_tempus.context import Context
 from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs
-from celery_tempus.engine.runs import on_demand
+from celery_tempus.engine.runs import run_now_and_backfill
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.arguments import argument_error, checked
 from celery_tempus.model.http_call import HTTP_TASK
@@ -181,7 +181,9 @@ class Jobs:
                 raise InvalidInput(f"Job {name!r} was not run: {problem}")
             [encoded] = self._encode([job])
             call_json = encoded.columns["call_json"]
-        run_id = sessions.write(store, session, on_demand.run_now, name, call_json, tracing.current())
+        run_id = sessions.write(
+            store, session, run_now_and_backfill.run_now, name, call_json, tracing.current()
+        )
         return Handle(self._context, run_id)
 
     def backfill(
@@ -190,18 +192,24 @@ class Jobs:
         """Run the past instants from `start` to `end`, both included, that have not had a run."""
         store = self._context.store_for_new_runs()
         job, now = sessions.read(store, session, lambda tx: (jobs.require(tx, name), tx.now))
-        instants = on_demand.instants_between(job, parse_instant(start), parse_instant(end), now)
+        instants = run_now_and_backfill.instants_between(job, parse_instant(start), parse_instant(end), now)
         jobs.require_its_code(job)
         made: builtins.list[str] = []
         try:
             for step in sessions.steps(
                 store, session, instants, _PER_STEP, lambda instant: len(job.call_json)
             ):
-                made += sessions.write(store, session, on_demand.backfill, name, step)
+                made += sessions.write(store, session, run_now_and_backfill.backfill, name, step)
         finally:
             if made:
                 sessions.write(
-                    store, session, on_demand.record_backfill, name, len(made), instants[0], instants[-1]
+                    store,
+                    session,
+                    run_now_and_backfill.record_backfill,
+                    name,
+                    len(made),
+                    instants[0],
+                    instants[-1],
                 )
         return [Handle(self._context, run_id) for run_id in made]
 

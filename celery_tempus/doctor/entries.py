@@ -12,8 +12,8 @@ from celery.schedules import crontab, solar
 from celery.schedules import schedule as interval
 from celery.utils.imports import symbol_by_name
 
-from celery_tempus.broker.publishing.own_apply_async import has_own_apply_async
-from celery_tempus.broker.publishing.own_apply_entry import is_wrapped
+from celery_tempus.broker.publishing.custom_apply_async import has_custom_apply_async
+from celery_tempus.broker.publishing.custom_apply_entry import is_wrapped
 from celery_tempus.context import Context
 from celery_tempus.db.django import project
 from celery_tempus.db.transaction import Row
@@ -120,7 +120,7 @@ class _Examiner:
             return
         if "expire_seconds" in (entry.get("options") or {}):
             self.differs(job, "expires by its option expire_seconds, which stock beat ignores")
-        if task is not None and not has_own_apply_async(task):
+        if task is not None and not has_custom_apply_async(task):
             problem = argument_error(task, entry.get("args") or (), entry.get("kwargs") or {})
             self._report.problems += [f"{job.name!r} fails each time: {problem}"] if problem else []
 

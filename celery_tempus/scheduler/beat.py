@@ -15,7 +15,7 @@ from typing import Any
 
 from celery import Celery, beat
 
-from celery_tempus.broker.publishing import own_apply_entry
+from celery_tempus.broker.publishing import custom_apply_entry
 from celery_tempus.context import Context
 from celery_tempus.errors import TempusError
 from celery_tempus.scheduler.entries import Entries
@@ -65,7 +65,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self.entries.note_change()  # it changes entries in place, which no comparison shows
 
     def apply_async(self, *args: Any, **kwargs: Any) -> Any:
-        return own_apply_entry.observed(partial(super().apply_async, *args, **kwargs))
+        return custom_apply_entry.observed(partial(super().apply_async, *args, **kwargs))
 
     @property
     def info(self) -> str:

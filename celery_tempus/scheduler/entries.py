@@ -8,7 +8,7 @@ from typing import Any
 
 from celery import beat
 
-from celery_tempus.broker.publishing.own_apply_entry import RunningScheduler
+from celery_tempus.broker.publishing.custom_apply_entry import RunningScheduler
 from celery_tempus.celery_hooks.beat_classes import changed_methods
 from celery_tempus.model.text import as_name
 from celery_tempus.sources.beat_schedule import DJANGO_KEYS

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from celery_tempus.broker.publishing.own_apply_entry import RunningScheduler
+from celery_tempus.broker.publishing.custom_apply_entry import RunningScheduler
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
 from celery_tempus.decorator import declared_jobs, declared_on_no_task

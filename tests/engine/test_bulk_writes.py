@@ -8,7 +8,7 @@ import pytest
 from celery_tempus.db import pacing
 from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.engine.runs import on_demand
+from celery_tempus.engine.runs import run_now_and_backfill
 from tests.support.driver import Driver, at
 
 LARGE = ["x" * 1000]
@@ -47,7 +47,7 @@ def test_a_backfill_that_would_store_too_much_is_refused_with_the_size_that_fits
 
 def test_backfills_and_replays_with_large_arguments_go_in_steps(driver, monkeypatch):
     monkeypatch.setattr(pacing, "MOST_BYTES", 3500)
-    backfilled = sizes_of_steps(monkeypatch, on_demand, "backfill")
+    backfilled = sizes_of_steps(monkeypatch, run_now_and_backfill, "backfill")
     replayed = sizes_of_steps(monkeypatch, dead_letters, "replay")
     driver.save(every=1, args=LARGE)
     assert len(driver.jobs.backfill("job", at(-7), at(-1))) == 7

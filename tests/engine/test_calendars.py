@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from celery_tempus import Calendar, Every
-from celery_tempus.engine.jobs import calendars, last_runs
+from celery_tempus.engine.jobs import calendars, imported_last_runs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.schedules import calendars as days
 from celery_tempus.schedules.rolling import SEARCHED_YEARS
@@ -149,7 +149,7 @@ def test_catch_up_counts_business_days(driver):
 def test_what_another_scheduler_left_undone_is_caught_up(driver):
     driver.move_to(january(10, 12))
     driver.save(schedule="0 9 * * *", calendar={})
-    driver.store.write(last_runs.count_from, {"job": at(january(9))})
+    driver.store.write(imported_last_runs.count_from, {"job": at(january(9))})
     driver.tick(january(10, 12))
     assert history(driver) == [("01-10 09", "succeeded")]
 

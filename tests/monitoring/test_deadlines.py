@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from celery_tempus.context import Context
-from celery_tempus.engine.jobs import deadlines, last_runs
+from celery_tempus.engine.jobs import deadlines, imported_last_runs
 from celery_tempus.model.access import Access, Grant
 from celery_tempus.monitoring.alert_monitor import AlertMonitor
 from tests.monitoring.test_health import beat_is_up, problems
@@ -133,7 +133,7 @@ def test_a_workflow_is_judged_as_a_whole(driver, look, result, expected):
 
 def test_a_job_that_goes_on_from_another_schedulers_last_run_is_judged_by_its_new_instants(driver, look):
     driver.save(every=24 * HOUR, deadline="4h")
-    driver.store.write(last_runs.count_from, {"job": at(-14 * HOUR)})
+    driver.store.write(imported_last_runs.count_from, {"job": at(-14 * HOUR)})
     driver.tick(10 * HOUR, FAILURE)
     assert look(14) == "+"
 

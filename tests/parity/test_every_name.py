@@ -11,7 +11,7 @@ from celery.app.amqp import AMQP
 from celery.app.task import Context
 
 from celery_tempus import Scheduler
-from celery_tempus.broker.publishing.own_apply_entry import SENDING_METHODS
+from celery_tempus.broker.publishing.custom_apply_entry import SENDING_METHODS
 from celery_tempus.celery_hooks.beat_classes import CRONTAB_FIELDS
 from celery_tempus.scheduler.entries import NEVER_CALLED, NEVER_CALLED_ON_ENTRIES
 from celery_tempus.schedules.from_celery import _DECIDING_METHODS

@@ -403,6 +403,7 @@ def test_a_step_that_the_database_has_forgotten_is_dropped_with_an_error(shop, c
         record.levelname for record in caplog.records if "no longer has its workflow" in record.message
     ] == ["ERROR"]
 
+
 def test_chunks_are_a_group_of_steps_on_their_tasks_queue(shop):
     shop.app.conf.task_routes = {"add": {"queue": "sums"}}
     shop.app.amqp.flush_routes()

@@ -10,16 +10,16 @@ from typing import Any
 from celery import Celery, Task
 from celery.result import AsyncResult
 
-from celery_tempus.broker.publishing import own_apply_async
+from celery_tempus.broker.publishing import custom_apply_async
+from celery_tempus.broker.publishing.custom_apply_entry import EntrySender, RunningScheduler, is_wrapped
 from celery_tempus.broker.publishing.message_template import MessageTemplate, can_repeat
 from celery_tempus.broker.publishing.options import arguments_for, eta_of, options_for
-from celery_tempus.broker.publishing.own_apply_entry import EntrySender, RunningScheduler, is_wrapped
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.routes import queue_reached
 from celery_tempus.broker.publishing.run_producer import RunProducer
 from celery_tempus.celery_hooks.transports import can_collect_commands
 from celery_tempus.db.store import Store
-from celery_tempus.engine.runs import own_messages
+from celery_tempus.engine.runs import custom_messages
 from celery_tempus.engine.runs.outbox import Batch, OutboxRun
 from celery_tempus.errors import StoreError
 from celery_tempus.model import errbacks
@@ -75,7 +75,7 @@ class Messages:
         if self._prepared:
             for body, made in self._prepared.messages:
                 self._run_producer.publish(body, **made)
-        elif stored := own_apply_async.stored_message(self._app, run):
+        elif stored := custom_apply_async.stored_message(self._app, run):
             self._run_producer.publish(stored[0], **stored[1])
         else:
             self._make(run)
@@ -83,7 +83,7 @@ class Messages:
     def store_gathered(self) -> None:
         """Store the messages that `apply_entry` has made and Redis has yet to get, in one transaction."""
         if self._unstored:
-            self._store.write(own_messages.store_singles, self._batch, self._unstored)
+            self._store.write(custom_messages.store_singles, self._batch, self._unstored)
 
     def _make(self, run: OutboxRun) -> None:
         run_producer = self._run_producer
@@ -127,7 +127,7 @@ class Messages:
             args = errbacks.for_message(task, args, kwargs, failure)
         positional = arguments_for(run, args, options)
         options = options_for(run, call, options, task, self._batch.taken_at)
-        has_own_code = task is not None and own_apply_async.has_own_apply_async(task)
+        has_own_code = task is not None and custom_apply_async.has_custom_apply_async(task)
         if not is_applied and (has_own_code or self._entries):
             with suppress(_LockedByItself):
                 if self._apply(run, task if has_own_code else None, positional, kwargs, options):
@@ -169,7 +169,7 @@ class Messages:
         task, given = self._app.tasks.get(call.task), call.options
         is_applied = APPLIED in given or run.triggered_by == "call"
         is_whole = len(call.args) == call.serialized.positional and not run.in_code
-        has_own_code = not is_applied and task is not None and own_apply_async.has_own_apply_async(task)
+        has_own_code = not is_applied and task is not None and custom_apply_async.has_custom_apply_async(task)
         if has_own_code or not is_whole or self._app.conf.task_protocol != 2:
             raise ValueError(
                 f"its arguments are {call.serialized.content_type}, which this process must read to send "
@@ -187,37 +187,37 @@ class Messages:
 
         With `may_wait`, storing a single message is left to `store_gathered`.
         """
-        recorder = own_apply_async.Recorder(self._app, run, self._run_producer)
+        recorder = custom_apply_async.Recorder(self._app, run, self._run_producer)
         try:
             with recorder.recording():
                 result = send(recorder)
         except StoreError as error:  # of the task's own making, which must not pass for an outage of ours
             raise RuntimeError(describe_error(error)) from error
         except Exception as error:
-            if not own_apply_async.means_duplicate(error):
+            if not custom_apply_async.means_duplicate(error):
                 raise
             if getattr(error, "task_id", None) == run.id:
                 raise _LockedByItself from None
             raise Declined(f"{whose} declined to send it: {describe_error(error)}") from None
         if not recorder.messages:
             names_the_run = isinstance(result, AsyncResult) and result.id == run.id
-            if names_the_run and own_apply_async.is_celery_singleton(self._app.tasks.get(run.task)):
+            if names_the_run and custom_apply_async.is_celery_singleton(self._app.tasks.get(run.task)):
                 raise _LockedByItself
             if names_the_run or (self._app.conf.task_always_eager and result is not None):
                 return  # it has sent it by means of its own, or has run the task
             raise Declined(f"{whose} declined to send it.")
         messages = recorder.with_their_own_ids(task_id)
         made = [
-            own_messages.Made(
+            custom_messages.Made(
                 check_name(made["correlation_id"]) if position else run.id,
-                own_apply_async.as_task_message(body, made),
-                own_apply_async.encode_message(self._app, run.attempt, body, made),
+                custom_apply_async.as_task_message(body, made),
+                custom_apply_async.encode_message(self._app, run.attempt, body, made),
                 queue_reached(made),
             )
             for position, (body, made) in enumerate(messages)
         ]
         if len(made) == 1 and may_wait:
             self._unstored[run.seq] = made[0].message_json
-        elif not self._store.write(own_messages.store, self._batch, made):
+        elif not self._store.write(custom_messages.store, self._batch, made):
             raise LeaseLost
         self._run_producer.publish(messages[0][0], **messages[0][1])

@@ -13,9 +13,9 @@ from celery.exceptions import SoftTimeLimitExceeded
 from kombu import Producer
 
 from celery_tempus.broker.error_kinds import is_outage
+from celery_tempus.broker.publishing.custom_apply_entry import RunningScheduler
 from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
-from celery_tempus.broker.publishing.own_apply_entry import RunningScheduler
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer

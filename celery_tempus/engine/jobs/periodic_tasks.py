@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.jobs import changes, definitions, jobs, last_runs
+from celery_tempus.engine.jobs import changes, definitions, imported_last_runs, jobs
 from celery_tempus.model.job import PERIODIC_TASKS, Job
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import storable
@@ -114,7 +114,9 @@ def _declare(
     report = definitions.declare(tx, wanted, zone, dry_run=False)
     created = {name: task for name, task in tasks.items() if name not in stored}
     link(tx, created)
-    last_runs.make_up_latest(tx, {name: task.due_after for name, task in created.items() if task.due_after})
+    imported_last_runs.make_up_latest(
+        tx, {name: task.due_after for name, task in created.items() if task.due_after}
+    )
     return {change.name: why_not_firing(change.name, change.error) for change in report if change.error}
 
 

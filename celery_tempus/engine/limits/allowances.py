@@ -58,7 +58,7 @@ def _named(tables: Tables, dialect: Dialect) -> Any:
 
 
 def lock_or_pass(tx: Tx, names: Collection[str]) -> set[str]:
-    """Lock these limits, and return those that stay locked by someone else, as by a user's open transaction."""
+    """Lock these limits. Return those that someone else keeps locked, as a user's open transaction may."""
     deadline = time.monotonic() + _LONGEST_WAIT
     while others := set(names) - lock_rows(tx, names, if_free=True).keys():
         names = [

@@ -14,7 +14,7 @@ from celery.schedules import crontab, schedule, solar
 
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
-from celery_tempus.engine.jobs import last_runs
+from celery_tempus.engine.jobs import imported_last_runs
 from celery_tempus.model.text import as_name, describe_error
 from celery_tempus.schedules import Every, get_zone, to_utc
 
@@ -51,7 +51,7 @@ class StockBeatLastRuns:
         )
         last = {**self._given, **self._counted_from()} if self._to_carry_over else {}
         moved = sum(
-            self._context.store.write(last_runs.count_from, {name: last[name] for name in names})
+            self._context.store.write(imported_last_runs.count_from, {name: last[name] for name in names})
             for names in chunks(sorted(self._to_carry_over & last.keys()), 500)
         )
         if moved:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import chunks
-from celery_tempus.engine.jobs import jobs, last_runs, periodic_tasks
+from celery_tempus.engine.jobs import imported_last_runs, jobs, periodic_tasks
 from celery_tempus.engine.jobs.periodic_tasks import PeriodicTask
 from celery_tempus.model.text import as_name, digest
 from celery_tempus.sources.importers.django_beat import read_time
@@ -113,7 +113,7 @@ class PeriodicTaskSource:
             for stored in chunks(self._store.read(jobs.by_name, names), _PER_TRANSACTION):
                 self._apply(stored, carries_over=True)
                 if behind := {name: last_run_at[name] for name in stored if name in last_run_at}:
-                    self._store.write(last_runs.make_up_latest, behind)
+                    self._store.write(imported_last_runs.make_up_latest, behind)
 
     def _pass_over_runs_of_others(self) -> dict[str, datetime]:
         """Keep jobs from catching up on what django-celery-beat ran while this scheduler was stopped."""
@@ -127,7 +127,7 @@ class PeriodicTaskSource:
                 if last and last.at and last.at >= job.next_run_at and not last.is_one_off:
                     ran[job.name] = last.at
             if ran:
-                passed.update(self._store.write(last_runs.pass_over, ran))
+                passed.update(self._store.write(imported_last_runs.pass_over, ran))
         return passed
 
     def _apply(self, names: list[str], carries_over: bool = False) -> bool:
@@ -150,7 +150,7 @@ class PeriodicTaskSource:
         versions = {name: periodic_tasks.version(stored.get(name)) for name in names}
         outdated, refused = store.write(periodic_tasks.apply, tasks, versions, self._zone)
         if last_run_at:
-            store.write(last_runs.count_from, last_run_at)
+            store.write(imported_last_runs.count_from, last_run_at)
         for name in set(names) - set(outdated):
             del self._waiting[name]
             self._note_outcome(name, tasks[name], refused.get(name))

@@ -28,7 +28,7 @@ _DUPLICATE_ERRORS = ("celery_once.tasks.AlreadyQueued", "celery_singleton.except
 _recorder: ContextVar[Recorder | None] = ContextVar("celery_tempus.recorder", default=None)
 
 
-def has_own_apply_async(task: Task) -> bool:
+def has_custom_apply_async(task: Task) -> bool:
     owner = next(place for place in (task, *type(task).__mro__) if "apply_async" in vars(place))
     return owner is task or owner.__module__.partition(".")[0] not in ("celery", "celery_tempus")
 
