@@ -13,6 +13,7 @@ validation:
 
 nav:
   - Start: index.md
+  - concepts.md
   - Move in:
       - beat-schedule.md
       - doctor.md
