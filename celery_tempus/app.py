@@ -24,7 +24,11 @@ from celery_tempus.worker import bootstep
 
 
 class Tempus:
-    """Makes the app's workers claim and report runs. Opens no connection and reads no setting yet."""
+    """Adds Tempus to a Celery app, and is the client for its jobs and runs.
+
+    The app's workers then claim each run and record how it ends. Making one opens no connection and reads no
+    setting, so it may come before the app is configured.
+    """
 
     def __init__(self, app: Celery) -> None:
         self.app = app
@@ -48,10 +52,14 @@ class Tempus:
         *,
         max_wait: timedelta | float | str | None = None,
     ) -> Handle:
-        """Run a task or a canvas once: now, `after` a delay, or `at` a time or a cron line's next instant.
+        """Run a task, chain, group or chord once, and return a handle to its run.
 
-        The same `key` cancels an earlier run that has not started, but puts the work off by `max_wait` at
-        most. With `session`, a SQLAlchemy Session or Connection, the write joins its transaction.
+        It runs now, unless you give `after` (a delay) or `at` (a time, or a cron line for its next instant).
+
+        Submitting a `key` again cancels the earlier run with that key, if it has not started. `max_wait`
+        bounds how long repeated submits can put the work off.
+
+        With `session`, a SQLAlchemy Session or Connection, the run is committed with that transaction.
         """
         how = {"at": at, "after": after, "key": key, "max_wait": max_wait}
         return submitting.submit(self._context, signature, session, **how)
@@ -59,9 +67,10 @@ class Tempus:
     def submit_many(
         self, items: Iterable[Signature | Mapping[str, Any]], session: Any = None
     ) -> Sequence[Handle]:
-        """Submit all of them or, if one is refused, none. Returns their handles, in order.
+        """Submit many runs in one transaction, and return their handles in order.
 
         An item is a signature, or a mapping with `signature` and any of `at`, `after`, `key` and `max_wait`.
+        If one item is refused, none is submitted.
         """
         return bulk_submitting.submit_many(self._context, items, session)
 

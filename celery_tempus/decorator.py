@@ -27,9 +27,11 @@ _marked: WeakSet[Any] = WeakSet()
 
 
 def scheduled(schedule: Any = None, **fields: Any) -> Callable[[T], T]:
-    """Declare a job for this task, signature or canvas.
+    """Declare a job for the task that it decorates. Beat stores the job when it starts.
 
-    It takes the fields of `Job`; `name` defaults to the task's name.
+    It takes the fields of `Job`, and `name` defaults to the task's name. It goes above or below `@app.task`.
+    To schedule a signature, chain, group or chord, call it: `scheduled("@daily",
+    name="nightly")(chain(...))`.
     """
     if type(schedule) in (Proxy, PromiseProxy) or callable(schedule):
         raise TypeError('@scheduled needs its brackets: @scheduled("0 3 * * *") or @scheduled().')

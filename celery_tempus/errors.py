@@ -22,11 +22,11 @@ class NotFound(TempusError, LookupError):
 
 
 class Forbidden(TempusError):
-    """Whoever asked may not do that."""
+    """The user or API key lacks the right to do that."""
 
 
 class Conflict(TempusError):
-    """The name is taken, or the thing is not in a state for that."""
+    """The name is taken, or the job or run is in a state that does not allow the request."""
 
 
 class StoreError(TempusError):

@@ -31,7 +31,11 @@ _CANVAS = ("task_id", "link", "link_error", "chain", "chord", "group_id")
 
 
 class TempusTask(Task):  # type: ignore[misc]
-    """Every call leaves a row, is retried by `retry_policy`, and is a dead letter if it keeps failing."""
+    """A base class for tasks that makes a run of every `.delay()` and `apply_async()`.
+
+    The run is retried as the task's `retry_policy` says, and waits for the task's `limits`. If its last
+    attempt fails, it is a dead letter.
+    """
 
     retry_policy: Retry | None = _DEFAULT_POLICY
     #: Limits on concurrency and rate, shared by all runs that name them.
@@ -131,7 +135,12 @@ class TempusTask(Task):  # type: ignore[misc]
 
 
 class SingletonTask(TempusTask):
-    """Runs one at a time across the cluster for the same arguments."""
+    """A `TempusTask` of which only one call with the same arguments runs at a time, across all workers.
+
+    With `overlap="skip"`, the default, a second call gets the result of the unfinished run. With `"queue"` it
+    waits its turn. `lock_key` names the arguments that count, or is a function of the arguments. It is not
+    retried unless it has a `retry_policy`.
+    """
 
     retry_policy = None
     #: "skip" gives a second call the unfinished run's result; with "queue" it waits its turn.

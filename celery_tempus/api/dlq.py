@@ -58,7 +58,7 @@ class DeadLetters:
     def list(
         self, job: str | None = None, limit: int | None = 100, *, after: Run | str | None = None
     ) -> builtins.list[Run]:
-        """List dead letters, newest first. `after` is the last of the page before."""
+        """List dead letters, newest first. For the next page, pass the last of this one as `after`."""
         wanted = dead_letter_search.Filter(job=job)
 
         def page(tx: Tx, before: int | None, size: int) -> tuple[Sequence[Row], int | None]:
@@ -77,9 +77,12 @@ class DeadLetters:
         kwargs: Mapping[str, Any] | None = None,
         session: Any = None,
     ) -> Handled[Replay]:
-        """Make a new run for each chosen dead letter, oldest first. `args` and `kwargs` replace its own.
+        """Make a new run of each chosen dead letter, oldest first.
 
-        A workflow is resumed, and they replace those of the failed step that it names.
+        Choose them by `ids`, by `job` or with `all=True`. No argument at all also means all.
+
+        `args` and `kwargs` replace the dead letter's own. A workflow is resumed where it failed, and they
+        replace the arguments of its failed step.
         """
         if isinstance(args, (str, bytes, Mapping)) or not isinstance(args, Iterable | None):
             raise InvalidInput(f"args must be a list, not {type(args).__name__}.")
@@ -119,7 +122,7 @@ class DeadLetters:
         all: bool = _OMITTED,
         session: Any = None,
     ) -> Handled[str]:
-        """Take them off the queue. They stay in the history as the failed runs that they are."""
+        """Give up the dead letters, which are chosen as for `replay`. Their runs stay in the history."""
         return self._handle(
             self._steps(self._choose(ids, job, all, session), session),
             lambda chunk: sessions.write(self._context.store, session, dead_letters.discard, chunk),

@@ -34,10 +34,15 @@ class Handle:
         return f"Handle({self.id!r})"
 
     def cancel(self, session: Any = None) -> Answer:
+        """Cancel the run if it waits, or ask it to stop if it is running."""
         return self._runs.cancel(self.id, session=session)
 
     def wait(self, timeout: float | timedelta | str | None = None) -> Any:
-        """Return the run's result. Raises RunFailed if it ends otherwise, or TimeoutError if it goes on."""
+        """Wait until the run ends, and return its result.
+
+        Raises `RunFailed` if it ends without succeeding, and `TimeoutError` if it has not ended within
+        `timeout`.
+        """
         if self._context.store.outer.is_open:
             raise inside_transaction(self.id)
         return result_of(self._await_ending(seconds_of(timeout)))

@@ -68,9 +68,10 @@ class Jobs:
         self._context = context
 
     def save(self, job: JobLike, session: Any = None, *, only_new: bool = False) -> StoredJob:
-        """Create the job, or replace the one of that name. Its clock moves only if its schedule changed.
+        """Create the job, or replace the one of that name, and return it as stored.
 
-        With `only_new`, a name that is taken raises `Conflict`.
+        Its next instant moves only if its schedule has changed. With `only_new`, a name that is taken raises
+        `Conflict`.
         """
         encoded = self._encode([job])
 
@@ -81,7 +82,7 @@ class Jobs:
         return jobs.as_stored_job(sessions.write(self._context.store_for_new_jobs(), session, save))
 
     def save_many(self, jobs: Iterable[JobLike], session: Any = None) -> int:
-        """Save all of them or, if one is refused, none. Returns how many there were."""
+        """Save the jobs in one transaction, and return their number. If one is refused, none is saved."""
         encoded = self._encode(jobs)
         sessions.write(self._context.store_for_new_jobs(), session, definitions.save, encoded)
         return len(encoded)
@@ -98,6 +99,7 @@ class Jobs:
         return encoded
 
     def get(self, name: str) -> StoredJob | None:
+        """Return the job of that name, or None."""
         row = self._context.store.read(jobs.find, name)
         return jobs.as_stored_job(row) if row else None
 
@@ -109,7 +111,10 @@ class Jobs:
         after: Job | str | None = None,
         limit: int | None = None,
     ) -> builtins.list[StoredJob]:
-        """List jobs by name. `after` is the last job of the page before, or its name."""
+        """List jobs in the order of their names: all of them, or those with a `tag` or a name's `prefix`.
+
+        To get the next page, pass the last job of this one, or its name, as `after`.
+        """
         check_limit(limit)
         given = {"tag": tag, "prefix": prefix, "after": after.name if isinstance(after, Job) else after}
         for field, text in given.items():
@@ -139,9 +144,10 @@ class Jobs:
         *,
         until: datetime | timedelta | str | None = None,
     ) -> None:
-        """Stop new instants until `resume` or `until`, whatever is saved or deployed meanwhile.
+        """Stop the job from firing until `resume` is called, whatever is saved or deployed meanwhile.
 
-        `until` is a duration from now, or a time, which is in the job's zone if it has none.
+        With `until` it resumes by itself. That is a duration from now, or a time. A time without a zone is in
+        the job's.
         """
         reason, end = (
             storable(reason or "Paused by hand."),
@@ -150,10 +156,11 @@ class Jobs:
         sessions.write(self._context.store, session, changes.pause, name, reason, end)
 
     def resume(self, name: str, session: Any = None) -> None:
+        """End the job's pause. The instants that passed during the pause do not run."""
         sessions.write(self._context.store, session, changes.resume, name)
 
     def reload(self, session: Any = None) -> None:
-        """Have every running beat apply its declarations again."""
+        """Make every running beat read its jobs files and other declarations again."""
         sessions.write(self._context.store, session, store_info.ask_for_reload)
 
     def run(
@@ -164,9 +171,10 @@ class Jobs:
         *,
         session: Any = None,
     ) -> Handle:
-        """Run it now, also while it is paused. The run waits its turn behind an unfinished one.
+        """Run the job now, even if it is paused, and return a handle to the run.
 
-        For this run alone, `args` replace the job's own, and `kwargs` are laid over the job's own.
+        If the job does not allow overlap, the run waits behind an unfinished one. For this run alone, `args`
+        replace the job's own, and `kwargs` are merged into the job's own.
         """
         store, call_json = self._context.store_for_new_runs(), None
         if args is not None or kwargs is not None:
@@ -189,7 +197,10 @@ class Jobs:
     def backfill(
         self, name: str, start: datetime | str, end: datetime | str, session: Any = None
     ) -> builtins.list[Handle]:
-        """Run the past instants from `start` to `end`, both included, that have not had a run."""
+        """Make a run for each past instant from `start` to `end` that has not had one.
+
+        Both ends are included. Returns a handle for each new run.
+        """
         store = self._context.store_for_new_runs()
         job, now = sessions.read(store, session, lambda tx: (jobs.require(tx, name), tx.now))
         instants = run_now_and_backfill.instants_between(job, parse_instant(start), parse_instant(end), now)
@@ -222,9 +233,10 @@ class Jobs:
         source: str = "sync",
         session: Any = None,
     ) -> SyncReport:
-        """Merge what a source declares. A refused job is reported and stops no other.
+        """Create or update the jobs of a list, and report what happened to each.
 
-        With `prune`, jobs that this source declared before, and no longer does, are paused.
+        A refused job stops no other. `source` names the list. With `prune`, a job that the same source gave
+        before and no longer gives is paused. With `dry_run`, nothing is changed.
         """
         if source == CODE:
             raise InvalidInput(f"The source name {CODE!r} is taken by decorators and beat_schedule.")

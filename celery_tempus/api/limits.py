@@ -24,7 +24,7 @@ class Limits:
         self._context = context
 
     def list(self) -> builtins.list[LimitStatus]:
-        """Every limit, by name, with its values and how many runs it has running and waiting."""
+        """List every limit by name, with its values and how many runs are running and waiting."""
         stored = self._context.store.read(limit_totals.listed)
         # No beat or worker may have told the store of this app's limits yet.
         unstored = [
@@ -35,19 +35,20 @@ class Limits:
         return [by_name[name] for name in sorted(by_name)]
 
     def get(self, name: str) -> LimitStatus | None:
+        """Return the limit of that name, or None."""
         return next((status for status in self.list() if status.name == name), None)
 
     def set(
         self, name: str, concurrency: int | None = None, rate: str | None = None, session: Any = None
     ) -> None:
-        """Put other values in force until `reset`, whatever is deployed meanwhile."""
+        """Override a limit's concurrency, rate or both until `reset`, whatever is deployed meanwhile."""
         given = validated(Allowance, {"concurrency": concurrency, "rate": rate})
         if not given.to_data():
             raise InvalidInput("Give a concurrency, a rate or both.")
         self._write(name, session, lambda tx: allowances.override(tx, name, given))
 
     def reset(self, name: str, session: Any = None) -> None:
-        """Return to the declared values."""
+        """Remove the override, so that the limit's declared values hold again."""
         self._write(name, session, lambda tx: allowances.reset(tx, name))
 
     def _in_code(self) -> builtins.list[Limit]:

@@ -77,7 +77,7 @@ class Runs:
         self._context = context
 
     def get(self, id: str | None = None, *, key: str | None = None) -> Run | None:
-        """Return the run with this id, or the latest that was submitted with this key."""
+        """Return the run with this id, or the latest one submitted with this key. None if there is none."""
         if key is None:
             return next(iter(self._context.store.read(runs.get_many, [str(id)] if id else [])), None)
         _one_of(id, key)
@@ -99,7 +99,11 @@ class Runs:
         workflow: str | None = None,
         after: Run | str | None = None,
     ) -> builtins.list[Run]:
-        """List runs, newest first. `state` is one or several, and `after` the last run of the page before."""
+        """List the runs that match every filter given, newest first.
+
+        `state` is one state or several. `limit=None` lists all. To get the next page, pass the last run of
+        this one as `after`.
+        """
         given = {"task": task, "key": key, "queue": queue, "workflow": workflow}
         names: dict[str, Any] = {name: as_name(str(text)) for name, text in given.items() if text is not None}
         wanted = run_search.Filter(job=job, states=check_states(state), **names)
@@ -120,7 +124,10 @@ class Runs:
         key: str | None = None,
         session: Any = None,
     ) -> Answer:
-        """Cancel a waiting run, or ask a running one to stop. That one holds its lock until it has."""
+        """Cancel a waiting run, or ask a running one to stop. Name it by its `id` or its `key`.
+
+        A running run counts as unfinished until it has really stopped.
+        """
         _one_of(id, key)
         if key is not None:
             return sessions.write(self._context.store, session, keys.cancel, as_name(str(key)), reason)

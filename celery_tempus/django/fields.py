@@ -29,7 +29,10 @@ class _ConvertsOnAssignment(DeferredAttribute):
 
 
 class ScheduleField(models.Field):
-    """Holds a `Schedule`, as text. The model gains `get_<name>_display()`, which gives it in words."""
+    """A model field that holds a schedule. The model's `get_<name>_display()` gives it in words.
+
+    With `min_interval`, validation refuses a schedule that fires more often than that.
+    """
 
     description = "A schedule"
     descriptor_class = _ConvertsOnAssignment

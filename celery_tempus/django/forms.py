@@ -47,7 +47,10 @@ def check_interval(schedule: Schedule, shortest: timedelta | float | str | None)
 
 
 class ScheduleField(forms.CharField):
-    """Cleans a line of text to a `Schedule`, or to None if it is empty. `min_interval` limits how often."""
+    """A form field that turns a line of text into a schedule, or into None if it is empty.
+
+    With `min_interval`, it refuses a schedule that fires more often than that.
+    """
 
     def __init__(self, *, min_interval: timedelta | float | str | None = None, **options: Any) -> None:
         self.min_interval = min_interval

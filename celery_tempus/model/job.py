@@ -28,7 +28,10 @@ _NAME_HEADER = "periodic_task_name"  # django-celery-results stores it
 
 
 class Job(Timing, Call):
-    """A job's definition: the one model behind the decorator, files, the command line and the HTTP API."""
+    """A job's definition: which task to call, with which arguments, and when.
+
+    The decorator, jobs files, the command line and the HTTP API all take its fields.
+    """
 
     name: Name
     paused: bool = False
@@ -105,7 +108,7 @@ _FIELD_ORDER = {field: position for position, field in enumerate(JOB_FIELDS)}
 
 
 class StoredJob(Job):
-    """A job as the store has it: its definition, and what has happened to it."""
+    """A job as it is read from the store: the fields of `Job`, and its present state."""
 
     next_run_at: datetime | None = None
     zone: str = "UTC"

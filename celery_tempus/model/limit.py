@@ -70,7 +70,11 @@ class Allowance(Model):
 
 
 class Limit(Allowance):
-    """A limit that all runs which name it share. With `per`, each value of those arguments has its own."""
+    """Caps how many runs execute at once (`concurrency`) or start in a time (`rate`), across workers.
+
+    All runs that give the same `name` share it. `per` names arguments of the task, and each of their values
+    then gets the whole allowance.
+    """
 
     name: Name
     per: Annotated[tuple[Name, ...], Field(max_length=20), one_or_list(listed, Name)] = ()

@@ -17,7 +17,7 @@ _ENDINGS = {
 
 
 class Link(Model):
-    """An item of a job's `then`: the job to run next, and after which outcome."""
+    """Names the job that runs after another, and after which outcome. It goes in a job's `then`."""
 
     job: Name
     on: Literal["success", "failure", "timeout", "always"] = "success"

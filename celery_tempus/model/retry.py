@@ -32,7 +32,10 @@ Delays = Annotated[tuple[Duration, ...], Field(min_length=1, max_length=1000), o
 
 
 class Retry(Model):
-    """A retry policy. `attempts` counts the first one."""
+    """A retry policy: how many attempts a run gets, and how long it waits between them.
+
+    `attempts` counts the first one, so `Retry(attempts=3)` retries twice.
+    """
 
     attempts: Count = 5
     delay: Duration = timedelta(seconds=1)

@@ -86,13 +86,16 @@ class Run:
 
     @property
     def traceback(self) -> str | None:
-        """That of the latest attempt that has one."""
+        """The traceback of the latest attempt that has one."""
         return next((item.traceback for item in reversed(self.attempts) if item.traceback), None)
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """True if the request changed something. `message` says what happened either way."""
+    """The answer to a request such as `cancel`. It is true if the request changed something.
+
+    `message` says what happened either way.
+    """
 
     done: bool
     message: str

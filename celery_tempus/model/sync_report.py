@@ -34,8 +34,10 @@ class SyncReport:
     changes: list[JobChange]
 
     def names(self, action: Action) -> list[str]:
+        """Return the names of the jobs to which this happened, such as `"created"`."""
         return [change.name for change in self.changes if change.action == action]
 
     @property
     def refused(self) -> list[JobChange]:
+        """The changes of the jobs that were refused. Each has the cause in `error`."""
         return [change for change in self.changes if change.action == "refused"]

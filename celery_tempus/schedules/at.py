@@ -10,7 +10,7 @@ from .instants import aware_utc, parse_instant, to_utc
 
 @dataclass(frozen=True, init=False, repr=False)
 class At(Schedule):
-    """Fires once. A naive value is a wall time in the job's zone."""
+    """A schedule that fires once. A time without a zone is in the job's zone."""
 
     when: datetime
 

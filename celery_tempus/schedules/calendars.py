@@ -21,10 +21,13 @@ Roll = Literal["skip", "previous", "next"]
 
 @dataclass(frozen=True, init=False, repr=False)
 class Calendar:
-    """Business days: all but the weekend, the holidays and the `closed` dates, plus the `open` dates.
+    """Says which days are business days, and what happens to a job's instants on the others.
 
-    An instant on a closed day is dropped, or rolls to the previous or next open day at the same wall time.
-    `offset` then moves it by that many open days.
+    Weekends, the holidays of the `country` or `market` and the `closed` dates are closed. The `open` dates
+    are open in any case.
+
+    An instant on a closed day is dropped, or with `roll` moves to the previous or next open day at the same
+    local time. `offset` then moves it by that many open days.
     """
 
     country: str | None
@@ -68,6 +71,7 @@ class Calendar:
             raise ValueError(f"{min(both)} is both closed and open")
 
     def is_open(self, day: date) -> bool:
+        """Return whether that day is a business day."""
         if day in self.open:
             return True
         return not (WEEKDAYS[day.weekday()] in self.weekend or day in self.closed or self.holiday(day))

@@ -15,10 +15,11 @@ MAX_LENGTH = 1000
 
 @dataclass(frozen=True, repr=False)
 class Cron(Schedule):
-    """Five fields, or six with the second first.
+    """A schedule from a cron expression of five fields, or of six with the second first.
 
-    `gap` says what becomes of a fixed time that the clocks skip: it runs at the end of the gap, or not at
-    all. `days` says how a restricted day of month and a restricted day of week combine.
+    `gap` says what happens to a fixed time that daylight saving skips: it runs at the end of the gap, or not
+    at all. `days` says whether the day of the month or the day of the week must match, or both, when both are
+    restricted.
     """
 
     expr: str

@@ -13,7 +13,7 @@ SHORTEST = timedelta(milliseconds=1)
 
 @dataclass(frozen=True, init=False, repr=False)
 class Every(Schedule):
-    """Instants a fixed span of real time apart. The arguments add up."""
+    """A schedule with a fixed interval. The arguments add up: `Every(hours=1, minutes=30)`."""
 
     interval: timedelta
 

@@ -22,9 +22,10 @@ _FURTHEST_EAST = timezone(timedelta(hours=14))
 
 @dataclass(frozen=True, init=False, repr=False)
 class RRule(Schedule):
-    """A rule such as "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO", which may come with DTSTART and EXDATE lines.
+    """A schedule from an iCalendar recurrence rule, such as `FREQ=WEEKLY;INTERVAL=2;BYDAY=MO`.
 
-    It keeps its wall time in `timezone`, or else in the zone of its start, or else in the job's.
+    The text may also have DTSTART and EXDATE lines. It keeps its local time of day in `timezone`. Without
+    that, the zone is that of `start`, or else the job's.
     """
 
     text: str

@@ -35,7 +35,11 @@ _MOST_STEPS = 10_000  # so that a test which could never end fails instead
 
 
 class Sandbox:
-    """A naive `start` is in the app's zone. `database_url` names a test database to use instead of memory."""
+    """Runs an app's jobs in a test, on a store in memory and a clock that the test moves.
+
+    Use it as `with Sandbox(app) as sandbox:`. The clock begins at `start`, which is in the app's zone if it
+    has none. `database_url` names a test database to use in place of memory.
+    """
 
     def __init__(self, app: Celery, start: Instant | None = None, database_url: str | None = None) -> None:
         self.app = app
@@ -60,14 +64,16 @@ class Sandbox:
 
     @property
     def now(self) -> datetime:
+        """The time on the sandbox's clock, in UTC."""
         if self._stack is None:
             raise RuntimeError("The sandbox is not open. Use it as `with Sandbox(app) as sandbox:`.")
         return self._clock.now()
 
     def advance(self, by: Duration | None = None, *, to: Instant | None = None) -> list[Run]:
-        """Let time pass, stopping at each instant to run what is due. With no argument, only run that.
+        """Move the clock `by` a duration or `to` a time, and run all that falls due on the way.
 
-        Returns the runs that started or ended meanwhile, in that order, as they now stand.
+        With no argument, it runs what is due now. Returns the runs that started or ended meanwhile, in that
+        order, as they now stand.
         """
         end, mark = self._target(by, to), len(self._touched)
         self._beat.declare()

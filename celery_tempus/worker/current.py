@@ -36,7 +36,10 @@ running: ContextVar[Running | None] = ContextVar("celery_tempus.running", defaul
 
 
 def current_run() -> Run | None:
-    """The run whose task is calling, as it was when it started. None outside a tracked run."""
+    """Return the run that the calling task is executing, as it was when this attempt started.
+
+    Returns None if the call is no run, as with the `.delay()` of a plain task.
+    """
     attempt = running.get()
     return runs.as_run(attempt.row) if attempt else None
 
