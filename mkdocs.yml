@@ -2,8 +2,50 @@ site_name: celery_tempus
 site_description: Every scheduled run happens once, on time, and leaves a row.
 
 theme:
-  name: mkdocs
-  highlightjs: false  # the theme would fetch it from the internet
+  name: material
+  font: false  # the theme would fetch its fonts from the internet
+  icon:
+    logo: material/clock-check-outline
+  features:
+    - navigation.tabs
+    - navigation.sections
+    - navigation.footer
+    - content.code.copy
+    - search.highlight
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Switch to dark}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Switch to light}
+
+extra_css:
+  - site.css
+
+markdown_extensions:
+  - toc: {permalink: true, toc_depth: 3}
+  - pymdownx.highlight
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_labels: false
+            show_if_no_docstring: true
+            members_order: source
+            filters: ["!^_"]
+            separate_signature: true
+            show_signature_annotations: true
+            line_length: 88
 
 validation:
   omitted_files: warn
@@ -12,55 +54,59 @@ validation:
   anchors: warn
 
 nav:
-  - Start: index.md
-  - concepts.md
-  - Move in:
-      - beat-schedule.md
-      - doctor.md
-      - from-django-celery-beat.md
-      - from-redbeat.md
-      - from-crontab.md
-      - django.md
-      - frameworks.md
-  - Write jobs:
-      - jobs.md
-      - schedules.md
-      - business-time.md
-      - job-files.md
-      - overlap.md
-      - limits.md
-      - retries.md
-      - chains.md
-      - workflows.md
-      - one-shots.md
-      - progress-and-logs.md
-      - asyncio.md
-      - signals.md
-      - testing.md
-  - Deploy:
-      - deployment.md
-      - versions.md
-      - databases.md
-      - brokers.md
-      - replicas.md
-      - alerts.md
-      - metrics.md
-      - tracing.md
+  - Start:
+      - Quick start: index.md
+      - concepts.md
+  - How to:
+      - Move in:
+          - beat-schedule.md
+          - from-django-celery-beat.md
+          - from-redbeat.md
+          - from-crontab.md
+          - doctor.md
+          - django.md
+          - frameworks.md
+      - Write jobs:
+          - jobs.md
+          - schedules.md
+          - business-time.md
+          - job-files.md
+          - overlap.md
+          - limits.md
+          - retries.md
+          - chains.md
+          - workflows.md
+          - one-shots.md
+          - progress-and-logs.md
+          - asyncio.md
+          - testing.md
+      - Deploy:
+          - deployment.md
+          - databases.md
+          - brokers.md
+          - replicas.md
+          - alerts.md
+          - metrics.md
+          - tracing.md
+      - Operate:
+          - on-call.md
+          - console.md
+          - runs.md
+          - dead-letters.md
+      - Serve other teams:
+          - http-jobs.md
+          - projects.md
+      - Contribute:
+          - development.md
+  - Explanation:
       - guarantees.md
-      - Delivery: delivery.md
+      - delivery.md
       - performance.md
-  - Operate:
-      - on-call.md
-      - console.md
-      - runs.md
-      - dead-letters.md
-  - Serve other teams:
-      - http-jobs.md
-      - projects.md
-  - Look up:
+      - architecture.md
+  - Reference:
+      - python.md
       - cli.md
       - api.md
       - settings.md
-  - Contribute:
-      - architecture.md
-      - development.md
+      - signals.md
+      - versions.md

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import celery_tempus
 from celery_tempus import Job
 from celery_tempus.settings import Settings
 from tests.support.process import clean_environment
@@ -62,6 +63,19 @@ def test_every_setting_and_job_field_is_documented():
     settings, jobs = (DOCS / "settings.md").read_text(), (DOCS / "jobs.md").read_text()
     assert [name for name in Settings.model_fields if f"`tempus_{name}`" not in settings] == []
     assert [name for name in Job.model_fields if f"`{name}`" not in jobs] == []
+
+
+def test_the_python_reference_has_every_public_name():
+    listed = re.findall(r"^::: celery_tempus\.(\w+)$", (DOCS / "python.md").read_text(), re.MULTILINE)
+    assert "errors" in listed
+    # Users only name the scheduler to beat.
+    assert set(celery_tempus.__all__) - {*listed, *vars(celery_tempus.errors)} == {"Scheduler"}
+
+
+def test_no_page_needs_the_internet_to_be_shown():
+    """The theme would fetch Mermaid to draw such a block."""
+    fetching = re.compile(r"```mermaid|!\[[^]]*]\(https?:")
+    assert [page.name for page in PAGES if fetching.search(page.read_text(encoding="utf-8"))] == []
 
 
 def test_nothing_says_to_install_this_package_by_name():

@@ -17,33 +17,53 @@ from tests.support.driver import START
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/architecture.md"
+PICTURE = ROOT / "docs/img/states.svg"
 GENERATED = re.compile(r"(?<=<!-- states: written by `make docs` -->\n).*(?=<!-- end of states -->)", re.S)
 DRAWN = ("CREATE", "CREATE_QUEUED", "PUBLISH", "CLAIM", "FINISH")  # with the rest, no line could be followed
 WRITERS = {"values", "update", "update_each", "execute", "execute_for", "insert", "insert_returning_seq"}
+
+
+def label(transition):
+    return transition.name.lower().replace("_", " ")
+
+
+def arrows():
+    retry = Transition.RETRY
+    retry.check("running", *retry.after)
+    drawn = [
+        ("no row" if before == NEW else before, after, label(each))
+        for each in (Transition[name] for name in DRAWN)
+        for before in each.before
+        for after in each.after
+    ]
+    return [*drawn, ("running", "pending", label(retry))]
+
+
+def draw():
+    """Write the picture. It has a background of its own, so that it reads on a dark page too."""
+    import pygraphviz
+
+    graph = pygraphviz.AGraph(directed=True, strict=False, bgcolor="#f8fafc", pad=0.2, ranksep=0.3)
+    graph.node_attr.update(shape="box", style="rounded,filled", fillcolor="#e0e7ff", color="#3949ab")
+    graph.node_attr.update(fontname="Helvetica", fontsize=12, height=0.35)
+    graph.edge_attr.update(fontname="Helvetica", fontsize=11, color="#64748b", arrowsize=0.7)
+    graph.add_node("no row", shape="plaintext", style="")
+    for before, after, text in arrows():
+        graph.add_edge(before, after, label=f" {text} ", id=f"{before}, {after}, {text}")
+    graph.draw(PICTURE, prog="dot")
 
 
 def diagram():
     def listed(states):
         return ", ".join("no row" if state == NEW else f"`{state}`" for state in states)
 
-    def label(transition):
-        return transition.name.lower().replace("_", " ")
-
-    drawn = [
-        f"    {'[*]' if before == NEW else before} --> {after}: {label(each)}"
-        for each in (Transition[name] for name in DRAWN)
-        for before in each.before
-        for after in each.after
-    ]
-    retry = Transition.RETRY
-    retry.check("running", *retry.after)
     rows = [
         f"| {label(each)} | {listed(each.before)} | {listed(each.after)} | {each.when} |"
         for each in Transition
     ]
-    picture = ["```mermaid", "stateDiagram-v2", *drawn, f"    running --> pending: {label(retry)}", "```"]
+    picture = f"![The usual ways of a run through its states](img/{PICTURE.name})"
     return "\n".join(
-        [*picture, "", "| transition | from | to | when |", "| --- | --- | --- | --- |", *rows, ""]
+        [picture, "", "| transition | from | to | when |", "| --- | --- | --- | --- |", *rows, ""]
     )
 
 
@@ -133,7 +153,10 @@ def test_a_run_that_the_first_release_made_fires_its_links(driver):
 
 def test_the_manual_shows_the_table():
     assert GENERATED.search(PAGE.read_text("utf-8"))[0] == diagram(), "Run `make docs`."
+    drawn = re.findall(r'<g id="(.+?)" class="edge">', PICTURE.read_text("utf-8"))
+    assert sorted(drawn) == sorted(map(", ".join, arrows())), "Run `make docs`."
 
 
 if __name__ == "__main__":
     PAGE.write_text(GENERATED.sub(diagram(), PAGE.read_text("utf-8")), "utf-8")
+    draw()
