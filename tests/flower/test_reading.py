@@ -27,6 +27,52 @@ def test_a_refresh_keeps_focus_and_ticks(site, page):
     refresh(page)
     expect(page.locator("#dlq-heading h1")).to_contain_text("6")
     expect(oldest.get_by_role("checkbox")).to_be_checked()
+    expect(page.locator("#held-back")).to_be_visible()
+    oldest.get_by_role("checkbox").uncheck()
+    refresh(page)
+    expect(rows).to_have_count(6)
+    expect(page.locator("#held-back")).to_be_hidden()
+
+
+def test_a_part_goes_on_updating_after_go_back_and_when_its_focused_row_leaves(site, page):
+    site.driver.save("pay")
+    first = site.run("pay", ValueError("no"))
+    page.goto("dlq")
+    press(page, "Discard all")
+    press(dialog(page), "Go back")
+    site.run("pay", ValueError("no"))
+    refresh(page)
+    expect(page.locator("#dlq-heading h1")).to_contain_text("2")
+    expect(page.get_by_role("button", name="Discard all")).to_be_focused()
+
+    page.get_by_label(f"Select {first[:8]}").focus()
+    site.driver.dlq.discard([first])
+    refresh(page)
+    expect(page.locator("#letters tbody tr")).to_have_count(1)
+    expect(page.locator("#letters")).to_be_focused()
+
+
+def test_a_dialog_starts_fresh_also_for_what_came_by_a_refresh(site, page):
+    site.driver.save("pay", args=["wrong"], kwargs={"a": 1})
+    run = site.driver.jobs.run("pay")
+    page.goto(f"runs/{run.id}")
+    site.driver.work(ValueError("no"))
+    refresh(page)
+    page.get_by_label("Live").uncheck()
+    press(page, "Correct and replay")
+    dialog(page).locator("[name=args]").fill("[1,")
+    press(dialog(page), "Replay")
+    expect(page.locator(".field-error")).to_be_visible()
+    press(dialog(page), "Go back")
+    press(page, "Correct and replay")
+    expect(dialog(page).locator("[name=args]")).to_have_value('["wrong"]')
+    expect(page.locator(".field-error")).to_have_count(0)
+    press(dialog(page), "Go back")
+
+    site.driver.dlq.discard([run.id])
+    press(page, "Correct and replay")
+    expect(page.locator("#outcome")).to_contain_text("can no longer be done")
+    expect(page.get_by_role("button", name="Correct and replay")).to_have_count(0)
 
 
 def test_a_refresh_keeps_open_details_and_selected_text(site, page):
@@ -53,7 +99,7 @@ def test_a_page_says_when_it_has_lost_contact_and_live_can_be_switched_off(site,
     page.goto("jobs")
     page.route("**/jobs", lambda route: route.abort())
     page.clock.run_for(3000)
-    expect(page.locator("#lost-contact")).to_be_visible()
+    expect(page.locator("#lost-contact")).to_contain_text("Flower is not answering. This page shows how")
     page.unroute("**/jobs")
     site.driver.save("newcomer")
     page.clock.run_for(3000)
@@ -86,9 +132,11 @@ def test_a_job_is_found_and_paused_by_keyboard_alone(site, page):
     page.wait_for_url("**/jobs/pay")
     tab_to(page.get_by_role("button", name="Pause"))
     page.keyboard.press("Enter")
+    expect(dialog(page)).to_be_visible()
     page.keyboard.press("Escape")
     expect(dialog(page)).to_have_count(0)
     page.keyboard.press("Enter")
+    expect(dialog(page)).to_be_visible()
     page.keyboard.type("by keyboard\n")
     expect(page.locator("#why")).to_contain_text("It is paused: by keyboard")
     expect(page.get_by_role("button", name="Resume")).to_be_focused()

@@ -1,4 +1,13 @@
 // Sends forms marked data-post to the API as JSON, and shows what it answers.
+//
+// On a form or its button:
+//   data-body     JSON that the fields are laid over
+//   data-confirm  a question that names the object; data-detail says what will follow; data-danger makes it red
+//   data-done     what to say afterwards; data-then is a page to go to instead
+// On a field, data-empty is the text that counts when it is left empty. Without it, an empty field is not sent.
+//
+// A button's data-open names a <dialog> anywhere in the page's template. It is fetched anew each time that it
+// opens, so a script must listen for a dialog's events on #tempus, not on the dialog.
 "use strict";
 
 const tempusForms = (() => {
@@ -26,7 +35,7 @@ const tempusForms = (() => {
   function read(form) {
     const body = JSON.parse(form.dataset.body ?? "{}");
     for (const field of [...form.elements].filter((element) => element.name)) {
-      const text = field.value.trim();
+      const text = field.value.trim() || (field.dataset.empty ?? "");
       if (field.type === "checkbox" && Array.isArray(body[field.name])) {
         if (field.checked) body[field.name].push(field.value);
       } else if (field.type === "checkbox") {
@@ -71,10 +80,25 @@ const tempusForms = (() => {
     else if (error) tell(error, true);
   }
 
-  function confirmed(question, action, isDangerous) {
+  async function open(id) {
+    const page = await tempusLive.fetchPage().catch((reason) => tell(reason, true));
+    if (!page || document.querySelector("dialog[open]")) return;
+    const dialog = page.getElementById(id);
+    if (!dialog) {
+      tell(root.dataset.gone, true);
+      return tempusLive.refresh(true);
+    }
+    document.getElementById(id)?.remove();
+    root.append(dialog);
+    dialog.addEventListener("close", () => dialog.remove());
+    dialog.showModal();
+  }
+
+  function confirmed(question, detail, action, isDangerous) {
     const dialog = document.getElementById("confirm");
     const yes = dialog.querySelector("[value=yes]");
-    dialog.querySelector("p").textContent = question;
+    dialog.querySelector("h2").textContent = question;
+    Object.assign(dialog.querySelector("p"), { textContent: detail ?? "", hidden: !detail });
     Object.assign(yes, { textContent: action, className: `btn ${isDangerous ? "btn-danger" : "btn-primary"}` });
     dialog.returnValue = "";
     dialog.showModal();
@@ -98,7 +122,8 @@ const tempusForms = (() => {
   async function submit(form, button) {
     const options = { ...form.dataset, ...button?.dataset };
     const body = read(form);
-    if (options.confirm && !(await confirmed(options.confirm, button.textContent, "danger" in options))) return;
+    const question = form.id === "selection" ? options.confirm?.replace("{n}", body.ids.length) : options.confirm;
+    if (question && !(await confirmed(question, options.detail, button.textContent, "danger" in options))) return;
     const answer = await post(options.post, body);
     const made = answer.ids ?? Object.values(answer.done ?? {});
     const refused = Object.values(answer.refused ?? {});
@@ -125,7 +150,7 @@ const tempusForms = (() => {
   });
 
   root.addEventListener("click", ({ target }) => {
-    if (target.dataset.open) document.getElementById(target.dataset.open).showModal();
+    if (target.dataset.open) open(target.dataset.open);
     if ("close" in target.dataset) target.closest("dialog").close();
   });
 
