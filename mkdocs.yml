@@ -68,15 +68,21 @@ nav:
           - frameworks.md
       - Write jobs:
           - jobs.md
+          - changing-jobs.md
           - schedules.md
           - business-time.md
+          - catch-up.md
+          - deadlines.md
           - job-files.md
+          - secrets.md
           - overlap.md
           - limits.md
           - retries.md
           - chains.md
           - workflows.md
+          - nightly-workflow.md
           - one-shots.md
+          - delay.md
           - progress-and-logs.md
           - asyncio.md
           - testing.md
