@@ -12,9 +12,7 @@ def _package(module: str = "holidays") -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise ValueError(
-            "a country or market needs holidays: pip install 'celery-tempus[holidays]'"
-        ) from None
+        raise ValueError("a country or market needs holidays: pip install holidays") from None
 
 
 @cache
