@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The other schedulers pin older libraries, so they get an environment of their own.
+# The peers pin older libraries, so they get an environment of their own.
 BENCH_VENV ?= .venv-bench
 # More workers than cores pays off: most tests wait on other processes.
 WORKERS ?= 3

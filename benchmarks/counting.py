@@ -39,3 +39,14 @@ def longest_overrun(times, every, start, end):
 
 def percentile(values, share):
     return sorted(values)[math.ceil(len(values) * share) - 1]
+
+
+def spacing(stamps):
+    """The mean seconds from one stamp to the next."""
+    return (stamps[-1][0] - stamps[0][0]) / (len(stamps) - 1)
+
+
+def faults(stamps, numbers):
+    """Of tasks that should each stamp one of `numbers`, once."""
+    seen = {number for _, number in stamps}
+    return {"missing": len({*numbers} - seen), "doubled": len(stamps) - len(seen)}

@@ -1,5 +1,7 @@
 """How to fill and start each scheduler that is measured."""
 
+import os
+import sys
 import time
 from typing import NamedTuple
 
@@ -7,6 +9,17 @@ from benchmarks.peers import Jobs
 
 TICK = "tick0"
 OURS = "celery_tempus.Scheduler"
+RECEIVERS = """
+from celery.signals import after_task_publish, before_task_publish
+
+@before_task_publish.connect
+def add_a_trace(headers, **_):
+    headers["traceparent"] = os.urandom(16).hex()
+
+@after_task_publish.connect
+def end_the_trace(**_):
+    pass
+"""
 
 
 class Subject(NamedTuple):
@@ -17,12 +30,15 @@ class Subject(NamedTuple):
     setup_s: float
     setup_per_job_s: float
     is_slow: bool = False
+    replicas: int = 1
+    source: str = ""  # more for the app
 
     def install(self, cluster, *groups):
         """Write the app and store the jobs. Returns the seconds that storing took."""
         source = f"from benchmarks.peers import {self.module} as peer\n"
         source += f"peer.configure(app, {cluster.database_url!r})\n"
-        cluster.write_app(source + "@app.task(name='noop')\ndef noop(name): pass\n", tempus=False)
+        source += "@app.task(name='noop')\ndef noop(name): pass\n"
+        cluster.write_app(source + self.source, tempus=False)
         script = f"""
             import time
             from benchmarks.peers import Jobs
@@ -35,14 +51,19 @@ class Subject(NamedTuple):
         """
         return float(cluster.python(script, timeout=600))
 
-    def start(self, cluster):
-        return cluster.beat("-l", "warning", scheduler=self.scheduler)  # Celery's default level
+    def start(self, cluster, python=sys.executable):
+        scheduler = ("-S", self.scheduler) if self.scheduler else ()
+        return cluster.spawn("beat", "-m", "celery", "-A", "shop", "beat", *scheduler, python=python)
 
 
 SUBJECTS = {
     "tempus-postgresql": Subject("tempus", OURS, "postgresql", 3.5, 0.00015),
     "tempus-tracked": Subject("tempus", OURS, "postgresql", 3.5, 0.00015),
     "tempus-sqlite": Subject("tempus", OURS, "sqlite", 3.5, 0.00015),
+    "tempus-mariadb": Subject("tempus", OURS, "mariadb", 3.5, 0.0003),
+    "tempus-signals": Subject("tempus", OURS, "postgresql", 3.5, 0.00015, source=RECEIVERS),
+    "tempus-2-replicas": Subject("tempus", OURS, "postgresql", 4, 0.00015, replicas=2),
+    "tempus-3-replicas": Subject("tempus", OURS, "postgresql", 4.5, 0.00015, replicas=3),
     "redbeat": Subject("redbeat", "redbeat.RedBeatScheduler", None, 2.5, 0.00002),
     "stock": Subject("stock", None, None, 2.5, 0.0003, True),
     "django-celery-beat": Subject(
@@ -57,6 +78,11 @@ SUBJECTS = {
         True,
     ),
 }
+
+
+def python_with_extras():
+    """Flower and the other extras are kept out of this environment, where every peer would import them."""
+    return os.path.abspath(os.environ.get("FLOWER_PYTHON", sys.executable))
 
 
 def ticker():

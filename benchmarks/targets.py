@@ -5,9 +5,11 @@ from collections.abc import Callable
 from statistics import median
 from typing import NamedTuple
 
-OURS = "tempus-postgresql"
+from benchmarks.figures import OURS, Figures, growth, last_third_max
+
 DATABASE_PEERS = ("sqlalchemy-celery-beat", "django-celery-beat")
 RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
+FLAT = 1.2  # how much a size may grow, and still count as level
 
 
 class Target(NamedTuple):
@@ -16,34 +18,32 @@ class Target(NamedTuple):
     limit: float
     unit: str
     relation: str = "at most"
+    goal: float | None = None
 
     def judge(self, cases):
-        """The figure, and "met", "missed" or "not measured"."""
-        used = []
+        """The figure; "met", "missed" or "not measured"; and the commits that it was measured at."""
+        used = set()
 
         def read(case, measure, subject=OURS, summary=median):
-            figures = cases[case]["subjects"][subject]
-            if subject.startswith("tempus"):
-                used.append(figures)
-            return summary(figures[measure])
+            used.add((case, subject))
+            return summary(cases[case]["subjects"][subject][measure])
 
         try:
             figure = self.figure(read)
         except KeyError:
-            return None, "not measured"
+            return None, "not measured", []
         # A time means nothing if messages were left out or repeated.
-        is_sound = not any(
-            any(figures.get(fault, [])) for figures in used for fault in ("missing", "doubled")
-        )
-        return figure, "met" if is_sound and RELATIONS[self.relation](figure, self.limit) else "missed"
+        is_sound = not any(Figures(cases).faults(*cell) for cell in used if cell[1].startswith("tempus"))
+        verdict = "met" if is_sound and RELATIONS[self.relation](figure, self.limit) else "missed"
+        return figure, verdict, sorted({cases[case]["commits"][subject] for case, subject in used})
 
 
 def _one(case, measure, subject=OURS, summary=max):
     return lambda read: read(case, measure, subject, summary)
 
 
-def _against(case, measure, other):
-    return lambda read: read(case, measure) / read(case, measure, other)
+def _against(case, measure, other, subject=OURS):
+    return lambda read: read(case, measure, subject) / read(case, measure, other)
 
 
 def _ratio(case, measure, base, summary=median):
@@ -74,11 +74,103 @@ def _new_connections(read):
     return read("soak", "end_connections") - read("soak", "early_connections")
 
 
-SPEED = [
+def _bulk(read):
+    return read("bulk", "calls_per_s") / read("tasks", "calls_per_s", "celery")
+
+
+def _link(read):
+    return read("steps", "relay_ms") / read("steps", "chain_ms", "celery")
+
+
+def _pruning_lag(read):
+    return read("history", "oldest_s", summary=last_third_max) / read("history", "keep_s")
+
+
+def _workflow_memory(read):
+    """Growth of under a megabyte is the allocator's noise."""
+    return read("workflows", "growth_mb_100k") / max(read("workflows", "growth_mb_10k"), 1)
+
+
+TASKS = [
+    Target(
+        "`.delay()` one by one, against Celery",
+        _against("tasks", "calls_per_s", "celery"),
+        0.45,
+        "x",
+        "at least",
+        0.6,
+    ),
+    Target("`submit_many` of 100,000, against Celery one by one", _bulk, 4, "x", "at least", 10),
+    Target(
+        "empty tasks a second, against Celery",
+        _against("tasks", "tasks_per_s", "celery"),
+        0.6,
+        "x",
+        "at least",
+        0.8,
+    ),
+    Target(
+        "empty tasks a second, against DBOS (a goal)",
+        _against("tasks", "tasks_per_s", "dbos"),
+        1,
+        "x",
+        "at least",
+    ),
+    Target("a hop by a link, against Celery's chain", _link, 1.5, "x", goal=1),
+    Target(
+        "a hop in a workflow, against Celery's chain",
+        _against("steps", "chain_ms", "celery"),
+        1.5,
+        "x",
+        goal=1,
+    ),
+    Target(
+        "1,000 steps and a join, against Celery's chord",
+        _against("steps", "fan_out_s", "celery"),
+        1.5,
+        "x",
+        goal=1,
+    ),
+    Target(
+        "connections of four workers of eight children, and a beat",
+        _one("connections", "connections"),
+        12,
+        "",
+    ),
     *(
-        Target(f"{size} due at once: the last, against {label}", _against(case, "last_s", other), limit, "x")
+        Target(
+            f"history at full rate: {label}, last third against middle",
+            _one("history", key, summary=growth),
+            FLAT,
+            "x",
+        )
+        for label, key in (("tables", "table_mb"), ("indexes", "index_mb"))
+    ),
+    Target("history at full rate: the oldest run, against the retention", _pruning_lag, 2, "x"),
+]
+
+SCHEDULER = [
+    Target(
+        "1,000 due at once: the last, against RedBeat", _against("burst-1k", "last_s", "redbeat"), 1 / 3, "x"
+    ),
+    Target(
+        "10,000 due at once: the last, against RedBeat",
+        _against("burst-10k", "last_s", "redbeat"),
+        0.2,
+        "x",
+        goal=0.1,
+    ),
+    Target(
+        "10,000 due at once, with publish signals: against RedBeat without",
+        _against("burst-10k", "last_s", "redbeat", "tempus-signals"),
+        0.4,
+        "x",
+    ),
+    *(
+        Target(
+            f"{size} due at once: against a bare loop (a goal)", _against(case, "last_s", "floor"), 1.1, "x"
+        )
         for size, case in (("1,000", "burst-1k"), ("10,000", "burst-10k"))
-        for label, other, limit in (("RedBeat", "redbeat", 1 / 3), ("the floor (a goal)", "floor", 1.1))
     ),
     Target("100,000 due at once: against 10,000", _growth, 11, "x"),
     Target("100,000 due at once: peak memory", _one("burst-100k", "peak_mb"), 200, " MB", "under"),
@@ -98,7 +190,21 @@ SPEED = [
         for label, key in (("start-up", "first_firing_s"), ("lateness", "late_ms"), ("memory", "rss_mb"))
     ),
     Target("full store: memory", _one("full-store", "full_rss_mb"), 100, " MB", "under"),
-    Target("full store: CPU", _one("full-store", "full_cpu_percent"), 1, " %", "under"),
+    Target(
+        "full store: CPU, with a job of every second",
+        _one("full-store", "full_cpu_percent"),
+        1,
+        " %",
+        "under",
+    ),
+    *(
+        Target(f"full store, every extra: {label}", _one("full-store", f"extras_{key}"), limit, unit, "under")
+        for label, key, limit, unit in (
+            ("CPU, idle", "idle_cpu_percent", 0.5, " %"),
+            ("CPU, with a job of every second", "cpu_percent", 0.5, " %"),
+            ("memory", "rss_mb", 100, " MB"),
+        )
+    ),
     Target("full store: first firing, against RedBeat", _full_against_redbeat, 2.5, "x"),
     Target(
         "10,000 unchanged entries: first firing, against stock",
@@ -131,9 +237,20 @@ SPEED = [
             ("rows", "rows", 1.2),
         )
     ),
+    Target("500 runs a second: connections added", _new_connections, 0, ""),
+]
+
+PAGES = ("overview", "jobs", "job", "form", "runs", "run", "dead_letters", "projects", "docs")
+
+
+def _slowest_page(subject):
+    return lambda read: max(read("console", f"{page}_ms", subject, max) for page in PAGES)
+
+
+LIMITS = [
     Target(
-        "100,000 wait for one key: another key's start",
-        _one("limits", "other_key_ms", summary=median),
+        "100,000 wait for one key: another key's start, at worst",
+        _one("limits", "other_key_ms"),
         100,
         " ms",
     ),
@@ -145,17 +262,9 @@ SPEED = [
         "x",
     ),
     Target("a limit of 100 a second: starts a second", _one("limits", "starts_per_s"), 95, "", "at least"),
-    Target("500 runs a second: connections added", _new_connections, 0, ""),
 ]
 
-PAGES = ("overview", "jobs", "job", "form", "runs", "run", "dead_letters", "projects", "docs")
-
-
-def _slowest_page(subject):
-    return lambda read: max(read("console", f"{page}_ms", subject, max) for page in PAGES)
-
-
-AT_FULL_SIZE = [
+WORKFLOWS = [
     Target(
         "a step in a workflow of 100,000, against one in 1,000",
         _ratio("workflows", "step_ms_100k", "step_ms_1k"),
@@ -163,8 +272,8 @@ AT_FULL_SIZE = [
         "x",
     ),
     Target(
-        "beat's memory for 100,000 steps, against 10,000",
-        _ratio("workflows", "beat_mib_100k", "beat_mib_10k"),
+        "memory added for 100,000 steps, against 10,000",
+        _workflow_memory,
         12,
         "x",
     ),
@@ -174,6 +283,9 @@ AT_FULL_SIZE = [
         0.5,
         " s",
     ),
+]
+
+AT_FULL_SIZE = [
     *(
         Target(
             f"{label}: hot statements that scan or sort a big table",
@@ -208,3 +320,12 @@ REPLICAS = [
         ("from killing a worker to `lost`", "lost_s", 30, " s"),
     )
 ]
+
+TARGETS = {
+    "Durable tasks": TASKS,
+    "The scheduler": SCHEDULER,
+    "Limits": LIMITS,
+    "Workflows": WORKFLOWS,
+    "Queries on a full store": AT_FULL_SIZE,
+    "Failover and sync": REPLICAS,
+}

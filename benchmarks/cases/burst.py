@@ -8,12 +8,15 @@ import math
 import time
 
 import psutil
+import sqlalchemy as sa
 
+from benchmarks.bench import connect
 from benchmarks.counting import longest_overrun, tally, waits
 from benchmarks.observer import Observer
 from benchmarks.peers import DAY, Jobs
 from benchmarks.subjects import SUBJECTS, TICK, ticker
 from celery_tempus.engine.cluster import queues
+from tests.support.waiting import wait_for
 
 SETTLED = 0.5  # how long before the burst beat must have fired
 WATCH_FOR_DOUBLES = 0.5
@@ -32,7 +35,7 @@ _leads = {}  # where the guess at the time to set up proved too short
 
 
 def thousand(bench):
-    _compare(bench, bench.size(1_000), "floor", *SUBJECTS)
+    _compare(bench, bench.size(1_000), "floor", *(name for name in SUBJECTS if SUBJECTS[name].replicas == 1))
 
 
 def ten_thousand(bench):
@@ -46,10 +49,10 @@ def hundred_thousand(bench):
 def _compare(bench, count, *names, is_long=False):
     for name in bench.subjects(*names):
         is_slow = is_long or (name in SUBJECTS and SUBJECTS[name].is_slow)
-        with bench.cell(name) as record:
+        with bench.cell(name, timeout=240) as record:
             for _ in range(bench.slow_repeats if is_slow else bench.repeats):
                 figures = _floor(bench, count) if name == "floor" else _burst(bench, name, count)
-                record(**figures)
+                record(**figures, count=count)
                 if figures["missing"]:
                     break
 
@@ -74,8 +77,10 @@ def _burst(bench, name, count):
             subject.install(cluster, jobs, ticker())
             if name == "tempus-tracked":
                 cluster.tempus.store.write(queues.note_consumers, ["celery"])  # as a worker does at its start
-            beat = subject.start(cluster)
+            beat, *others = (subject.start(cluster) for _ in range(subject.replicas))
             beat.wait_until(observer.arrivals, "its first firing", timeout=120)
+            if others:
+                _wait_for_replicas(cluster, subject.replicas)
             if time.time() < jobs.due - SETTLED:
                 is_ours = subject.module == "tempus"
                 cutoff = max(20, count / 500) if is_ours else bench.cutoff
@@ -83,6 +88,12 @@ def _burst(bench, name, count):
             lead = _leads[name, count] = (time.time() - started) * 1.25 + SETTLED
             print(f"    not ready in time; again, with {lead:.1f} s to set up", flush=True)
     raise TimeoutError(f"{name} was never ready before its burst.")
+
+
+def _wait_for_replicas(cluster, count):
+    query = sa.text("SELECT count(*) FROM tempus_replicas")
+    with connect(cluster.database_url) as connection:
+        wait_for(lambda: connection.scalar(query) == count, "every replica to check in", timeout=120)
 
 
 def _watch(observer, beat, jobs, deadline, keeps_a_grid):

@@ -3,8 +3,6 @@
 A page is asked for once to compile its template, and then timed five times. Its figure is their median.
 """
 
-import os
-import sys
 import time
 from base64 import b64encode
 from contextlib import closing
@@ -14,6 +12,7 @@ from statistics import median
 from urllib.parse import urlencode
 
 from benchmarks.filling import PROJECTS, RARE_QUEUE, RARE_STATE, fill, job_name
+from benchmarks.subjects import python_with_extras
 from celery_tempus.engine.access import projects
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
@@ -25,20 +24,20 @@ TRIES = 5
 
 def run(bench):
     for name in bench.subjects("tempus-postgresql", "tempus-sqlite"):
-        with bench.cell(name) as record, bench.cluster(name.removeprefix("tempus-")) as cluster:
+        with bench.cell(name, timeout=300) as record, bench.cluster(name.removeprefix("tempus-")) as cluster:
             cluster.write_app()
             runs = bench.size(2_000_000, least=2000)
             fill(cluster.tempus, cluster.database_url, runs // 20, runs)
             cluster.tempus.store.write(_add_people)
             measure(bench, cluster, runs, record)
+            record(runs=runs, jobs=runs // 20)
 
 
 def measure(bench, cluster, runs, record):
     port = Port()
     bench.callback(port.release)
     options = (f"--address={HOST}", f"--port={port.number}", f"--basic_auth={ADMIN}:x,{MEMBER}:x")
-    # Flower is kept out of the schedulers' environment, where every `celery` command would import it.
-    python = os.path.abspath(os.environ.get("FLOWER_PYTHON", sys.executable))
+    python = python_with_extras()
     flower = cluster.spawn("flower", "-m", "celery", "-A", "shop", "flower", *options, python=python)
     flower.wait_until(port.is_listening, "Flower to listen")
     for page, paths in _pages(cluster.tempus, runs).items():

@@ -1,4 +1,7 @@
-"""A million jobs that are not due and two million old runs, against a store with one job of every second."""
+"""A million jobs that are not due and two million old runs, against a store with one job of every second.
+
+The full store is then watched under a beat that has every extra installed, with that job and without it.
+"""
 
 import time
 from statistics import median
@@ -10,9 +13,10 @@ from benchmarks.bench import connect
 from benchmarks.counting import waits
 from benchmarks.observer import Observer
 from benchmarks.peers import DAY, Jobs
-from benchmarks.subjects import SUBJECTS, TICK, ticker, time_first_firing
+from benchmarks.subjects import SUBJECTS, TICK, python_with_extras, ticker, time_first_firing
 from celery_tempus.db.tables import tables_for
 
+SETTLE = 1
 COPY_JOBS = """
 INSERT INTO tempus_jobs (name, next_run_at, {columns})
 SELECT 'job' || lpad(n::text, 7, '0'), next_run_at + n % 36000 * interval '1 second', {columns}
@@ -33,15 +37,18 @@ def run(bench):
     count = bench.size(1_000_000)
     for name in bench.subjects("tempus-postgresql", "redbeat"):
         subject, is_ours = SUBJECTS[name], name != "redbeat"
-        with bench.cell(name) as record:
+        with bench.cell(name, timeout=300) as record:
             for state in ("empty", "full") if is_ours else ("full",):
                 with bench.cluster(subject.database) as cluster:
                     idle = Jobs("idle", 1 if is_ours else count, DAY, int(time.time()) + DAY // 2)
                     subject.install(cluster, idle, ticker())
                     if state == "full":
                         _fill(cluster.database_url, count) if is_ours else _settle(cluster.broker_server)
-                    figures = _measure(bench, subject, cluster, watch=is_ours)
+                    observer = Observer(cluster)
+                    figures = _measure(bench, subject, cluster, observer, watch=is_ours)
                     record(**{f"{state}_{measure}": value for measure, value in figures.items()})
+                    if state == "full" and is_ours:
+                        record(**_with_extras(bench, subject, cluster, observer), count=count)
 
 
 def _fill(url, count):
@@ -67,8 +74,8 @@ def _settle(redis):
             time.sleep(0.1)
 
 
-def _measure(bench, subject, cluster, watch):
-    observer, starts, beat = Observer(cluster), [], None
+def _measure(bench, subject, cluster, observer, watch):
+    starts, beat = [], None
     for _ in range(bench.repeats + 1):
         if beat:
             beat.stop()
@@ -76,13 +83,25 @@ def _measure(bench, subject, cluster, watch):
         starts.append(seconds)
     if not watch:
         return {"first_firing_s": starts}
-    time.sleep(1)
-    process, since = psutil.Process(beat.pid), time.time()
+    since = time.time() + SETTLE
+    cpu, memory = _watch(bench, beat)
+    late = median(waits(observer.times(TICK), 1, since, time.time()))
+    beat.stop()
+    return {"first_firing_s": starts, "cpu_percent": cpu, "late_ms": late * 1000, "rss_mb": memory}
+
+
+def _with_extras(bench, subject, cluster, observer):
+    beat, _ = time_first_firing(observer, lambda: subject.start(cluster, python_with_extras()))
+    ticking, _ = _watch(bench, beat)
+    cluster.tempus.jobs.pause(TICK)
+    idle, memory = _watch(bench, beat)
+    return {"extras_cpu_percent": ticking, "extras_idle_cpu_percent": idle, "extras_rss_mb": memory}
+
+
+def _watch(bench, beat):
+    """Its share of a core, and its megabytes."""
+    time.sleep(SETTLE)
+    process = psutil.Process(beat.pid)
     process.cpu_percent()
     time.sleep(bench.size(10, least=3))
-    return {
-        "first_firing_s": starts,
-        "cpu_percent": process.cpu_percent(),
-        "late_ms": median(waits(observer.times(TICK), 1, since, time.time())) * 1000,
-        "rss_mb": process.memory_info().rss / 1e6,
-    }
+    return process.cpu_percent(), process.memory_info().rss / 1e6

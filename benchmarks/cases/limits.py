@@ -22,7 +22,7 @@ IDLE_FOR = 5
 
 def run(bench):
     for name in bench.subjects("tempus-postgresql"):
-        with bench.cell(name) as record, bench.cluster("postgresql") as cluster:
+        with bench.cell(name, timeout=420) as record, bench.cluster("postgresql") as cluster:
             cluster.write_app(TASKS)
             beat = cluster.beat("-l", "warning")
             cluster.worker("-l", "warning", pool="threads", concurrency=8, wait=False)
@@ -71,9 +71,10 @@ def _behind_a_long_line(bench, cluster, beat, record):
         return (wait_for(lambda: cluster.tempus.runs.get(handle.id).started_at).timestamp() - asked) * 1000
 
     start_of("busy", "never")
-    _line_up(cluster, "keyed", [("keyed", ["busy"])] * bench.size(100_000))
+    waiting = bench.size(100_000)
+    _line_up(cluster, "keyed", [("keyed", ["busy"])] * waiting)
     time.sleep(2)
     used = sum(beat.cpu_times()[:2])
     time.sleep(IDLE_FOR)
     record(idle_cpu_percent=(sum(beat.cpu_times()[:2]) - used) / IDLE_FOR * 100)
-    record(other_key_ms=[start_of(f"other{number}") for number in range(20)])
+    record(other_key_ms=[start_of(f"other{number}") for number in range(20)], waiting=waiting)

@@ -24,7 +24,7 @@ SETTLED_AFTER = 17  # a new leader looks through all jobs for runs to write back
 def run(bench):
     idle = Jobs("idle", bench.size(100_000), DAY, int(time.time()) + DAY // 2)
     for name in bench.subjects("tempus-postgresql"):
-        with bench.cell(name) as record, bench.cluster("postgresql") as cluster:
+        with bench.cell(name, timeout=900) as record, bench.cluster("postgresql") as cluster:
             SUBJECTS["django-celery-beat"].install(cluster, idle, ticker())
             observer, started = Observer(cluster), time.time()
             beat = cluster.beat("-l", "warning", scheduler=OURS)

@@ -22,7 +22,7 @@ MINUTE = timedelta(minutes=1)
 def run(bench):
     for name in bench.subjects("tempus-postgresql", "tempus-mariadb", "tempus-sqlite"):
         with (
-            bench.cell(name) as record,
+            bench.cell(name, timeout=600) as record,
             bench.cluster(name.removeprefix("tempus-")) as cluster,
             Driver(cluster.database_url) as driver,
         ):

@@ -57,7 +57,7 @@ def sleeper():
 def run(bench):
     for subject in bench.subjects("tempus-postgresql", "tempus-mariadb"):
         database = subject.removeprefix("tempus-")
-        with bench.cell(subject) as record, bench.cluster(database) as bereaved:
+        with bench.cell(subject, timeout=240) as record, bench.cluster(database) as bereaved:
             # Their leases run out, in a store that is otherwise idle, while the rest is measured.
             killed_at = kill_busy_workers(bereaved, bench.repeats)
             for name, backend in (("pubsub", None), ("polling", "off")):

@@ -12,4 +12,4 @@ def run(bench):
         with bench.cell(name) as record:
             for _ in range(bench.slow_repeats):
                 with bench.cluster("postgresql") as cluster:
-                    record(store_s=SUBJECTS[name].install(cluster, jobs))
+                    record(store_s=SUBJECTS[name].install(cluster, jobs), count=jobs.count)

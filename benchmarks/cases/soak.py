@@ -6,6 +6,7 @@ from statistics import median
 
 import psutil
 
+from benchmarks import postgres
 from benchmarks.bench import connect
 from benchmarks.counting import lateness, percentile
 from benchmarks.observer import Observer
@@ -14,16 +15,12 @@ from benchmarks.subjects import SUBJECTS
 
 KEEP_RUNS = "10s"
 WARM_UP = 30  # Each job keeps its last twenty runs, so pruning starts only after twenty seconds.
-CONNECTIONS = """
-SELECT count(*) FROM pg_stat_activity
-WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-"""
 
 
 def run(bench):
     seconds = min(bench.size(600, least=9), 48) if bench.quick else bench.size(600, least=9)
     for name in bench.subjects("tempus-postgresql"):
-        with bench.cell(name) as record, bench.cluster("postgresql") as cluster:
+        with bench.cell(name, timeout=seconds + 120) as record, bench.cluster("postgresql") as cluster:
             observer = Observer(cluster)
             jobs = Jobs("job", bench.size(500), 1, math.ceil(time.time()) + 5)
             SUBJECTS[name].install(cluster, jobs)
@@ -58,7 +55,7 @@ def _sample(connection, beat, start, seconds):
         samples.append(
             {
                 "rss_mb": beat.memory_info().rss / 1e6,
-                "connections": connection.exec_driver_sql(CONNECTIONS).scalar(),
+                "connections": postgres.connections(connection),
                 "rows": connection.exec_driver_sql("SELECT count(*) FROM tempus_runs").scalar(),
             }
         )
