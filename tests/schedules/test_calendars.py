@@ -170,5 +170,5 @@ def test_only_holidays_need_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "holidays.registry", None)
     public_holidays._codes.cache_clear()
     assert Calendar(roll="next").move(date(2027, 1, 2)) == date(2027, 1, 2) + timedelta(days=2)
-    with pytest.raises(ValueError, match=r"celery-tempus\[holidays\]"):
+    with pytest.raises(ValueError, match="pip install holidays"):
         Calendar(country="US")
