@@ -26,7 +26,7 @@ from celery_tempus.model.call import ETA, LISTED, WORKFLOW_TASK, Call
 from celery_tempus.model.canvas import CanvasError, Part, refuse_paths
 from celery_tempus.model.fields import explain
 from celery_tempus.model.limit_keys import limits_of_call
-from celery_tempus.model.retry import policy_json
+from celery_tempus.model.retry import Retry, policy_json
 from celery_tempus.model.signatures import NOT_STORED, is_canvas, read_canvas
 from celery_tempus.model.text import as_name, check_name
 from celery_tempus.schedules import (
@@ -171,6 +171,8 @@ def describe(
             "kwargs": kwargs,
             "queue": options.pop("queue", None),
             **({"limits": options.pop("limits")} if "limits" in options else {}),
+            # `retry=True` is an option of Celery's own, about publishing.
+            **({"retry": options.pop("retry")} if isinstance(options.get("retry"), Retry) else {}),
             "options": options,
             "workflow": canvas,
         }

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from celery import group
 
-from celery_tempus import Limit, TempusTask
+from celery_tempus import Limit, Retry, TempusTask
 
 
 def test_a_list_is_limited_by_each_items_own_arguments(app, tempus, sandbox):
@@ -70,3 +70,18 @@ def test_a_key_stops_a_workflow_only_before_its_first_step_starts(app, tempus, s
         sandbox.advance("1s")
     sandbox.advance("10m")
     assert ran == ["b1", "b2", "c1", "c2"]
+
+
+def test_a_single_call_takes_a_retry_as_a_step_does(app, tempus, sandbox):
+    @app.task(base=TempusTask, shared=False)
+    def flaky():
+        raise ConnectionError
+
+    twice = Retry(attempts=2)
+    calls = [
+        tempus.submit(flaky.s().set(retry=twice)),
+        flaky.apply_async(retry=twice),
+        flaky.apply_async(retry=False),  # Celery's own option, which leaves the task's policy in force
+    ]
+    sandbox.advance("1h")
+    assert [tempus.runs.get(call.id).attempt for call in calls] == [2, 2, 5]
