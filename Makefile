@@ -14,7 +14,7 @@ PINS_5.5 := "celery~=5.5.0" "kombu~=5.5.0" "flower~=2.1.0"
 PINS_5.6 := "celery~=5.6.0" "kombu~=5.6.0"
 PINS_5.7 := "celery~=5.7.0" "kombu~=5.7.0"
 
-.PHONY: test matrix lint docs sql demo chaos bench
+.PHONY: test matrix lint docs screenshots sql demo chaos bench
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -37,6 +37,9 @@ docs: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.cli.test_reference
 	$(BIN)/python -m tests.engine.test_states
 	$(BIN)/mkdocs build --strict
+
+screenshots: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.screenshots
 
 sql: $(VENV)/.installed
 	$(BIN)/python migrations/generate.py

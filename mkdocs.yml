@@ -57,6 +57,7 @@ nav:
   - Start:
       - Quick start: index.md
       - concepts.md
+      - comparison.md
   - How to:
       - Move in:
           - beat-schedule.md

@@ -1,4 +1,4 @@
-"""Each page's Python blocks run from top to bottom, after the README's `app` and `tempus`."""
+"""Each page's Python blocks run from top to bottom, after the quick start's `app` and `tempus`."""
 
 import re
 import subprocess
@@ -40,7 +40,7 @@ PAGES = sorted(DOCS.rglob("*.md"))
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if python_blocks(page) and page.name != "development.md"],
+    [page for page in [ROOT / "README.md", *PAGES] if python_blocks(page) and page.name != "development.md"],
     ids=lambda page: page.stem,
 )
 def test_the_examples_run(page, tmp_path):

@@ -1,4 +1,4 @@
-"""The README's example, run as written on the package as a user would install it."""
+"""The manual's quick start, run as written on the package as a user would install it."""
 
 import os
 import re
@@ -24,13 +24,11 @@ def run(*command, **options):
     return done.stdout
 
 
-def readme_example():
-    """The app's source, the commands that start it, and the command that prints its runs."""
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```$", (ROOT / "README.md").read_text("utf-8"), re.M | re.S)
-    source = next(text for language, text in blocks if language == "python")
-    texts = [text for _, text in blocks]
-    at = next(index for index, text in enumerate(texts) if "celery -A shop beat" in text)
-    return source, [line for line in texts[at].splitlines() if line.strip()], texts[at + 1]
+def quick_start():
+    """The app's source, the commands that start it, the one that prints its runs, and those that follow."""
+    blocks = re.findall(r"^```\w*\n(.*?)^```$", (ROOT / "docs/index.md").read_text("utf-8"), re.M | re.S)
+    source, starting, print_runs, following = blocks
+    return source, starting.splitlines(), print_runs, following
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +59,8 @@ def test_the_wheel_carries_types_revisions_and_the_console(wheel):
 
 
 @pytest.mark.parametrize("pins", ["", "celery~=5.6.2 redis~=5.2.1 flower~=2.0.1", "celery[redis]==5.4.0"])
-def test_a_fresh_install_runs_the_readme_example(
-    requirement, pins, redis_server, tmp_path, cleanup, show_logs
-):
-    source, commands, print_runs = readme_example()
+def test_a_fresh_install_runs_the_quick_start(requirement, pins, redis_server, tmp_path, cleanup, show_logs):
+    source, commands, print_runs, following = quick_start()
     assert 'os.environ.get("BROKER_URL"' in source, "the example must use this test's Redis"
     (tmp_path / "shop.py").write_text(source, "utf-8")
 
@@ -86,3 +82,4 @@ def test_a_fresh_install_runs_the_readme_example(
 
     wait_for((tmp_path / "tempus.sqlite3").exists, "the default store to appear", timeout=60)
     wait_for(lambda: "succeeded" in run("sh", "-c", print_runs, **shell), "a run to succeed", timeout=60)
+    assert "It is paused" in run("sh", "-ec", following, **shell)

@@ -1,5 +1,6 @@
 """The example site, in a browser, with a real beat and a real worker."""
 
+import re
 import shutil
 from zoneinfo import ZoneInfo
 
@@ -131,3 +132,14 @@ def test_the_site_runs_on_sqlite_and_passes_its_own_tests(cluster):
     cluster.beat(app="mysite", scheduler=None, env=site.env)
     job = wait_for(lambda: cluster.tempus.jobs.get("clear_sessions"), timeout=60)
     assert job.next_run_at.astimezone(ZoneInfo("Europe/Paris")).hour == 3
+
+
+def test_the_files_on_the_manuals_page_make_a_scheduled_workflow(cluster):
+    site = Example(cluster)
+    files = re.findall(r"^```py\n# (\S+\.py)\n(.*?)^```", (ROOT / "docs/django.md").read_text(), re.M | re.S)
+    (cluster.folder / "billing").mkdir()
+    for name, text in [("billing/__init__.py", ""), *files]:
+        (cluster.folder / name).write_text(text)
+    with (cluster.folder / "mysite/settings.py").open("a") as settings:
+        settings.write("INSTALLED_APPS += ['billing']\n")
+    assert "Ran 1 test" in site.manage("test", "billing")
