@@ -45,7 +45,8 @@ PAGES = sorted(DOCS.rglob("*.md"))
 )
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "shop.py").write_text("\n".join([PRELUDE, *python_blocks(page), EPILOGUE]), encoding="utf-8")
-    environment = clean_environment({"TEMPUS_DATABASE_URL": f"sqlite:///{tmp_path / 'store.sqlite3'}"})
+    store = f"sqlite:///{tmp_path / 'store.sqlite3'}"
+    environment = clean_environment({"TEMPUS_DATABASE_URL": store, "BROKER_URL": "memory://"})
     done = subprocess.run(
         [sys.executable, "-c", "import shop"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )

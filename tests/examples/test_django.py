@@ -134,7 +134,7 @@ def test_the_site_runs_on_sqlite_and_passes_its_own_tests(cluster):
     assert job.next_run_at.astimezone(ZoneInfo("Europe/Paris")).hour == 3
 
 
-def test_the_files_on_the_manuals_page_make_a_scheduled_workflow(cluster):
+def test_the_files_on_the_django_page_work(cluster):
     site = Example(cluster)
     files = re.findall(r"^```py\n# (\S+\.py)\n(.*?)^```", (ROOT / "docs/django.md").read_text(), re.M | re.S)
     (cluster.folder / "billing").mkdir()
