@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from celery import Celery, Task
+from celery.exceptions import SoftTimeLimitExceeded
 
-from celery_tempus.errors import NoRetry
+from celery_tempus.errors import HttpTimeout, NoRetry
+from celery_tempus.http_jobs.reply import Reply
 from celery_tempus.model.http_call import HTTP_TASK
 
+_DEFAULT_TIMEOUT = 30
 _STATUS_ONLY = len("{'status': 200")
 
 
@@ -20,8 +23,14 @@ def install(app: Celery) -> None:
 
 
 def http(task: Task, /, *passed_result: Any, **call: Any) -> Any:
+    hard, soft = task.request.timelimit or (None, None)
+    limit, reply = soft or hard or _DEFAULT_TIMEOUT, Reply()
     try:
         from celery_tempus.http_jobs.calling import perform
+
+        return perform(task, call, reply, limit)
     except ImportError:
         raise NoRetry("This worker lacks httpx. Install it: pip install httpx") from None
-    return perform(task, call)
+    except SoftTimeLimitExceeded:
+        # The pool's clock started before ours, by as long as the claim and that import took.
+        raise HttpTimeout(f"No whole reply came within {limit:g} s.", reply.result()) from None

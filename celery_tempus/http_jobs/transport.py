@@ -28,7 +28,10 @@ class Transport(httpx.HTTPTransport):
 
 @cache
 def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise NoRetry(f"This worker cannot read the authorities that SSL_CERT_FILE names: {error}") from None
 
 
 def _left_until(deadline: float) -> float:

@@ -1,5 +1,8 @@
 """How a reply, or the lack of one, ends the run."""
 
+import gzip
+import tracemalloc
+import zlib
 from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime
 
@@ -102,6 +105,58 @@ def test_the_run_keeps_the_first_64_kib(call, target, answer, state, body, trunc
     target.will(answer)
     run = call(target.url)
     assert (run.state, run.result["truncated"], run.result["body"] == body) == (state, truncated, True)
+
+
+TURKISH = "Ödeme geçti: İğne, şiş"
+PAGE = f'<html><meta http-equiv="Content-Type" content="text/html; charset=windows-1254">{TURKISH}'
+FEED = f'<?xml version="1.0" encoding="ISO-8859-9"?><a>{TURKISH}</a>'
+GZIP = {"Content-Encoding": "gzip"}
+
+
+def in_charset(name):
+    return {"Content-Type": f"text/plain; charset={name}"}
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "kept"),
+    [
+        pytest.param(TURKISH.encode("iso-8859-9"), in_charset("ISO-8859-9"), TURKISH, id="ISO-8859-9"),
+        pytest.param(TURKISH.encode("utf-16"), {}, TURKISH, id="a byte order mark"),
+        pytest.param(PAGE.encode("cp1254"), {}, PAGE, id="a charset in HTML"),
+        pytest.param(FEED.encode("iso-8859-9"), {}, FEED, id="a charset in XML"),
+        pytest.param(TURKISH.encode(), in_charset("nonsense"), TURKISH, id="an unknown charset"),
+        pytest.param(TURKISH.encode(), in_charset("idna"), TURKISH, id="a codec that is no charset"),
+        pytest.param(gzip.compress(TURKISH.encode()), GZIP, TURKISH, id="gzip"),
+        pytest.param(gzip.compress(b"one ") + gzip.compress(b"two"), GZIP, "one two", id="two members"),
+        pytest.param(b"", GZIP, "", id="gzip of nothing"),
+        pytest.param(
+            zlib.compress(TURKISH.encode("iso-8859-9")),
+            {"Content-Encoding": "Deflate", **in_charset('"latin5"')},
+            TURKISH,
+            id="deflate with a charset",
+        ),
+        pytest.param(
+            b"\x1b\x03\x00\xf8",
+            {"Content-Encoding": "br"},
+            "[The reply is compressed, but is not valid gzip or deflate.]",
+            id="another compression",
+        ),
+    ],
+)
+def test_the_body_is_kept_as_the_text_that_was_meant(call, target, body, headers, kept):
+    target.will(reply(200, body, headers))
+    run = call(target.url)
+    assert (run.state, run.result["body"], run.result["truncated"]) == ("succeeded", kept, False)
+
+
+def test_a_compressed_reply_is_not_expanded_past_the_limit(call, target, cleanup):
+    target.will(reply(200, gzip.compress(b"a" * 50_000_000), GZIP))
+    call(target.url)  # imports and caches are not counted
+    tracemalloc.start()
+    cleanup.callback(tracemalloc.stop)
+    run = call(target.url)
+    assert (run.result["body"] == "a" * LIMIT, run.result["truncated"]) == (True, True)
+    assert tracemalloc.get_traced_memory()[1] < 25_000_000
 
 
 def _in_an_hour():

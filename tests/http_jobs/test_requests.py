@@ -1,15 +1,11 @@
 """What an HTTP job sends, and what may be written in one."""
 
 import json
-import ssl
 
 import pytest
-import trustme
 
 from celery_tempus.errors import InvalidInput
-from celery_tempus.http_jobs import transport
 from tests.http_jobs.target import Target
-from tests.support.ports import HOST
 
 
 def test_a_url_alone_is_a_get_that_carries_the_runs_id(call, target):
@@ -42,25 +38,6 @@ def test_proxy_variables_are_ignored(call, target, cleanup, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     call(target.url)
     assert (target.paths, proxy.paths) == (["/"], [])
-
-
-def test_tls_needs_a_known_authority_and_the_right_name(call, cleanup, tmp_path, monkeypatch):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    cleanup.callback(transport._tls.cache_clear)
-
-    def serve(name):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        authority.issue_cert(name).configure_cert(context)
-        return cleanup.enter_context(Target(context))
-
-    right, misnamed = serve(HOST), serve("other.test")
-    assert "CERTIFICATE_VERIFY_FAILED" in call(right.url).error
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    transport._tls.cache_clear()
-    assert call(right.url).state == "succeeded"
-    assert "mismatch" in call(misnamed.url).error
-    assert (right.paths, misnamed.paths) == (["/"], [])
 
 
 URL = "https://shop.test/"

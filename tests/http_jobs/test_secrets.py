@@ -1,5 +1,6 @@
 """Secret headers name a variable, and the value stays in the worker."""
 
+import gzip
 import html
 import json
 from urllib.parse import quote_plus
@@ -44,13 +45,20 @@ def test_it_is_sent_and_masked_where_the_reply_repeats_it(call, admin, target, s
         reply(200, html.escape(SECRET).encode()),
         reply(200, b"." * (64 * 1024 - 5) + SECRET.encode() * 3),
         reply(200, SECRET[:-2].encode(), {"Content-Length": 99}),
+        reply(200, gzip.compress(SECRET.encode()), {"Content-Encoding": "gzip"}),
+        reply(200, SECRET.encode("utf-16")),
+        reply(200, SECRET.encode("utf-16")[:-3], {"Content-Length": 99}),
+        reply(200, b"\x81" + SECRET.encode(), {"Content-Type": "text/plain; charset=gbk"}),
     ],
-    ids=["as JSON", "as PHP's JSON", "in a URL", "in HTML", "across the limit", "cut off inside it"],
+    ids=[
+        *("as JSON", "as PHP's JSON", "in a URL", "in HTML", "across the limit", "cut off inside it"),
+        *("compressed", "in UTF-16", "cut off inside a letter", "after half a letter"),
+    ],
 )
 def test_no_part_of_an_echo_is_kept(call, target, answer):
     target.will(answer)
     kept = call({"url": target.url, "headers": HEADERS}).result["body"]
-    assert ("k3y" in kept, "*****" in kept) == (False, True)
+    assert ("3y" in kept, "*****" in kept) == (False, True)
 
 
 def test_a_secret_that_holds_another_is_masked_whole(call, target, monkeypatch):
