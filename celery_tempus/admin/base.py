@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
+from difflib import get_close_matches
 from typing import Any
 
 from sqlalchemy import ColumnElement
@@ -24,7 +25,6 @@ from celery_tempus.model import codec
 from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.call import call_of
 from celery_tempus.model.canvas import tasks_of
-from celery_tempus.model.fields import did_you_mean
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
@@ -72,7 +72,11 @@ class BaseService:
         known = map(
             self._access.shown, self._store.read(job_search.names, self._access.within, _MAX_NAMES_COMPARED)
         )
-        return NotFound(f"There is no job named {name[:220]!r}{did_you_mean(name[:220], [*known]) or '.'}")
+        # A message holds stored names, which `Access.reworded` shortens once.
+        asked = name[:220]
+        close = get_close_matches(self._access.shown(asked), [*known], n=1)
+        hint = f"; did you mean {self._access.stored(close[0])!r}?" if close else "."
+        return NotFound(f"There is no job named {self._access.stored(asked)!r}{hint}")
 
     def _run_row(self, id_or_prefix: str) -> Row:
         """Find a run that the caller may see, by its id or the start of it."""

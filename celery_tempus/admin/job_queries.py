@@ -62,7 +62,8 @@ class JobQueries(BaseService):
         items = [
             JobView(**self._view_fields(jobs.as_stored_job(row), recent[row.name])) for row in rows[:limit]
         ]
-        return Page[JobView](items=items, next=items[-1].name if len(rows) > limit else None)
+        # To a project's key, a stored job named `PROJECT/` has an empty name, which as `after` means none.
+        return Page[JobView](items=items, next=(items[-1].name or " ") if len(rows) > limit else None)
 
     def show(self, name: str) -> JobDetail:
         """A job with its definition, its history and why it does or does not run."""

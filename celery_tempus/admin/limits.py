@@ -18,18 +18,20 @@ class LimitService(BaseService):
     def listed(self) -> list[LimitView]:
         """List limits, with their running and waiting runs."""
         found = self._store.read(limit_totals.listed, self._access.within)
-        return [LimitView(**status._asdict()) for status in found]
+        return [LimitView(**status._asdict(), version=status.version) for status in found]
 
-    def set(self, name: str, concurrency: int | None = None, rate: str | None = None) -> Done:
+    def set(
+        self, name: str, concurrency: int | None = None, rate: str | None = None, version: str | None = None
+    ) -> Done:
         """Put other values in force until the limit is reset."""
         with self._as_operator():
-            Limits(self._context).set(name, concurrency, rate)
+            Limits(self._context).set(name, concurrency, rate, version=version)
         return Done(message=f"The limit {name!r} is set. It stays so until it is reset.")
 
-    def reset(self, name: str) -> Done:
+    def reset(self, name: str, version: str | None = None) -> Done:
         """Return a limit to its declared values."""
         with self._as_operator():
-            Limits(self._context).reset(name)
+            Limits(self._context).reset(name, version=version)
         return Done(message=f"The limit {name!r} has its declared values.")
 
     def _as_operator(self) -> AbstractContextManager[None]:

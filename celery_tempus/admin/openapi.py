@@ -96,8 +96,14 @@ def type_of(schema: dict[str, Any]) -> str:
         return str(schema["$ref"].rpartition("/")[2])
     if "enum" in schema:
         return " | ".join(map(str, schema["enum"]))
-    if "anyOf" in schema:
-        return " | ".join(dict.fromkeys(map(type_of, schema["anyOf"])))
-    if isinstance(schema.get("items"), dict):
+    if "const" in schema:
+        return str(schema["const"])
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(dict.fromkeys(map(type_of, choices)))
+    if isinstance(schema.get("type"), list):
+        return " | ".join(type_of({**schema, "type": kind}) for kind in schema["type"])
+    if schema.get("type") == "null":
+        return "null"
+    if isinstance(schema.get("items"), dict) and schema.get("type") == "array":
         return f"list of {type_of(schema['items'])}"
     return str(schema.get("format") or schema.get("type") or "any")

@@ -8,6 +8,7 @@ from typing import Any
 
 from celery_tempus.db.store import Store
 from celery_tempus.engine.access import projects
+from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.http_call import HTTP_TASK
@@ -18,6 +19,7 @@ class ProjectRules:
     """Validates the jobs that one caller sends."""
 
     def __init__(self, store: Store, access: Access) -> None:
+        self._store = store
         self._access = access
         self._project = cache(lambda name: store.read(projects.find, name))
 
@@ -30,6 +32,8 @@ class ProjectRules:
         try:
             if project is None and not self._access.everywhere:
                 raise ValueError("name: its project does not exist")
+            if self._is_prefixed_twice(job.name):
+                raise ValueError(f"name: leave out `{name}/`, which is put before every name here")
             has_only_a_path = job.task == HTTP_TASK and str(job.kwargs.get("url")).startswith("/")
             if name and project is None and has_only_a_path:
                 raise ValueError(f"http: url: a path needs a project's base URL, and {name!r} is no project")
@@ -38,6 +42,13 @@ class ProjectRules:
             return project.admit(job) if project else job
         except ValueError as error:
             raise refusal(job.name, error) from None
+
+    def _is_prefixed_twice(self, name: str) -> bool:
+        """Whether a key has put its project before a new name, which would make a twin of the job meant."""
+        project = self._access.key_of
+        return bool(
+            project and name.startswith(f"{project}/{project}/") and not self._store.read(jobs.find, name)
+        )
 
     def admit_call(self, job: Job) -> dict[str, Any]:
         """Return the arguments of one run of an HTTP job, as its project allows them. Raises InvalidInput."""

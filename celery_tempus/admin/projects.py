@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
 from celery_tempus.admin.base import BaseService
-from celery_tempus.admin.views import Done, KeyView, Member, NewKey, ProjectView
+from celery_tempus.admin.views import Done, KeyView, Member, MemberView, NewKey, ProjectView, RotatedKey
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import Row, Tx
-from celery_tempus.engine.access import api_keys, projects
+from celery_tempus.engine.access import api_keys, confining, projects
 from celery_tempus.errors import Forbidden, InvalidInput, NotFound
 from celery_tempus.model.access import Grant
 from celery_tempus.model.project import Project
@@ -22,6 +22,7 @@ from celery_tempus.queries import job_search
 T = TypeVar("T")
 
 _JOBS_AT_ONCE = 200
+_JOBS_NAMED = 5
 
 
 class ProjectService(BaseService):
@@ -39,27 +40,46 @@ class ProjectService(BaseService):
     def show(self, name: str) -> ProjectView:
         return self._view(self._find(name))
 
-    def save(self, project: Project, *, only_new: bool = False) -> ProjectView:
-        """Create a project or change its limits."""
-        old = self._store.read(projects.find, project.name) or project
-        self._manage(None, lambda tx: projects.save(tx, project, only_new))
-        is_same = (old.tasks, old.queues) == (project.tasks, project.queues)
-        notes = [] if is_same else self._confine_jobs(project, old)
+    def save(
+        self, project: Project, *, only_new: bool = False, version: str | None = None, dry_run: bool = False
+    ) -> ProjectView:
+        """Create a project or change its rules. The reply's notes say what that does to its jobs."""
+        save = projects.replaced_by if dry_run else projects.save
+        old = self._manage(None, lambda tx: save(tx, project, only_new, version))
+        affected: dict[confining.Effect, list[str]] = defaultdict(list)
+        for rows in self._jobs_of(project.name) if old is None or project.job_rules != old.job_rules else ():
+            effects = {row.name: confining.effects_on(row, project, old) for row in rows}
+            if not dry_run and (names := [name for name in effects if effects[name]]):
+                effects = self._manage(
+                    None, partial(confining.apply, name=project.name, old=old, job_names=names)
+                )
+            for name, own in effects.items():
+                for effect in own:
+                    affected[effect].append(name)
+        notes = [self._note(effect, names, project, dry_run) for effect, names in affected.items()]
         return self._view(project).model_copy(update={"notes": notes})
 
-    def _confine_jobs(self, project: Project, old: Project) -> list[str]:
-        """Pause or move the jobs that break a project's new rules, and say how many."""
-        done: Counter[str] = Counter()
+    def _jobs_of(self, project: str) -> Iterator[Sequence[Row]]:
         after = None
-        while rows := self._store.read(job_search.page, [project.name], None, None, after, _JOBS_AT_ONCE):
-            names = [row.name for row in rows]
-            done += self._manage(None, partial(projects.confine_jobs, project=project, old=old, names=names))
-            after = names[-1]
-        notes = {
-            "paused": "Jobs paused, because their task is no longer allowed",
-            "moved": f"Jobs moved to the queue {project.default_queue or 'that Celery routes to'}",
-        }
-        return [f"{notes[what]}: {number:,}." for what, number in done.items()]
+        while rows := self._store.read(job_search.page, [project], None, None, after, _JOBS_AT_ONCE):
+            yield rows
+            after = rows[-1].name
+
+    def _note(self, effect: confining.Effect, names: Sequence[str], project: Project, dry_run: bool) -> str:
+        """Say which jobs a save affects in one way, or would."""
+        _ = self._wording.translations.gettext
+        will, did = {
+            "adopted": [_("Jobs that become the project's, because of their names")] * 2,
+            "paused": (
+                _("Jobs that will be paused, because their task is no longer allowed"),
+                _("Jobs paused, because their task is no longer allowed"),
+            ),
+            "moved": (_("Jobs that will move to the queue {queue}"), _("Jobs moved to the queue {queue}")),
+            "failing": [_("Jobs that will fail, because their URL or a variable is no longer allowed")] * 2,
+        }[effect]
+        text = (will if dry_run else did).format(queue=project.default_queue or _("that Celery routes to"))
+        more = ", \u2026" if len(names) > _JOBS_NAMED else ""
+        return f"{text}: {len(names):,} ({', '.join(names[:_JOBS_NAMED])}{more})."
 
     def delete(self, name: str) -> Done:
         """Delete a project that has no jobs."""
@@ -80,6 +100,10 @@ class ProjectService(BaseService):
         if not self._manage(name, lambda tx: projects.set_member(tx, name, as_name(person), None)):
             raise NotFound(f"{as_name(person)} is no member of {name!r}.")
         return Done(message=f"{person} is no longer a member of {name!r}.")
+
+    def roles_count(self) -> bool:
+        """Tell whether a global administrator is named. Until then, everyone who signs in is one."""
+        return bool(self._store.read(projects.administrators))
 
     def administrators(self) -> list[str]:
         return sorted(self._store.read(projects.administrators)) if self._access.may_manage(None) else []
@@ -103,31 +127,33 @@ class ProjectService(BaseService):
             else []
         )
 
+    def key(self, id: str) -> KeyView:
+        return KeyView.model_validate(self._find_key(id))
+
     def add_key(self, project: str | None) -> NewKey:
         """Make an API key, which is shown only this once."""
         if project is not None:
             self._find(project)
-        return self._manage(project, lambda tx: self._new_key(tx, project))
+        key_id, key = self._manage(project, lambda tx: api_keys.create(tx, project, self._creator))
+        return NewKey(id=key_id, key=key)
 
-    def rotate_key(self, id: str, grace: timedelta) -> NewKey:
-        """Replace a key with a new one."""
+    def rotate_key(self, id: str, grace: timedelta) -> RotatedKey:
+        """Replace a key with a new one. The old one works a while longer."""
         old = self._find_key(id)
-
-        def rotate(tx: Tx) -> NewKey:
-            api_keys.end(tx, old, grace)
-            return self._new_key(tx, old.project)
-
-        return self._manage(old.project, rotate)
+        key_id, key, end = self._manage(
+            old.project, lambda tx: api_keys.rotate(tx, old, grace, self._creator)
+        )
+        return RotatedKey(id=key_id, key=key, old_key_ends_at=end)
 
     def revoke_key(self, id: str) -> Done:
         """End a key at once."""
         old = self._find_key(id)
-        self._manage(old.project, lambda tx: api_keys.end(tx, old, timedelta(0)))
+        self._manage(old.project, lambda tx: api_keys.revoke(tx, old))
         return Done(message=f"The key {id} no longer works.")
 
-    def _new_key(self, tx: Tx, name: str | None) -> NewKey:
-        key_id, key = api_keys.create(tx, name, as_name(self._access.actor or "?"))
-        return NewKey(id=key_id, key=key)
+    @property
+    def _creator(self) -> str:
+        return as_name(self._access.actor or "?")
 
     def _manage(self, name: str | None, change: Callable[[Tx], T]) -> T:
         """Make an audited change, if the caller administers the project or, with None, everything."""
@@ -146,16 +172,23 @@ class ProjectService(BaseService):
     def _find_key(self, key_id: str) -> Row:
         row = self._store.read(api_keys.find, key_id)
         if row is None or not self._access.grant_for(row.project and f"{row.project}/"):
-            raise NotFound("There is no such key. Give its whole id, as `keys list` shows it.")
+            raise NotFound(api_keys.NO_SUCH_KEY)
         return row
 
     def _view(self, project: Project) -> ProjectView:
         name, grant = project.name, self._access.grant_for(f"{project.name}/")
         members = self._store.read(projects.members, name) if self._access.may_manage(name) else ()
+        administrators = self._store.read(projects.administrators) if members else set()
         return ProjectView(
             settings=project,
+            version=project.version,
             role=grant.role if grant else "reader",
             jobs=self._store.read(job_search.count, [name]),
-            members=[Member.model_validate(row) for row in members],
+            members=[
+                MemberView(
+                    **row._mapping, is_global_administrator=not administrators or row.person in administrators
+                )
+                for row in members
+            ],
             keys=self.keys(name),
         )

@@ -163,6 +163,17 @@ class Replay(Choice):
     kwargs: dict[str, Any] | None = None
 
 
+class IfUnchanged(Model):
+    version: Text | None = Field(
+        default=None, description="The `version` that you read. If it has changed since, the answer is 409."
+    )
+
+
+class SaveProjectQuery(IfUnchanged):
+    only_new: bool = Field(default=False, description="Refuse to replace one of that name.")
+    dry_run: bool = Field(default=False, description="Only say, in `notes`, what it would do to the jobs.")
+
+
 class Person(Model):
     person: Name
 

@@ -102,10 +102,12 @@ ROUTES = [
     Route("POST", "/dlq/replay", "dlq.replay", "replay_dead_letters", body=requests.Replay),
     Route("POST", "/dlq/discard", "dlq.discard", "discard_dead_letters", body=requests.Choice),
     Route("GET", "/limits", "limits.listed", "list_limits"),
-    Route("POST", "/limits/{name}/set", "limits.set", "set_limit", body=Allowance),
-    Route("POST", "/limits/{name}/reset", "limits.reset", "reset_limit"),
+    Route("POST", "/limits/{name}/set", "limits.set", "set_limit", requests.IfUnchanged, Allowance),
+    Route("POST", "/limits/{name}/reset", "limits.reset", "reset_limit", requests.IfUnchanged),
     Route("GET", "/projects", "projects.listed", "list_projects"),
-    Route("POST", "/projects", "projects.save", "save_project", requests.SaveQuery, Project, "project"),
+    Route(
+        "POST", "/projects", "projects.save", "save_project", requests.SaveProjectQuery, Project, "project"
+    ),
     Route("POST", "/projects/{name}/delete", "projects.delete", "delete_project"),
     Route(
         "POST",

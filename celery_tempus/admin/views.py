@@ -277,6 +277,7 @@ class LimitView(View):
     declared_concurrency: int | None
     declared_rate: str | None
     is_overridden: bool = Field(description="An operator has set it, and it has not been reset.")
+    version: str = Field(description="Pass it with a change, to be sure that nobody's is undone.")
 
 
 class ReplicaView(View):
@@ -327,6 +328,12 @@ class Member(View):
     )
 
 
+class MemberView(Member):
+    is_global_administrator: bool = Field(
+        description="Then they may do everything, whatever their role. Until one is named, everyone is."
+    )
+
+
 class KeyView(View):
     id: str
     project: str | None
@@ -340,10 +347,15 @@ class NewKey(View):
     key: str = Field(description="Shown only this once.")
 
 
+class RotatedKey(NewKey):
+    old_key_ends_at: datetime
+
+
 class ProjectView(View):
     settings: Project
+    version: str = Field(description="Pass it with a save, to be sure that nobody's edit is undone.")
     role: Role
     jobs: int
-    members: list[Member] = Field(description="Empty, as `keys` is, unless you administer it.")
+    members: list[MemberView] = Field(description="Empty, as `keys` is, unless you administer it.")
     keys: list[KeyView]
-    notes: list[str] = Field(default=[], description="What saving it did to its jobs.")
+    notes: list[str] = Field(default=[], description="What saving it did to its jobs, or would do.")

@@ -39,28 +39,39 @@ class Limits:
         return next((status for status in self.list() if status.name == name), None)
 
     def set(
-        self, name: str, concurrency: int | None = None, rate: str | None = None, session: Any = None
+        self,
+        name: str,
+        concurrency: int | None = None,
+        rate: str | None = None,
+        session: Any = None,
+        *,
+        version: str | None = None,
     ) -> None:
-        """Override a limit's concurrency, rate or both until `reset`, whatever is deployed meanwhile."""
+        """Override a limit's concurrency, rate or both until `reset`, whatever is deployed meanwhile.
+
+        With the `version` of a `LimitStatus`, it raises `Conflict` if the limit has changed since.
+        """
         given = validated(Allowance, {"concurrency": concurrency, "rate": rate})
         if not given.to_data():
             raise InvalidInput("Give a concurrency, a rate or both.")
-        self._write(name, session, lambda tx: allowances.override(tx, name, given))
+        self._write(name, session, version, lambda tx: allowances.override(tx, name, given))
 
-    def reset(self, name: str, session: Any = None) -> None:
-        """Remove the override, so that the limit's declared values hold again."""
-        self._write(name, session, lambda tx: allowances.reset(tx, name))
+    def reset(self, name: str, session: Any = None, *, version: str | None = None) -> None:
+        """Remove the override, so that the limit's declared values hold again. `version` is as in `set`."""
+        self._write(name, session, version, lambda tx: allowances.reset(tx, name))
 
     def _in_code(self) -> builtins.list[Limit]:
         return [limit for task in [*self._context.app.tasks.values()] for limit in limits_on(task)]
 
-    def _write(self, name: str, session: Any, change: Callable[[Tx], None]) -> None:
+    def _write(self, name: str, session: Any, version: str | None, change: Callable[[Tx], None]) -> None:
         own = [
             RunLimit(name, name, each.concurrency, each.rate) for each in self._in_code() if each.name == name
         ]
 
         def write(tx: Tx) -> None:
             allowances.lock(tx, own)  # makes its row, if only this app's code has it
+            if version is not None:
+                allowances.check_unchanged(tx, name, version)
             change(tx)
 
         sessions.write(self._context.store, session, write)

@@ -11,6 +11,7 @@ from celery_tempus.admin.views import KeyView, NewKey
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, confirm, json_command, yes_option
+from celery_tempus.model.text import stamp
 from celery_tempus.schedules import parse_duration
 
 
@@ -54,8 +55,9 @@ def add(session: Session, project: str | None, all_jobs: bool) -> None:
 @json_command
 def rotate(session: Session, id: str, grace: timedelta) -> None:
     """Replace a key, and print the new one."""
-    output.present(session.local_admin.projects.rotate_key(id, grace), _print_new)
-    output.warn(f"The old key works for {output.duration(grace.total_seconds())} more.")
+    new = session.local_admin.projects.rotate_key(id, grace)
+    output.present(new, _print_new)
+    output.warn(f"The old key works until {stamp(new.old_key_ends_at)}.")
 
 
 @keys.command()
@@ -64,7 +66,9 @@ def rotate(session: Session, id: str, grace: timedelta) -> None:
 @json_command
 def revoke(session: Session, id: str, yes: bool) -> None:
     """End a key at once."""
-    confirm("End this key at once?", yes)
+    key = session.local_admin.projects.key(id)
+    reach = f"the project {key.project!r}" if key.project else "all jobs"
+    confirm(f"End the key {key.id} at once? {key.created_by} made it, for {reach}.", yes)
     output.print_done(session.local_admin.projects.revoke_key(id))
 
 

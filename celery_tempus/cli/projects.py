@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import click
 
-from celery_tempus.admin.views import Member, ProjectView
+from celery_tempus.admin.views import Member, MemberView, ProjectView
 from celery_tempus.cli import output
 from celery_tempus.cli.main import Group
 from celery_tempus.cli.session import Session, confirm, json_command, stacked, yes_option
@@ -79,22 +79,27 @@ def add(session: Session, /, name: str, **options: Any) -> None:
     saved = session.local_admin.projects.save(
         validated(Project, {"name": name, **_given(options)}), only_new=True
     )
-    output.present(saved, _print)
-    if saved.jobs:
-        output.warn(f"It now owns the {output.counted(saved.jobs, 'job')} whose names begin with {name}/.")
+    _present_saved(saved)
 
 
 @projects.command()
 @click.argument("name")
 @_limit_options
+@click.option("--dry-run", is_flag=True, help="Only say what it would do to the project's jobs.")
 @json_command
-def edit(session: Session, /, name: str, **options: Any) -> None:
+def edit(session: Session, /, name: str, dry_run: bool, **options: Any) -> None:
     """Change a project's limits. An option replaces its whole list, and an empty value clears it."""
     service = session.local_admin.projects
-    edited = validated(Project, {**dict(service.show(name).settings), **_given(options)})
-    saved = service.save(edited)
-    output.present(saved, _print)
-    for note in saved.notes:
+    old = service.show(name)
+    edited = validated(Project, {**dict(old.settings), **_given(options)})
+    _present_saved(service.save(edited, version=old.version, dry_run=dry_run))
+    if dry_run:
+        output.warn("This was a dry run. Nothing was saved.")
+
+
+def _present_saved(project: ProjectView) -> None:
+    output.present(project, _print)
+    for note in project.notes:
         output.warn(note)
 
 
@@ -117,12 +122,8 @@ def delete(session: Session, name: str, yes: bool) -> None:
 @click.option("--sees-data", is_flag=True, help="Let a reader see arguments and response bodies.")
 @json_command
 def grant(session: Session, /, name: str, **member: Any) -> None:
-    """Give a role to a PERSON, named as at Flower's login."""
+    """Give a role to a PERSON, named as at Flower's login. First name a global administrator."""
     output.print_done(session.local_admin.projects.set_member(name, validated(Member, member)))
-    if not session.local_admin.projects.administrators():
-        output.warn(
-            "Roles count once `admins add` has named a global administrator. Until then everyone is one."
-        )
 
 
 @projects.command()
@@ -146,12 +147,14 @@ def _print_all(found: Sequence[ProjectView]) -> None:
     output.table(["project", "base URL", "jobs", "members", "keys"], rows)
 
 
+def _member(member: MemberView) -> str:
+    if member.is_global_administrator:
+        return f"{member.person}: {member.role}, but may do everything as a global administrator"
+    return f"{member.person}: {member.role}{'' if member.sees_data else ', sees no data'}"
+
+
 def _print(project: ProjectView) -> None:
     settings = project.settings
-    members = (
-        f"{member.person}: {member.role}{'' if member.sees_data else ', sees no data'}"
-        for member in project.members
-    )
     output.facts(
         [
             ("project", settings.name),
@@ -162,7 +165,7 @@ def _print(project: ProjectView) -> None:
             ),
             ("quota", str(settings.quota)),
             ("jobs", f"{project.jobs:,}"),
-            ("members", "\n".join(members)),
+            ("members", "\n".join(map(_member, project.members))),
             ("keys", ", ".join(key.id for key in project.keys)),
         ]
     )

@@ -10,8 +10,9 @@ from tornado.web import HTTPError, RequestHandler, stream_request_body
 from celery_tempus.admin import openapi
 from celery_tempus.admin.routes import ROUTES
 from celery_tempus.admin.views import Synced, to_json
+from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.errors import TempusError
-from celery_tempus.flower import guard, hooks
+from celery_tempus.flower import guard, hooks, languages
 from celery_tempus.flower.base_handler import Handler, status_of
 
 MAX_BODY = 4 * 1024 * 1024
@@ -68,8 +69,12 @@ class ApiHandler(Handler):
         if route is None:
             raise HTTPError(405 if matches else 404, "There is no such route. openapi.json lists them.")
         query, content_type = self.request.query_arguments, self.request.headers.get("Content-Type", "")
+        # The console's forms ask for notes in their page's language.
+        language = languages.choose(query.pop("lang", [b""])[-1].decode(errors="replace"), "")
         answer = await self.with_admin(
-            lambda admin: route.serve(admin, path, query, bytes(self._body), content_type), self._key
+            lambda admin: route.serve(admin, path, query, bytes(self._body), content_type),
+            self._key,
+            ENGLISH if language.code == "en" else language.wording,
         )
         if isinstance(answer, Synced) and any(change.error for change in answer.changes):
             self.set_status(207)
@@ -88,7 +93,9 @@ class ApiHandler(Handler):
             status_code, message = status_of(error), self.message_of(error)
         elif isinstance(error, HTTPError):
             message = error.log_message or (
-                "Sign in, or send an API key." if status_code == 401 else hooks.status_text(self)
+                "You are not signed in, or no longer. Sign in, or send an API key."
+                if status_code == 401
+                else hooks.status_text(self)
             )
         self.set_status(status_code)
         if isinstance(error, HTTPError):

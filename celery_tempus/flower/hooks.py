@@ -9,6 +9,7 @@ import inspect
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Sequence
 from functools import wraps
+from hmac import compare_digest
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -51,7 +52,25 @@ else:
 </style>"""
 
 
-class FlowerHandler(BaseHandler):  # type: ignore[misc]
+class _LoginInAnyAlphabet:
+    """Flower compares basic auth's credentials as text, which raises TypeError unless both are ASCII."""
+
+    def get_current_user(self: Any) -> Any:
+        try:
+            return super().get_current_user()  # type: ignore[misc]
+        except TypeError:
+            options, given = self.application.options, _credentials(self)
+            # With OAuth as well, Flower had more to check than this does.
+            if options.auth or not any(compare_digest(known.encode(), given) for known in options.basic_auth):
+                raise HTTPError(401) from None
+            return True
+
+
+def _credentials(handler: Any) -> bytes:
+    return b64decode(handler.request.headers["Authorization"].split()[1])
+
+
+class FlowerHandler(_LoginInAnyAlphabet, BaseHandler):  # type: ignore[misc]
     """Flower's handler, which alone has its login and page frame. It guards against XSRF only since 2.2."""
 
     def render(self, *args: Any, **kwargs: Any) -> None:
@@ -105,7 +124,7 @@ def _guarded(route: Any, admit: Callable[[Any], Awaitable[bool]]) -> Any:
         if await admit(self) and inspect.isawaitable(preparing := handler.prepare(self)):
             await preparing
 
-    return url(pattern, type(handler.__name__, (handler,), {"prepare": prepare}), *rest)
+    return url(pattern, type(handler.__name__, (_LoginInAnyAlphabet, handler), {"prepare": prepare}), *rest)
 
 
 class TemplateLoader(Loader):
@@ -142,7 +161,7 @@ def signed_in_user(handler: Any) -> str | None:
     """
     user = handler.current_user
     if user is True and handler.application.options.basic_auth:
-        return b64decode(handler.request.headers["Authorization"].split()[1]).decode().partition(":")[0]
+        return _credentials(handler).decode().partition(":")[0]
     return user if isinstance(user, str) else None
 
 

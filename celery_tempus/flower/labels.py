@@ -104,6 +104,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
             "limit set": _("set a limit"),
             "limit reset": _("reset a limit"),
             "key created": _("made a key"),
+            "key rotated": _("replaced a key"),
             "key revoked": _("ended a key"),
         },
     }

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from celery_tempus.admin import Admin, openapi, requests
+from celery_tempus.admin import Admin, api_examples, openapi, requests
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.flower import graph, workflow_graph
 from celery_tempus.flower.executor import DatabaseExecutor
 from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.http_call import HTTP_TASK
+from celery_tempus.model.limit import QUOTA
 
 Content = dict[str, Any]
 
@@ -99,8 +100,18 @@ def _dead_letters(request: PageRequest) -> Content:
     return {"groups": groups, "page": dlq.page(**dict(query)), "total": dlq.count(query.job, query.like)}
 
 
+def _projects(request: PageRequest) -> Content:
+    projects, limits = request.admin.projects, request.admin.limits.listed()
+    quotas = {limit.name.removeprefix(QUOTA): limit for limit in limits if limit.name.startswith(QUOTA)}
+    return {"projects": projects.listed(), "quotas": quotas, "roles_count": projects.roles_count()}
+
+
 def _docs(request: PageRequest) -> Content:
-    return {"api": openapi.document(f"{request.home}/api/v1"), "type_of": openapi.type_of}
+    return {
+        "api": openapi.document(f"{request.home}/api/v1"),
+        "type_of": openapi.type_of,
+        "as_curl": api_examples.as_curl,
+    }
 
 
 # By their pattern under /tempus/.
@@ -115,6 +126,6 @@ PAGES = {
     "runs/(.+)": Page("run", "runs", _run, requests.LogQuery),
     "dlq": Page("dlq", "dlq", _dead_letters, requests.DeadLettersQuery),
     "limits": Page("limits", "limits", lambda request: {"limits": request.admin.limits.listed()}),
-    "projects": Page("projects", "projects", lambda request: {"projects": request.admin.projects.listed()}),
+    "projects": Page("projects", "projects", _projects),
     "docs": Page("docs", "docs", _docs),
 }

@@ -81,7 +81,10 @@ class Access:
         text = text.replace(f"project:{self.key_of}:", "")
         if not self.everywhere:
             text = re.sub(r"(form a cycle), .*", r"\1", text)  # it may lead through other projects
-        return text.replace(f"'{self.key_of}/", "'").replace(f" {self.key_of}/", " ") if self.key_of else text
+        if not self.key_of:
+            return text
+        # A limit keeps its whole name.
+        return re.sub(rf"(?<=[' ])(?<!limit '){re.escape(self.key_of)}/", "", text)
 
 
 def operator(name: str) -> Access:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import AfterValidator, Field, model_validator
 
 from celery_tempus.model.fields import Model, Name, listed, one_or_list
+from celery_tempus.model.text import digest
 from celery_tempus.schedules import format_duration, parse_duration
 
 QUOTA = "project:"  # begins the name of a project's quota
@@ -127,3 +128,13 @@ class LimitStatus(NamedTuple):
     declared_concurrency: int | None
     declared_rate: str | None
     is_overridden: bool  # by an operator, until it is reset
+
+    @property
+    def version(self) -> str:
+        """Text that changes whenever its values do."""
+        declared = Allowance(concurrency=self.declared_concurrency, rate=self.declared_rate)
+        return version_of(declared, Allowance(concurrency=self.concurrency, rate=self.rate))
+
+
+def version_of(declared: Allowance, in_force: Allowance) -> str:
+    return digest(declared.terms + in_force.terms)

@@ -12,11 +12,12 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, Field
 
 from celery_tempus.model.access import project_of
-from celery_tempus.model.canvas import Part, limits_of, map_steps
+from celery_tempus.model.canvas import Part, limits_of, map_steps, steps_of
 from celery_tempus.model.fields import Model, Name, explain
 from celery_tempus.model.http_call import HTTP_TASK, HttpCall, Variable, check_absolute
 from celery_tempus.model.job import Job
 from celery_tempus.model.limit import Allowance, Concurrency, RateText
+from celery_tempus.model.text import digest, is_name
 from celery_tempus.schedules import Every
 
 _SHORTEST_INTERVAL = timedelta(seconds=1)
@@ -51,6 +52,16 @@ class Project(Model):
     rate: RateText | None = Field(default=None, description="The most starts in any window, such as 10/m.")
 
     @property
+    def version(self) -> str:
+        """Text that changes whenever the settings do, whichever release has changed them."""
+        return digest(self.model_dump_json(exclude_none=True))
+
+    @property
+    def job_rules(self) -> tuple[object, ...]:
+        """The settings that a stored job can break."""
+        return self.base_url, self.tasks, self.queues, self.env
+
+    @property
     def quota(self) -> Allowance:
         return Allowance(concurrency=self.concurrency, rate=self.rate)
 
@@ -60,9 +71,11 @@ class Project(Model):
 
     def admit(self, job: Job) -> Job:
         """Check a job against the project's limits, and return it as it is stored. Raises ValueError."""
+        if not is_name(job.name.removeprefix(f"{self.name}/")):
+            raise ValueError("name: within its project it is empty, only dots, or starts with a blank")
         self._check_task_and_route(None if job.workflow else job.task, job.queue, job.options)
         if any(project_of(limit.name) != self.name for limit in limits_of(job)):
-            raise ValueError(f"limits: a project's job names only limits that begin with {self.name}/")
+            raise ValueError(f"limits: a project's job names only limits such as `{self.name}/api`")
         if any(isinstance(each, Every) and each.interval < _SHORTEST_INTERVAL for each in job.schedule):
             raise ValueError("schedule: a project's job runs once a second at most")
         changes: dict[str, object] = {"project": self.name}
@@ -98,6 +111,18 @@ class Project(Model):
         except ValueError as error:
             raise ValueError(f"http: {explain(error)}") from None
         return {**kwargs, "project": self.name}
+
+    def allows_calls_of(self, job: Job) -> bool:
+        """Whether the job's HTTP calls, if it makes any, have a URL and variables that are allowed."""
+        calls = [job.kwargs] if job.task == HTTP_TASK else []
+        if job.workflow:
+            calls += [step["kwargs"] for _, step, _ in steps_of(job.workflow) if step["task"] == HTTP_TASK]
+        try:
+            for call in calls:
+                self.admit_call(call)
+        except ValueError:
+            return False
+        return True
 
     def url_of(self, call: HttpCall) -> str:
         """Where the call goes. Raises ValueError if the project may not make it."""

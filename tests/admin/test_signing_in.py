@@ -34,6 +34,11 @@ def test_until_an_administrator_is_named_everyone_who_signs_in_is_one(site):
     assert site.get("nobody", f"{API}/jobs").status_code == 401
     assert site.world.leaks_in(site.get("project key", f"{API}/jobs").text) == []
     assert cli.json("admins list") == []
+    refused = site.post("stranger", f"{API}/projects/billing/members", {"person": "sam", "role": "reader"})
+    assert (refused.status_code, "admins add" in refused.json()["error"]) == (409, True)
+    assert "admins add" in cli("projects grant billing sam reader", code=1).output
+    assert "rita: reader, but may do everything" in cli("projects show billing").output
+    cli("projects revoke billing rita")
 
     cli("admins add root")
     becomes(403, lambda: site.get("stranger", "/tasks"))
@@ -65,6 +70,24 @@ def test_under_oauth_a_person_is_the_address_in_flowers_cookie(site, cleanup):
     assert web.post(run, headers=deniz).status_code == 200
     assert web.post(run, headers={"Cookie": deniz["Cookie"]}).status_code == 403
     assert web.post(f"{API}/jobs/invoices/run", headers=site.callers["project key"]).status_code == 200
+
+
+def test_a_login_may_have_any_letter(site, cleanup):
+    Terminal(site.cluster.database_url)("admins add ayşe")
+    flower = start_flower(site.cluster, "--basic_auth=ayşe:pw,rita:pw")
+    cleanup.callback(flower.process.kill)
+    web = cleanup.enter_context(client(flower))
+    paths = (f"{API}/jobs/billing/invoices", "/tempus/jobs/billing/invoices", "/tasks")
+    becomes(200, lambda: web.get("/tasks", headers=password("ayşe")))
+    for login, statuses in {
+        ("ayşe", "pw"): [200, 200, 200],
+        ("rita", "pw"): [200, 200, 403],
+        ("ayşe", "wrong"): [401, 401, 401],
+        ("rita", "şifre"): [401, 401, 401],
+        ("özge", "pw"): [401, 401, 401],
+    }.items():
+        assert [web.get(path, auth=login).status_code for path in paths] == statuses, login
+    assert [site.client.get(path, auth=("özge", "pw")).status_code for path in paths] == [401, 401, 401]
 
 
 def test_with_an_administrator_and_no_login_only_keys_see_anything(site, cleanup):

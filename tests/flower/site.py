@@ -61,7 +61,7 @@ class Site:
         tables = self.driver.store.tables
         for name in ("attempts", "outputs", "runs", "jobs", "actions", "api_keys", "members", "projects"):
             self.driver.sql(getattr(tables, name).delete())
-        for table in (tables.canvases, tables.steps, tables.joins):
+        for table in (tables.canvases, tables.steps, tables.joins, tables.limits, tables.limit_declarations):
             self.driver.sql(table.delete())
         self.driver.move_to(0)
         self.pages.cookies.clear()

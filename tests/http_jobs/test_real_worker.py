@@ -1,7 +1,7 @@
 """What depends on a worker's own process: the authorities that it trusts, and its pool's time limit."""
 
 import ssl
-from datetime import datetime
+from datetime import datetime, timezone
 
 import pytest
 import trustme
@@ -42,10 +42,10 @@ def serve(cleanup):
 
 def test_a_worker_trusts_its_own_authority_and_keeps_its_first_timeout(cluster, authority, serve):
     right = serve(authority.issue_cert(HOST))
-    past = {"not_before": datetime(2001, 1, 1), "not_after": datetime(2002, 1, 1)}
+    long_ago = datetime(2002, 1, 1, tzinfo=timezone.utc)
     wrong = {
         "mismatch": serve(authority.issue_cert("other.test")),
-        "expired": serve(authority.issue_cert(HOST, **past)),
+        "expired": serve(authority.issue_cert(HOST, not_after=long_ago)),
         "unable to get local issuer": serve(trustme.CA().issue_cert(HOST)),
     }
     cluster.write_app(SLOW_FIRST_CALL)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from sqlalchemy import func, select
 
 from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
-from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.limits import declaring
-from celery_tempus.errors import Conflict
+from celery_tempus.errors import Conflict, NotFound
 from celery_tempus.model.access import Grant
-from celery_tempus.model.canvas import Part, map_steps, tasks_of
-from celery_tempus.model.job import Job, UnreadableJob, as_job
 from celery_tempus.model.limit import Allowance
 from celery_tempus.model.project import Project
 from celery_tempus.model.text import is_name
@@ -29,8 +25,11 @@ def record_audit_entry(tx: Tx, project: str | None, action: str, detail: str | N
     )
 
 
-def find(tx: Tx, name: str) -> Project | None:
-    return next(iter(listed(tx, [name])), None) if is_name(name) else None
+def find(tx: Tx, name: str, *, lock: bool = False) -> Project | None:
+    c = tx.tables.projects.c
+    query = select(c.settings_json).where(c.name == name)
+    text = tx.scalar(query.with_for_update() if lock else query) if is_name(name) else None
+    return Project.model_validate_json(text) if text else None
 
 
 def listed(tx: Tx, within: Within) -> list[Project]:
@@ -46,47 +45,52 @@ def any_exist(tx: Tx) -> bool:
     return tx.first(select(tx.tables.projects.c.name).limit(1)) is not None
 
 
-def save(tx: Tx, project: Project, only_new: bool) -> None:
+def lock(tx: Tx, name: str) -> Project:
+    """Read a project, and keep others from changing or deleting it. Raises NotFound."""
+    if project := find(tx, name, lock=True):
+        return project
+    raise NotFound(f"There is no project named {name[:80]!r}.")
+
+
+def replaced_by(tx: Tx, project: Project, only_new: bool, version: str | None) -> Project | None:
+    """Return the stored project of the same name, locked. Raises Conflict unless it is the one expected."""
+    name, old = project.name, find(tx, project.name, lock=True)
+    if old and only_new:
+        raise Conflict(f"There is already a project named {name!r}.")
+    if version is not None and (old is None or old.version != version):
+        raise Conflict(
+            f"The project {name!r} has been {'changed' if old else 'deleted'} meanwhile. Nothing was saved."
+        )
+    return old
+
+
+def save(tx: Tx, project: Project, only_new: bool, version: str | None = None) -> Project | None:
+    """Store a project, and return the one that it replaces."""
     table, text = tx.tables.projects, project.model_dump_json(exclude_none=True)  # 0.1.0 knows no quota
-    if not tx.execute(table.update().where(table.c.name == project.name).values(settings_json=text)).rowcount:
+    if old := replaced_by(tx, project, only_new, version):
+        tx.execute(table.update().where(table.c.name == project.name).values(settings_json=text))
+    else:
         tx.insert(table, [{"name": project.name, "settings_json": text}])
-    elif only_new:
-        raise Conflict(f"There is already a project named {project.name!r}.")
     declaring.of_project(tx, project.name, project.quota)
-    record_audit_entry(tx, project.name, "project saved")
+    record_audit_entry(tx, project.name, "project saved", _changes(old, project) if old else None)
+    return old
 
 
-def _moves(job: Job, project: Project) -> dict[str, object]:
-    """Return the fields that must change for the job and its steps to use only the project's queues."""
+def _changes(old: Project, new: Project) -> str | None:
+    def shown(value: object) -> str:
+        return (
+            ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+        ) or "none"
 
-    def confined_step(step: Part) -> Part:
-        return {field: value for field, value in step.items() if field != "queue" or value in project.queues}
-
-    fields = {
-        "queue": job.queue if job.queue in project.queues else project.default_queue,
-        "workflow": job.workflow and map_steps(job.workflow, confined_step),
-    }
-    return {field: value for field, value in fields.items() if value != getattr(job, field)}
-
-
-def confine_jobs(tx: Tx, project: Project, old: Project, names: Sequence[str]) -> Counter[str]:
-    """Hold stored jobs to changed limits. Their URLs and variables are judged at each run anyway."""
-    done: Counter[str] = Counter()
-    for row in jobs.by_name(tx, names, lock=True).values():
-        job = jobs.as_stored_job(row)
-        moves = _moves(job, project) if project.queues != old.queues else {}
-        if dropped := sorted(tasks_of(job) & {*old.tasks} - {*project.tasks}):
-            if not row.held_reason or jobs.is_held_by_failures(row) or jobs.held_until(row):
-                changes.pause(tx, job.name, f"Its project may no longer run {dropped[0]}.")
-                done["paused"] += 1
-        elif moves and not isinstance(job, UnreadableJob):
-            moved = as_job({**jobs.definition(row), **moves})
-            definitions.save(tx, [definitions.encode(moved, row.zone)])
-            done["moved"] += 1
-    return done
+    changed = (field for field, value in new if value != getattr(old, field))
+    texts = (
+        f"{field}: {shown(getattr(old, field))} \u2192 {shown(getattr(new, field))}" for field in changed
+    )
+    return "; ".join(texts) or None
 
 
 def delete(tx: Tx, name: str) -> None:
+    lock(tx, name)
     if number := tx.scalar(select(func.count()).where(confined(tx.tables.jobs.c.name, [name]))):
         raise Conflict(f"The project {name!r} still has {number:,} jobs. Delete them first.")
     tx.execute(tx.tables.projects.delete().where(tx.tables.projects.c.name == name))
@@ -115,13 +119,21 @@ def grants_of(tx: Tx, person: str) -> dict[str, Grant]:
 
 def set_member(tx: Tx, project: str, person: str, grant: Grant | None) -> bool:
     """Give a person a role, or remove them with None. Returns whether they were a member before."""
+    if project != EVERYWHERE:
+        lock(tx, project)  # or a role could outlive it, and count in a later project of its name
+        if grant and not administrators(tx):
+            raise Conflict(
+                "A role would not count yet: until a global administrator is named, everyone who signs in "
+                "may do everything. Name one first, with `tempus admins add NAME`."
+            )
     table = tx.tables.members
     was_member = bool(
         tx.execute(table.delete().where(table.c.project == project, table.c.person == person)).rowcount
     )
     if grant:
         tx.insert(table, [{"project": project, "person": person, **grant._asdict()}])
-        record_audit_entry(tx, project, "member set", f"{person}: {grant.role}")
+        role = "global administrator" if project == EVERYWHERE else grant.role
+        record_audit_entry(tx, project, "member set", f"{person}: {role}")
     elif was_member:
         record_audit_entry(tx, project, "member removed", person)
     return was_member

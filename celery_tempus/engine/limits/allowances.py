@@ -19,9 +19,9 @@ from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.limits import timers
-from celery_tempus.errors import NotFound
+from celery_tempus.errors import Conflict, NotFound
 from celery_tempus.model.fields import did_you_mean
-from celery_tempus.model.limit import QUOTA, SINGLETON, Allowance
+from celery_tempus.model.limit import QUOTA, SINGLETON, Allowance, version_of
 from celery_tempus.model.limit_keys import RunLimit
 from celery_tempus.model.text import is_name
 
@@ -118,6 +118,13 @@ def reset(tx: Tx, name: str) -> None:
     if _require(tx, name).set_json:
         change(tx, name, set_json=None)
         _audit(tx, name, "limit reset", name)
+
+
+def check_unchanged(tx: Tx, name: str, version: str) -> None:
+    """Lock a limit. Raises Conflict unless it still has this version."""
+    row = _require(tx, name)
+    if version != version_of(decode(row.declared_json), decode(row.declared_json, row.set_json)):
+        raise Conflict(f"The limit {name!r} has been changed meanwhile. Nothing was saved.")
 
 
 def _audit(tx: Tx, name: str, action: str, detail: str) -> None:

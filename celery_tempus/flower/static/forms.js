@@ -3,8 +3,12 @@
 // On a form or its button:
 //   data-body     JSON that the fields are laid over
 //   data-confirm  a question that names the object; data-detail says what will follow; data-danger makes it red
+//   data-try-first  a question that is asked if a dry run answers with notes, which it then shows
+//   data-changes-only  leaves out the fields that still have their first value
 //   data-done     what to say afterwards; data-then is a page to go to instead
 // On a field, data-empty is the text that counts when it is left empty. Without it, an empty field is not sent.
+//
+// A form fires tempus-done, with the answer as its detail, or tempus-conflict after a 409.
 //
 // A button's data-open names a <dialog> anywhere in the page's template. It is fetched anew each time that it
 // opens, so a script must listen for a dialog's events on #tempus, not on the dialog.
@@ -35,6 +39,7 @@ const tempusForms = (() => {
   function read(form) {
     const body = JSON.parse(form.dataset.body ?? "{}");
     for (const field of [...form.elements].filter((element) => element.name)) {
+      if ("changesOnly" in form.dataset && field.value === field.defaultValue) continue;
       const text = field.value.trim() || (field.dataset.empty ?? "");
       if (field.type === "checkbox" && Array.isArray(body[field.name])) {
         if (field.checked) body[field.name].push(field.value);
@@ -115,7 +120,7 @@ const tempusForms = (() => {
     } catch {
       throw { error: root.dataset.unreachable };
     }
-    if (!response.ok) throw answer;
+    if (!response.ok) throw { ...answer, status: response.status };
     return answer;
   }
 
@@ -124,7 +129,10 @@ const tempusForms = (() => {
     const body = read(form);
     const question = form.id === "selection" ? options.confirm?.replace("{n}", body.ids.length) : options.confirm;
     if (question && !(await confirmed(question, options.detail, button.textContent, "danger" in options))) return;
+    const { notes = [] } = options.tryFirst ? await post(`${options.post}&dry_run=true`, body) : {};
+    if (notes.length && !(await confirmed(options.tryFirst, notes.join("\n\n"), button.textContent, true))) return;
     const answer = await post(options.post, body);
+    form.dispatchEvent(new CustomEvent("tempus-done", { bubbles: true, detail: answer }));
     const made = answer.ids ?? Object.values(answer.done ?? {});
     const refused = Object.values(answer.refused ?? {});
     if (options.then && !refused.length) {
@@ -134,8 +142,8 @@ const tempusForms = (() => {
     }
     showErrors(form, {});
     form.closest("dialog")?.close();
-    const done = (options.done ?? "").replace("{n}", made.length).replace("{key}", answer.key);
-    tell([done, ...refused.slice(0, 3)].join(" ").trim(), refused.length > 0);
+    const done = (options.done ?? "").replace("{n}", made.length);
+    tell([done, ...(answer.notes ?? []), ...refused.slice(0, 3)].join(" ").trim(), refused.length > 0);
     await tempusLive.refresh(true);
   }
 
@@ -145,7 +153,10 @@ const tempusForms = (() => {
     event.preventDefault();
     if (form.ariaBusy) return;
     form.ariaBusy = "true";
-    await submit(form, event.submitter).catch((problem) => showErrors(form, problem));
+    await submit(form, event.submitter).catch((problem) => {
+      showErrors(form, problem);
+      if (problem.status === 409) form.dispatchEvent(new Event("tempus-conflict", { bubbles: true }));
+    });
     form.ariaBusy = null;
   });
 

@@ -1,0 +1,127 @@
+"""An edit of a project or a limit applies to what was seen, and says what it does to the jobs."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import partial
+
+import pytest
+
+from celery_tempus.admin import Admin
+from celery_tempus.admin.views import Member
+from celery_tempus.context import Context
+from celery_tempus.errors import Conflict, NotFound
+from celery_tempus.model.access import operator
+from celery_tempus.model.project import Project
+from tests.admin.site import API
+from tests.cli.terminal import Terminal
+from tests.support.driver import Driver
+
+ROUNDS = 10
+
+
+def save(site, query="", **settings):
+    return site.post("global admin", f"{API}/projects?{query}", {"name": "shipping", **settings})
+
+
+def test_a_stale_save_is_a_conflict_and_one_without_a_version_is_not(site):
+    seen = save(site).json()["version"]
+    newer = save(site, f"version={seen}", concurrency=3).json()["version"]
+    stale = save(site, f"version={seen}", rate="5/m")
+    assert (stale.status_code, "changed meanwhile" in stale.json()["error"]) == (409, True)
+    (listed,) = [
+        each for each in site.get("global admin", f"{API}/projects").json() if each["version"] == newer
+    ]
+    assert (listed["settings"]["concurrency"], listed["settings"]["rate"]) == (3, None)
+
+    latest = save(site, rate="5/m").json()["version"]
+    assert "concurrency: 3 → none; rate: none → 5/m" in site.get("global admin", "/tempus").text
+    site.post("global admin", f"{API}/projects/shipping/delete").raise_for_status()
+    gone = save(site, f"version={latest}")
+    assert (gone.status_code, "deleted meanwhile" in gone.json()["error"]) == (409, True)
+    assert "shipping" not in site.get("global admin", f"{API}/projects").text
+
+
+def test_a_save_says_what_it_will_do_to_the_jobs_and_then_does_that(site):
+    jobs, cli = site.cluster.tempus.jobs, Terminal(site.cluster.database_url)
+    jobs.save({"name": "shipping/label", "task": "print"})
+    jobs.save({"name": "shipping/track", "http": "https://track.test/"})
+    jobs.save({"name": "eshipping/label", "task": "print"})
+    (adopted,) = save(site, tasks=["print", "tempus.http"]).json()["notes"]
+    assert adopted.endswith("because of their names: 2 (shipping/label, shipping/track).")
+
+    narrower = {"queues": ["slow"], "base_url": "https://shipping.test"}
+    failing = "Jobs that will fail, because their URL or a variable is no longer allowed: 1 (shipping/track)."
+    before = jobs.list()
+    assert save(site, "dry_run=true", **narrower).json()["notes"] == [
+        "Jobs that will be paused, because their task is no longer allowed: 1 (shipping/label).",
+        "Jobs that will move to the queue slow: 1 (shipping/track).",
+        failing,
+    ]
+    assert "duraklat" in save(site, "dry_run=true&lang=tr").json()["notes"][0]
+    assert "will be paused" in cli("projects edit shipping --task tempus.http --dry-run").output
+    assert (jobs.list(), cli.json("projects show shipping")["settings"]["queues"]) == (before, [])
+
+    assert save(site, **narrower).json()["notes"] == [
+        "Jobs paused, because their task is no longer allowed: 1 (shipping/label).",
+        "Jobs moved to the queue slow: 1 (shipping/track).",
+        failing,
+    ]
+    assert (jobs.get("shipping/label").paused, jobs.get("shipping/track").queue) == (True, "slow")
+    assert not jobs.get("eshipping/label").paused
+
+
+@pytest.fixture
+def admin(database_url):
+    with Driver(database_url) as driver:
+        yield Admin(Context.of(driver.app), operator("root"))
+
+
+def race(*changes):
+    """Start the changes at one moment, and return whether each was made."""
+    start = threading.Barrier(len(changes))
+
+    def is_made(change):
+        start.wait()
+        try:
+            change()
+        except (Conflict, NotFound):
+            return False
+        return True
+
+    with ThreadPoolExecutor(len(changes)) as threads:
+        return [*threads.map(is_made, changes)]
+
+
+def test_of_changes_that_race_from_one_version_exactly_one_is_made(admin):
+    projects, limits = admin.projects, admin.limits
+    for turn in range(ROUNDS):
+        name = f"p{turn}"
+        new = [Project(name=name, concurrency=number) for number in (1, 2, 3)]
+        made = race(*(partial(projects.save, each, only_new=True) for each in new))
+        assert (sum(made), projects.show(name).settings.concurrency) == (1, made.index(True) + 1)
+
+        edits = [Project(name=name, concurrency=number) for number in (4, 5, 6)]
+        made = race(*(partial(projects.save, each, version=projects.show(name).version) for each in edits))
+        assert (sum(made), projects.show(name).settings.concurrency) == (1, made.index(True) + 4)
+        limit = limits.listed()[-1]
+        assert limit.concurrency == made.index(True) + 4
+
+        made = race(*(partial(limits.set, limit.name, number, version=limit.version) for number in (7, 8, 9)))
+        assert (sum(made), limits.listed()[-1].concurrency) == (1, made.index(True) + 7)
+
+
+def test_nothing_that_races_with_a_deletion_outlives_the_project(admin):
+    projects = admin.projects
+    projects.set_administrator("root", True)
+    for _ in range(ROUNDS):
+        added = projects.save(Project(name="shipping"), only_new=True)
+        assert (added.members, added.keys) == ([], [])
+        is_deleted, *_ = race(
+            partial(projects.delete, "shipping"),
+            partial(projects.save, Project(name="shipping", concurrency=1), version=added.version),
+            partial(projects.add_key, "shipping"),
+            partial(projects.rotate_key, projects.add_key("shipping").id, timedelta(hours=1)),
+            partial(projects.set_member, "shipping", Member(person="sam", role="admin")),
+        )
+        assert (is_deleted, projects.listed(), projects.keys("shipping")) == (True, [], [])
