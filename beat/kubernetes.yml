@@ -33,7 +33,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: tempus-beat}
       containers:
         - name: beat
-          image: celery-tempus:0.1.0 # yours, built from beat/Dockerfile
+          image: celery-tempus:0.2.0 # yours, built from beat/Dockerfile
           command: [celery, -A, service, beat, --loglevel=info]
           envFrom:
             - secretRef: {name: tempus-beat}

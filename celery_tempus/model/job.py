@@ -108,7 +108,11 @@ _FIELD_ORDER = {field: position for position, field in enumerate(JOB_FIELDS)}
 
 
 class StoredJob(Job):
-    """A job as it is read from the store: the fields of `Job`, and its present state."""
+    """A job as it is read from the store: the fields of `Job`, and its present state.
+
+    `next_run_at` is its next instant. `pause_reason` and `paused_until` describe a pause. `problem` says why
+    beat cannot fire it, and `origin` where it is declared.
+    """
 
     next_run_at: datetime | None = None
     zone: str = "UTC"

@@ -107,7 +107,7 @@ def test_tasks_run_as_often_and_receive_the_same_but_for_what_the_manual_lists(m
         assert our_counts == counts
         found = differences(stock, ours)
         listed = listed_in_the_manual(worker)
-        if "celery_beat_task" in stock["entry plain#0"]:  # Celery has sent it since 5.5
+        if "celery_beat_task" in stock["entry plain#0"]:  # Celery has sent it since 5.7
             listed -= {"celery_beat_task", "headers.celery_beat_task"}
         assert {name: cases for name, cases in found.items() if name not in listed} == {}
         assert found.keys() == listed
