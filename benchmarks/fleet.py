@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from benchmarks.bench import connect
 from benchmarks.queues.stamps import READY, START, Stamps
+from benchmarks.subjects import wait_for_replicas
 from tests.support.waiting import wait_for
 
 CONCURRENCY = 4
@@ -68,12 +69,12 @@ class Fleet:
 
     def get_ready(self, workers=1, concurrency=CONCURRENCY):
         """Start the processes. The workers take no task until `go`."""
-        awaited = [(self._spawn("work", concurrency), READY) for _ in range(workers)]
+        started = [self._spawn("work", concurrency) for _ in range(workers)]
         if self._is_ours:
-            beat = self.cluster.beat(app=f"benchmarks.queues.{self._module}", env=self._env)
-            awaited.append((beat, "Scheduling from"))
-        for process, text in awaited:
-            process.wait_for_log(text, FOREVER)
+            self.cluster.beat("-l", "warning", app=f"benchmarks.queues.{self._module}", env=self._env)
+            wait_for_replicas(self.cluster, 1)
+        for worker in started:
+            worker.wait_for_log(READY, FOREVER)
 
     def go(self):
         (self.cluster.folder / START).touch()

@@ -5,7 +5,11 @@ import sys
 import time
 from typing import NamedTuple
 
+import sqlalchemy as sa
+
+from benchmarks.bench import connect
 from benchmarks.peers import Jobs
+from tests.support.waiting import wait_for
 
 TICK = "tick0"
 OURS = "celery_tempus.Scheduler"
@@ -83,6 +87,12 @@ SUBJECTS = {
 def python_with_extras():
     """Flower and the other extras are kept out of this environment, where every peer would import them."""
     return os.path.abspath(os.environ.get("FLOWER_PYTHON", sys.executable))
+
+
+def wait_for_replicas(cluster, count):
+    query = sa.text("SELECT count(*) FROM tempus_replicas")
+    with connect(cluster.database_url) as connection:
+        wait_for(lambda: connection.scalar(query) == count, "every replica to check in", timeout=120)
 
 
 def ticker():

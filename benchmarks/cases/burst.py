@@ -8,15 +8,12 @@ import math
 import time
 
 import psutil
-import sqlalchemy as sa
 
-from benchmarks.bench import connect
 from benchmarks.counting import longest_overrun, tally, waits
 from benchmarks.observer import Observer
 from benchmarks.peers import DAY, Jobs
-from benchmarks.subjects import SUBJECTS, TICK, ticker
+from benchmarks.subjects import SUBJECTS, TICK, ticker, wait_for_replicas
 from celery_tempus.engine.cluster import queues
-from tests.support.waiting import wait_for
 
 SETTLED = 0.5  # how long before the burst beat must have fired
 WATCH_FOR_DOUBLES = 0.5
@@ -80,7 +77,7 @@ def _burst(bench, name, count):
             beat, *others = (subject.start(cluster) for _ in range(subject.replicas))
             beat.wait_until(observer.arrivals, "its first firing", timeout=120)
             if others:
-                _wait_for_replicas(cluster, subject.replicas)
+                wait_for_replicas(cluster, subject.replicas)
             if time.time() < jobs.due - SETTLED:
                 is_ours = subject.module == "tempus"
                 cutoff = max(20, count / 500) if is_ours else bench.cutoff
@@ -88,12 +85,6 @@ def _burst(bench, name, count):
             lead = _leads[name, count] = (time.time() - started) * 1.25 + SETTLED
             print(f"    not ready in time; again, with {lead:.1f} s to set up", flush=True)
     raise TimeoutError(f"{name} was never ready before its burst.")
-
-
-def _wait_for_replicas(cluster, count):
-    query = sa.text("SELECT count(*) FROM tempus_replicas")
-    with connect(cluster.database_url) as connection:
-        wait_for(lambda: connection.scalar(query) == count, "every replica to check in", timeout=120)
 
 
 def _watch(observer, beat, jobs, deadline, keeps_a_grid):
