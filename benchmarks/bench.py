@@ -74,6 +74,7 @@ class Bench(ExitStack):
     def cluster(self, database=None):
         """A fresh Redis, and an empty database of that kind."""
         os.environ["PYTHONPATH"] = str(ROOT)  # The apps import from `benchmarks`.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would include compiling
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tempus-bench-"))
             broker = stack.enter_context(Redis(durable=True))
