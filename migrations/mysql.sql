@@ -308,6 +308,12 @@ ALTER TABLE tempus_runs ADD COLUMN is_postponed BOOL NOT NULL DEFAULT '0';
 
 ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
 
+ALTER TABLE tempus_runs ADD COLUMN error_type VARCHAR(200);
+
+ALTER TABLE tempus_runs ADD COLUMN error_place VARCHAR(200);
+
+ALTER TABLE tempus_actions ADD COLUMN runs INTEGER;
+
 ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL));
 
 ALTER TABLE tempus_runs ADD COLUMN limits_json LONGTEXT;

@@ -310,6 +310,12 @@ ALTER TABLE tempus_runs ADD COLUMN is_postponed BOOLEAN DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
 
+ALTER TABLE tempus_runs ADD COLUMN error_type VARCHAR(200) COLLATE "C";
+
+ALTER TABLE tempus_runs ADD COLUMN error_place VARCHAR(200) COLLATE "C";
+
+ALTER TABLE tempus_actions ADD COLUMN runs INTEGER;
+
 ALTER TABLE tempus_runs ADD CONSTRAINT tempus_runs_state_agrees CHECK ((state IN ('pending', 'queued') AND finished_at IS NULL) OR (state = 'running' AND started_at IS NOT NULL AND finished_at IS NULL) OR (state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND finished_at IS NOT NULL)) NOT VALID;
 
 ALTER TABLE tempus_runs ADD COLUMN limits_json TEXT;

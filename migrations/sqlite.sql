@@ -308,6 +308,12 @@ ALTER TABLE tempus_runs ADD COLUMN is_postponed BOOLEAN DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_runs ADD COLUMN handled_as VARCHAR(16);
 
+ALTER TABLE tempus_runs ADD COLUMN error_type VARCHAR(200);
+
+ALTER TABLE tempus_runs ADD COLUMN error_place VARCHAR(200);
+
+ALTER TABLE tempus_actions ADD COLUMN runs INTEGER;
+
 CREATE TRIGGER "tempus_runs_state_agrees_insert" BEFORE INSERT ON "tempus_runs" WHEN NOT ((NEW.state IN ('pending', 'queued') AND NEW.finished_at IS NULL) OR (NEW.state = 'running' AND NEW.started_at IS NOT NULL AND NEW.finished_at IS NULL) OR (NEW.state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND NEW.finished_at IS NOT NULL)) BEGIN SELECT RAISE(ABORT, 'constraint failed: tempus_runs_state_agrees'); END;
 
 CREATE TRIGGER "tempus_runs_state_agrees_update" BEFORE UPDATE OF state, started_at, finished_at ON "tempus_runs" WHEN NOT ((NEW.state IN ('pending', 'queued') AND NEW.finished_at IS NULL) OR (NEW.state = 'running' AND NEW.started_at IS NOT NULL AND NEW.finished_at IS NULL) OR (NEW.state IN ('sent', 'succeeded', 'failed', 'timeout', 'lost', 'skipped', 'missed', 'cancelled') AND NEW.finished_at IS NOT NULL)) BEGIN SELECT RAISE(ABORT, 'constraint failed: tempus_runs_state_agrees'); END;

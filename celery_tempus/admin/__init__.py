@@ -6,6 +6,7 @@ as `tempus.*` does, and reads through `queries/`. Nothing here knows a web frame
 
 from __future__ import annotations
 
+from celery_tempus.admin.actions import ActionService
 from celery_tempus.admin.charts import ChartService
 from celery_tempus.admin.dlq import DeadLetterService
 from celery_tempus.admin.jobs import JobService
@@ -24,6 +25,7 @@ class Admin:
     jobs: JobService
     runs: RunService
     dlq: DeadLetterService
+    actions: ActionService
     limits: LimitService
     charts: ChartService
     projects: ProjectService
@@ -34,6 +36,7 @@ class Admin:
         self.jobs = JobService(context, access, wording)
         self.runs = RunService(context, access, wording)
         self.dlq = DeadLetterService(context, access, wording)
+        self.actions = ActionService(context, access, wording)
         self.limits = LimitService(context, access, wording)
         self.charts = ChartService(context, access, wording)
         self.projects = ProjectService(context, access, wording)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
+from datetime import datetime
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import ColumnElement
 
-from celery_tempus.admin.views import ActionView, RunView
+from celery_tempus.admin.views import ActionView, Counted, RunView
 from celery_tempus.admin.wording import Wording
 from celery_tempus.context import Context
 from celery_tempus.db import audit
+from celery_tempus.db.project_filter import Within
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
@@ -25,10 +28,12 @@ from celery_tempus.model import codec
 from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.call import call_of
 from celery_tempus.model.canvas import tasks_of
+from celery_tempus.model.counted import MOST_COUNTED, encode_counted
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
 from celery_tempus.queries import job_search, run_search
+from celery_tempus.schedules import get_zone, to_utc
 
 _MAX_NAMES_COMPARED = 2_000
 _MAX_ACTIONS = 20
@@ -49,6 +54,20 @@ class BaseService:
         """Check that the caller may change the job, and audit the block's writes under the caller's name."""
         self._access.check_change(job)
         return audit.acting_as(self._access.actor)
+
+    def _changeable(self, things: str) -> Within:
+        """Return the projects that a bulk action is confined to. Raises Forbidden if there is none."""
+        access = self._access
+        if not access.may_change_some:
+            raise Forbidden(access.why_read_only or f"You may not change {things}.")
+        return access.within and [project for project in access.within if access.may_change(f"{project}/")]
+
+    def _utc(self, moment: datetime) -> datetime:
+        """Convert a time of a filter. Without a zone, it is in the app's."""
+        try:
+            return to_utc(moment, get_zone(self._context.zone))
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
 
     def _check_task(self, job: str | None, row: Row) -> None:
         """Refuse a job or a run with a task that its project does not allow. It may predate that rule."""
@@ -126,11 +145,11 @@ class BaseService:
             views.append(RunView(**{**{name: getattr(run, name) for name in _RUN_FIELDS}, **shown}))
         return views
 
-    def _action_views(self, condition: ColumnElement[bool]) -> list[ActionView]:
+    def _action_views(self, condition: ColumnElement[bool], limit: int = _MAX_ACTIONS) -> list[ActionView]:
         """Read the latest entries of the audit trail that match."""
         return [
             ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
-            for row in self._store.read(audit.newest, condition, _MAX_ACTIONS)
+            for row in self._store.read(audit.newest, condition, limit)
         ]
 
 
@@ -140,8 +159,14 @@ def job_of(run: Row) -> str | None:
     return job
 
 
+def as_counted(numbers: Iterable[int]) -> Counted:
+    """Count the runs of these numbers, or as many of them as one bulk action takes."""
+    taken = [*islice(numbers, MOST_COUNTED)]
+    return Counted(number=len(taken), counted=encode_counted(taken))
+
+
 def cursor(after: str | None) -> int | None:
-    """Parse the `after` of a list of runs."""
+    """Parse the `after` of a list of runs or actions."""
     if after is not None and not (after.isascii() and after.isdigit() and len(after) < 19):
         raise InvalidInput("`after` is not the `next` of an earlier page.", {"after": "is not a cursor"})
     return None if after is None else int(after)

@@ -6,73 +6,70 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from celery_tempus.admin.base import BaseService, cursor, job_of
-from celery_tempus.admin.views import Handled, LetterGroup, Page, RunView
+from celery_tempus.admin.base import BaseService, as_counted, cursor, job_of
+from celery_tempus.admin.views import Counted, Handled, LetterGroup, Page, RunView
 from celery_tempus.api.dlq import DeadLetters
 from celery_tempus.db import audit
 from celery_tempus.db.transaction import chunks
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.workflows import resuming
-from celery_tempus.errors import Forbidden, InvalidInput
+from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
 from celery_tempus.model.access import project_of
+from celery_tempus.model.counted import decode_counted
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.secrets import has_mask, unmasked
-from celery_tempus.model.text import as_name
+from celery_tempus.model.text import as_name, searchable
 from celery_tempus.queries import dead_letter_search, run_search
 
-_MAX_GROUPS = 100
+MAX_GROUPS = 100
 
 
 class DeadLetterService(BaseService):
     """Lists, replays and discards dead letters."""
 
-    def page(
-        self, job: str | None = None, like: str | None = None, after: str | None = None, limit: int = 50
-    ) -> Page[RunView]:
+    def page(self, after: str | None = None, limit: int = 50, **filters: Any) -> Page[RunView]:
         """List dead letters, newest first."""
-        rows = self._store.read(dead_letter_search.page, self._filter(job, like), cursor(after), limit + 1)
+        rows = self._store.read(dead_letter_search.page, self._filter(**filters), cursor(after), limit + 1)
         return Page[RunView](
             items=self._run_views(rows[:limit]), next=str(rows[limit - 1].seq) if len(rows) > limit else None
         )
 
-    def count(self, job: str | None = None, like: str | None = None) -> int:
-        return self._store.read(dead_letter_search.count, self._filter(job, like))
+    def total(self, **filters: Any) -> int:
+        """Return how many dead letters `page` would list in all."""
+        return self._store.read(dead_letter_search.count, self._filter(**filters))
 
-    def groups(self, job: str | None = None) -> list[LetterGroup]:
-        """Count dead letters by job and error."""
+    def groups(self, **filters: Any) -> list[LetterGroup]:
+        """Count dead letters by job, type of error and place in the code. The oldest group is first."""
         return [
             LetterGroup(
                 **{
                     **row._mapping,
                     "name": self._access.shown(row.name),
-                    "error": self._error(row.job, row.error),
+                    "error": self._error(row.job, row.error) or "",
                 },
                 may_change=self._access.may_change(row.job),
             )
-            for row in self._store.read(dead_letter_search.groups, self._filter(job, None), _MAX_GROUPS)
+            for row in self._store.read(dead_letter_search.groups, self._filter(**filters), MAX_GROUPS)
         ]
 
+    def count(self, **filters: Any) -> Counted:
+        """Count the dead letters that a replay or a discard with these filters would apply to."""
+        return as_counted(self._matching(None, filters))
+
     def choose(
-        self,
-        ids: Sequence[str] | None = None,
-        job: str | None = None,
-        like: str | None = None,
-        all: bool = False,
+        self, ids: Sequence[str] | None = None, all: bool = False, counted: str | None = None, **filters: Any
     ) -> list[str]:
         """Return the ids of the dead letters that a request means, and that the caller may change."""
-        if sum(map(bool, (ids is not None, job, like, all))) != 1:
+        ways = sum((ids is not None, any(filters.values()), all))
+        if ways > 1 or (ids is not None and counted is not None) or (not ways and counted is None):
             raise InvalidInput(
-                "Choose the dead letters in exactly one way: by ids, by job, by `like` or all."
+                "Choose the dead letters in exactly one way: by ids, by job, `like` and `search`, or all. "
+                "`counted` goes alone, or with either of the last two."
             )
-        if not self._access.may_change_some:
-            raise Forbidden(self._access.why_read_only or "You may not change dead letters.")
         if ids is None:
-            wanted, within = self._filter(job, like), self._access.within
-            if job or like:
-                self._access.check_change(wanted.job)
-            writable = within and [project for project in within if self._access.may_change(f"{project}/")]
-            return self._store.read(dead_letter_search.ids, replace(wanted, within=writable))
+            return [*self._matching(counted, filters).values()]
+        self._changeable("dead letters")
         chosen = []
         for chunk in chunks(ids):
             found = self._store.read(run_search.with_ids, self._access.within, [*map(as_name, chunk)])
@@ -89,7 +86,7 @@ class DeadLetterService(BaseService):
         kwargs: Mapping[str, Any] | None = None,
         **choice: Any,
     ) -> Handled:
-        """Run dead letters again. Choose them in one of the four ways."""
+        """Run dead letters again. Choose them by ids, by filters, by `counted`, or all."""
         chosen = self.choose(ids, **choice)
         corrections: dict[str, Any] = {
             name: value for name, value in (("args", args), ("kwargs", kwargs)) if value is not None
@@ -106,7 +103,7 @@ class DeadLetterService(BaseService):
         return Handled(done=done, refused=replays.refused, warnings=replays.warnings)
 
     def discard(self, ids: Sequence[str] | None = None, **choice: Any) -> Handled:
-        """Give dead letters up. Choose them in one of the four ways."""
+        """Give dead letters up. Choose them as for a replay."""
         chosen = self.choose(ids, **choice)
         with audit.acting_as(self._access.actor):
             discarded = DeadLetters(self._context).discard(chosen)
@@ -135,10 +132,21 @@ class DeadLetterService(BaseService):
                     raise InvalidInput(f"Nothing was replayed: {error}") from None
         return corrections
 
-    def _filter(self, job: str | None, like: str | None) -> dead_letter_search.Filter:
-        if like:
-            row = self._run_row(like)
-            return dead_letter_search.Filter(self._access.within, row.job or row.task, row.error or "")
+    def _matching(self, counted: str | None, filters: Mapping[str, Any]) -> dict[int, str]:
+        within, wanted = self._changeable("dead letters"), self._filter(**filters)
+        if name := wanted.job or (wanted.group and wanted.group.name):
+            self._access.check_change(name)
+        numbers = None if counted is None else decode_counted(counted)
+        return self._store.read(dead_letter_search.choose, replace(wanted, within=within), numbers)
+
+    def _filter(
+        self, job: str | None = None, like: str | None = None, search: str | None = None
+    ) -> dead_letter_search.Filter:
+        access = self._access
         return dead_letter_search.Filter(
-            self._access.within, as_name(self._access.stored(job)) if job else None
+            access.within,
+            as_name(access.stored(job)) if job else None,
+            self._store.read(dead_letter_search.group_of, self._run_row(like).id) if like else None,
+            search and searchable(search.strip() or search),
+            access.within and [name for name in access.within if not self._hides_errors_of(f"{name}/")],
         )

@@ -1,9 +1,11 @@
-"""Explains in sentences why a job ran or did not, the likeliest cause first."""
+"""Explains in sentences why a job ran or did not, and why a run waits, the likeliest cause first."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from celery_tempus.model.run import NOT_RUN, UNFINISHED
 
 _INSTANT = attrgetter("planned_at")
 _OVERDUE = timedelta(seconds=10)
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC")  # as `model.text.stamp` writes it
 
 
 class Queues(NamedTuple):
@@ -43,12 +46,57 @@ def explain_job(
     return sentences
 
 
+def explain_wait(
+    run: RunView, is_postponed: bool, cluster: Status, queues: Queues | None, wording: Wording
+) -> list[str]:
+    """Say why a run has not started. Where it waits in a line, its `reason` has the limit and its place."""
+    _ = wording.translations.gettext
+    if queues and queues.has_no_worker_for(run):
+        sentence = _("It waits in the queue {queue}, which has no worker.")
+    elif run.state == "sent":
+        sentence = _("No worker has reported on it. A worker without Tempus never does.")
+    elif run.state == "queued":
+        sentence = _("It waits in the queue {queue} for a free worker.")
+    elif run.waiting_for == "steps":
+        sentence = _("It waits for the steps before it.") if run.workflow_id else _("It waits for its steps.")
+    elif run.waiting_for == "overlap":
+        sentence = _("It waits for an earlier run to end, since the two may not overlap.")
+    elif run.waiting_for == "limit":
+        sentence = "" if run.place else _("It waits for room under a limit.")
+    elif is_postponed:
+        sentence = _("The broker has refused its message for now. Beat keeps trying.")
+    elif run.due_at > cluster.now:
+        sentence = _("It is not due until {time}.")
+    else:
+        sentence = _("It has been due since {time}, and waits for beat to send it.")
+    sentence = sentence.format(queue=run.queue, time=wording.time(run.due_at, run.zone))
+    return [*(_about_beat(cluster, wording) if run.state == "pending" else ()), *filter(None, [sentence])]
+
+
+def with_local_times(reason: str, zone: str, wording: Wording) -> str:
+    """Rewrite the times in a stored reason, which are in UTC, in the zone of the times around it."""
+
+    def local(match: re.Match[str]) -> str:
+        with suppress(ValueError):  # a person may have typed the reason
+            return wording.time(datetime.fromisoformat(match[1]).replace(tzinfo=timezone.utc), zone)
+        return match[0]
+
+    return _STAMP.sub(local, reason)
+
+
+def _about_beat(cluster: Status, wording: Wording) -> Iterator[str]:
+    _, kinds = wording.translations.gettext, {problem.kind for problem in cluster.problems}
+    if "database_read_only" in kinds:
+        yield _("The database is read-only, so nothing starts.")
+    elif not cluster.scheduler_alive:
+        yield _("No beat is running, so nothing starts.")
+    elif "not_sending" in kinds:
+        yield _("Beat is running but sends nothing. Its broker is probably down; its log has the cause.")
+
+
 def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterator[str]:
     _ = wording.translations.gettext
-    if not cluster.scheduler_alive:
-        yield _("No beat is running, so nothing starts.")
-    elif any(problem.kind == "not_sending" for problem in cluster.problems):
-        yield _("Beat is running but sends nothing. Its broker is probably down; its log has the cause.")
+    yield from _about_beat(cluster, wording)
     if job.problem:
         yield _("It cannot be scheduled. {problem}").format(problem=job.problem)
     elif job.paused_until:
@@ -88,7 +136,7 @@ def _about_runs(history: Sequence[RunView], queues: Queues | None, wording: Word
                 queue=run.queue,
                 worker=run.worker,
                 error=run.error,
-                reason=run.reason or "",
+                reason=with_local_times(run.reason or "", run.zone, wording),
             )
             .strip()
         )

@@ -10,7 +10,6 @@ from celery_tempus.admin.base import BaseService
 from celery_tempus.admin.overview import OverviewService
 from celery_tempus.admin.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
 from celery_tempus.db.transaction import Row
-from celery_tempus.engine.cluster import queues
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access
@@ -93,11 +92,9 @@ class JobQueries(BaseService):
         dead_letters = self._store.read(
             dead_letter_search.count, dead_letter_search.Filter(self._access.within, job.name)
         )
-        cluster = OverviewService(self._context, self._access, self._wording).cluster()
-        known = None
-        if self._access.everywhere:
-            served = {queue for worker in cluster.workers for queue in worker.queues}
-            known = explanations.Queues(served, self._store.read(queues.unserved))
+        overview = OverviewService(self._context, self._access, self._wording)
+        cluster = overview.cluster()
+        known = overview.queues(cluster)
         runs = history + self._run_views(older) if older else history
         return explanations.explain_job(job, runs, dead_letters, cluster, known, self._wording)
 

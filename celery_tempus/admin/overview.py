@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from celery_tempus.admin.base import BaseService
-from celery_tempus.admin.views import ActionView, Problem, ReplicaView, Status, WorkerView
-from celery_tempus.db.project_filter import confined
+from celery_tempus.admin.explanations import Queues
+from celery_tempus.admin.views import Problem, ReplicaView, Status, WorkerView
 from celery_tempus.db.transaction import Tx
-from celery_tempus.engine.cluster import leader, replicas, workers
+from celery_tempus.engine.cluster import leader, queues, replicas, workers
 from celery_tempus.model.alert import Alert
 from celery_tempus.queries import dead_letter_search, health, job_search
 
@@ -34,9 +34,12 @@ class OverviewService(BaseService):
         """Report on beats and workers alone, which is cheap. Their names are hidden from projects."""
         return self._store.read(self._cluster)
 
-    def actions(self) -> list[ActionView]:
-        """List the latest changes that were made by hand."""
-        return self._action_views(confined(self._store.tables.actions.c.job, self._access.within))
+    def queues(self, cluster: Status) -> Queues | None:
+        """Tell which queues have a worker, unless workers are hidden from the caller."""
+        if cluster.processes_hidden:
+            return None
+        served = {queue for worker in cluster.workers for queue in worker.queues}
+        return Queues(served, self._store.read(queues.unserved))
 
     def _cluster(self, tx: Tx) -> Status:
         live, leading, sees_all = replicas.live(tx), leader.current(tx), self._access.within is None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_origin
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from celery_tempus.admin.views import MAX_PAGE
 from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.fields import Model, Name, validated
-from celery_tempus.model.run import State
+from celery_tempus.model.run import State, Trigger
 from celery_tempus.model.signatures import is_canvas
 from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration, parse_instant
@@ -50,30 +50,56 @@ class JobsQuery(Paging):
     prefix: Text | None = Field(default=None, description="The start of a job's name.")
 
 
-class RunsQuery(Paging):
-    job: Text | None = None
+class Period(Model):
+    since: Time | None = Field(default=None, description="From then on. Without a zone, it is in the app's.")
+    until: Time | None = Field(default=None, description="Before then.")
+
+
+class RunFilter(Period):
+    by: Literal["created", "planned"] | None = Field(
+        default=None, description="The time of a run that `since` and `until` go by. By default, `created`."
+    )
+    job: Text | None = Field(default=None, description="If no job has this name, the calls of this task.")
     state: list[State] = Field(default=[])
+    trigger: Trigger | None = None
     task: Text | None = None
     key: Text | None = Field(default=None, description="The key that they were submitted with.")
     queue: Text | None = None
     workflow: Text | None = Field(default=None, description="The id of the run whose steps they are.")
     span: Text | None = Field(default=None, description="That of a box among the workflow's steps.")
-    since: Time | None = Field(
-        default=None, description="Runs made from then on. Without a zone, it is in the app's."
-    )
-    until: Time | None = None
+
+
+class RunsQuery(RunFilter, Paging):
+    pass
+
+
+class Bulk(Model):
+    all: bool = False
+    counted: str | None = Field(default=None, description="That of a count. No other run is touched.")
+
+
+class Cancellation(Bulk, RunFilter):
+    pass
+
+
+class ActionsQuery(Period, Paging):
+    actor: Text | None = Field(default=None, description="A part of a person's or a key's name.")
+    action: Text | None = None
+    job: Text | None = Field(default=None, description="A job's name, or a project's with a slash after it.")
 
 
 class LogQuery(Model):
     attempt: int | None = Field(default=None, ge=1, description="By default the latest that has started.")
 
 
-class GroupsQuery(Model):
+class DeadLetterFilter(Model):
     job: Text | None = None
+    like: Text | None = Field(default=None, description="A dead letter's id, for all of its group.")
+    search: Text | None = Field(default=None, description="A part of the error, or of its place in the code.")
 
 
-class DeadLettersQuery(GroupsQuery, Paging):
-    like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
+class DeadLettersQuery(DeadLetterFilter, Paging):
+    pass
 
 
 class PreviewQuery(Model):
@@ -151,11 +177,8 @@ class Backfill(Model):
     end: Time
 
 
-class Choice(Model):
+class Choice(Bulk, DeadLetterFilter):
     ids: list[Text] | None = Field(default=None, max_length=10_000)
-    job: Text | None = None
-    like: Text | None = Field(default=None, description="A dead letter's id, for all with its job and error.")
-    all: bool = False
 
 
 class Replay(Choice):

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from celery.canvas import Signature
 
-from celery_tempus.admin.base import BaseService, cursor, job_of
+from celery_tempus.admin import explanations
+from celery_tempus.admin.base import BaseService, as_counted, cursor, job_of
+from celery_tempus.admin.overview import OverviewService
 from celery_tempus.admin.requests import OneShot
 from celery_tempus.admin.views import (
     AttemptView,
+    Counted,
     Done,
+    Handled,
     Page,
     PartView,
     ProgressView,
@@ -24,18 +29,21 @@ from celery_tempus.admin.views import (
 )
 from celery_tempus.api.bulk_submitting import submit_many
 from celery_tempus.api.runs import Runs, check_states
+from celery_tempus.db import audit
+from celery_tempus.db.pacing import paced_chunks
 from celery_tempus.db.transaction import Row
-from celery_tempus.engine.runs import outputs, runs
+from celery_tempus.engine.runs import cancelling, outputs, runs
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound, StoreUnavailable
 from celery_tempus.model.call import call_of
-from celery_tempus.model.run import UNFINISHED
+from celery_tempus.model.counted import decode_counted
+from celery_tempus.model.run import UNFINISHED, WAITING
 from celery_tempus.model.text import as_name
 from celery_tempus.outage_log import Outage
 from celery_tempus.queries import run_search, workflow_tree
-from celery_tempus.schedules import get_zone, to_utc
 
 _MAX_CHILDREN = 50
 _PER_POLL = 1000
+_PER_TRANSACTION = 200
 _OUT_OF_ORDER = 200  # a run can be committed after one with a higher number
 
 
@@ -61,40 +69,41 @@ def _span(text: str, workflow: str | None) -> tuple[int, int]:
 class RunService(BaseService):
     """Submits, lists, shows, cancels and follows runs."""
 
-    def page(
+    def page(self, after: str | None = None, limit: int = 50, **filters: Any) -> Page[RunView]:
+        """List runs, newest first."""
+        wanted = self._filter(**filters)
+        rows, following = self._store.read(run_search.page, wanted, self._cursor(after), limit)
+        return Page[RunView](items=self._run_views(rows), next=None if following is None else str(following))
+
+    def _filter(
         self,
         job: str | None = None,
         state: Collection[str] = (),
-        queue: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
-        after: str | None = None,
-        limit: int = 50,
-        task: str | None = None,
-        key: str | None = None,
+        by: str | None = None,
         workflow: str | None = None,
         span: str | None = None,
-    ) -> Page[RunView]:
-        """List runs, newest first."""
-        try:
-            since, until = (at and to_utc(at, get_zone(self._context.zone)) for at in (since, until))
-        except ValueError as error:
-            raise InvalidInput(str(error)) from None
-        stored = as_name(self._access.stored(job)) if job else None
+        **names: Any,
+    ) -> run_search.Filter:
+        """Turn the fields of `requests.RunFilter` into a filter of stored names and times."""
+        exact: dict[str, Any] = {field: as_name(name) for field, name in names.items() if name}
         wanted = run_search.Filter(
             self._access.within,
-            stored,
+            as_name(self._access.stored(job)) if job else None,
             check_states(state),
-            as_name(queue) if queue else None,
-            since,
-            until,
-            task=as_name(task) if task else None,
-            key=as_name(key) if key else None,
+            since=since and self._utc(since),
+            until=until and self._utc(until),
+            by_planned=by == "planned",
             workflow=self._run_row(workflow).id if workflow else None,
             span=_span(span, workflow) if span else None,
+            **exact,
         )
-        rows, following = self._store.read(run_search.page, wanted, self._cursor(after), limit)
-        return Page[RunView](items=self._run_views(rows), next=None if following is None else str(following))
+        # A list shows a run that has no job under its task's name. Such a run belongs to no project.
+        may_be_task = wanted.within is None and not workflow and wanted.task in (None, wanted.job)
+        if wanted.job and may_be_task and not self._store.read(run_search.is_job, wanted.job):
+            return replace(wanted, job=None, task=wanted.job, is_jobless=True)
+        return wanted
 
     def _cursor(self, after: str | None) -> int | None:
         """Parse `after`, which is a page's `next` or the whole id of its last run."""
@@ -153,6 +162,7 @@ class RunService(BaseService):
             progress.message = None
         return RunDetail(
             **dict(view),
+            why=self._why_it_waits(row, view),
             progress=progress,
             steps=self._steps(row),
             failed_step=self._view_of(row.has_steps and self._store.read(workflow_tree.failed_step, row.id)),
@@ -161,6 +171,15 @@ class RunService(BaseService):
             parent=relatives[0] if parents else None,
             children=relatives[len(parents) :],
             actions=self._action_views(self._store.tables.actions.c.run_id == row.id),
+        )
+
+    def _why_it_waits(self, row: Row, view: RunView) -> list[str]:
+        if row.state not in WAITING and not (row.state == "sent" and not row.started_at):
+            return []
+        overview = OverviewService(self._context, self._access, self._wording)
+        cluster = overview.cluster()
+        return explanations.explain_wait(
+            view, row.is_postponed, cluster, overview.queues(cluster), self._wording
         )
 
     def _view_of(self, run_id: str | None) -> RunView | None:
@@ -206,14 +225,41 @@ class RunService(BaseService):
             raise Conflict(answer.message)
         return Done(message=answer.message)
 
+    def count_unfinished(self, **filters: Any) -> Counted:
+        """Count the runs that a cancel with these filters would apply to."""
+        return as_counted(self._unfinished(None, filters))
+
+    def cancel_many(self, all: bool = False, counted: str | None = None, **filters: Any) -> Handled:
+        """Cancel the waiting runs that match, and ask the running ones to stop."""
+        if not (all or counted is not None or any(value for name, value in filters.items() if name != "by")):
+            self._changeable("runs")
+            raise InvalidInput("Give a filter or `counted`. To cancel every unfinished run, give `all`.")
+        # Newest first: the end of an older run would let one that waits behind it start.
+        chosen = [*self._unfinished(counted, filters).values()][::-1]
+        states, reason = filters.get("state") or UNFINISHED, f"Cancelled by {self._access.actor}."
+        done: dict[str, str] = {}
+        with audit.acting_as(self._access.actor):
+            for step in paced_chunks(self._store, chosen, _PER_TRANSACTION):
+                done |= self._store.write_confirmed(cancelling.cancel_many, step, states, reason)
+        return Handled(done=done, refused={})
+
+    def _unfinished(self, counted: str | None, filters: Mapping[str, Any]) -> dict[int, str]:
+        within, wanted = self._changeable("runs"), self._filter(**filters)
+        if wanted.job:
+            self._access.check_change(wanted.job)
+        if wanted.states and not {*wanted.states} & {*UNFINISHED}:
+            raise InvalidInput("Only a run that is pending, queued or running can be cancelled in bulk.")
+        numbers = None if counted is None else decode_counted(counted)
+        return self._store.read(run_search.choose_unfinished, replace(wanted, within=within), numbers)
+
     def follow(self, job: str | None, backlog: int) -> Iterator[list[RunView]]:
         """Yield the last few runs and then, at each step, those that are new or have changed."""
-        wanted = run_search.Filter(self._access.within, job and as_name(self._access.stored(job)))
+        wanted = self._filter(job)
         _, position = self._store.read(run_search.bounds)
         earlier = self._store.read(run_search.numbered_from, wanted, position - _OUT_OF_ORDER, _PER_POLL)
         known = {row.id: (row.seq, row.state, row.attempt) for row in earlier if row.seq < position}
         unfinished, _ = self._store.read(
-            run_search.page, run_search.Filter(wanted.within, wanted.job, UNFINISHED), position, _PER_POLL
+            run_search.page, replace(wanted, states=UNFINISHED), position, _PER_POLL
         )
         latest, _ = self._store.read(run_search.page, wanted, position, max(backlog, 1))
         known.update((row.id, (row.seq, row.state, row.attempt)) for row in [*unfinished, *latest])

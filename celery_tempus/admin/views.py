@@ -63,11 +63,15 @@ class Done(View):
 
 
 class ActionView(View):
+    seq: int = Field(default=0, description="A later action has a higher one.")
     at: datetime
     actor: str
     action: str
     job: str | None
     run_id: str | None
+    runs: int | None = Field(
+        default=None, description="How many it cancelled, replayed, discarded or imported."
+    )
     detail: str | None
 
 
@@ -85,7 +89,7 @@ _BriefFields: Any = _fields_of(Run, "BriefFields", "id state planned_at started_
 _OtherFields: Any = _fields_of(
     Run,
     "OtherFields",
-    "job task key trigger attempt queue worker parent_id due_at sent_at missed_until reason error "
+    "job task key trigger attempt queue worker parent_id created_at due_at sent_at missed_until reason error "
     "waiting_for limit place cancel_requested is_dead_letter workflow_id has_steps",
 )
 
@@ -167,6 +171,7 @@ class RunDetail(RunView):
     steps: PartView | None = Field(description="Of a workflow, or of a run that has replaced itself.")
     failed_step: RunView | None = Field(description="The step that a replay's corrected arguments go to.")
     workflow: RunView | None = Field(description="The one that it is a step of.")
+    why: list[str] = Field(default=[], description="Why it has not started, if it waits.")
     progress: ProgressView | None
     attempts: list[AttemptView]
     parent: RunView | None
@@ -249,9 +254,15 @@ class Synced(View):
     changes: list[Change]
 
 
+class Counted(View):
+    number: int
+    counted: str = Field(description="Pass it with the action, which then applies to none but these.")
+
+
 class Handled(View):
     done: dict[str, str] = Field(
-        description="Each dead letter's id with that of its replay, or its own if discarded."
+        description="Each run's id with that of its replay, its own if it is discarded, or else the words "
+        "`cancelled` or `asked to stop`."
     )
     refused: dict[str, str]
     warnings: dict[str, str] = Field(default={}, description="What a replay will not do, by its dead letter.")
@@ -259,7 +270,9 @@ class Handled(View):
 
 class LetterGroup(View):
     name: str
-    error: str
+    error_type: str
+    place: str = Field(description="The line of the app's code that raised it, if that is known.")
+    error: str = Field(description="That of `example`. The others' messages may differ.")
     number: int
     first_at: datetime
     last_at: datetime

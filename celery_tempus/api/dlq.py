@@ -146,7 +146,7 @@ class DeadLetters:
         if has_job and not is_name(job):
             return []
         wanted = dead_letter_search.Filter(job=job if has_job else None)
-        return sessions.read(self._context.store, session, dead_letter_search.ids, wanted)
+        return [*sessions.read(self._context.store, session, dead_letter_search.choose, wanted).values()]
 
     def _steps(self, chosen: Sequence[str], session: Any, added: int = 0) -> Iterable[Sequence[str]]:
         """Split the ids into batches that each fit one short transaction."""

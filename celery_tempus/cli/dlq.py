@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from celery_tempus.admin.views import Handled, collect
+from celery_tempus.admin.views import Handled, LetterGroup, collect
 from celery_tempus.cli import output, runs
 from celery_tempus.cli.job_options import value
 from celery_tempus.cli.main import Group
@@ -40,20 +40,30 @@ def dlq() -> None:
 dlq.add_command(runs.show)
 
 
+_filters = stacked(
+    click.option("--job", help="Only this job's or, for calls, this task's."),
+    click.option("--search", metavar="TEXT", help="Only those whose error, or its place, has this text."),
+    click.option("--like", metavar="ID", help="Only those in the group of this dead letter."),
+)
 _choice = stacked(
     click.argument("ids", nargs=-1),
-    click.option("--job", help="All of this job's or, for calls, this task's."),
+    _filters,
     click.option("--all", "everything", is_flag=True, help="Every dead letter."),
 )
 
 
-def _choose(session: Session, ids: Sequence[str], job: str | None, everything: bool) -> list[str]:
-    if sum(map(bool, (ids, job, everything))) != 1:
-        raise click.UsageError("Give ids, --job or --all, and only one of them.")
-    chosen = session.admin.dlq.choose(ids or None, job, all=everything)
-    if job and not chosen:
-        session.check_job(job)
-    return chosen
+def _count(
+    session: Session, ids: Sequence[str], everything: bool, **filters: Any
+) -> tuple[int, dict[str, Any]]:
+    """Return how many dead letters are chosen, and the arguments that choose those and no others."""
+    if sum(map(bool, (ids, any(filters.values()), everything))) != 1:
+        raise click.UsageError("Give ids, a filter such as --job, or --all, and only one of them.")
+    if ids:
+        return len({*ids}), {"ids": ids}
+    found = session.admin.dlq.count(**filters)
+    if filters["job"] and not found.number:
+        session.check_job(filters["job"])
+    return found.number, {"counted": found.counted}
 
 
 def _report(handled: Handled, verb: str) -> None:
@@ -69,17 +79,36 @@ def _report(handled: Handled, verb: str) -> None:
 
 
 @dlq.command("list")
-@click.option("--job", help="Only this job's or, for calls, this task's.")
+@_filters
 @limit_option(100)
 @json_command
-def list_dead_letters(session: Session, job: str | None, limit: int) -> None:
+def list_dead_letters(session: Session, /, limit: int, **filters: Any) -> None:
     """List dead letters, newest first."""
-    found = list(collect(session.admin.dlq.page, limit, job=job))
-    if job and not found:
-        session.check_job(job)
-    output.present(found, runs.print_runs, if_empty="There are no dead letters.")
+    found = list(collect(session.admin.dlq.page, limit, **filters))
+    if filters["job"] and not found:
+        session.check_job(filters["job"])
+    output.present(found, runs.print_runs, if_empty=_none_found(filters))
     if found and len(found) == limit:
         output.warn(f"These are the newest {limit}. Give --limit 0 for all.")
+
+
+@dlq.command()
+@_filters
+@json_command
+def groups(session: Session, /, **filters: Any) -> None:
+    """Count dead letters by job, type of error and place in the code. A group's id is for --like."""
+
+    def print_groups(found: Sequence[LetterGroup]) -> None:
+        rows = (
+            [each.example[:8], each.name, f"{each.number:,}", each.error_type, each.place] for each in found
+        )
+        output.table(["id", "job", "count", "error", "place"], rows, rigid=("id", "count"))
+
+    output.present(session.admin.dlq.groups(**filters), print_groups, if_empty=_none_found(filters))
+
+
+def _none_found(filters: dict[str, Any]) -> str:
+    return "No dead letter matches." if any(filters.values()) else "There are no dead letters."
 
 
 @dlq.command()
@@ -88,14 +117,12 @@ def list_dead_letters(session: Session, job: str | None, limit: int) -> None:
 @click.option("--kwargs", type=value, metavar="JSON", help="Corrected keyword arguments, as a mapping.")
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)  # as `discard` takes
 @json_command
-def replay(
-    session: Session, ids: Sequence[str], job: str | None, everything: bool, args: Any, kwargs: Any
-) -> None:
+def replay(session: Session, /, args: Any, kwargs: Any, **choice: Any) -> None:
     """Run dead letters again, each as a new run."""
-    chosen = _choose(session, ids, job, everything)
+    number, chosen = _count(session, **choice)
     admin = session.admin if args is None and kwargs is None else session.admin_with_tasks()
-    with output.progress(f"Replaying {len(chosen):,}"):
-        handled = admin.dlq.replay(chosen, args, kwargs)
+    with output.progress(f"Replaying {number:,}"):
+        handled = admin.dlq.replay(args=args, kwargs=kwargs, **chosen)
     if handled.done:
         session.warn_if_no_beat()
     _report(handled, "Replayed")
@@ -105,12 +132,12 @@ def replay(
 @_choice
 @yes_option
 @json_command
-def discard(session: Session, ids: Sequence[str], job: str | None, everything: bool, yes: bool) -> None:
+def discard(session: Session, /, yes: bool, **choice: Any) -> None:
     """Give dead letters up. They stay in the history as failed runs."""
-    chosen = _choose(session, ids, job, everything)
-    confirm(f"Discard {output.counted(len(chosen), 'dead letter')}?", yes or not chosen)
-    with output.progress(f"Discarding {len(chosen):,}"):
-        handled = session.admin.dlq.discard(chosen)
+    number, chosen = _count(session, **choice)
+    confirm(f"Discard {output.counted(number, 'dead letter')}?", yes or not number)
+    with output.progress(f"Discarding {number:,}"):
+        handled = session.admin.dlq.discard(**chosen)
     _report(handled, "Discarded")
 
 
@@ -128,7 +155,9 @@ def export(
     is_printed = file is None or str(file) == "-"
     if purge and is_printed:
         raise click.UsageError("--purge needs a FILE, since nothing shows that a pipe has kept what it got.")
-    context, chosen = session.context, _choose(session, (), job, not job)
+    context, chosen = session.context, session.local_admin.dlq.choose(job=job, all=not job)
+    if job and not chosen:
+        session.check_job(job)
     if file is None or is_printed:
         exported = dead_letter_files.write(context, chosen, sys.stdout, reveal)
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -19,12 +19,13 @@ from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.routes import ROUTES, Route
 from celery_tempus.db.transaction import chunks
 from celery_tempus.errors import InvalidInput, StoreInDoubt, StoreUnavailable, TempusError
+from celery_tempus.model.counted import decode_counted, encode_counted
 from celery_tempus.model.passwords import hide_passwords
 
 _IN_DOUBT = " The change may have been made."
 _TIMEOUT = httpx.Timeout(120, connect=10)
 _API = "/tempus/api/v1"
-_PER_REQUEST = 1_000
+_PER_REQUEST = 5_000
 
 
 class RemoteAdmin:
@@ -41,16 +42,12 @@ class RemoteAdmin:
         for route in ROUTES:
             service, name = route.action.split(".")
             setattr(vars(self).setdefault(service, SimpleNamespace()), name, partial(self._call, route))
-        # These two have no route, and one request takes only so many ids.
-        self.overview.cluster = self.overview.status
-        self.dlq.choose = self._choose_dead_letters
+        self.overview.cluster = self.overview.status  # it has no route
         self.dlq.replay = partial(_in_batches, self.dlq.replay)
         self.dlq.discard = partial(_in_batches, self.dlq.discard)
+        self.runs.cancel_many = partial(_in_batches, self.runs.cancel_many, newest_first=True)
         submit = self.runs.submit
         self.runs.submit = lambda runs: submit([*runs])  # all or none, so in one request
-
-    def _choose_dead_letters(self, ids: Sequence[str] | None, job: str | None, all: bool) -> list[str]:
-        return list(ids or reversed([run.id for run in views.collect(self.dlq.page, 0, job=job)]))
 
     def _call(self, route: Route, /, *args: Any, **kwargs: Any) -> Any:
         """Share an action's arguments out among the path, the query and the body, and send them."""
@@ -97,16 +94,24 @@ class RemoteAdmin:
             raise failure(problem) from None
 
 
-def _in_batches(action: Callable[..., views.Handled], ids: Sequence[str], *args: Any) -> views.Handled:
-    """Replay or discard dead letters in several requests, and add up the replies."""
-    total = views.Handled(done={}, refused={})
-    for batch in [*chunks(ids, _PER_REQUEST)] or [[]]:
+def _in_batches(
+    action: Callable[..., views.Handled],
+    counted: str | None = None,
+    newest_first: bool = False,
+    **others: Any,
+) -> views.Handled:
+    """Handle the counted runs in requests that are too short to time out, and add up the replies."""
+    if counted is None:
+        return action(**others)
+    total, numbers = views.Handled(done={}, refused={}), decode_counted(counted)
+    for batch in chunks(reversed(numbers) if newest_first else numbers, _PER_REQUEST):
         try:
-            handled = action(batch, *args)
+            handled = action(counted=encode_counted(batch), **others)
         except TempusError as error:
             if not total.done:
                 raise
-            raise type(error)(f"It stopped after {len(total.done):,} of {len(ids):,}: {error}") from None
+            raise type(error)(f"It stopped after {len(total.done):,} of {len(numbers):,}: {error}") from None
         total.done.update(handled.done)
         total.refused.update(handled.refused)
+        total.warnings.update(handled.warnings)
     return total

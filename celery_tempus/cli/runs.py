@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
+from celery_tempus.admin.explanations import with_local_times
+from celery_tempus.admin.results import readable_result
 from celery_tempus.admin.views import ActionView, RunDetail, RunView, collect
+from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.cli import output, run_output
 from celery_tempus.cli.main import Group
-from celery_tempus.cli.session import Session, json_command, limit_option, pass_session, stacked
+from celery_tempus.cli.session import (
+    Session,
+    confirm,
+    json_command,
+    limit_option,
+    pass_session,
+    stacked,
+    yes_option,
+)
 from celery_tempus.cli.submitting import submit
 from celery_tempus.cli.workflow_tree import print_steps
 from celery_tempus.model.call import WORKFLOW_TASK
+from celery_tempus.model.run import Trigger
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 T = TypeVar("T")
@@ -59,17 +72,29 @@ def runs() -> None:
 runs.add_command(submit)
 
 
-@runs.command("list")
-@click.option("--job", help="Only this job's.")
-@click.option("--state", multiple=True, help="Only those in this state; may be repeated.")
-@click.option("--task", help="Only this task's.")
-@click.option("--key", help="Only those submitted with this key.")
-@click.option("--workflow", metavar="ID", help="Only the steps of this run.")
-@click.option("--span", help="With --workflow, only those of one box, as `runs show` gives it.")
-@click.option("--queue", help="Only those sent to this queue.")
-@click.option(
-    "--since", type=moment, metavar="TIME", help="Only those made from then on: a time, or an age such as 2h."
+_filters = stacked(
+    click.option("--job", help="Only this job's or, for calls, this task's."),
+    click.option("--state", multiple=True, help="Only those in this state; may be repeated."),
+    click.option("--task", help="Only this task's."),
+    click.option("--trigger", type=click.Choice(get_args(Trigger)), help="Only those that came about so."),
+    click.option("--workflow", metavar="ID", help="Only the steps of this run."),
+    click.option("--span", help="With --workflow, only those of one box, as `runs show` gives it."),
+    click.option("--queue", help="Only those sent to this queue."),
+    click.option(
+        "--since", type=moment, metavar="TIME", help="Only from then on: a time, or an age such as 2h."
+    ),
+    click.option("--until", type=moment, metavar="TIME", help="Only before then."),
+    click.option(
+        "--by",
+        type=click.Choice(["created", "planned"]),
+        help="The time of a run that --since and --until go by. By default, created.",
+    ),
 )
+
+
+@runs.command("list")
+@_filters
+@click.option("--key", help="Only those submitted with this key.")
 @click.option("--after", metavar="ID", help="Go on after this run, the last of the page before.")
 @limit_option(20)
 @json_command
@@ -126,15 +151,42 @@ def logs(session: Session, id: str, attempt: int | None, follow: bool) -> None:
 
 @runs.command()
 @_id_or_key
+@_filters
+@click.option("--all", "everything", is_flag=True, help="Every run that has not ended.")
+@yes_option
 @json_command
-def cancel(session: Session, id: str | None, key: str | None) -> None:
-    """Cancel a waiting run, or ask a running one to stop."""
+def cancel(
+    session: Session, /, id: str | None, key: str | None, everything: bool, yes: bool, **filters: Any
+) -> None:
+    """Cancel a waiting run, or ask a running one to stop.
+
+    With filters or --all, it counts the runs that match and asks first.
+    """
     service = session.admin.runs
-    output.print_done(_by_id_or_key(id, key, service.cancel, service.cancel_key))
+    is_filtered = any(value for name, value in filters.items() if name != "by")
+    if (id is not None or key is not None) + is_filtered + everything != 1:
+        raise click.UsageError(
+            "Give a run's id, --key, filters such as --job, or --all, and only one of them."
+        )
+    if not (is_filtered or everything):
+        output.print_done(_by_id_or_key(id, key, service.cancel, service.cancel_key))
+        return
+    found = service.count_unfinished(**filters)
+    if filters["job"] and not found.number:
+        session.check_job(filters["job"])
+    question = f"Cancel {output.counted(found.number, 'run')}? Any that is running is asked to stop."
+    confirm(question, yes or not found.number)
+    with output.progress(f"Cancelling {found.number:,}"):
+        handled = service.cancel_many(counted=found.counted, state=filters["state"])
+    ends = Counter(handled.done.values())
+    asked = f", and asked {ends['asked to stop']:,} to stop" if ends["asked to stop"] else ""
+    output.present(handled, f"Cancelled {output.counted(ends['cancelled'], 'run')}{asked}.")
+    if left := found.number - len(handled.done):
+        output.warn(f"{left:,} had moved on meanwhile, and no longer matched.")
 
 
 @runs.command()
-@click.option("--job", help="Only this job's.")
+@click.option("--job", help="Only this job's or, for calls, this task's.")
 @click.option("--state", multiple=True, help="Only changes to this state; may be repeated.")
 @click.option(
     "-n",
@@ -185,7 +237,8 @@ def print_actions(actions: Sequence[ActionView]) -> None:
         output.heading("By hand")
     for action in actions:
         detail = f": {action.detail}" if action.detail else ""
-        output.say(f"  {output.relative(action.at)}, {action.actor} {action.action} it{detail}")
+        what = output.counted(action.runs, "run") if action.runs and action.runs > 1 else "it"
+        output.say(f"  {output.relative(action.at)}, {action.actor} {action.action} {what}{detail}")
 
 
 def outcome(run: RunView) -> str:
@@ -216,9 +269,10 @@ def _print_run(run: RunDetail) -> None:
             ("missed until", output.local(run.missed_until, run.zone)),
             ("sent", output.local(run.sent_at, run.zone)),
             ("finished", output.local(run.finished_at, run.zone)),
-            ("reason", run.reason),
+            ("waits", " ".join(run.why)),
+            ("reason", run.reason and with_local_times(run.reason, run.zone, ENGLISH)),
             ("error", run.error),
-            ("result", None if run.result is None else output.compact(run.result)),
+            ("result", None if run.result is None else readable_result(run.task, run.result)),
             ("workflow", run.workflow_id),
             ("parent", run.parent_id),
             (

@@ -14,7 +14,7 @@ from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine,
 from sqlalchemy.exc import ArgumentError
 
 from celery_tempus.db import sqlite_file
-from celery_tempus.db.dialects import dialect_for
+from celery_tempus.db.dialects import Dialect, dialect_for
 from celery_tempus.errors import StoreError
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
@@ -124,6 +124,14 @@ class Connections:
         """Drop the pool on a read-only error: after a failover, a new connection finds the new primary."""
         if self.dialect.is_read_only(context.original_exception):
             context.is_disconnect = True
+
+
+def is_read_only(connection: Connection, dialect: Dialect) -> bool:
+    """Ask whether writes are refused. If so, drop the pool, whose sessions may outlast a failover."""
+    if refuses := dialect.refuses_writes(connection):
+        connection.detach()
+        connection.engine.dispose()
+    return refuses
 
 
 def _sqlite_file(url: URL) -> Path | None:

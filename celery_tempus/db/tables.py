@@ -200,6 +200,8 @@ def tables_for(prefix: str) -> Tables:
         Column("dead_at", Moment),  # set while it is an unhandled dead letter
         Column("reason", LongText),
         Column("error", LongText),
+        Column("error_type", NameType),  # of a dead letter, which is grouped by these two
+        Column("error_place", NameType),
         Column("result_json", LongText),
         _flag("result_is_cut"),
         Column("has_links", Boolean),  # NULL if 0.1.0 made the row
@@ -485,6 +487,7 @@ def tables_for(prefix: str) -> Tables:
         Column("job", NameType),
         Column("run_id", NameType),
         Column("detail", LongText),
+        Column("runs", Integer),  # how many it cancelled, replayed, discarded or imported
     )
     index(actions, "job", "seq")
     index(actions, "run_id", where="run_id IS NOT NULL")

@@ -67,6 +67,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
         "role": {"reader": _("reader"), "writer": _("writer"), "admin": _("administrator")},
         "problem": {
             "no_scheduler": _("No scheduler"),
+            "database_read_only": _("The database is read-only"),
             "runs_late": _("Runs are late"),
             "runs_unclaimed": _("A queue is backed up"),
             "no_worker": _("A queue has no worker"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from datetime import datetime
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -11,6 +12,8 @@ from tornado.escape import xhtml_escape
 from tornado.web import HTTPError, authenticated
 
 from celery_tempus.admin import Admin, requests
+from celery_tempus.admin.explanations import with_local_times
+from celery_tempus.admin.results import readable_result
 from celery_tempus.errors import TempusError
 from celery_tempus.flower import guard, hooks, labels, languages
 from celery_tempus.flower.base_handler import Handler, status_of
@@ -55,10 +58,10 @@ class PageHandler(Handler):
             query = requests.parse_query(page.query, known)
             content = page.read(PageRequest(admin, query, executor, self._home), *path_args)
             return {
-                **content,
                 "query": query,
                 "has_projects": admin.projects.are_in_use(),
                 "zone": executor.context.zone,
+                **content,
             }
 
         content = await self.with_admin(read, wording=self._language.wording)
@@ -97,6 +100,8 @@ class PageHandler(Handler):
             "here": self._here,
             "when": self._when,
             "as_json": _as_json,
+            "local": partial(with_local_times, wording=language.wording),
+            "readable_result": readable_result,
         }
 
     def _link(self, place: str = "", name: str | None = None, then: str = "", /, **query: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from celery_tempus.admin import Admin, api_examples, openapi, requests
+from celery_tempus.admin.dlq import MAX_GROUPS
 from celery_tempus.errors import Forbidden, InvalidInput
 from celery_tempus.flower import graph, workflow_graph
 from celery_tempus.flower.executor import DatabaseExecutor
@@ -45,7 +46,7 @@ def _overview(request: PageRequest) -> Content:
         "status": admin.overview.status(),
         "bars": request.executor.cached(("outcomes", audience), admin.charts.outcomes, _CHART_WAIT),
         "timeline": request.executor.cached(("timeline", audience), admin.charts.timeline, _CHART_WAIT),
-        "actions": admin.overview.actions()[:8],
+        "actions": admin.actions.page(limit=8).items,
     }
 
 
@@ -91,13 +92,35 @@ def _run(request: PageRequest, id: str) -> Content:
     run = runs.show(id)
     has_log = not run.data_hidden and run.task != WORKFLOW_TASK  # its steps have the logs
     log = runs.logs(run.id, request.query.attempt) if has_log else None
-    return {"run": run, "log": log, "pieces": workflow_graph.pieces(run.steps) if run.steps else ()}
+    pieces = workflow_graph.pieces(run.steps) if run.steps else ()
+    return {"run": run, "log": log, "pieces": pieces, "zone": run.zone}
+
+
+def _cancel(request: PageRequest) -> Content:
+    filters = dict(request.query)
+    found = request.admin.runs.count_unfinished(**filters)
+    # The states go along, so that a run which was counted as waiting is not stopped once it has started.
+    body = {"counted": found.counted, "state": filters["state"]}
+    return {"verb": "cancel", "action": "runs/cancel", "found": found, "body": body, "scope": filters}
 
 
 def _dead_letters(request: PageRequest) -> Content:
     dlq, query = request.admin.dlq, request.query
-    groups = [] if query.like else dlq.groups(query.job)
-    return {"groups": groups, "page": dlq.page(**dict(query)), "total": dlq.count(query.job, query.like)}
+    filters = query.model_dump(include={*requests.DeadLetterFilter.model_fields}, exclude_none=True)
+    groups = dlq.groups(**filters)
+    grouped = sum(group.number for group in groups)
+    total = dlq.total(**filters) if len(groups) == MAX_GROUPS else grouped
+    listed = {"groups": groups, "has_more_groups": total > grouped, "page": dlq.page(**dict(query))}
+    return {**listed, "total": total, "filters": filters}
+
+
+def _replay_or_discard(request: PageRequest, verb: str) -> Content:
+    dlq, filters = request.admin.dlq, dict(request.query)
+    found, scope = dlq.count(**filters), {**filters}
+    for group in dlq.groups(like=filters["like"]) if filters["like"] else ():
+        scope.update(job=group.name, error=group.error_type or "\u2013", place=group.place)
+    body = {"counted": found.counted}
+    return {"verb": verb, "action": f"dlq/{verb}", "found": found, "body": body, "scope": scope}
 
 
 def _projects(request: PageRequest) -> Content:
@@ -124,7 +147,10 @@ PAGES = {
     "preview": Page("preview", "jobs", _preview, requests.PreviewQuery),
     "runs": Page("runs", "runs", _list("runs"), requests.RunsQuery),
     "runs/(.+)": Page("run", "runs", _run, requests.LogQuery),
+    "cancel": Page("bulk", "runs", _cancel, requests.RunFilter),
     "dlq": Page("dlq", "dlq", _dead_letters, requests.DeadLettersQuery),
+    "dlq/(replay|discard)": Page("bulk", "dlq", _replay_or_discard, requests.DeadLetterFilter),
+    "actions": Page("actions", "actions", _list("actions"), requests.ActionsQuery),
     "limits": Page("limits", "limits", lambda request: {"limits": request.admin.limits.listed()}),
     "projects": Page("projects", "projects", _projects),
     "docs": Page("docs", "docs", _docs),

@@ -8,6 +8,7 @@ from typing import Literal
 
 Kind = Literal[
     "no_scheduler",
+    "database_read_only",
     "not_sending",
     "beat_standing_by",
     "runs_late",

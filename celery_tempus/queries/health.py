@@ -13,7 +13,7 @@ from typing import get_args
 
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
-from celery_tempus.db import store_info
+from celery_tempus.db import connections, store_info
 from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import Row, Tx
@@ -74,7 +74,11 @@ def problems_and_alerts(tx: Tx, settings: Settings, within: Within = None) -> li
 
 def scheduling_problems(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
     """Yield the problem that no beat is running, or that none of the `live` ones sends anything."""
-    if not live:
+    # A beat that cannot write cannot check in either, and so looks as if it had stopped.
+    if not live and connections.is_read_only(tx.connection, tx.dialect):
+        message = "The database is read-only, so nothing can be scheduled, started or recorded."
+        yield Alert("database_read_only", "", f"{message} Is it a standby, or is its disk full?", tx.now)
+    elif not live:
         yield no_scheduler(tx)
     elif all(row.broker_error or _is_held_up(row) for row in live):
         errors = [row.broker_error for row in live if row.broker_error and within is None]

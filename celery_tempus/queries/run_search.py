@@ -35,6 +35,9 @@ class Filter:
     key: str | None = None
     workflow: str | None = None
     span: tuple[int, int] | None = None  # of ids in `steps`, within that workflow
+    trigger: str | None = None
+    is_jobless: bool = False
+    by_planned: bool = False  # `since` and `until` are about `planned_at`, not `created_at`
 
 
 def in_projects(tx: Tx, within: Within) -> ColumnElement[bool]:
@@ -46,12 +49,9 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     """Return a page of matching runs, and the `before` of the next page if there may be one."""
     runs = tx.tables.runs
     c = runs.c
-    low, high = bounds(tx)
-    floor = first_made_from(tx, wanted.since, low, high) if wanted.since else low
-    ceiling = first_made_from(tx, wanted.until, low, high) if wanted.until else high
+    floor, ceiling = _created_between(tx, wanted)
     ceiling = min(ceiling, before or ceiling)
-    given = ((c.queue, wanted.queue), (c.task, wanted.task), (unindexed(c.submit_key), wanted.key))
-    sifted = [column == value for column, value in given if value is not None]
+    sifted = _unindexed_conditions(tx, wanted)
     is_unindexed = not (wanted.job or wanted.workflow or wanted.key) and (sifted or wanted.within is not None)
     lowest = max(floor, ceiling - WINDOW) if is_unindexed else floor
     if wanted.job is not None and sifted:
@@ -63,12 +63,7 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     # The planner is left one index: that of the workflow, of the key, of the job, or of the state.
     if wanted.workflow is not None:
         query = newest_with(tx.dialect, query, c.workflow_id, wanted.workflow)
-        query = query if wanted.job is None else query.where(c.workflow_job == wanted.job)
-        if wanted.span:
-            steps = tx.tables.steps.c
-            query = query.where(
-                select(steps.id).where(steps.run_id == c.id).scalar_subquery().between(*wanted.span)
-            )
+        query = query.where(*_among_steps(tx, wanted))
         queries = [query.where(unindexed(c.state).in_(wanted.states)) if wanted.states else query]
     elif wanted.key is not None:
         query = newest_with(tx.dialect, query, c.submit_key, wanted.key)
@@ -85,6 +80,78 @@ def page(tx: Tx, wanted: Filter, before: int | None, limit: int) -> tuple[Sequen
     if len(rows) > limit:
         return rows[:limit], rows[limit - 1].seq
     return rows, lowest if lowest > floor else None
+
+
+def _created_between(tx: Tx, wanted: Filter) -> tuple[int, int]:
+    """Return the lowest `seq` that may match, and the one after the highest."""
+    low, high = bounds(tx)
+    since, until = (None, None) if wanted.by_planned else (wanted.since, wanted.until)
+    return (
+        first_made_from(tx, since, low, high) if since else low,
+        first_made_from(tx, until, low, high) if until else high,
+    )
+
+
+def _unindexed_conditions(tx: Tx, wanted: Filter) -> list[ColumnElement[bool]]:
+    c = tx.tables.runs.c
+    given = (
+        (c.queue, wanted.queue),
+        (c.task, wanted.task),
+        (unindexed(c.submit_key), wanted.key),
+        (c.triggered_by, wanted.trigger),
+    )
+    conditions = [column == value for column, value in given if value is not None]
+    if wanted.is_jobless:
+        conditions.append(unindexed(c.job).is_(None))
+    if wanted.by_planned and wanted.since:
+        conditions.append(c.planned_at >= wanted.since)
+    if wanted.by_planned and wanted.until:
+        conditions.append(c.planned_at < wanted.until)
+    return conditions
+
+
+def _among_steps(tx: Tx, wanted: Filter) -> list[ColumnElement[bool]]:
+    """Narrow the steps of `wanted.workflow` down."""
+    c, steps = tx.tables.runs.c, tx.tables.steps.c
+    conditions = [] if wanted.job is None else [c.workflow_job == wanted.job]
+    if wanted.span:
+        conditions.append(
+            select(steps.id).where(steps.run_id == c.id).scalar_subquery().between(*wanted.span)
+        )
+    return conditions
+
+
+def choose(tx: Tx, conditions: Sequence[Any], counted: Sequence[int] | None) -> dict[int, str]:
+    """Return the `seq` and id of each run that a bulk action applies to, oldest first.
+
+    With `counted`, which is sorted, it chooses only among the runs of those numbers.
+    """
+    c = tx.tables.runs.c
+    query = select(c.seq, c.id).where(*conditions).order_by(unindexed(c.seq))
+    if counted is None:
+        return dict(tx.all(query))
+    if not counted:
+        return {}
+    found = dict(tx.all(query.where(unindexed(c.seq).between(counted[0], counted[-1]))))
+    return {seq: found[seq] for seq in counted if seq in found}
+
+
+def choose_unfinished(tx: Tx, wanted: Filter, counted: Sequence[int] | None = None) -> dict[int, str]:
+    """Choose the matching runs that have neither ended nor been asked to stop, by the state's index."""
+    c = tx.tables.runs.c
+    floor, ceiling = _created_between(tx, wanted)
+    conditions = [
+        c.state.in_([state for state in wanted.states or UNFINISHED if state in UNFINISHED]),
+        c.cancel_reason.is_(None),
+        unindexed(c.seq).between(floor, ceiling - 1),
+        in_projects(tx, wanted.within),
+        *_unindexed_conditions(tx, wanted),
+    ]
+    if wanted.workflow is not None:
+        conditions += [unindexed(c.workflow_id) == wanted.workflow, *_among_steps(tx, wanted)]
+    elif wanted.job is not None:
+        conditions.append(unindexed(c.job) == wanted.job)
+    return choose(tx, conditions, counted)
 
 
 def last_significant_runs(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
@@ -113,6 +180,12 @@ def _window_start_in_job(tx: Tx, job: str, ceiling: int) -> int:
     c = tx.tables.runs.c
     query = newest_with(tx.dialect, select(c.seq).where(c.seq < ceiling), c.job, job)
     return tx.scalar(query.offset(_WINDOW_IN_JOB).limit(1)) or 0
+
+
+def is_job(tx: Tx, name: str) -> bool:
+    """Whether a job has this name, or a deleted one whose runs are still kept."""
+    names = (tx.tables.jobs.c.name, tx.tables.runs.c.job)
+    return any(tx.first(select(column).where(column == name).order_by(column).limit(1)) for column in names)
 
 
 def bounds(tx: Tx) -> tuple[int, int]:
@@ -170,6 +243,7 @@ def numbered_from(tx: Tx, wanted: Filter, seq: int, limit: int) -> Sequence[Row]
     """Return the runs from this `seq` on, oldest first."""
     runs = tx.tables.runs
     query = select(runs).where(runs.c.seq >= seq, in_projects(tx, wanted.within))
+    query = query.where(*_unindexed_conditions(tx, wanted))
     if wanted.job is not None:
         query = query.where(runs.c.job == wanted.job)
     return tx.all(query.order_by(runs.c.seq).limit(limit))

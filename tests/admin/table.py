@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from celery_tempus.model.counted import encode_counted
 from tests.admin.site import API
 
 CALLERS = (
@@ -55,10 +56,17 @@ def flower(path, for_admin=200, method="GET"):
 def _letters(verb):
     return [
         post(f"/dlq/{verb}", WRITE, choice)
-        for choice in ({"ids": ["$letter"]}, {"job": "$job"}, {"like": "$letter"}, {"all": True})
+        for choice in (
+            {"ids": ["$letter"]},
+            {"job": "$job"},
+            {"like": "$letter"},
+            {"all": True},
+            {"counted": ALL_RUNS},
+        )
     ]
 
 
+ALL_RUNS = encode_counted(range(1, 1000))  # as if an operator had counted them
 JOB = {"name": "$job", "http": "/changed"}
 PAST = {"start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z"}
 
@@ -76,6 +84,9 @@ PAGES = {
     "runs": [page("/runs"), page("/runs?job=$job")],
     "runs/(.+)": [page("/runs/$letter", OWN_PAGE), page("/runs/$linked_run", OWN_PAGE)],
     "dlq": [page("/dlq"), page("/dlq?job=$job"), page("/dlq?like=$letter", OWN_PAGE)],
+    "dlq/(replay|discard)": [page("/dlq/discard", NEW_FORM), page("/dlq/replay?like=$letter", NEW_FORM)],
+    "cancel": [page("/cancel", NEW_FORM), page("/cancel?job=$job", NEW_FORM)],
+    "actions": [page("/actions"), page("/actions?job=$job")],
     "limits": [page("/limits")],
     "projects": [page("/projects")],
     "docs": [page("/docs")],
@@ -116,6 +127,11 @@ ROUTES = {
     "POST /runs": [post("/runs", OPERATE, {"runs": [{"task": "any", "key": "cart:5"}]})],
     "GET /run-keys/{key}": [get("/run-keys/cart:5", (404, 404, 404, 404, 200, 404, 200, 401, 404, 401))],
     "POST /run-keys/{key}/cancel": [post("/run-keys/cart:5/cancel", OPERATE)],
+    "GET /runs/unfinished": [get("/runs/unfinished", WRITE), get("/runs/unfinished?job=$job", WRITE)],
+    "POST /runs/cancel": [
+        post("/runs/cancel", WRITE, choice)
+        for choice in ({"job": "$job"}, {"all": True}, {"counted": ALL_RUNS})
+    ],
     "GET /runs/{id}/logs": [
         get("/runs/$letter/logs", READ_DATA),
         get("/runs/$short/logs?attempt=1", READ_DATA),
@@ -124,6 +140,8 @@ ROUTES = {
     "POST /runs/{id}/cancel": [post("/runs/$waiting/cancel", CHANGE)],
     "GET /dlq": [get("/dlq"), get("/dlq?job=$job"), get("/dlq?like=$letter", READ)],
     "GET /dlq/groups": [get("/dlq/groups"), get("/dlq/groups?job=$job")],
+    "GET /dlq/count": [get("/dlq/count", WRITE), get("/dlq/count?like=$letter", WRITE)],
+    "GET /actions": [get("/actions"), get("/actions?job=$job&actor=root")],
     "POST /dlq/replay": _letters("replay"),
     "POST /dlq/discard": _letters("discard"),
     "GET /limits": [get("/limits")],

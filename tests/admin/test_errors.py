@@ -38,3 +38,14 @@ def test_a_reader_without_the_grant_sees_only_its_class(sees_data):
 
 def test_every_reader_sees_an_http_status():
     assert all("503 Service" in text for text in shown_to_reader(HttpError("503 Service Unavailable"), False))
+
+
+@pytest.mark.parametrize("sees_data", [True, False])
+def test_a_search_gives_away_no_hidden_message(sees_data):
+    with Driver("sqlite://") as driver:
+        driver.save("billing/job")
+        driver.jobs.run("billing/job")
+        driver.work(KeyError("account-4711"))
+        access = Access("rita", projects={"billing": Grant("reader", sees_data)})
+        dlq = Admin(Context.of(driver.app), access).dlq
+        assert (dlq.total(search="keyerr"), dlq.total(search="4711")) == (1, int(sees_data))

@@ -40,6 +40,16 @@ def test_replay_and_discard(cli, driver, letters):
     assert (waiting(cli), driver.runs.get(third).state) == ([], "failed")
 
 
+def test_a_group_is_found_and_only_what_was_counted_is_discarded(cli, driver, letters, monkeypatch):
+    assert [(group["name"], group["number"]) for group in cli.json("dlq groups")] == [("a", 2), ("b", 1)]
+    assert "terminal.py:" in cli("dlq groups --search BANK").stdout
+    assert "No dead letter matches" in cli("dlq list --search nothing").output
+    later = []
+    monkeypatch.setattr("click.confirm", lambda *_, **__: later.append(fail(driver, "a")) or True)
+    assert "Discarded 2 dead letters" in cli(f"dlq discard --like {letters[0][:8]}").stdout
+    assert waiting(cli) == [letters[2], *later]
+
+
 @pytest.mark.usefixtures("database_url")
 def test_purged_letters_return_once_and_handled_ones_never(cli, letters):
     cli("dlq export out.jsonl --purge", 1)

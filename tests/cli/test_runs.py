@@ -1,4 +1,5 @@
 import json
+from datetime import datetime, timezone
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +28,31 @@ def test_finding_reading_and_cancelling_runs(cli, driver):
     assert "already ended" in cli(f"runs cancel {failed[:8]}", 1).stderr
     cli(f"runs cancel {waiting[:8]}")
     assert driver.runs.get(waiting).state == "cancelled"
+
+
+def test_runs_are_cancelled_by_filter_after_a_count(cli, driver, monkeypatch):
+    driver.save("a", schedule="@daily")
+    driver.jobs.backfill("a", *(datetime(2020, 1, day, tzinfo=timezone.utc) for day in (1, 3)))
+    by_hand = driver.jobs.run("a").id
+    assert "Cancel 3 runs?" in cli("runs cancel --job a --trigger backfill", 1).stderr
+    for unclear in ("", "--by planned", f"{by_hand} --job a", "--all --job a"):
+        cli(f"runs cancel {unclear}", 2)
+    assert "no job named 'typo'" in cli("runs cancel --job typo", 1).stderr
+    assert "Cancelled 3 runs." in cli("runs cancel --by planned --until 2021-01-01 -y").stdout
+
+    later = []
+    monkeypatch.setattr("click.confirm", lambda *_, **__: later.append(driver.jobs.run("a").id) or True)
+    assert cli.json("runs cancel --all")["done"] == {by_hand: "cancelled"}
+    assert [run.id for run in driver.history(state="pending")] == later
+    assert "cancelled 3 runs" in cli("jobs show a").stdout
+
+
+def test_calls_are_found_by_the_name_that_the_list_shows(cli, driver):
+    driver.save("job", task="shop.mail")
+    driver.jobs.run("job")
+    call = driver.submit(driver.app.signature("shop.mail"))
+    assert [run["id"] for run in cli.json("runs list --job shop.mail")] == [call.id]
+    assert len(cli.json("runs list --task shop.mail")) == 2
 
 
 @pytest.mark.usefixtures("database_url")

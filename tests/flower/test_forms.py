@@ -105,42 +105,6 @@ def test_a_replay_with_corrected_arguments_keeps_secrets_and_digits(site, page):
     expect_soon(page, "#run-heading", "succeeded")
 
 
-def test_dead_letters_are_handled_by_selection_by_group_and_all_at_once(site, page):
-    site.driver.save("pay")
-    ids = [site.run("pay", ValueError(error)) for error in "aabbccdd"]
-
-    def left():
-        return [ids.index(letter["id"]) for letter in site.walk("dlq")][::-1]
-
-    page.goto("dlq")
-    expect(page.get_by_role("button", name="Replay selected")).to_be_disabled()
-    for run_id in (ids[0], ids[2]):
-        page.get_by_label(f"Select {run_id[:8]}").check()
-    press(page, "Replay selected")
-    expect(page.locator("#outcome")).to_have_text("Replayed: 2")
-    expect(page.locator("#letters tbody tr")).to_have_count(6)
-    assert left() == [1, 3, 4, 5, 6, 7]
-
-    press_and_confirm(page, "Replay", page.locator("#groups tr", has_text="ValueError: c"))
-    expect(page.locator("#letters tbody tr")).to_have_count(4)
-    assert left() == [1, 3, 6, 7]
-    assert len(site.driver.history(state="pending")) == 4
-
-    follow(page, "ValueError: d")
-    page.wait_for_url("**/dlq?like=*")
-    page.get_by_label("Select all on this page").check()
-    site.driver.dlq.discard([ids[7]])  # by someone else, meanwhile
-    press_and_confirm(page, "Discard selected")
-    expect(page.locator("#outcome.notice-bad")).to_contain_text("Discarded: 1")
-    assert left() == [1, 3]
-
-    follow(page, "Clear the filters")
-    page.wait_for_url("**/dlq")
-    press_and_confirm(page, "Discard all")
-    expect(page.locator("#letters")).to_contain_text("There are no dead letters.")
-    assert len(site.driver.history(state="pending")) == 4
-
-
 def test_a_limit_is_set_and_reset(site, page):
     site.driver.save("held", limits={"name": "a/<b>", "concurrency": 0})
     run = site.driver.jobs.run("held")

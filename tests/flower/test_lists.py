@@ -59,6 +59,7 @@ def test_runs_are_filtered_and_paged(any_site):
         ({"state": ["failed", "pending"]}, [6, 2, 1, 0]),
         ({"job": "b", "state": "succeeded"}, [5, 3]),
         ({"queue": "slow"}, [6]),
+        ({"trigger": "backfill"}, []),
         ({"since": "2030-01-01T00:02", "until": "2030-01-01T03:04+03:00"}, [3, 2]),
     ]:
         assert ids(site.walk("runs", limit=2, **query)) == [made[number] for number in expected], query
@@ -70,33 +71,6 @@ def test_runs_are_filtered_and_paged(any_site):
     for query in ({"after": "x"}, {"state": "gone"}, {"since": "soon"}, {"limit": 501}):
         assert ok(site.api.get("runs", params=query), 422)["fields"].keys() == query.keys()
         assert "That request is not valid" in ok(site.pages.get("runs", params=query), 422)
-
-
-def test_dead_letters_are_grouped_by_job_and_error(any_site):
-    site, made = any_site, []
-    site.driver.save("a")
-    site.driver.save("b")
-    for second, (job, error) in enumerate(
-        [("a", "x"), ("a", "X"), ("b", "x"), ("a", "x"), ("b", "🍵" * 300)]
-    ):
-        site.driver.move_to(second)
-        made.append(site.run(job, ValueError(error)))
-    site.driver.move_to(9)
-    site.driver.submit(site.driver.app.signature("loose"))
-    (loose,) = site.driver.work(ValueError("x"))
-
-    groups = site.get("dlq/groups")
-    assert [(group["name"], group["number"]) for group in groups] == [
-        ("loose", 1), ("b", 1), ("a", 2), ("b", 1), ("a", 1)
-    ]  # fmt: skip
-    members = [ids(site.walk("dlq", like=group["example"], limit=1)) for group in groups]
-    assert members == [[loose.id], [made[4]], [made[3], made[0]], [made[2]], [made[1]]]
-    assert site.post("dlq/replay", {"like": made[0]})["done"].keys() == {made[0], made[3]}
-    assert site.post("dlq/discard", {"job": "b"})["done"].keys() == {made[2], made[4]}
-    assert site.get("status")["dead_letters"] == 2
-    ok(site.api.post("dlq/discard", json={}), 422)
-    assert "loose" in site.page("/dlq")
-    assert "No dead letter matches." in site.page("/dlq", job="loos")
 
 
 def test_the_charts_count_outcomes_and_coming_jobs(any_site):

@@ -26,7 +26,7 @@ def test_more_dead_letters_than_one_request_takes_are_replayed(site, monkeypatch
     store.write(add_dead_letters, 10_001)
     _, key = store.write(api_keys.create, None, "test")
     dlq = RemoteAdmin(site.flower.url, key).dlq
-    handled = dlq.replay(dlq.choose(None, None, all=True), None, None)
+    handled = dlq.replay(counted=dlq.count().counted)
     assert (len(handled.done), handled.refused, site.driver.dlq.list()) == (10_001, {}, [])
 
 
@@ -47,6 +47,7 @@ def test_commands_answer_through_the_api_as_they_do_on_the_store(site):
     run = remote("jobs run 'a/b c' --timeout 0", code=4)
     remote(f"runs cancel {run['id'][:8]}")
     assert [found["id"] for found in remote("runs list --state cancelled --state lost")] == [run["id"]]
+    assert len(remote("runs cancel --job 'a/b c' --trigger backfill --since 2020-01-01 -y")["done"]) == 2
     assert remote("jobs run 'a/b c' --args [2]")["args"] == [2]
     (submitted,) = remote("runs submit work --after 1d --max-wait 1h --key 'cart/5 a'")["ids"]
     remote("runs cancel --key 'cart/5 a'")

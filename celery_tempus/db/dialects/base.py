@@ -78,6 +78,10 @@ class Dialect:
         """Whether the driver's error says that this session may not write, as after a failover."""
         return False
 
+    def refuses_writes(self, connection: Connection) -> bool:
+        """Ask the server whether this session is read-only, without trying to write."""
+        return False
+
     def is_at_connection_limit(self, error: BaseException | None) -> bool:
         return False
 

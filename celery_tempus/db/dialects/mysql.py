@@ -55,6 +55,12 @@ class MySQL(Dialect):
     def is_read_only(self, error: BaseException | None) -> bool:
         return _code(error) in (1290, 1792, 1836)
 
+    def refuses_writes(self, connection: Connection) -> bool:
+        # Each release has only some of these names, and SHOW leaves out the others.
+        names = "'read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only'"
+        found = connection.exec_driver_sql(f"SHOW VARIABLES WHERE Variable_name IN ({names})")
+        return any(value != "OFF" for _, value in found)
+
     def is_at_connection_limit(self, error: BaseException | None) -> bool:
         return _code(error) in (1040, 1203, 1226)
 

@@ -90,6 +90,9 @@ class PostgreSQL(Dialect):
     def is_read_only(self, error: BaseException | None) -> bool:
         return _code(error) == "25006"
 
+    def refuses_writes(self, connection: Connection) -> bool:
+        return bool(connection.scalar(select(func.current_setting("transaction_read_only"))) == "on")
+
     def is_at_connection_limit(self, error: BaseException | None) -> bool:
         return any(words in str(error) for words in _AT_THE_LIMIT)
 

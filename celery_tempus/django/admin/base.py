@@ -22,6 +22,7 @@ from celery_tempus.admin import Admin
 from celery_tempus.admin.requests import parse_query
 from celery_tempus.celery_hooks.current_app import current_app
 from celery_tempus.context import Context
+from celery_tempus.db import audit
 from celery_tempus.errors import Forbidden, NotFound, StoreError, TempusError
 from celery_tempus.model.access import Access, Grant
 
@@ -118,15 +119,16 @@ class Section(admin.ModelAdmin):
             self.message_user(request, "Select an action, and what to apply it to.", messages.WARNING)
             return HttpResponseRedirect(request.get_full_path())
         service, done, refused = self.service(request), [], []
-        for key in keys:
-            try:
-                done.append(self.apply(service, action, key))
-            except StoreError:
-                raise
-            except TempusError as error:
-                refused.append(str(error))
-            else:
-                self.record(request, key, CHANGE, self.offered[action].label)
+        with audit.acting_as(service.access.actor):  # so that the runs of a selection are one entry
+            for key in keys:
+                try:
+                    done.append(self.apply(service, action, key))
+                except StoreError:
+                    raise
+                except TempusError as error:
+                    refused.append(str(error))
+                else:
+                    self.record(request, key, CHANGE, self.offered[action].label)
         self.report(request, done, messages.SUCCESS)
         self.report(request, refused, messages.ERROR)
         return HttpResponseRedirect(request.get_full_path())

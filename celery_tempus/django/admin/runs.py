@@ -69,16 +69,23 @@ class DeadLetterAdmin(Section):
             "Dead letters",
             runs=found.items,
             next_page=self.next_page(request, found.next),
-            groups=[] if query.after or query.like else service.dlq.groups(query.job),
+            groups=[]
+            if query.after or query.like
+            else service.dlq.groups(job=query.job, search=query.search),
         )
 
     def _act_on_group(self, request: HttpRequest) -> HttpResponse:
-        """Replay or discard all the dead letters that share one's job and error."""
+        """Ask about all the dead letters of a group, and then replay or discard those that were counted."""
         action, like = request.POST.get("action"), request.POST["like"]
         if action not in self.offered:
             return self.act(request)
         self.require(request, self.offered[action].permission)
-        handled: Handled = getattr(self.service(request).dlq, action)(like=like)
+        dlq, label = self.service(request).dlq, self.offered[action].label
+        if "counted" not in request.POST:
+            filters = {"like": like, "search": self.query(request, DeadLettersQuery).search}
+            shown: dict[str, Any] = {"found": dlq.count(**filters), "groups": dlq.groups(**filters)}
+            return self.page(request, "confirm_group", "Are you sure?", action=action, label=label, **shown)
+        handled: Handled = getattr(dlq, action)(counted=request.POST["counted"])
         done = f"Dead letters {action}ed: {len(handled.done):,}."
         self.record(request, like, CHANGE, done)
         self.message_user(request, done)

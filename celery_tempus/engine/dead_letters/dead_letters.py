@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from celery_tempus.db import audit
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import new_runs, runs, transitions
@@ -59,7 +60,7 @@ def replay(tx: Tx, chosen: Sequence[str], corrections: Mapping[str, Any]) -> Ver
                 AuditEntry("replayed", row.job, row.id, "with corrected arguments" if corrections else None)
             )
     notes = [
-        (row, f"Replayed as run {new[row.id]['id']}. {caveat(row)}".strip())
+        (row, f"Replayed as run {new[row.id]['id']}{_by_whom()}. {caveat(row)}".strip())
         for row in letters
         if row.id in new
     ]
@@ -129,9 +130,14 @@ def _replay_of(tx: Tx, row: Row, job: Row | None, corrections: Mapping[str, Any]
 
 def discard(tx: Tx, chosen: Sequence[str], note: str | None = None, how: str = "discarded") -> Verdicts:
     letters, refused = _lock(tx, chosen)
-    _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}.") for row in letters], how)
+    _close(tx, [(row, note or f"Discarded at {stamp(tx.now)}{_by_whom()}.") for row in letters], how)
     tx.after_commit.audit_entries += [AuditEntry("discarded", row.job, row.id, note) for row in letters]
     return {row.id: row.id for row in letters}, refused
+
+
+def _by_whom() -> str:
+    """Name the person in the run's own row, since a bulk action's entry in the audit trail names no run."""
+    return f" by {actor}" if (actor := audit.actor()) else ""
 
 
 def _lock(tx: Tx, chosen: Sequence[str]) -> tuple[list[Row], dict[str, str]]:

@@ -12,6 +12,7 @@ from celery_tempus.engine.dead_letters import dead_letters
 from celery_tempus.engine.runs import runs, transitions
 from celery_tempus.model import codec
 from celery_tempus.model.dead_letter import DeadLetterAttempt, DeadLetterRecord
+from celery_tempus.model.error_groups import error_place, error_type
 from celery_tempus.model.states import Transition
 
 Verdict = Literal["added", "known", "incomplete"]
@@ -76,6 +77,7 @@ def restore(tx: Tx, letters: Sequence[DeadLetterRecord], incomplete: Collection[
 
 
 def _insert(tx: Tx, letter: DeadLetterRecord) -> None:
+    traceback = letter.attempts[-1].traceback if letter.attempts and letter.state != "timeout" else None
     run = {
         **{name: getattr(letter, name) for name in _COLUMNS},
         "call_json": codec.encode_nested(letter.call),
@@ -85,6 +87,8 @@ def _insert(tx: Tx, letter: DeadLetterRecord) -> None:
         "created_at": tx.now,
         "due_at": letter.planned_at,
         "dead_at": letter.finished_at,
+        "error_type": error_type(letter.error),
+        "error_place": error_place(traceback),
     }
     run["ends_as"] = run.pop("state")
     transitions.insert(tx, [run], Transition.IMPORT)

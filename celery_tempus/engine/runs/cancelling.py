@@ -26,6 +26,19 @@ def cancel(tx: Tx, run_id: str, reason: str) -> Answer:
     return answer
 
 
+def cancel_many(tx: Tx, run_ids: Collection[str], states: Collection[str], reason: str) -> dict[str, str]:
+    """Cancel those of these runs that are still in one of `states`. Returns what became of each of them."""
+    rows = [row for row in runs.by_id(tx, run_ids, lock=True).values() if row.state in states]
+    waiting = [row for row in rows if row.state in WAITING]
+    transitions.end(tx, Transition.CANCEL, waiting, "cancelled", reason)
+    done = {row.id: "cancelled" for row in waiting}
+    done |= {row.id: "asked to stop" for row in rows if row.id not in done and cancel_row(tx, row, reason)}
+    tx.after_commit.audit_entries += [
+        AuditEntry("cancelled", row.job, row.id) for row in rows if row.id in done
+    ]
+    return done
+
+
 def cancel_row(tx: Tx, row: Row, reason: str) -> Answer:
     if row.state in WAITING:
         transitions.end(tx, Transition.CANCEL, [row], "cancelled", reason)

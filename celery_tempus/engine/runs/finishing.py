@@ -95,7 +95,13 @@ def give_up_retrying(tx: Tx, row: Row, reason: str) -> bool:
     if last is None or last.state not in DEAD:
         return False
     outcome = Outcome(
-        last.state, error=last.error, reason=reason, final=True, is_unseen=True, ended_at=last.finished_at
+        last.state,
+        error=last.error,
+        traceback=last.traceback,
+        reason=reason,
+        final=True,
+        is_unseen=True,
+        ended_at=last.finished_at,
     )
     end_attempt(tx, Transition.GIVE_UP, row, outcome, **_back_to(last), claim=None)
     return True

@@ -25,6 +25,7 @@ from celery_tempus.engine.runs import runs
 from celery_tempus.engine.runs.new_runs import NewRun
 from celery_tempus.engine.workflows import linking, noting
 from celery_tempus.model.call import WORKFLOW_TASK
+from celery_tempus.model.error_groups import error_place, error_type
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import CALLS, DEAD, NOT_RUN, UNFINISHED, State
 from celery_tempus.model.states import NEW, IllegalTransition, Transition
@@ -160,6 +161,9 @@ def end(
     values.update(reason=reason and storable(reason), finished_at=at, dead_at=at if is_dead_letter else None)
     if outcome:
         values.update(error=outcome.error, result_json=outcome.result, result_is_cut=outcome.result_is_cut)
+    if outcome and is_dead_letter:
+        place = None if state == "timeout" else error_place(outcome.traceback)  # it strikes anywhere
+        values.update(error_type=error_type(outcome.error), error_place=place)
     _change(tx, transition, rows, state, values)
     started_at = rows[0].started_at if len(rows) == 1 else None
     seconds = max((at - started_at).total_seconds(), 0) if started_at else 0

@@ -11,7 +11,8 @@
 // A form fires tempus-done, with the answer as its detail, or tempus-conflict after a 409.
 //
 // A button's data-open names a <dialog> anywhere in the page's template. It is fetched anew each time that it
-// opens, so a script must listen for a dialog's events on #tempus, not on the dialog.
+// opens, so a script must listen for a dialog's events on #tempus, not on the dialog. With data-from, it is
+// fetched from that other page.
 "use strict";
 
 const tempusForms = (() => {
@@ -85,8 +86,8 @@ const tempusForms = (() => {
     else if (error) tell(error, true);
   }
 
-  async function open(id) {
-    const page = await tempusLive.fetchPage().catch((reason) => tell(reason, true));
+  async function open(id, from) {
+    const page = await tempusLive.fetchPage(from).catch((reason) => tell(reason, true));
     if (!page || document.querySelector("dialog[open]")) return;
     const dialog = page.getElementById(id);
     if (!dialog) {
@@ -161,7 +162,7 @@ const tempusForms = (() => {
   });
 
   root.addEventListener("click", ({ target }) => {
-    if (target.dataset.open) open(target.dataset.open);
+    if (target.dataset.open) open(target.dataset.open, target.dataset.from);
     if ("close" in target.dataset) target.closest("dialog").close();
   });
 

@@ -15,12 +15,12 @@ const tempusLive = (() => {
   let isForceOwed = false; // a timed refresh may overtake the one that follows a change
   let latest = 0;
 
-  // Returns this page as the server would send it now. It throws the reason why it cannot, as a sentence.
-  async function fetchPage() {
+  // Returns a page as the server would send it now. It throws the reason why it cannot, as a sentence.
+  async function fetchPage(path = location.pathname + location.search) {
     let response, page;
     try {
       const options = { redirect: "manual", signal: AbortSignal.timeout(15000) };
-      response = await fetch(location.origin + location.pathname + location.search, options);
+      response = await fetch(location.origin + path, options);
       page = new DOMParser().parseFromString(await response.text(), "text/html");
     } catch {
       throw lostContact.dataset.noAnswer;

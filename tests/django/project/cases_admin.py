@@ -1,5 +1,6 @@
 """The admin and the fields, under Django's test runner."""
 
+import re
 from io import StringIO
 
 import pytest
@@ -58,6 +59,9 @@ class Permissions(AdminCase):
         save("job")
         waiting = tempus.submit(app.signature("shop.tasks.work"), after="1h").id
         letters = [self.dead_letter() for _ in range(3)]
+        counted = (
+            self.client.post(LETTERS, {"action": "discard", "like": letters[2]}).context["found"].counted
+        )
         requests = [
             ("view_job", JOBS, None),
             ("view_job", page_of(JOBS, "job"), None),
@@ -74,7 +78,7 @@ class Permissions(AdminCase):
             ("view_deadletter", page_of(LETTERS, letters[0]), None),
             ("change_deadletter", LETTERS, {"action": "replay", "_selected_action": letters[0]}),
             ("delete_deadletter", page_of(LETTERS, letters[1]), {"action": "discard"}),
-            ("delete_deadletter", LETTERS, {"action": "discard", "like": letters[2]}),
+            ("delete_deadletter", LETTERS, {"action": "discard", "like": letters[2], "counted": counted}),
         ]
         everything = set(self.user.user_permissions.values_list("codename", flat=True))
         for needed, path, data in requests:
@@ -98,6 +102,26 @@ class Permissions(AdminCase):
     def test_dead_letters_show_no_other_run(self):
         waiting = tempus.submit(app.signature("shop.tasks.work"), after="1h").id
         assert self.client.get(page_of(LETTERS, waiting)).status_code == 404
+
+
+class BulkActions(AdminCase):
+    def test_a_group_is_named_and_only_what_was_counted_is_discarded(self):
+        like, _ = self.dead_letter(), self.dead_letter()
+        question = self.client.post(LETTERS, {"action": "discard", "like": like})
+        self.assertContains(question, "Discard 2 dead letters of <strong>broken</strong>")
+        self.assertContains(question, "tasks.py:")
+        later = self.dead_letter()
+        fields = dict(re.findall(r'name="(like|counted|action)" value="(.*?)"', question.content.decode()))
+        self.client.post(LETTERS, fields)
+        assert [letter.id for letter in tempus.dlq.list()] == [later]
+
+    def test_a_selection_is_one_action(self):
+        letters = [self.dead_letter() for _ in range(3)]
+        self.client.post(LETTERS, {"action": "discard", "_selected_action": letters})
+        changes = self.client.get(page_of(JOBS, "broken")).context["job"].actions
+        assert [(change.actor, change.action, change.runs) for change in changes] == [
+            ("grace", "discarded", 3)
+        ]
 
 
 class Jobs(AdminCase):

@@ -50,7 +50,10 @@ def upgrade() -> None:
         sa.Column("has_links", sa.Boolean),
         _counter("is_postponed", sa.Boolean),
         sa.Column("handled_as", sa.String(16)),
+        sa.Column("error_type", NameType),
+        sa.Column("error_place", NameType),
     )
+    _add_columns("actions", sa.Column("runs", sa.Integer))
     _check_states()
     _add_limits()
     _add_what_runs_report()

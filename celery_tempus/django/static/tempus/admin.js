@@ -1,13 +1,9 @@
-// Selects all rows, asks before a whole group is handled, and previews a schedule while it is typed.
+// Selects all rows, and previews a schedule while it is typed.
 "use strict";
 
 document.querySelector("[data-select-all]")?.addEventListener("change", ({ target }) => {
   for (const box of document.getElementsByName("_selected_action")) box.checked = target.checked;
 });
-
-for (const form of document.querySelectorAll("[data-confirm]")) {
-  form.addEventListener("submit", (event) => confirm(form.dataset.confirm) || event.preventDefault());
-}
 
 const jobForm = document.querySelector("[data-preview]");
 let latestPreview = 0;
