@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 BENCH_VENV ?= .venv-bench
 # More workers than cores pays off: most tests wait on other processes.
 WORKERS ?= 3
+# The tests start thousands of processes, each of which would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 # What `make matrix` runs the tests on: each Celery with its own kombu, and every Flower once.
 MATRIX ?= lowest 5.4 5.5 5.6 5.7
