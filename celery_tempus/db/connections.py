@@ -15,6 +15,7 @@ from sqlalchemy.exc import ArgumentError
 
 from celery_tempus.db import sqlite_file
 from celery_tempus.db.dialects import Dialect, dialect_for
+from celery_tempus.db.turns import Turns
 from celery_tempus.errors import StoreError
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
@@ -50,6 +51,7 @@ class Connections:
         self._is_default = is_default
         self._is_only_looking = False
         self._engine: Engine | None = None
+        self._turns: Turns | None = None
         self._lock = threading.RLock()
         _all.add(self)
 
@@ -58,10 +60,17 @@ class Connections:
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        with self._lock if self.dialect.shares_one_connection else nullcontext():
+        turn = self._turns.turn() if self._turns else nullcontext()
+        with self._lock if self.dialect.shares_one_connection else turn:
             connection = (self._engine or self._create()).connect()
             with connection:
                 yield connection
+
+    def keep_only(self, number: int) -> None:
+        """Have this process's threads take turns on fewer connections. More open while a call is stuck."""
+        if not self.dialect.shares_one_connection and not self._options.keys() & {"poolclass", "pool_size"}:
+            self._turns = Turns(number)
+            self.close()
 
     @contextmanager
     def only_looking(self) -> Iterator[None]:
@@ -83,6 +92,10 @@ class Connections:
     def _create(self) -> Engine:
         options = self.dialect.engine_options(self.url)
         ours = {name: value for name, value in options["connect_args"].items() if name not in self.url.query}
+        if self._turns:
+            options.update(
+                pool_size=self._turns.number, max_overflow=options["pool_size"] - self._turns.number
+            )
         if "poolclass" in self._options:
             options = {}  # our pool sizes may not fit another kind of pool
         options = {
@@ -167,7 +180,7 @@ def _after_fork_in_child() -> None:
     _forking = threading.RLock()
     _held_for_fork.clear()
     for connections in list(_all):
-        connections._lock = threading.RLock()
+        connections._lock, connections._turns = threading.RLock(), None
         if connections._engine and not connections.dialect.shares_one_connection:
             _inherited.append(connections._engine)  # collecting it could close the parent's sockets
             connections._engine = None

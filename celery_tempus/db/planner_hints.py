@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Integer
+from sqlalchemy import Column, ColumnElement, Integer, literal_column
 
 from celery_tempus.db.dialects import Dialect, PostgreSQL
 
@@ -14,7 +14,7 @@ def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
 
     Filter or sort by it to keep the planner off that column's index, whatever the statistics say.
     """
-    return column + (0 if isinstance(column.type, Integer) else "")
+    return column + literal_column("0" if isinstance(column.type, Integer) else "''", column.type)
 
 
 def force_index(query: Any, table: Any, index: str) -> Any:

@@ -38,6 +38,10 @@ def withholding_run_signals() -> Iterator[RunEvents]:
         _withheld.reset(token)
 
 
+def has_run_receivers() -> bool:
+    return any(signal.receivers for signal in _RUN_SIGNALS.values())
+
+
 def send_signals(store: Store, after_commit: AfterCommit) -> None:
     if signals.job_changed.receivers:
         for name, change in after_commit.jobs:

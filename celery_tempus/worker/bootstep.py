@@ -26,6 +26,7 @@ from celery_tempus.worker.unsealing import envelope_of
 
 logger = logging.getLogger("celery_tempus")
 
+_CONNECTIONS = 2
 _WITHOUT_TEMPUS = (
     "This worker acts as one without Tempus: it claims and reports no run. Its Celery %s lacks %s. "
     "Use Celery %s, with its own consumer class."
@@ -61,6 +62,8 @@ class TempusStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._consumer = consumer
         self._deliveries = deliveries = self._reporter.deliveries
         is_embedded = threading.current_thread().name != "MainThread"  # as Celery's test worker is
+        if deliveries.is_prefork:  # in other pools, the tasks' own calls share the connections
+            deliveries.store.connections.keep_only(_CONNECTIONS)
         if not deliveries.is_prefork and not is_embedded and hasattr(os, "fork"):
             self._reporter.heartbeat.process = HeartbeatProcess(
                 self._deliveries.store, self._deliveries.worker_id

@@ -19,8 +19,8 @@ from celery_tempus.engine.runs import claims, finishing
 from celery_tempus.model.outcome import Outcome, failure, next_attempt_in
 from celery_tempus.model.text import describe_error
 from celery_tempus.worker import execution
+from celery_tempus.worker.answers import Claim
 from celery_tempus.worker.delivery_registry import DeliveryRegistry
-from celery_tempus.worker.store_calls import Claim
 
 logger = logging.getLogger("celery_tempus")
 
@@ -76,7 +76,9 @@ class Delivery:
     def _on_verdict(self) -> None:
         if self.claim.verdict != "wait":
             self._acknowledge_early()
-            self._deliveries.held.wake_event_loop()
+            # A sealed message may be acknowledged late. In a backlog, the loop's next turn is soon enough.
+            if not (self._claim_request.header.is_sealed and self._deliveries.calls.expects_claims):
+                self._deliveries.held.wake_event_loop()
 
     def _acknowledge_early(self) -> None:
         # The row brings a claimed run back. If the broker did too, any worker could run its plain message.
@@ -112,6 +114,8 @@ class Delivery:
         elif value.traced is None:
             self._hold()
         else:
+            if value.success:
+                self._deliveries.calls.succeed(self._claim_request.token, *value.success)
             self._deliveries.remove(self)
             if value.unsaved:
                 self._deliveries.writes.add(

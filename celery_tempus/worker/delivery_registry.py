@@ -8,14 +8,16 @@ from typing import Any, Protocol
 
 from celery.concurrency.prefork import TaskPool as PreforkPool
 
-from celery_tempus.db.store import Store
+from celery_tempus.context import Context
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.text import as_name
 from celery_tempus.worker import pool_socket
+from celery_tempus.worker.answers import Calls, Claim
 from celery_tempus.worker.held_messages import Held, HeldMessages
+from celery_tempus.worker.next_messages import NextMessages
 from celery_tempus.worker.pending_writes import PendingWrites
-from celery_tempus.worker.store_calls import Calls, Claim, StoreCalls
+from celery_tempus.worker.store_calls import StoreCalls
 
 
 class Offered(Held, Protocol):
@@ -36,8 +38,8 @@ class Offered(Held, Protocol):
 class DeliveryRegistry:
     """One worker's deliveries, by the token of their claim."""
 
-    def __init__(self, store: Store, consumer: Any) -> None:
-        self.store = store
+    def __init__(self, context: Context, consumer: Any) -> None:
+        self.store = store = context.store
         self.worker_id = uuid.uuid4().hex
         self.worker_name = as_name(consumer.hostname)
         self.is_cut_off = False  # from the store: the latest heartbeat failed
@@ -45,12 +47,13 @@ class DeliveryRegistry:
         self.by_token: dict[str, Offered] = {}
         self.writes = PendingWrites(store)
         self.held = HeldMessages(consumer)
-        self.calls = StoreCalls(store, self.writes.add, lambda: self.is_cut_off)
+        self.next_messages = NextMessages(context)
+        self.calls = StoreCalls(store, self.writes.add, lambda: self.is_cut_off, None, self.next_messages)
         self.calls_for_pool: Calls = pool_socket.serve(self.calls) if self.is_prefork else self.calls
 
     @property
     def has_writes_left(self) -> bool:
-        return not self.calls.is_idle or bool(self.writes)
+        return not self.calls.writes.is_idle or bool(self.writes) or self.next_messages.has_unrecorded
 
     def new_claim_request(self, run_header: RunHeader, **about_task: Any) -> ClaimRequest:
         return ClaimRequest(run_header, uuid.uuid4().hex, self.worker_id, self.worker_name, **about_task)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from billiard.einfo import ExceptionInfo
 from celery import Celery
@@ -16,14 +16,15 @@ from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 from celery_tempus.celery_hooks.requests import FAILS_REJECTED_TASKS
 from celery_tempus.celery_hooks.tasks import app_behind_current_app
 from celery_tempus.context import Context
-from celery_tempus.engine.events import RunEvents, signal_runs
+from celery_tempus.engine.events import RunEvents, has_run_receivers, signal_runs
+from celery_tempus.engine.runs import batches
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.text import describe_error
-from celery_tempus.worker import log_capture, task_wrapper
+from celery_tempus.worker import log_capture, next_messages, task_wrapper
+from celery_tempus.worker.answers import Calls
 from celery_tempus.worker.current import Running, running
 from celery_tempus.worker.output_buffer import OutputBuffer
-from celery_tempus.worker.store_calls import Calls
 
 logger = logging.getLogger("celery_tempus")
 
@@ -33,12 +34,12 @@ Traced = tuple[Any, Any, Any]  # the tracer's answer: failed, value or Exception
 apps_by_worker: dict[str, Celery] = {}
 
 
-@dataclass(frozen=True, slots=True)
-class ExecutionResult:
+class ExecutionResult(NamedTuple):
     """What `execute_run` hands back to the worker's main process."""
 
     traced: Traced | None  # None if the message must wait for the database
     unsaved: Outcome | None = None  # which the main process could not be told in the usual way
+    success: tuple[str | None, bool] | None = None  # what `Calls.succeed` was told, and may not have read yet
 
 
 def execute_run(
@@ -77,17 +78,35 @@ def execute_run(
         with suppress(SoftTimeLimitExceeded):  # the body has ended, and its outcome must be told
             attempt.output.close()
     outcome = _outcome(attempt, traced)
+    if _needs_no_answer(attempt, outcome):
+        success = outcome.result, outcome.result_is_cut
+        with suppress(Exception):  # the result tells it too, but later
+            calls.succeed(claim_request.token, *success)
+        return ExecutionResult(traced, success=success)
     outcome = replace(outcome, is_unseen=_celery_expects_more(traced), trace_json=attempt.trace_json)
     try:
-        events = calls.finish(claim_request.token, outcome)
+        events, next_runs = calls.finish(claim_request.token, outcome)
     except Exception:
         return ExecutionResult(traced, unsaved=replace(outcome, ended_at=answer.clock.now()))
+    if next_runs:
+        with suppress(Exception):  # then beat takes over when their lease lapses
+            calls.note_published(
+                next_runs, next_messages.publish(app, next_runs, claim_request.header.store_id)
+            )
     _signal(app, events)
     return ExecutionResult(traced)
 
 
+def _needs_no_answer(attempt: Running, outcome: Outcome) -> bool:
+    """Whether this process has nothing to do after the success, which can then go with its next claim."""
+    has_more_to_do = attempt.output.has_any or getattr(attempt.row, "next_step", None) or has_run_receivers()
+    return not has_more_to_do and batches.takes_success(attempt.row, outcome)
+
+
 def _signal(app: Celery, events: RunEvents) -> None:
     """Users' receivers run here, in the pool, where a slow one holds up no other run."""
+    if not has_run_receivers():
+        return
     try:
         signal_runs(Context.of(app).store, events)
     except Exception as error:

@@ -38,6 +38,10 @@ class OutputBuffer:
         self._timer: threading.Timer | None = None
         self._is_closed = False
 
+    @property
+    def has_any(self) -> bool:
+        return self._sends_in_period > 0
+
     def set_progress(self, progress: Progress) -> None:
         if self._is_open():
             with self._lock:

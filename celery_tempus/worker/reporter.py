@@ -41,7 +41,7 @@ class Reporter:
             "Until this worker reaches it, sealed messages wait or are sent again, and plain ones run "
             "untracked. If beat can reach it, check this worker's tempus_database_url.",
         )
-        self.deliveries = DeliveryRegistry(self._store, consumer)
+        self.deliveries = DeliveryRegistry(context, consumer)
         self.heartbeat = Heartbeat(self.deliveries, consumer, self._outage)
 
     def start(self) -> None:
@@ -82,6 +82,7 @@ class Reporter:
                 if self._outage.is_on:
                     self._no_beat_monitor.interrupt()
                 writes.write_for(_PASS_EVERY)  # a cancel must not wait for a long list
+                deliveries.next_messages.record()
                 self._cancel_revoked_runs()
                 self._stop_cancelled_runs()
                 self._end_forgotten_runs()
@@ -91,6 +92,7 @@ class Reporter:
             except Exception as error:
                 self._outage.report(error, unexpected=not isinstance(error, StoreError))
             if is_last_pass and not deliveries.has_writes_left:
+                deliveries.calls.writes.end()
                 self.heartbeat.end()
                 return
             if self._outage.is_on:
@@ -120,7 +122,7 @@ class Reporter:
         if time.monotonic() - self._compared_at < _COMPARE_EVERY or deliveries.writes:
             return
         self._compared_at = time.monotonic()
-        known = {*deliveries.by_token, *deliveries.calls.tokens_in_flight}
+        known = {*deliveries.by_token, *deliveries.calls.writes.tokens_in_flight}
         unknown = set(self._store.read(workers.claims_of, deliveries.worker_id)) - known
         # Twice in a row, since a claim may have been won after `known` was read.
         if forgotten := unknown & self._unknown_claims:

@@ -6,81 +6,30 @@ frozen database holds no pool slot, and a worker needs few connections however l
 
 from __future__ import annotations
 
-import logging
-import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple, Protocol
+from concurrent.futures import Executor, Future
+from dataclasses import replace
 
-from celery_tempus.db.clock import Clock
-from celery_tempus.db.outer_transaction import apart
 from celery_tempus.db.store import Store
-from celery_tempus.db.transaction import Row
-from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
-from celery_tempus.engine.runs import claims, finishing, outputs, transitions
-from celery_tempus.engine.runs.claims import ClaimRequest
-from celery_tempus.engine.runs.missing_rows import LostRow
+from celery_tempus.engine.events import RunEvents, has_run_receivers
+from celery_tempus.engine.runs import batches, claims, outbox, outputs
+from celery_tempus.engine.runs.outbox import Batch, PublishResult
 from celery_tempus.engine.runs.outputs import Output
-from celery_tempus.errors import StoreError
 from celery_tempus.model.log_lines import LogTail
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.progress import Progress
-from celery_tempus.model.run_header import RunHeader
-from celery_tempus.model.text import describe_error
-from celery_tempus.outage_log import Outage
+from celery_tempus.worker.answers import Answer, Claim, Finished
 from celery_tempus.worker.histogram_counts import HistogramCounts
+from celery_tempus.worker.next_messages import NextMessages
 from celery_tempus.worker.output_writer import OutputWriter
+from celery_tempus.worker.question import PATIENCE, Question
+from celery_tempus.worker.store_writes import StoreWrites, Write
 
-logger = logging.getLogger("celery_tempus")
-
-_PATIENCE = 0.5
 _PATIENCE_AFTER_LATE_ANSWER = 5.0
-_THREADS = 4  # one fewer than the store has connections, which leaves one for the heartbeat
-
-
-class Answer(NamedTuple):
-    """What a pool process is to do with a run's message."""
-
-    verdict: Literal["run", "run untracked", "drop", "wait"]
-    row: Row | None = None
-    clock: Clock | None = None
-    events: RunEvents = ()  # whose signals it is to send
-
-
-class Calls(Protocol):
-    """What a pool process asks of the main process."""
-
-    def claim(self, token: str) -> Answer: ...
-
-    def report(self, token: str, progress: Progress | None, log: LogTail) -> None: ...
-
-    def finish(self, token: str, outcome: Outcome) -> RunEvents: ...
-
-
-@dataclass(slots=True)
-class Claim:
-    """One message on its way to a claim, and afterwards the attempt that it has won."""
-
-    claim_request: ClaimRequest
-    needs_claim: bool  # otherwise it is plain, and runs even if the store is out of reach
-    lost_row: Callable[[], LostRow | None]
-    on_verdict: Callable[[], None] = lambda: None
-    verdict: str = "wait"
-    row: Row | None = None
-    has_outcome: bool = False
-    is_offered: bool = True  # the pool has the message, so it may be asking
-    was_asked: bool = False  # of the database
-    is_closed: bool = False
-    call: Future[Answer] | None = None  # whose answer nobody has had yet
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class StoreCalls:
-    """Answers the pool's claims and outcomes, on a few threads that share the store's connections.
+    """Answers the pool's claims and outcomes.
 
     `queue_write` repeats a write until it works. `is_cut_off` tells whether the store is known to be away.
     """
@@ -91,34 +40,32 @@ class StoreCalls:
         queue_write: Callable[..., object],
         is_cut_off: Callable[[], bool],
         executor: Executor | None = None,
+        next_messages: NextMessages | None = None,
     ) -> None:
         self._store = store
         self._queue_write = queue_write
         self._is_cut_off = is_cut_off
-        self._executor = executor or ThreadPoolExecutor(_THREADS, "tempus-store")
+        self._next_messages = next_messages
         self._claims: dict[str, Claim] = {}
-        self._unfinished: dict[Future[Any], str] = {}  # each with its claim's token
-        self._began: dict[int, float] = {}  # when each busy thread began its call
-        self._outage = Outage("The database", "Runs' messages wait, and other tasks go on.")
+        self._unasked: set[str] = set()  # the tokens of messages that wait for a free process
+        self.writes = StoreWrites(store, queue_write, lambda: self.expects_claims, executor, next_messages)
         self.outputs = OutputWriter(store)
         self.histograms = HistogramCounts(store)
 
     @property
-    def is_idle(self) -> bool:
-        return not self._unfinished
-
-    @property
-    def tokens_in_flight(self) -> list[str]:
-        return list(self._unfinished.copy().values())
+    def expects_claims(self) -> bool:
+        return bool(self._unasked)
 
     def open(self, claim: Claim) -> None:
         self._claims[claim.claim_request.token] = claim
+        self._unasked.add(claim.claim_request.token)
 
     def close(self, claim: Claim, then: Callable[[], object] = lambda: None) -> None:
         """Answer for this message no more. `then` is called once no claim for it can still be written."""
         with claim.lock:
             claim.is_closed = True
             self._claims.pop(claim.claim_request.token, None)
+            self._unasked.discard(claim.claim_request.token)
             call = claim.call
         if not claim.has_outcome and (output := self._end_attempt(claim, has_succeeded=False)):
             self._queue_write(outputs.save, [output])
@@ -131,14 +78,18 @@ class StoreCalls:
         """Whether a message that was told to wait could get another answer now."""
         if self._is_cut_off():
             return not claim.needs_claim
-        return claim.call.done() if claim.call else not self._is_stuck()
+        return claim.call.done() if claim.call else not self.writes.is_stuck(claim.is_usual)
 
     def claim(self, token: str) -> Answer:
         """Claim the run of the message with this token, waiting only briefly for the database."""
+        return self.begin_claim(token).wait()
+
+    def begin_claim(self, token: str) -> Question[Answer]:
         claim = self._claims.get(token)
         if claim is None:
-            return Answer("wait")
-        patience = _PATIENCE
+            return Question(None, lambda: Answer("wait"))
+        self._unasked.discard(token)
+        patience = PATIENCE
         events: RunEvents = ()
         with claim.lock:
             if claim.call and claim.call.done():
@@ -146,11 +97,16 @@ class StoreCalls:
                 if claim.call.exception() is None:
                     patience, events = _PATIENCE_AFTER_LATE_ANSWER, claim.call.result().events
                 claim.call = None
-            if not (claim.is_closed or claim.call or self._is_cut_off() or self._is_stuck()):
-                claim.call, claim.was_asked = self._submit(self._claim, claim, events), True
+            is_away = self._is_cut_off() or self.writes.is_stuck(claim.is_usual)
+            if not (claim.is_closed or claim.call or is_away):
+                write = Write(claim, Future(), events=events)
+                claim.call, claim.was_asked = write.call, True
+                self.writes.submit(write, claim.is_usual)
             call = claim.call
-        if call and not self._is_cut_off():
-            self._await(call, patience)
+        awaited = None if self._is_cut_off() else call
+        return Question(awaited, lambda: self._conclude(claim, call), patience, self.writes.is_any_stuck)
+
+    def _conclude(self, claim: Claim, call: Future[Answer] | None) -> Answer:
         with claim.lock:
             if claim.is_closed or not claim.is_offered:
                 return Answer("wait")
@@ -172,25 +128,66 @@ class StoreCalls:
             self.outputs.add(claim.row, progress, log)
         self.outputs.let_it_write(claim.row)
 
-    def finish(self, token: str, outcome: Outcome) -> RunEvents:
-        """Record an attempt's outcome, now or later. Returns the events to signal if it was now."""
+    def finish(self, token: str, outcome: Outcome) -> Finished:
+        """Record an attempt's outcome, now or later. Returns what is to follow if it was now."""
+        return self.begin_finish(token, outcome).wait()
+
+    def begin_finish(self, token: str, outcome: Outcome) -> Question[Finished]:
+        call = self._record(token, outcome, is_awaited=True)
+
+        def conclude() -> Finished:
+            if call and call.done():
+                return call.result()
+            if call:
+                call.add_done_callback(self._follow_up)
+            return Finished()
+
+        return Question(call, conclude, PATIENCE, self.writes.is_any_stuck)
+
+    def succeed(self, token: str, result: str | None, is_cut: bool) -> None:
+        """Record a success that its process does not wait for. It may be told more than once.
+
+        It is written no later than the process's next claim, unless someone holds its rows.
+        """
+        if (claim := self._claims.get(token)) and not claim.has_outcome:
+            outcome = Outcome("succeeded", result, is_cut, ended_at=self._store.clock.now())
+            if call := self._record(token, outcome, is_awaited=False):
+                call.add_done_callback(self._follow_up)
+
+    def note_published(self, batch: Batch, result: PublishResult) -> None:
+        """Record what became of leased runs: soon if beat is to send some, and otherwise in passing."""
+        if self._next_messages and sum(map(len, result.published.values())) == len(batch.runs):
+            self._next_messages.note(batch, result)
+        else:
+            self._queue_write(outbox.record_batch, batch, result)
+
+    def _record(self, token: str, outcome: Outcome, is_awaited: bool) -> Future[Finished] | None:
         claim = self._claims.get(token)
         if claim is None:
-            return ()
-        claim.has_outcome = True
-        outcome = replace(outcome, ended_at=self._store.clock.now())
+            return None
+        with claim.lock:
+            if claim.has_outcome:
+                return None
+            claim.has_outcome = True
+        if outcome.ended_at is None:
+            outcome = replace(outcome, ended_at=self._store.clock.now())
         has_returned = outcome.state == "succeeded" and outcome.retry_in is None
         output = self._end_attempt(claim, has_succeeded=has_returned or outcome.replacement is not None)
-        if self._is_cut_off() or self._is_stuck():
-            if output:
-                self._queue_write(outputs.save, [output])
-            self._queue_write(finishing.finish, claim.claim_request.header, token, outcome)
-            return ()
-        call: Future[RunEvents] = self._submit(self._finish, claim, outcome, output)
-        if self._await(call):
-            return call.result()
-        call.add_done_callback(lambda done: self._signal(done.result()))
-        return ()
+        write = Write(claim, Future(), outcome, output)
+        is_usual = not output and batches.takes_success(claim.row, outcome)
+        if self._is_cut_off() or self.writes.is_stuck(is_usual):
+            self.writes.leave_for_later(write)
+            return None
+        self.writes.submit(write, is_usual, is_awaited)
+        return write.call
+
+    def _follow_up(self, call: Future[Finished]) -> None:
+        """Do what the pool process would have, had it waited."""
+        events, batch = call.result()
+        if batch:
+            self.note_published(batch, PublishResult())
+        if has_run_receivers():
+            self.writes.signal(events)
 
     def _end_attempt(self, claim: Claim, has_succeeded: bool) -> Output | None:
         """Count the claim's attempt, if it has won one, and return what is left to store of its output."""
@@ -215,96 +212,3 @@ class StoreCalls:
 
             claim.call.add_done_callback(record) if claim.call else record()
         return Answer("run untracked")
-
-    @apart()
-    def _claim(self, claim: Claim, earlier_events: RunEvents) -> Answer:
-        store, claim_request = self._store, claim.claim_request
-        try:
-            with withholding_run_signals() as events:
-                row = store.autocommit(claims.claim_ready, claim_request)
-                if row is None and claim_request.header.store_id != store.id:
-                    return Answer(answer_for_other_store(claim_request.header, store))
-                row = row or store.write(claims.claim, claim_request, claim.lost_row())
-        except claims.WorkflowGone:
-            logger.error(
-                "Step %s is dropped: the store no longer has its workflow.", claim_request.header.run_id
-            )
-            return Answer("drop")
-        except claims.NoRow:
-            logger.warning(
-                "Run %s has no row, and its message is too old to make one.", claim_request.header.run_id
-            )
-            return Answer("drop" if claim.needs_claim else "run untracked")
-        except Exception as error:
-            message = f"Runs cannot be claimed: {describe_error(error)}"
-            self._outage.report(message, unexpected=not isinstance(error, StoreError))
-            raise
-        self._outage.end()
-        if row is None:
-            logger.info(
-                "Dropped a message for run %s, which has started, ended or been put back since it was sent.",
-                claim_request.header.run_id,
-            )
-            return Answer("drop", events=[*earlier_events, *events])
-        return Answer("run", SimpleNamespace(**row._mapping), store.clock, [*earlier_events, *events])
-
-    @apart()
-    def _finish(self, claim: Claim, outcome: Outcome, output: Output | None) -> RunEvents:
-        store, claim_request = self._store, claim.claim_request
-        if output:  # first, so that whoever sees the ending finds it, and alone, since it may be refused
-            try:
-                store.write(outputs.save, [output])
-            except Exception:
-                self._queue_write(outputs.save, [output])
-        run = store.autocommit if store.dialect.chains_updates else store.write
-        with withholding_run_signals() as events:
-            try:
-                is_simple = transitions.is_simple_success(claim.row, outcome)
-                if not (is_simple and run(transitions.succeed, claim.row, outcome)):
-                    store.write(finishing.finish, claim_request.header, claim_request.token, outcome)
-            except Exception:
-                self._queue_write(finishing.finish, claim_request.header, claim_request.token, outcome)
-        return events
-
-    def _signal(self, events: RunEvents) -> None:
-        with suppress(StoreError):
-            signal_runs(self._store, events)
-
-    def _submit(self, function: Callable[..., Any], claim: Claim, *arguments: Any) -> Future[Any]:
-        def timed() -> Any:
-            self._began[threading.get_ident()] = time.monotonic()
-            try:
-                return function(claim, *arguments)
-            finally:
-                del self._began[threading.get_ident()]
-
-        call = self._executor.submit(timed)
-        self._unfinished[call] = claim.claim_request.token
-        call.add_done_callback(self._unfinished.pop)
-        return call
-
-    def _await(self, call: Future[Any], patience: float = _PATIENCE) -> bool:
-        """Wait for a call's turn for as long as those before it are answered, and briefly for its answer."""
-        while not wait([call], patience).done:
-            if call.running() or self._is_stuck():
-                return False
-        return True
-
-    def _is_stuck(self) -> bool:
-        began = list(self._began.values())
-        return len(began) >= _THREADS and time.monotonic() - max(began) > _PATIENCE
-
-
-def answer_for_other_store(run_header: RunHeader, store: Store) -> Literal["drop", "run untracked"]:
-    """Log what becomes of a message that this worker can never claim."""
-    logger.log(
-        logging.ERROR if run_header.is_sealed else logging.WARNING,
-        "Run %s belongs to another store than this worker's (%s), so %s. "
-        "Give beat and the workers the same tempus_database_url and tempus_table_prefix.",
-        *(
-            run_header.run_id,
-            store,
-            "its sealed message is dropped" if run_header.is_sealed else "it runs untracked",
-        ),
-    )
-    return "drop" if run_header.is_sealed else "run untracked"

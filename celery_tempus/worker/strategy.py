@@ -25,9 +25,10 @@ from celery_tempus.model.retry import policy_json
 from celery_tempus.model.run_header import RunHeader
 from celery_tempus.model.text import as_name
 from celery_tempus.worker import execution, masking
+from celery_tempus.worker.answers import Claim
 from celery_tempus.worker.delivery import Delivery
 from celery_tempus.worker.delivery_registry import DeliveryRegistry
-from celery_tempus.worker.store_calls import Claim, answer_for_other_store
+from celery_tempus.worker.store_writes import answer_for_other_store
 from celery_tempus.worker.unsealing import Envelope, envelope_of, opened
 
 logger = get_logger("celery_tempus")
@@ -197,7 +198,7 @@ class _Pool(_StandIn):
             about_task = self._traits.for_claim(request)
             time_limit = options["timeout"] or options["soft_timeout"]
             claim_request = deliveries.new_claim_request(
-                envelope.run_header, time_limit=time_limit, **about_task
+                envelope.run_header, time_limit=time_limit, is_step=envelope.is_step, **about_task
             )
             claim = claim_for(deliveries.store, claim_request, envelope, request.message)
             envelope.delivery = Delivery(deliveries, claim, request, self._real)

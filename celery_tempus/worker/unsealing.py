@@ -22,6 +22,10 @@ class Envelope:
     delivery: Any = None  # once it has been offered to the pool
 
     @property
+    def is_step(self) -> bool:
+        return self.origin is not None and self.origin.trigger == "step"
+
+    @property
     def needs_claim(self) -> bool:
         """Whether it may be sent again on suspicion, as 0.1.0's plain messages could be too."""
         return self.run_header.is_sealed or self.origin is None

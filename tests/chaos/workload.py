@@ -113,8 +113,8 @@ sealing.seal = lambda body, options: (body, options)
 WITHOUT_CLAIM = """
 from celery_tempus.engine.runs import claims, runs
 
-real_claim = claims.claim_ready
-claims.claim_ready = lambda tx, claimant: real_claim(tx, claimant) or runs.find(tx, claimant.header.run_id)
+real_claim = claims.claim
+claims.claim = lambda tx, it, lost: real_claim(tx, it, lost) or runs.find(tx, it.header.run_id)
 """
 
 

@@ -1,7 +1,5 @@
 """Retries, dead letters, rescue and late outcomes."""
 
-from dataclasses import replace
-
 import pytest
 
 from celery_tempus import Link, Retry, RunFailed, signals
@@ -114,7 +112,7 @@ def test_a_late_outcome_never_rewinds_past_an_attempt_that_has_ended(driver):
     driver.move_to(21)
     driver.rescue()
     (ticket,) = driver.dispatch()
-    driver.store.write(claims.refuse, replace(claimant, header=ticket, token="other"), failure(KeyError()))
+    driver.store.write(claims.refuse, claimant._replace(header=ticket, token="other"), failure(KeyError()))
     driver.finish(claimant, ValueError())
     assert driver.runs.get(handle.id).attempt == 3
 

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -57,7 +56,7 @@ def test_a_claim_is_for_one_attempt_and_may_be_repeated_by_its_winner(driver):
 
 def test_only_the_winner_finishes_and_only_once(driver):
     winner = driver.claim(queued(driver))
-    assert not driver.finish(replace(winner, token="loser"), "wrong")
+    assert not driver.finish(winner._replace(token="loser"), "wrong")
     assert driver.history()[0].state == "running"
     assert driver.finish(winner, ValueError("first"))
     finished = driver.history()

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from celery_tempus import Tempus
 from celery_tempus.db.clock import Clock
 from celery_tempus.engine.jobs import planning
-from celery_tempus.engine.runs import claims, finishing, outbox, recovery, transitions
+from celery_tempus.engine.runs import batches, claims, finishing, next_runs, outbox, recovery
 from celery_tempus.model import codec
 from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.run_header import RunHeader
@@ -133,8 +133,9 @@ class Driver:
 
     def claim(self, ticket, worker="worker", **fields):
         """Deliver the message once. Returns the `ClaimRequest` if it won, and None if it lost."""
-        claimant = claims.ClaimRequest(ticket, uuid4().hex, worker, worker, **fields)
-        won = self.store.autocommit(claims.claim_ready, claimant) or self.store.write(claims.claim, claimant)
+        claimant = claims.ClaimRequest(ticket, uuid4().hex, worker, worker, **{"is_step": True, **fields})
+        won = batches.takes_claim(claimant) and self.write_batch([claimant]).claimed.get(claimant.token)
+        won = won or self.store.write(claims.claim, claimant)
         self._claimed_rows[claimant.token] = won
         return claimant if won else None
 
@@ -148,10 +149,25 @@ class Driver:
             text, is_whole = codec.encode_result(result)
             outcome = Outcome("succeeded", text, result_is_cut=not is_whole)
         row = self._claimed_rows.get(claimant.token)
-        write = self.store.autocommit if self.store.dialect.chains_updates else self.store.write
-        if row and transitions.is_simple_success(row, outcome) and write(transitions.succeed, row, outcome):
+        if row and (leased := self._succeed_quickly(row, outcome)) is not None:
+            if leased.runs:  # as a worker does that cannot publish
+                self.store.write(outbox.record_batch, leased, outbox.PublishResult())
             return True
         return self.store.write(finishing.finish, claimant.header, claimant.token, outcome)
+
+    def _succeed_quickly(self, row, outcome):
+        """Try a worker's shortcuts. Returns the runs that they have leased, or None if none applies."""
+        if batches.takes_success(row, outcome):
+            success = batches.Success(row, outcome, next_runs.next_step(row, outcome, self.clock.now()))
+            ended = self.write_batch(successes=[success]).ended
+            return (ended[row.claim] or outbox.Batch(self.clock.now())) if ended else None
+        if next_runs.takes_links(row, outcome):
+            return self.store.write(next_runs.succeed_and_link, row, outcome, lambda task: True)
+        return None
+
+    def write_batch(self, requests=(), successes=()):
+        write = self.store.autocommit if self.store.dialect.chains_updates else self.store.write
+        return write(batches.write, requests, successes)
 
     def start(self):
         """Dispatch and claim the one run that may start."""

@@ -1,11 +1,15 @@
 """Claims that the database answers late, and rows that their live worker does not know."""
 
+import threading
 from concurrent.futures import Future
 
-from celery_tempus.engine.runs import claims
+from celery_tempus.engine.runs import batches, claims
 from celery_tempus.engine.runs.claims import ClaimRequest
-from celery_tempus.worker.store_calls import Claim, StoreCalls
+from celery_tempus.model.outcome import Outcome
+from celery_tempus.worker.answers import Claim
+from celery_tempus.worker.store_calls import StoreCalls
 from tests.delivery.test_resending import SOURCE, starts
+from tests.engine.test_batches import waiting
 from tests.support.waiting import wait_for
 
 
@@ -33,6 +37,38 @@ def test_it_starts_nothing_once_the_run_has_been_given_up(driver):
     driver.move_to(600)
     assert driver.rescue()
     assert calls.claim("token").verdict == "drop"
+
+
+def test_what_gathers_during_a_batch_is_the_next_and_a_bad_call_harms_no_other(driver, monkeypatch):
+    requests, calls = waiting(driver, 5), StoreCalls(driver.store, driver.store.write, lambda: False)
+    sizes, may_write, write = [], threading.Event(), batches.write
+
+    def slow_and_choosy(tx, asked, successes, waits):
+        sizes.append(len(asked) + len(successes))
+        assert may_write.wait(30)
+        if requests[-1] in asked:
+            raise ValueError("a bad row")
+        return write(tx, asked, successes, waits)
+
+    monkeypatch.setattr(batches, "write", slow_and_choosy)
+    monkeypatch.setattr(calls.writes, "is_any_stuck", lambda: False)
+    monkeypatch.setattr(calls.writes, "_is_batch_stuck", lambda: False)
+    for request in requests:
+        calls.open(Claim(request, True, lambda: None))
+    questions = [calls.begin_claim(requests[0].token)]
+    wait_for(lambda: sizes)
+    questions += [calls.begin_claim(request.token) for request in requests[1:]]
+    may_write.set()
+    wait_for(lambda: calls.writes.is_idle)
+
+    assert [question.wait().verdict for question in questions] == ["run"] * 4 + ["wait"]
+    assert sizes[:2] == [1, 4]
+    calls.finish(requests[0].token, Outcome("succeeded"))
+    for _ in range(2):
+        calls.succeed(requests[1].token, "7", False)
+    wait_for(lambda: calls.writes.is_idle)
+    calls.writes.end()
+    assert [run.state for run in driver.history()] == ["succeeded"] * 2 + ["running"] * 2 + ["queued"]
 
 
 def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(driver):

@@ -153,6 +153,27 @@ class Publisher:
             raise BrokerUnavailable(describe_error(outage))
 
 
+def publish_sealed(
+    app: Celery, store: Store, store_id: str, batch: Batch, producer: Producer, result: PublishResult
+) -> None:
+    """Publish those runs whose messages are sealed, with no call to the store. The rest is left to beat.
+
+    A copy of such a message does no harm, so neither the lease nor a marker needs keeping.
+    """
+    run_producer = RunProducer(app, producer, batch, store_id)
+    messages = Messages(app, store, batch, run_producer, InCodeEntries(), None, None)
+    try:
+        for run in batch.runs:
+            # A run that may have a sealed copy does not go out plain.
+            if _publish_one(run._replace(sent_at=batch.taken_at), messages, run_producer, result):
+                result.published[run_producer.destination].append(run)
+            elif run_producer.has_failed:
+                break
+    finally:
+        result.refused.clear()
+        result.to_send_plain.clear()
+
+
 def _still_to_send(
     batch: Batch, producer: Producer, redis_batch: RedisBatch, result: PublishResult
 ) -> list[OutboxRun]:

@@ -13,9 +13,8 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, FromClause, select
 
-from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.limits import allowances, claiming, lines, locks, run_limits, slots
@@ -149,9 +148,9 @@ def _await_singleton(tx: Tx, task: str, task_lock: str) -> RunLimit | None:
     return limit
 
 
-def is_admitted(tables: Tables) -> ColumnElement[bool]:
+def is_admitted(runs: FromClause) -> ColumnElement[bool]:
     """The shortcut of `admit_claim`, for an ordinary task: the run has no limits, and any lock it needs."""
-    c = tables.runs.c
+    c = runs.c
     return c.limits_json.is_(None) & (c.lock_key.is_(None) | c.lock_held.is_not(None))
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam
 
@@ -26,8 +25,7 @@ from celery_tempus.model.states import Transition
 _SEND_AGAIN_IN = timedelta(seconds=1)
 
 
-@dataclass(frozen=True, slots=True)
-class ClaimRequest:
+class ClaimRequest(NamedTuple):
     """One delivery of a run's message to one worker."""
 
     header: RunHeader
@@ -39,9 +37,11 @@ class ClaimRequest:
     time_limit: float | None = None
     task_lock: str | None = None
     task_limits: TaskLimits = NO_TASK
+    is_step: bool = False  # as its message says
 
 
-def _running(tx: Tx, request: ClaimRequest) -> dict[str, Any]:
+def columns_of(tx: Tx, request: ClaimRequest) -> dict[str, Any]:
+    """Return what a claim writes into its run's row."""
     return {
         "claim": request.token,
         "worker_id": request.worker_id,
@@ -63,7 +63,7 @@ def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
         c.attempt == bindparam("number"),
         c.finished_at.is_(None),  # a `sent` run needs a closer look
         c.workflow_id.is_(None),  # and so does a step
-        admission.is_admitted(tables),
+        admission.is_admitted(tables.runs),
         c.expires_at.is_(None) | (c.expires_at > NOW),
     )
     if is_sealed:
@@ -76,7 +76,7 @@ def claim_ready(tx: Tx, request: ClaimRequest) -> Row | None:
     if request.task_lock or request.task_limits.limits_json:
         return None
     header, returning = request.header, tx.connection.dialect.update_returning
-    given = {**_running(tx, request), "run_id": header.run_id, "number": header.attempt, "now": tx.now}
+    given = {**columns_of(tx, request), "run_id": header.run_id, "number": header.attempt, "now": tx.now}
     result = tx.execute(_claim_if_ready(tx.tables, returning, header.is_sealed), given)
     row = result.first() if returning else runs.find(tx, header.run_id) if result.rowcount else None
     if row:
@@ -113,7 +113,7 @@ def claim(tx: Tx, request: ClaimRequest, lost: LostRow | None = None) -> Row | N
         return None
     if (limits := _admit(tx, row, request, lost)) is None:
         return None
-    transitions.change(tx, Transition.CLAIM, [row], "running", **_running(tx, request))
+    transitions.change(tx, Transition.CLAIM, [row], "running", **columns_of(tx, request))
     claimed = runs.find(tx, row.id)
     if (rates := admission.confirm_claim(tx, row, claimed, limits)) is None:
         return None

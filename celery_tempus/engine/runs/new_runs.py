@@ -14,6 +14,8 @@ from celery_tempus.model.text import as_name, storable
 
 NewRun = dict[str, Any]
 
+LOCK_PREFIX = "job:"
+
 
 def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:
     """Build a run's row. Every such row has the same keys, so they can be inserted together."""
@@ -50,7 +52,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
 
 
 def lock_of(job: str) -> str:
-    return as_name(f"job:{job}")
+    return as_name(LOCK_PREFIX + job)
 
 
 def run_of_job(tx: Tx, job: Row, call: Call, trigger: Trigger, due_at: datetime, **columns: Any) -> NewRun:

@@ -220,6 +220,11 @@ def insert_leased(tx: Tx, new: Sequence[new_runs.NewRun]) -> Batch:
     return batch
 
 
+def of_new_run(seq: int, run: new_runs.NewRun) -> OutboxRun:
+    """Return what publishing needs of a run that has just been inserted."""
+    return OutboxRun(seq, **{name: run[name] for name in (*_COLUMNS_OF_NEW_RUNS, "trace_json")})
+
+
 def renew(tx: Tx, batch: Batch) -> datetime | None:
     """Extend a lease that has not lapsed. Returns its new end."""
     table = tx.tables.runs

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import Integer, Table, bindparam, false, literal_column, null, select
+from sqlalchemy import Double, Integer, Table, bindparam, false, literal_column, null, select
 
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.planner_hints import unindexed
@@ -39,6 +39,7 @@ _CLEARED = {
     "running": ("wake_at", "reason", "finished_at"),
     "sent": _ENDED[:-2],
 }
+_NUMBER, _SECONDS = bindparam("number", type_=Integer), bindparam("seconds", type_=Double)
 
 
 @prebuilt
@@ -170,24 +171,36 @@ def end(
     _after_ending(tx, transition, rows, state, seconds, outcome)
 
 
+def is_plain_success(row: Row, outcome: Outcome) -> bool:
+    """Whether an attempt has succeeded and, as far as its claimed row tells, no other run waits for it."""
+    is_success = outcome.state == "succeeded" and outcome.retry_in is None and outcome.reason is None
+    return is_success and not (row.waited or row.limits_json)
+
+
 def is_simple_success(row: Row, outcome: Outcome) -> bool:
     """Whether `succeed` may be tried: as far as the claimed row tells, its ending only needs counting."""
-    is_success = outcome.state == "succeeded" and outcome.retry_in is None and outcome.reason is None
-    return is_success and not (row.waited or row.limits_json or row.workflow_id) and row.has_links is False
+    return is_plain_success(row, outcome) and not row.workflow_id and row.has_links is False
+
+
+def success_statement(tables: Tables) -> Any:
+    """Return the UPDATE that makes runs `succeeded`, for a shortcut to narrow down."""
+    return _update(tables, Transition.FINISH, "succeeded").values(error=null())
 
 
 @prebuilt
 def _succeed(tables: Tables, and_count: bool) -> Any:
     c, jobs = tables.runs.c, tables.jobs
     ended = (
-        _update(tables, Transition.FINISH, "succeeded")
+        success_statement(tables)
         .where(c.seq == bindparam("run_seq"), c.claim == bindparam("token"), ~c.is_awaited)
-        .values(error=null(), finished_at=NOW, result_json=bindparam("text"), result_is_cut=bindparam("cut"))
+        .values(finished_at=NOW, result_json=bindparam("text"), result_is_cut=bindparam("cut"))
     )
     if not and_count:
         return ended
     run = ended.returning(c.job).cte("ended")
-    counted = jobs.update().where(jobs.c.name == run.c.job).values(_counters(jobs, "succeeded"))
+    counted = (
+        jobs.update().where(jobs.c.name == run.c.job).values(counters(jobs, "succeeded", _NUMBER, _SECONDS))
+    )
     return select(run.c.job).add_cte(counted.cte("counted"))
 
 
@@ -220,7 +233,7 @@ def _after_ending(
 
     Links follow only an attempt's `outcome`. A batch that ends `sent`, or is born ended, may include runs
     that a worker or a unique key got to first. A new kind of follower must also be ruled out by
-    `is_simple_success`, which may have no transaction.
+    `is_plain_success`, whose shortcuts may have no transaction and do not come here.
     """
     if transition in (Transition.IMPORT, Transition.TAKE_OVER):
         return  # all of this was done where it ended
@@ -251,12 +264,12 @@ def _has_replaced_itself(row: Row) -> bool:
     return bool(row.has_steps and row.task != WORKFLOW_TASK and not row.workflow_id)
 
 
-def _counters(jobs: Table, state: State) -> dict[str, Any]:
+def counters(jobs: Table, state: State, number: Any, seconds: Any) -> dict[str, Any]:
     """Return a job's counters after `number` runs that took `seconds` have ended in this state."""
-    c, number = jobs.c, bindparam("number", type_=Integer)
+    c = jobs.c
     values: dict[str, Any] = {
         f"{state}_count": c[f"{state}_count"] + number,
-        "busy_seconds": c.busy_seconds + bindparam("seconds"),
+        "busy_seconds": c.busy_seconds + seconds,
     }
     if state == "succeeded":
         values.update(failures_in_row=0, last_success_at=NOW)
@@ -269,7 +282,7 @@ def _counters(jobs: Table, state: State) -> dict[str, Any]:
 def _count(tables: Tables, dialect: Dialect, state: State, is_one: bool) -> Any:
     jobs = tables.jobs
     chosen = jobs.c.name == bindparam("names") if is_one else dialect.among(jobs.c.name, "names")
-    return jobs.update().where(chosen).values(_counters(jobs, state))
+    return jobs.update().where(chosen).values(counters(jobs, state, _NUMBER, _SECONDS))
 
 
 def count(tx: Tx, jobs: Collection[str], state: State, number: int, seconds: float = 0) -> None:

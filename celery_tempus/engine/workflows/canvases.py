@@ -14,21 +14,21 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model import codec
 from celery_tempus.model.call import WORKFLOW_TASK, call_of
 
-_SPAN = 2**32  # the id of a step or a join is its canvas's `seq` times this, plus its number
+SPAN = 2**32  # the id of a step or a join is its canvas's `seq` times this, plus its number
 _LARGE = 32 * 1024  # a longer call is not read inside a transaction
 _SMALLEST_PACKET = 2**20
 
 
 def first_id(canvas: Row) -> int:
-    return int(canvas.seq) * _SPAN
+    return int(canvas.seq) * SPAN
 
 
 def last_id(canvas: Row) -> int:
-    return first_id(canvas) + _SPAN - 1
+    return first_id(canvas) + SPAN - 1
 
 
 def number_of(step_or_join: int) -> int:
-    return step_or_join % _SPAN
+    return step_or_join % SPAN
 
 
 @prebuilt
@@ -46,7 +46,7 @@ def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
 
 def holding(tx: Tx, step_or_join: int) -> Row:
     """Return the canvas that a step or a join belongs to."""
-    return tx.first(_with(tx.tables, "seq", False), {"key": step_or_join // _SPAN})
+    return tx.first(_with(tx.tables, "seq", False), {"key": step_or_join // SPAN})
 
 
 @prebuilt

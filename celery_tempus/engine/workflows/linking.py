@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import new_runs
@@ -13,8 +15,17 @@ from celery_tempus.model.outcome import Outcome
 
 def linked_runs(tx: Tx, parent: Row, state: str, outcome: Outcome) -> list[new_runs.NewRun]:
     """Build the runs that this ending starts. One that cannot start is `skipped`, and says why."""
-    links = [link for link in call_of(parent).then if link.follows(state) or state == "sent"]
-    targets = jobs.by_name(tx, {link.job for link in links})
+    links = links_after(parent, state)
+    return runs_of_links(tx, parent, links, jobs.by_name(tx, {link.job for link in links}), outcome)
+
+
+def links_after(parent: Row, state: str) -> list[Link]:
+    return [link for link in call_of(parent).then if link.follows(state) or state == "sent"]
+
+
+def runs_of_links(
+    tx: Tx, parent: Row, links: Sequence[Link], targets: Mapping[str, Row], outcome: Outcome
+) -> list[new_runs.NewRun]:
     trace = {"trace_json": outcome.trace_json or parent.trace_json}  # a killed attempt tells of no span
     return [_linked_run(tx, parent, link, targets.get(link.job), outcome) | trace for link in links]
 

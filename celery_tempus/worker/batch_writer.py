@@ -1,0 +1,74 @@
+"""Writes claims and successes. A batch is whatever has gathered while the last one was being written."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_MOST = 200
+_WAIT_FOR_COMPANY = 0.005
+
+
+class BatchWriter(Generic[T]):
+    """Passes what is added, in that order, to `write`, which must not raise.
+
+    While `is_more_coming`, items that nobody waits for stay a moment, to share the commit of the next.
+    """
+
+    def __init__(self, write: Callable[[list[T]], None], is_more_coming: Callable[[], bool]) -> None:
+        self._write = write
+        self._is_more_coming = is_more_coming
+        self._queue: queue.SimpleQueue[tuple[T, bool] | None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+        self._began: float | None = None
+
+    @property
+    def seconds_in_batch(self) -> float:
+        began = self._began
+        return 0 if began is None else time.monotonic() - began
+
+    def add(self, item: T, is_awaited: bool) -> None:
+        self._queue.put((item, is_awaited))
+        if self._thread is None:
+            with self._starting:
+                if self._thread is None:
+                    thread = threading.Thread(target=self._run, name="tempus-batches", daemon=True)
+                    thread.start()
+                    self._thread = thread
+
+    def end(self) -> None:
+        """Let the thread end once it has written what it has. It starts again if more is added."""
+        self._queue.put(None)
+
+    def _run(self) -> None:
+        while True:
+            entries = self._gather()
+            if items := [entry[0] for entry in entries if entry]:
+                self._began = time.monotonic()
+                self._write(items)
+                self._began = None
+            if None in entries:
+                with self._starting:
+                    if self._queue.empty():
+                        self._thread = None
+                        return
+
+    def _gather(self) -> list[tuple[T, bool] | None]:
+        entries = [self._queue.get()]
+        deadline = time.monotonic() + _WAIT_FOR_COMPANY
+        with suppress(queue.Empty):
+            while len(entries) < _MOST:
+                if not self._queue.empty():
+                    entries.append(self._queue.get())
+                elif all(entry and not entry[1] for entry in entries) and self._is_more_coming():
+                    entries.append(self._queue.get(timeout=max(deadline - time.monotonic(), 0)))
+                else:
+                    break
+        return entries
