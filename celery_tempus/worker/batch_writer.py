@@ -18,7 +18,8 @@ _WAIT_FOR_COMPANY = 0.005
 class BatchWriter(Generic[T]):
     """Passes what is added, in that order, to `write`, which must not raise.
 
-    While `is_more_coming`, items that nobody waits for stay a moment, to share the commit of the next.
+    An item that nobody waits for is the success of a process that is now free. While `is_more_coming`, that
+    process is about to claim, so the batch stays open a moment for it.
     """
 
     def __init__(self, write: Callable[[list[T]], None], is_more_coming: Callable[[], bool]) -> None:
@@ -67,8 +68,12 @@ class BatchWriter(Generic[T]):
             while len(entries) < _MOST:
                 if not self._queue.empty():
                     entries.append(self._queue.get())
-                elif all(entry and not entry[1] for entry in entries) and self._is_more_coming():
+                elif self._is_more_coming() and _has_free_processes(entries):
                     entries.append(self._queue.get(timeout=max(deadline - time.monotonic(), 0)))
                 else:
                     break
         return entries
+
+
+def _has_free_processes(entries: list[tuple[T, bool] | None]) -> bool:
+    return sum(-1 if entry[1] else 1 for entry in entries if entry) > 0

@@ -212,3 +212,12 @@ def test_a_link_is_leased_only_if_nothing_is_in_its_way(driver):
     assert sorted(run.job for run in driver.work()) == ["busy", "busy", "limited"]
     driver.move_to(5)
     assert sorted(run.job for run in driver.work()) == ["free", "late"]
+
+
+def test_a_batch_finds_tables_in_another_schema(server, cleanup):
+    url, options = server.new_database(), {"execution_options": {"schema_translate_map": {None: "Our side"}}}
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql('CREATE SCHEMA "Our side"')
+    driver = cleanup.enter_context(Driver(url, engine_options=options))
+    assert all(driver.write_batch(successes=[second_step(driver)[1]]).ended.values())
+    assert [run.state for run in driver.runs.list(task="b")] == ["succeeded"]

@@ -100,8 +100,9 @@ def _claims(tables: Tables, parts: Parts) -> Any:
     )
     values = {name: ready.c[f"new_{name}"] for name in _CLAIM_COLUMNS}
     more = [_next_step(tables).label("next_step")] if parts.claims_of_steps else []
+    whole: Any = literal_column(f'"{runs.name}".*')  # psycopg parses a long statement anew each time
     claim = transitions.claim_statement(tables).where(runs.c.seq == ready.c.seq)
-    return claim.values(**values, task_lock=null(), started_at=NOW).returning(runs, *more).cte("claimed")
+    return claim.values(**values, task_lock=null(), started_at=NOW).returning(whole, *more).cte("claimed")
 
 
 def _workflow_goes_on(tables: Tables, run: Any) -> Any:
