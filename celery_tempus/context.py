@@ -47,9 +47,10 @@ class Context:
 
     @classmethod
     def of(cls, app: Celery) -> Context:
-        with _creating:
-            context: Context = vars(app).setdefault("_tempus_context", cls(app))
-            return context
+        context: Context = vars(app).get("_tempus_context") or vars(app).setdefault(
+            "_tempus_context", cls(app)
+        )
+        return context
 
     @property
     def store(self) -> Store:

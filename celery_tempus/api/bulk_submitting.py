@@ -6,18 +6,17 @@ import hashlib
 import os
 import pickle
 import tempfile
-import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import replace
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any, overload
 
 from celery.canvas import Signature
 
 from celery_tempus.api import sessions, submitting
 from celery_tempus.api.handle import Handle
+from celery_tempus.api.similar_items import SimilarItems
 from celery_tempus.context import Context
 from celery_tempus.db.pacing import MOST_BYTES, paced_chunks
 from celery_tempus.engine.runs import one_shots
@@ -28,7 +27,6 @@ from celery_tempus.model.fields import did_you_mean
 
 _PER_STEP = 1000
 _FIELDS = ("signature", "at", "after", "key", "max_wait")
-_AFTER_THE_CALL = attrgetter(*(field.name for field in fields(OneShot)[2:]))
 
 
 def submit_many(context: Context, items: Iterable[Any], session: Any) -> Handles:
@@ -37,23 +35,23 @@ def submit_many(context: Context, items: Iterable[Any], session: Any) -> Handles
         raise InvalidInput(
             "submit_many takes a list of signatures, or another iterable. For one, use submit."
         )
-    ids, spool = _Ids(), _Spool()
+    ids, spool, similar = _Ids(), _Spool(), SimilarItems(context)
     # Items with the same cron expression get the same instant, however long the reading takes.
     instant_of = lru_cache(_PER_STEP)(lambda at: submitting.parse_when(context, at, None))
-    prepared = (_prepare(context, ids, item, instant_of) for item in items)
-    for step in paced_chunks(None, prepared, _PER_STEP, lambda submission: len(submission.shot.call_json)):
+    prepared = (_prepare(similar, ids, item, instant_of) for item in items)
+    for step in paced_chunks(None, prepared, _PER_STEP, lambda submission: len(submission.call_json)):
         spool.append(step)
     if ids.count:
         sessions.write(context.store_for_new_runs(), session, one_shots.submit, spool, ids.given.values())
     return Handles(context, ids, range(ids.count))
 
 
-def _prepare(context: Context, ids: _Ids, item: Any, instant_of: Callable[[str], Any]) -> Submission:
+def _prepare(similar: SimilarItems, ids: _Ids, item: Any, instant_of: Callable[[str], Any]) -> Submission:
     try:
         given = _fields_of(item)
         if isinstance(given.get("at"), str):
             given = {**given, "at": instant_of(given["at"])}
-        submission, given_id = submitting.prepare(context, ids.at(ids.count), **given)
+        submission, given_id = similar.prepare(ids.at(ids.count), **given)
         ids.add(given_id)
     except InvalidInput as error:
         cause = str(error).removeprefix("Nothing was submitted: ")
@@ -93,8 +91,9 @@ class _Ids:
         self.count += 1
 
     def at(self, index: int) -> str:
-        digest = hashlib.blake2b(b"%d" % index, key=self._seed, digest_size=16).digest()
-        return self.given.get(index) or str(uuid.UUID(bytes=digest, version=4))
+        # A UUID of version 4, which the class would take three times as long to write.
+        x = hashlib.blake2b(b"%b%d" % (self._seed, index), digest_size=16).hexdigest()
+        return self.given.get(index) or f"{x[:8]}-{x[8:12]}-4{x[13:16]}-a{x[17:20]}-{x[20:]}"
 
 
 class Handles(Sequence[Handle]):
@@ -132,27 +131,24 @@ class _Spool:
         self._steps = 0
 
     def append(self, step: Sequence[Submission]) -> None:
-        outlines: dict[str, Call] = {}  # most items have the same, and it is pickled once
-        items = [
-            (shot.run_id, _outline(shot.call, outlines), _AFTER_THE_CALL(shot), rest) for shot, *rest in step
-        ]
-        pickle.dump(items, self._file)
+        calls: dict[str, Call] = {}  # most items have the same, and it is pickled once
+        likes = {id(each.like): each.like for each in step}
+        outlines = {name: _outline(like, calls) for name, like in likes.items()}
+        pickle.dump([(outlines[id(each.like)], *each[1:]) for each in step], self._file)
         self._steps += 1
 
     def __iter__(self) -> Iterator[list[Submission]]:
         self._file.seek(0)
         for _ in range(self._steps):
-            yield [
-                Submission(OneShot(run_id, call, *values), *rest)
-                for run_id, call, values, rest in pickle.load(self._file)
-            ]
+            yield list(map(Submission._make, pickle.load(self._file)))
 
 
-def _outline(call: Call, known: dict[str, Call]) -> Call:
+def _outline(shot: OneShot, known: dict[str, Call]) -> OneShot:
     """Return as much of a call as its row's own columns need.
 
     The whole is not decoded again in the transaction, which the database would end as idle meanwhile.
     """
+    call = shot.call
     options = {"expires": call.options.get("expires")}
     left: dict[str, Any] = {
         "args": [],
@@ -163,4 +159,4 @@ def _outline(call: Call, known: dict[str, Call]) -> Call:
     name = repr((call.task, call.queue, call.expires, call.then, left))
     if name not in known:
         known[name] = call.model_copy(update=left)
-    return known[name]
+    return replace(shot, call=known[name], call_json="")

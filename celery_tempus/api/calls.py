@@ -37,9 +37,8 @@ _tracking: WeakKeyDictionary[Store, tuple[float, queues.Tracking]] = WeakKeyDict
 def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     """Returns the id of the run that stands for the call, or None if a task is handing its own id on."""
     # A task that retries or replaces itself then raises, which would roll the call back.
-    is_handed_on = shot.attempt > 1 or shot.run_id == shot.parent_id
     try:
-        with apart() if is_handed_on else nullcontext():
+        with apart() if _is_handed_on(shot) else nullcontext():
             return _call(context, shot, is_id_given, joins)
     except one_shots.IdTaken:
         if shot.parent_id is None:
@@ -48,24 +47,31 @@ def call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str
     return _call(context, replace(shot, run_id=str(uuid.uuid4())), False, joins)
 
 
+def _is_handed_on(shot: OneShot) -> bool:
+    return shot.attempt > 1 or shot.run_id == shot.parent_id
+
+
 def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> str | None:
     store = context.store_for_new_runs()
     must_wait = store.outer.is_open or not context.may_publish
+    is_retry = is_id_given and _is_handed_on(shot)  # its id mostly has a row
     needs_no_turn = shot.when == timedelta(0) and not (
-        is_id_given or shot.lock_key or shot.limits_json or must_wait
+        is_retry or shot.lock_key or shot.limits_json or must_wait
     )
     prepared = None
     is_known = shot.call.task in context.app.tasks
     is_prepared = is_known and (needs_no_turn or signals.before_task_publish.receivers)
     if is_prepared and not joins:
         tracking = _recent_tracking(store)
-        prepared = PreparedMessage(context.app, shot, store.clock.now())
+        prepared = context.producers.preparer.prepare(shot, store.clock.now())
         shot = prepared.shot_with_headers()
         destination = destination_of(context.app, prepared.run, prepared.messages[0][1], tracking)
-        if needs_no_turn and destination.is_sealed:
-            store.autocommit(one_shots.insert_as_sealed, shot, destination)
+        if needs_no_turn and destination.is_sealed and _store_sealed(store, shot, destination, is_id_given):
             _publish_stored(context, prepared, tracking)
             return shot.run_id
+    if not (is_id_given or joins or must_wait) and _is_for_later(store, shot):
+        store.autocommit(one_shots.insert_pending, shot, "call")
+        return shot.run_id
     run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins, take=not must_wait)
     if is_prepared and joins and run_id == shot.run_id:  # only now is there surely a message to signal about
         prepared = _prepare_stored(context, shot)
@@ -74,6 +80,18 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
     elif must_wait and run_id == shot.run_id and context.may_publish:
         store.outer.on_commit(lambda: _publish_committed(context, store, shot.run_id, prepared))
     return run_id
+
+
+def _is_for_later(store: Store, shot: OneShot) -> bool:
+    return shot.when > timedelta(0) if isinstance(shot.when, timedelta) else shot.when > store.clock.now()
+
+
+def _store_sealed(store: Store, shot: OneShot, destination: outbox.Destination, is_id_given: bool) -> bool:
+    """Store a call as published, without a transaction. False if its id has a run."""
+    if is_id_given:
+        return store.autocommit(one_shots.insert_as_sealed_if_new, shot, destination, set())
+    store.autocommit(one_shots.insert_as_sealed, shot, destination)
+    return True
 
 
 def _publish_committed(context: Context, store: Store, run_id: str, prepared: PreparedMessage | None) -> None:
@@ -87,7 +105,7 @@ def _publish_committed(context: Context, store: Store, run_id: str, prepared: Pr
 def _prepare_stored(context: Context, shot: OneShot) -> PreparedMessage | None:
     """Make the message of a call that has its row, and add the caller's headers to the row."""
     try:
-        prepared = PreparedMessage(context.app, shot, context.store.clock.now())
+        prepared = context.producers.preparer.prepare(shot, context.store.clock.now())
         stamped = prepared.shot_with_headers()
     except SoftTimeLimitExceeded:
         raise
@@ -117,7 +135,7 @@ def _publish_stored(context: Context, prepared: PreparedMessage, tracking: queue
     """Publish a call whose row already says that it is queued."""
     run, store, run_producer = prepared.run, context.store, None
     try:
-        with context.producers.borrowing() as producer:
+        with context.producers.borrowing(is_doubt_harmless=True) as producer:
             run_producer = RunProducer(
                 context.app, producer, outbox.Batch(run.planned_at, tracking=tracking), store.id
             )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, event, inspect, literal, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from celery_tempus.db import migrate, store_info
 from celery_tempus.db.dialects import DIALECTS
@@ -62,8 +64,23 @@ class CallersTransaction:
         self.connection = connection
         self._session = session  # None for a bare connection
 
-    def has_table(self, name: str, schema: str | None) -> bool:
-        return bool(inspect(self.connection).has_table(name, schema))
+    def look(self, function: Callable[[Connection], T]) -> T:
+        """Call a function with the SQLAlchemy Connection itself."""
+        return function(self.connection)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Undo the block's statements if it raises, since the caller may catch that and commit."""
+        run = self.connection.exec_driver_sql
+        run("SAVEPOINT tempus_write")
+        try:
+            yield
+        except Exception:
+            with suppress(SQLAlchemyError):  # the whole transaction is gone
+                run("ROLLBACK TO SAVEPOINT tempus_write")
+                run("RELEASE SAVEPOINT tempus_write")
+            raise
+        run("RELEASE SAVEPOINT tempus_write")
 
     def on_commit(self, callback: Callable[[], object]) -> None:
         """Call back once the session commits, and not if it rolls back."""
@@ -102,11 +119,18 @@ def _in_session(store: Store, session: Any, function: Callable[[Tx], T], is_writ
             raise InvalidInput(f"The session is on another database than the store, which is {store}.")
     if is_write:
         store_info.lock_if_sqlite(tx)
-    result = tx.call(function)
+    # Only SQLite takes a savepoint outside a transaction.
+    can_undo = is_write and (store.dialect.shares_one_connection or not callers.look(_is_in_autocommit))
+    with callers.savepoint() if can_undo else nullcontext():
+        result = tx.call(function)
     if is_write:
         after_commit = tx.after_commit
         callers.on_commit(lambda: store.announce(after_commit))
     return result
+
+
+def _is_in_autocommit(connection: Connection) -> bool:
+    return connection.dialect.detect_autocommit_setting(connection.connection)
 
 
 def _join(store: Store, callers: CallersTransaction) -> Tx | None:
@@ -116,7 +140,8 @@ def _join(store: Store, callers: CallersTransaction) -> Tx | None:
     # A query that failed would spoil the caller's transaction, so its database and table come first.
     if not isinstance(store.dialect, DIALECTS.get(callers.connection.dialect.name, ())):
         return None
-    if not callers.has_table(tx.tables.state.name, tx.options.get("schema_translate_map", {}).get(None)):
+    schema = tx.options.get("schema_translate_map", {}).get(None)
+    if not callers.look(lambda connection: inspect(connection).has_table(tx.tables.state.name, schema)):
         return None
     c, asked = tx.tables.state.c, time.monotonic()
     # SQLite's clock is this machine's, through a function that only our own connections have.

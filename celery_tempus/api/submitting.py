@@ -17,6 +17,7 @@ from celery_tempus.api import sessions
 from celery_tempus.api.handle import Handle
 from celery_tempus.celery_hooks.tasks import dump_pydantic_arguments
 from celery_tempus.context import Context
+from celery_tempus.db import audit
 from celery_tempus.engine.runs import one_shots
 from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
@@ -46,8 +47,11 @@ def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle
     """Store one run of a signature. See `Tempus.submit`."""
     submission, given_id = prepare(context, str(uuid.uuid4()), signature, **how)
     store = context.store_for_new_runs()
-    sessions.write(store, session, one_shots.submit, [[submission]], [given_id] if given_id else [])
-    return Handle(context, submission.shot.run_id)
+    if session is None and not (given_id or submission.key or audit.has_actor()):
+        store.autocommit(one_shots.insert_pending, submission.like, "submit")
+    else:
+        sessions.write(store, session, one_shots.submit, [[submission]], [given_id] if given_id else [])
+    return Handle(context, submission.run_id)
 
 
 def prepare(
@@ -68,7 +72,7 @@ def prepare(
         signature = Signature(WORKFLOW_TASK, task_id=given.get("task_id"), limits=given.get("limits"))
     if not isinstance(signature, Signature):
         raise InvalidInput("submit takes a signature, such as `send_mail.s(42)`, or a chain, group or chord.")
-    when, longest = parse_when(context, at, after), _longest_wait(max_wait, key)
+    when, longest = parse_when(context, at, after), longest_wait(max_wait, key)
     name, args, kwargs, options = signature.task, signature.args, signature.kwargs, signature.options
     task = context.app.tasks.get(name)
     if problem := argument_error(task, args, kwargs):
@@ -77,8 +81,14 @@ def prepare(
     shot = describe(
         context.app, name, args, kwargs, {**options, "task_id": given_id or new_id}, when=when, canvas=canvas
     )
-    shot = replace(shot, trace_json=tracing.current())
-    return Submission(shot, None if key is None else as_name(str(key)), longest), given_id and shot.run_id
+    if trace_json := tracing.current():
+        shot = replace(shot, trace_json=trace_json)
+    submission = Submission(shot, shot.run_id, shot.call_json, shot.when, name_of_key(key), longest)
+    return submission, given_id and shot.run_id
+
+
+def name_of_key(key: Any) -> str | None:
+    return None if key is None else as_name(str(key))
 
 
 def parse_when(context: Context, at: Any, after: Any) -> datetime | timedelta | None:
@@ -90,7 +100,7 @@ def parse_when(context: Context, at: Any, after: Any) -> datetime | timedelta | 
         raise InvalidInput(f"{'at' if after is None else 'after'}: {error}") from None
 
 
-def _longest_wait(max_wait: Any, key: Any) -> timedelta | None:
+def longest_wait(max_wait: Any, key: Any) -> timedelta | None:
     if max_wait is None:
         return None
     if key is None:

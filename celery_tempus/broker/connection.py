@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -12,12 +13,13 @@ from kombu import Connection, Producer
 
 from celery_tempus.broker.error_kinds import is_outage
 from celery_tempus.celery_hooks.google_pubsub import AwaitedPublisher
-from celery_tempus.celery_hooks.transports import redis_client
+from celery_tempus.celery_hooks.transports import redis_client, reuse_redis_client
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
 
 TIMEOUT = 3
+_TRUSTED_FOR = 1.0  # after a ping
 
 
 def bounded_connection(app: Celery) -> Connection:
@@ -51,9 +53,20 @@ class Broker:
         self._app = app
         self._connection: Connection | None = None
         self._producer: Producer | None = None
+        self._pinged_at = float("-inf")
 
-    def producer(self) -> Producer:
-        """Return a producer that has just answered a ping, since a publish that fails is in doubt."""
+    def producer(self, is_doubt_harmless: bool = False) -> Producer:
+        """Return a producer that has just answered a ping, since a publish that fails is in doubt.
+
+        With `is_doubt_harmless`, as for a sealed message, a ping of the last second will do.
+        """
+        if (
+            self._producer is not None
+            and is_doubt_harmless
+            and time.monotonic() - self._pinged_at < _TRUSTED_FOR
+        ):
+            return self._producer
+        self._pinged_at = time.monotonic()
         if self._producer is not None:
             try:
                 _ping(self._producer)
@@ -68,6 +81,8 @@ class Broker:
                 channel = connection.default_channel
                 if connection.transport.driver_type == "gcpubsub":
                     channel.publisher = AwaitedPublisher(channel.publisher, TIMEOUT)
+                elif connection.transport.driver_type == "redis":
+                    reuse_redis_client(channel)
                 self._producer = self._app.amqp.Producer(channel, auto_declare=False)
                 _ping(self._producer)
             except SoftTimeLimitExceeded:

@@ -12,6 +12,7 @@ from celery import Celery
 from kombu import Producer
 
 from celery_tempus.broker.connection import TIMEOUT, Broker
+from celery_tempus.broker.publishing.prepared_message import MessagePreparer
 from celery_tempus.errors import BrokerUnavailable
 
 _MOST = 10
@@ -22,6 +23,7 @@ class Producers:
     """A pool of up to ten broker connections, which starts afresh after a fork."""
 
     def __init__(self, app: Celery) -> None:
+        self.preparer = MessagePreparer(app)
         self._app = app
         self._failed_at = float("-inf")
         self._start_afresh()
@@ -33,7 +35,7 @@ class Producers:
             self._idle.put(Broker(self._app))  # it connects when it is first used
 
     @contextmanager
-    def borrowing(self) -> Iterator[Producer]:
+    def borrowing(self, is_doubt_harmless: bool = False) -> Iterator[Producer]:
         if self._pid != os.getpid():
             self._start_afresh()
         if time.monotonic() - self._failed_at < _LEAVE_ALONE_FOR:
@@ -44,7 +46,7 @@ class Producers:
         except Empty:
             raise BrokerUnavailable("No connection to it became free.") from None
         try:
-            yield broker.producer()
+            yield broker.producer(is_doubt_harmless)
         except BaseException as error:
             if isinstance(error, BrokerUnavailable):
                 self._failed_at = time.monotonic()

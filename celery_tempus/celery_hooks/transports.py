@@ -14,8 +14,16 @@ def redis_client(channel: Any) -> Any:
     """A client with the channel's key prefix. The public `client` may be in the middle of a blocking read."""
     client = vars(channel).get("tempus_client")  # kept, since making one is slow
     if client is None or client.connection_pool is not channel.pool:
-        client = channel.tempus_client = channel._create_client()
+        client = channel.tempus_client = type(channel)._create_client(channel)
     return client
+
+
+def reuse_redis_client(channel: Any) -> None:
+    """Keep a channel that only publishes from making a new client for each message."""
+    create = channel._create_client
+    channel._create_client = lambda asynchronous=False: (
+        create(True) if asynchronous else redis_client(channel)
+    )
 
 
 def count_redis_subscribers(channel: Any, exchange: str) -> int:

@@ -29,6 +29,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSON
 
 from celery_tempus.db.dialects import Dialect
+from celery_tempus.db.prebuilt import prepared
 
 # Given each field of a row as an SQL expression: the columns to set.
 Values = Callable[[Table, Mapping[str, Any]], dict[str, Any]]
@@ -51,6 +52,15 @@ def insertion(
         merged = select(*(func.coalesce(own.c[name], common.c[name]) for name in fields))
         statement = statement.from_select(fields, merged.select_from(own.join(common, true())))
     return statement.returning(*(table.c[name] for name in returning)) if returning else statement
+
+
+@lru_cache(maxsize=256)
+def insertion_of_one(dialect: Dialect, table: Table, skip_duplicates: bool) -> Executable:
+    """Build the INSERT of one row, which needs no JSON. Its parameters name the columns."""
+    statement: Executable = prepared(
+        (dialect.insert_new(table) if skip_duplicates else table.insert()).inline()
+    )
+    return statement
 
 
 @lru_cache(maxsize=256)

@@ -85,6 +85,10 @@ class Tx:
 
     def insert(self, table: Table, rows: Sequence[dict[str, Any]], *, skip_duplicates: bool = False) -> None:
         """Insert many rows, which must all have the same keys."""
+        if len(rows) == 1:
+            given = {name: value for name, value in rows[0].items() if value is not None}
+            self.execute(bulk.insertion_of_one(self.dialect, table, skip_duplicates), given)
+            return
         for chunk in chunks(rows):
             statement = bulk.insertion(self.dialect, table, tuple(chunk[0]), skip_duplicates)
             self.execute(statement, bulk.insertion_parameters(self.dialect, chunk))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from datetime import timedelta
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -83,4 +84,9 @@ class Retry(Model):
 def policy_json(task: object) -> str | None:
     """A task's own retry policy as a row holds it, for a process that lacks the task's code."""
     policy = getattr(task, "retry_policy", None)
-    return codec.encode(policy.to_data()) if isinstance(policy, Retry) else None
+    return _encoded(tuple(vars(policy).items())) if isinstance(policy, Retry) else None
+
+
+@lru_cache(maxsize=256)  # by its values, since a policy can be changed
+def _encoded(fields: tuple[tuple[str, Any], ...]) -> str:
+    return codec.encode(Retry.model_construct(**dict(fields)).to_data())

@@ -1,12 +1,15 @@
 import weakref
 from functools import partial
+from unittest import mock
+from uuid import UUID
 
 import pytest
 from celery import chain
 from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from celery_tempus.api import bulk_submitting
+from celery_tempus.api import bulk_submitting, submitting
 from celery_tempus.engine.runs import keys
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model import codec
@@ -70,6 +73,43 @@ def test_one_bad_item_leaves_nothing_even_in_a_session_that_commits(driver, engi
     with pytest.raises(InvalidInput, match="For one, use submit"):
         driver.tempus.submit_many(work.s(1))
     assert [(run.id, run.state) for run in driver.history()] == [(kept.id, "pending")]
+
+
+def test_similar_items_are_checked_once_and_stored_as_each_would_be_alone(driver):
+    def items():
+        for options in ({}, {"queue": "slow", "priority": 3}, {"countdown": 5}, {"expires": 9}):
+            for args, kwargs in [((1,), {}), ((), {}), ((at(1), [2]), {"é": None}), ((), {"a": {"b": 1.5}})]:
+                signature = driver.app.signature("work", args, kwargs, **options)
+                yield from ({"signature": signature, "after": after} for after in (None, 10, 20))
+
+    for item in items():
+        driver.submit(**item)
+    with mock.patch.object(submitting, "describe", side_effect=submitting.describe) as describe:
+        handles = driver.tempus.submit_many(items())
+    assert describe.call_count == 3 * 2 + 12  # a deadline depends on the time
+    assert {UUID(handle.id).version for handle in handles} == {4}
+    runs = driver.store.tables.runs
+    columns = [column for column in runs.c if column.name not in ("seq", "id")]
+    rows = driver.store.read(lambda tx: tx.all(select(*columns).order_by(runs.c.seq)))
+    assert rows[48:] == rows[:48]
+
+
+def test_a_failure_halfway_leaves_the_session_as_it_was(driver, engine, work, monkeypatch):
+    finish, steps = keys.Replacing.finish, []
+
+    def fail_in_the_third_step(replacing):
+        steps.append(finish(replacing))
+        if len(steps) == 3:
+            replacing.tx.insert(replacing.tx.tables.leader, [{"id": 9}, {"id": 9}])
+
+    monkeypatch.setattr(keys.Replacing, "finish", fail_in_the_third_step)
+    with Session(engine) as session, session.begin():
+        kept = driver.submit(work.s(0), session=session)
+        with pytest.raises(IntegrityError):
+            driver.tempus.submit_many([work.s(1)] * 8, session=session)
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        without_transaction = driver.submit(work.s(0), session=connection)
+    assert [run.id for run in driver.history()] == [kept.id, without_transaction.id]
 
 
 def test_a_transaction_that_is_run_again_stores_a_generators_items_once(driver, work, monkeypatch):

@@ -1,14 +1,19 @@
 """Connections that are cut while they commit, left read-only, or refused."""
 
 import logging
+from functools import partial
 from uuid import uuid4
 
 import pytest
 import sqlalchemy as sa
 
+from celery_tempus.api import submitting
 from celery_tempus.db import commit_markers
+from celery_tempus.engine.runs import one_shots, outbox
 from celery_tempus.errors import StoreInDoubt, StoreUnavailable
 from tests.support.driver import Driver
+
+SEALED = outbox.Destination("celery", None, is_sealed=True)
 
 
 @pytest.fixture(params=["postgresql", "mariadb"])
@@ -55,12 +60,25 @@ def test_a_change_whose_commit_is_not_answered_is_made_once(driver, server, arri
     heard = []
     driver.store.listeners.append(heard.append)
     made = []
-    for change in (lambda: driver.jobs.run("job"), lambda: driver.submit(driver.app.signature("work"))):
-        waiting = lose_answer(driver, server, arrives=arrives)
+    work = driver.app.signature("work")
+    for last_statement, change in [
+        ("COMMIT", lambda: driver.jobs.run("job")),
+        ("COMMIT", lambda: driver.submit(work, key="k")),
+        ("INSERT", lambda: driver.submit(work)),
+    ]:
+        waiting = lose_answer(driver, server, last_statement, arrives)
         made.append(change().id)
         assert not waiting
     assert [run.id for run in driver.history()] == made
-    assert len(heard) == 2
+    assert len(heard) == 3
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_call_with_an_id_knows_its_own_row_after_a_lost_answer(driver, server, arrives):
+    shot = submitting.describe(driver.app, "work", (), {}, {"task_id": "mine"})
+    store_it = partial(driver.store.autocommit, one_shots.insert_as_sealed_if_new, shot, SEALED)
+    waiting = lose_answer(driver, server, "INSERT", arrives)
+    assert (store_it(set()), waiting, store_it(set())) == (True, [], False)
 
 
 def test_a_database_that_cannot_be_asked_leaves_the_change_in_doubt(driver, server):

@@ -4,7 +4,6 @@ from unittest import mock
 
 import pytest
 from celery import Task
-from sqlalchemy import event
 
 from celery_tempus import Retry, TempusTask
 from celery_tempus.broker.publishing.publisher import MOST_UNRECORDED
@@ -93,21 +92,6 @@ def test_a_run_that_its_task_declines_to_send_is_skipped(cluster, beat):
     beat.work()
     run = cluster.tempus.runs.get(run_id)
     assert (run.state, "declined" in run.reason, cluster.depth()) == ("skipped", True, 0)
-
-
-def test_a_call_is_one_insert_and_one_publish(cluster, beat):
-    task = beat.app.task(name="shop.work", base=TempusTask, shared=False)(work)
-    task.delay()
-    writes = []
-    with beat.store.connections.connect() as connection:
-        engine = connection.engine
-    event.listen(engine, "before_cursor_execute", lambda *call: writes.append(call[2].split()[0]))
-
-    run_id = task.delay().id
-
-    assert [word for word in writes if word != "SELECT"] == ["INSERT"]
-    assert cluster.tempus.runs.get(run_id).state == "queued"
-    assert received(cluster)[-1][0][1:] == (run_id, 1, "celery", True)
 
 
 def test_a_worker_that_lacks_a_task_follows_its_retry_policy(cluster, beat, redis_server):

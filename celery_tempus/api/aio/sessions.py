@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from sqlalchemy import inspect
+from sqlalchemy import Connection
 
 from celery_tempus.api.aio.threads import Bridge, executor
 from celery_tempus.api.sessions import CallersTransaction
 from celery_tempus.errors import InvalidInput
+
+T = TypeVar("T")
 
 
 class _ConnectionOnLoop:
@@ -50,8 +52,8 @@ class AsyncTransaction(CallersTransaction):
             f"not {type(session).__name__}."
         )
 
-    def has_table(self, name: str, schema: str | None) -> bool:
-        return bool(self.connection.run_sync(lambda connection: inspect(connection).has_table(name, schema)))
+    def look(self, function: Callable[[Connection], T]) -> T:
+        return cast(T, self.connection.run_sync(function))
 
     def on_commit(self, callback: Callable[[], object]) -> None:
         super().on_commit(lambda: executor(True).submit(callback))  # the commit is made on the loop

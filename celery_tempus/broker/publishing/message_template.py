@@ -28,17 +28,17 @@ def _is_celerys(method: Any) -> bool:
 
 
 def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bool:
-    """Whether Celery would make the same message again, with no code of the app's involved."""
+    """Whether `Task.apply_async` would make the same message again, with no code of the app's involved."""
     amqp = app.amqp
     methods = [app.send_task, amqp.create_task_message, amqp.send_task_message, amqp.router.route]
     methods += [amqp.router.lookup_route, amqp.router.query_router]
     if task is not None:
-        methods += [task.apply_async, task.shadow_name, hooks.options_method(task)]
+        methods += [Task.apply_async, task.shadow_name, hooks.options_method(task)]
     return (
-        all(map(_is_celerys, methods))
+        not any(signal.receivers for signal in _SIGNALS)
+        and all(map(_is_celerys, methods))
         and all(type(route) is MapRoute for route in amqp.router.routes)
         and not options.keys() & {"argsrepr", "kwargsrepr", "expiration"}  # a route may set these
-        and not any(signal.receivers for signal in _SIGNALS)
         and not (app.conf.task_send_sent_event or app.conf.task_always_eager or app.conf.task_protocol != 2)
         and (task is None or (not hooks.takes_pydantic_models(task) and task.expires is None))
     )

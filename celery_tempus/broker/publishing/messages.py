@@ -129,6 +129,7 @@ class Messages:
         options = options_for(run, call, options, task, self._batch.taken_at)
         has_own_code = task is not None and custom_apply_async.has_custom_apply_async(task)
         if not is_applied and (has_own_code or self._entries):
+            is_simple = False
             with suppress(_LockedByItself):
                 if self._apply(run, task if has_own_code else None, positional, kwargs, options):
                     return

@@ -122,9 +122,11 @@ class RunProducer:
     def _declare(self, entities: Any) -> None:
         # kombu copies a queue for every message, only to find that it has declared it.
         for entity in entities:
-            if entity not in self._declared:
+            for_good = vars(self._producer).setdefault("tempus_declared", [])  # as long as its connection
+            declared = for_good if entity.can_cache_declaration else self._declared
+            if entity not in declared:
                 self._producer.maybe_declare(entity)
-                self._declared = [entity, *self._declared[:10]]
+                declared[:] = [entity, *declared[:10]]
 
     def _stamped(self, body: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         run, headers = self._run, options["headers"]

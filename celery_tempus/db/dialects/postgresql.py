@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import sys
 import time
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from sqlalchemy import (
@@ -34,6 +36,7 @@ from celery_tempus.db.dialects.base import (
     LOCK_TIMEOUT,
     MIGRATION_TIMEOUT,
     POOL,
+    PREPARED,
     TABLE_LOCK_TIMEOUT,
     Dialect,
     transaction,
@@ -42,6 +45,8 @@ from celery_tempus.model.text import digest
 
 # libpq gives no code for a refused connection. The last is PgBouncer's.
 _AT_THE_LIMIT = ("too many clients", "too many connections", "connection slots are", "no more connections")
+_NOT_YET = sys.maxsize  # as `prepare_threshold`; the app may have given another
+_PREPARE_AFTER = 2
 
 
 class PostgreSQL(Dialect):
@@ -63,11 +68,18 @@ class PostgreSQL(Dialect):
             "client_encoding": "utf8",
         }
         if url.get_driver_name() == "psycopg":
-            arguments["prepare_threshold"] = None  # PgBouncer loses prepared statements
+            arguments["prepare_threshold"] = _NOT_YET
         return {**POOL, "connect_args": arguments}
 
     def prepare(self, connection: Any) -> None:
         _bound_psycopg_calls(connection, CALL_TIMEOUT)
+        if getattr(connection, "prepare_threshold", None) == _NOT_YET:
+            # A pooler may lose prepared statements. It gives itself away by a process id of its own making.
+            is_direct = (
+                connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid
+            )
+            connection.prepare_threshold = _PREPARE_AFTER if is_direct else None
+            connection.cursor_factory = _preparing_marked_statements(connection.cursor_factory)
 
     def insert_new(self, table: Table) -> Insert:
         return postgresql.insert(table).on_conflict_do_nothing()
@@ -114,6 +126,18 @@ class PostgreSQL(Dialect):
 
 def _code(error: BaseException | None) -> object:
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+
+@cache
+def _preparing_marked_statements(cursor: Any) -> Any:
+    """Subclass psycopg's cursor. Any other statement needs a plan that knows its values."""
+
+    class Cursor(cursor):  # type: ignore[misc]
+        def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
+            is_marked = isinstance(query, str) and PREPARED in query
+            return super().execute(query, params, **{**options, "prepare": None if is_marked else False})
+
+    return Cursor
 
 
 def _bound_psycopg_calls(connection: Any, seconds: float) -> None:

@@ -21,7 +21,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
     """Build a run's row. Every such row has the same keys, so they can be inserted together."""
     lock_key = columns.get("lock_key")
     return {
-        "id": str(tx.new_id()),
+        "id": columns.get("id") or str(tx.new_id()),
         "job": None,
         "instant": None,
         "task": call.task,

@@ -8,8 +8,10 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
+from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.limits import admission
 from celery_tempus.engine.runs import finishing, keys, new_runs, outbox, runs, transitions
@@ -20,6 +22,7 @@ from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.model.states import Transition
 
 _TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs", "serialized")
+_FOUND_BY_POLLING = timedelta(seconds=10)  # no beat needs waking for a run that is further off
 
 
 class IdTaken(InvalidInput):
@@ -50,8 +53,8 @@ class OneShot:
         )
 
 
-def _due_at(tx: Tx, shot: OneShot) -> datetime:
-    return tx.now + shot.when if isinstance(shot.when, timedelta) else shot.when
+def _due_at(tx: Tx, when: datetime | timedelta) -> datetime:
+    return tx.now + when if isinstance(when, timedelta) else when
 
 
 def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
@@ -63,7 +66,7 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
         shot.call,
         shot.call_json,
         trigger,
-        _due_at(tx, shot),
+        _due_at(tx, shot.when),
         id=shot.run_id,
         parent_id=shot.parent_id,
         attempt=shot.attempt,
@@ -76,9 +79,12 @@ def _row(tx: Tx, shot: OneShot, trigger: Trigger) -> new_runs.NewRun:
 
 
 class Submission(NamedTuple):
-    """One run that `tempus.submit` is asked for."""
+    """One run that `tempus.submit` is asked for. Runs that differ only in their own fields share `like`."""
 
-    shot: OneShot
+    like: OneShot
+    run_id: str
+    call_json: str
+    when: datetime | timedelta
     key: str | None = None
     max_wait: timedelta | None = None
 
@@ -91,29 +97,61 @@ def submit(tx: Tx, steps: Iterable[Sequence[Submission]], given_ids: Collection[
             raise InvalidInput(f"The signature's task id, {taken}, already belongs to a run.")
     first, count = None, 0
     for step in steps:
-        replacing = keys.Replacing.take(tx, {key: shot.run_id for shot, key, _ in step if key})
-        transitions.insert(tx, [_submitted_row(tx, submission, replacing) for submission in step])
+        replacing = keys.Replacing.take(tx, {each.key: each.run_id for each in step if each.key})
+        transitions.insert(tx, _submitted_rows(tx, step, replacing))
         replacing.finish()
-        first, count = first or step[0].shot.run_id, count + len(step)
+        first, count = first or step[0].run_id, count + len(step)
     detail = f"with {count - 1:,} more" if count > 1 else None
     tx.after_commit.audit_entries.append(AuditEntry("submitted", None, first, detail))
 
 
-def _submitted_row(tx: Tx, submission: Submission, replacing: keys.Replacing) -> new_runs.NewRun:
-    shot, key, max_wait = submission
-    if key:
-        due_at = replacing.add(key, shot.run_id, _due_at(tx, shot), max_wait)
-        shot = replace(shot, when=due_at, lock_key=keys.lock_of(key)) if max_wait else shot
-    row = _row(tx, shot, "submit")
-    row["submit_key"] = key
-    return row
+def _submitted_rows(tx: Tx, step: Sequence[Submission], replacing: keys.Replacing) -> list[new_runs.NewRun]:
+    rows, shared = [], {}
+    for like, run_id, call_json, when, key, max_wait in step:
+        lock_key = keys.lock_of(key) if key and max_wait else like.lock_key
+        if key:
+            when = replacing.add(key, run_id, _due_at(tx, when), max_wait)
+        if (alike := (id(like), when, lock_key)) not in shared:
+            is_same = when == like.when and lock_key == like.lock_key
+            shared[alike] = _row(
+                tx, like if is_same else replace(like, when=when, lock_key=lock_key), "submit"
+            )
+        rows.append({**shared[alike], "id": run_id, "call_json": call_json, "submit_key": key})
+    return rows
+
+
+def insert_pending(tx: Tx, shot: OneShot, trigger: Trigger) -> None:
+    """Store a run with a new id for beat to send. It is one statement, which may be repeated."""
+    transitions.insert(tx, [_row(tx, shot, trigger)], skip_duplicates=True)
+    tx.after_commit.has_work = _due_at(tx, shot.when) < tx.now + _FOUND_BY_POLLING
 
 
 def insert_as_sealed(tx: Tx, shot: OneShot, destination: outbox.Destination) -> None:
     """Store a call as already published. If its caller dies first, that is a message that has vanished."""
-    published = {"wake_at": None, "sent_at": tx.now}
-    row = {**_row(tx, shot, "call"), **outbox.columns_of(destination, tx.now), **published}
+    row = _sealed_row(tx, shot, destination)
     transitions.insert(tx, [row], Transition.CREATE_QUEUED, skip_duplicates=True)  # it may be repeated
+
+
+def insert_as_sealed_if_new(
+    tx: Tx, shot: OneShot, destination: outbox.Destination, tries: set[datetime]
+) -> bool:
+    """Do so for a call that brings its id. False if that has a run, other than from one of its `tries`."""
+    if taken := tx.first(_made_at(tx.tables), {"run_id": shot.run_id}):
+        return taken.created_at in tries
+    tries.add(tx.now)
+    # If another caller is quicker, the id's key refuses this row, and the store tries again.
+    transitions.insert(tx, [_sealed_row(tx, shot, destination)], Transition.CREATE_QUEUED)
+    return True
+
+
+@prebuilt
+def _made_at(tables: Tables) -> Any:
+    return select(tables.runs.c.created_at).where(tables.runs.c.id == bindparam("run_id"))
+
+
+def _sealed_row(tx: Tx, shot: OneShot, destination: outbox.Destination) -> new_runs.NewRun:
+    published = {"wake_at": None, "sent_at": tx.now}
+    return {**_row(tx, shot, "call"), **outbox.columns_of(destination, tx.now), **published}
 
 
 def replace_call(tx: Tx, shot: OneShot) -> None:
