@@ -24,6 +24,7 @@ from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call
 from celery_tempus.model.fields import did_you_mean
+from celery_tempus.model.text import as_uuid
 
 _PER_STEP = 1000
 _FIELDS = ("signature", "at", "after", "key", "max_wait")
@@ -91,9 +92,8 @@ class _Ids:
         self.count += 1
 
     def at(self, index: int) -> str:
-        # A UUID of version 4, which the class would take three times as long to write.
-        x = hashlib.blake2b(b"%b%d" % (self._seed, index), digest_size=16).hexdigest()
-        return self.given.get(index) or f"{x[:8]}-{x[8:12]}-4{x[13:16]}-a{x[17:20]}-{x[20:]}"
+        digest = hashlib.blake2b(b"%b%d" % (self._seed, index), digest_size=16).digest()
+        return self.given.get(index) or as_uuid(digest)
 
 
 class Handles(Sequence[Handle]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -29,7 +28,7 @@ from celery_tempus.model.fields import explain
 from celery_tempus.model.limit_keys import limits_of_call
 from celery_tempus.model.retry import Retry, policy_json
 from celery_tempus.model.signatures import NOT_STORED, is_canvas, read_canvas
-from celery_tempus.model.text import as_name, check_name
+from celery_tempus.model.text import as_name, check_name, new_uuid
 from celery_tempus.schedules import (
     Schedule,
     Timetable,
@@ -45,7 +44,7 @@ _MOST_RETRIES = 10**9  # an attempt's number must fit its column
 
 def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle:
     """Store one run of a signature. See `Tempus.submit`."""
-    submission, given_id = prepare(context, str(uuid.uuid4()), signature, **how)
+    submission, given_id = prepare(context, new_uuid(), signature, **how)
     store = context.store_for_new_runs()
     if session is None and not (given_id or submission.key or audit.has_actor()):
         store.autocommit(one_shots.insert_pending, submission.like, "submit")
@@ -155,7 +154,7 @@ def describe(
     if serializer != "pickle":
         args, kwargs = dump_pydantic_arguments(app.tasks.get(task), args, kwargs)
     try:
-        run_id = check_name(str(options.pop("task_id", None) or uuid.uuid4()))
+        run_id = check_name(str(options.pop("task_id", None) or new_uuid()))
         attempt = _retries(options.pop("retries", 0)) + 1
         countdown, eta = options.pop("countdown", None), options.pop("eta", None)
         wait = _wait_in(countdown, eta)

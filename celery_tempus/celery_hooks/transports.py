@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from kombu import Producer
@@ -45,6 +46,17 @@ def can_collect_commands(producer: Producer) -> bool:
     """True on Redis, unless kombu knows that its client repeats commands. It tells since 5.7."""
     is_redis = producer.connection.transport.driver_type == "redis"
     return bool(is_redis and getattr(producer, "supports_batch_publish", True))
+
+
+def publishes_as_kombu_does(producer: Producer) -> bool:
+    """Whether no code but kombu's is between `publish` and Redis. Tracers patch the private methods too."""
+    kind, channel = type(producer), type(producer.channel)
+    methods = [kind.publish, kind._publish, kind._prepare]
+    methods += [channel.prepare_message, channel.basic_publish, channel._put]
+    return "publish" not in vars(producer) and all(
+        type(method) is FunctionType and method.__globals__.get("__name__", "").startswith("kombu.")
+        for method in methods
+    )
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
-from uuid import UUID, uuid4
 
 from sqlalchemy import Connection, CursorResult, Executable, Table
 
@@ -15,6 +14,7 @@ from celery_tempus.db import bulk
 from celery_tempus.db.clock import Clock
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.tables import Tables
+from celery_tempus.model.text import new_uuid
 
 T = TypeVar("T")
 Row = Any  # SQLAlchemy's Row, whose columns are attributes
@@ -58,7 +58,7 @@ class Tx:
     grace: timedelta
     after_commit: AfterCommit = field(default_factory=AfterCommit)
     options: Mapping[str, Any] = field(default_factory=dict)  # for a connection that is not ours
-    new_id: Callable[[], UUID] = uuid4  # for a run; a write that is tried and then made gives the same ids
+    new_id: Callable[[], str] = new_uuid  # for a run; a write that is tried and then made gives the same
     workflows: set[str] = field(default_factory=set)  # those that it has changed, and has yet to move on
 
     def call(self, function: Callable[[Tx], T]) -> T:

@@ -86,7 +86,7 @@ def test_similar_items_are_checked_once_and_stored_as_each_would_be_alone(driver
         driver.submit(**item)
     with mock.patch.object(submitting, "describe", side_effect=submitting.describe) as describe:
         handles = driver.tempus.submit_many(items())
-    assert describe.call_count == 3 * 2 + 12  # a deadline depends on the time
+    assert describe.call_count == 4 * 2 + 7  # a deadline depends on the time, if one is given
     assert {UUID(handle.id).version for handle in handles} == {4}
     runs = driver.store.tables.runs
     columns = [column for column in runs.c if column.name not in ("seq", "id")]

@@ -1,11 +1,20 @@
 import json
+from datetime import datetime
 from functools import wraps
 from unittest import mock
 
 import pytest
 from celery import Task, signals
+from celery.utils.saferepr import saferepr
+from hypothesis import given
+from hypothesis import strategies as st
+from kombu import Producer
 
+from celery_tempus.broker.publishing.argument_text import text_of
 from celery_tempus.broker.publishing.message_template import MessageTemplate
+from celery_tempus.broker.publishing.redis_envelope import RedisEnvelope
+from celery_tempus.engine.cluster import queues
+from celery_tempus.worker.unsealing import opened
 from tests.scheduler.bursts import first_arguments, save_burst, take_sent
 from tests.scheduler.stepping import save
 
@@ -25,8 +34,8 @@ def work(*args, **kwargs):
 def without_ids(message):
     properties = {key: value for key, value in message.properties.items() if key != "delivery_tag"}
     message.headers.pop("tempus_origin")  # its times are those of the run
-    parts = [message.body.decode(), message.content_type, message.headers, properties]
-    return json.loads(json.dumps(parts).replace(message.headers["id"], "ID"))
+    parts = [message.decode(), message.content_type, message.headers, properties]
+    return json.loads(json.dumps(parts, default=repr).replace(message.headers["id"], "ID"))
 
 
 @pytest.mark.parametrize("is_registered", [False, True])
@@ -54,6 +63,51 @@ def test_a_stencilled_message_is_celerys_own_but_for_its_ids(cluster, start_beat
     assert not fills.called
     assert send(range(len(calls))) == alone
     assert fills.call_count == 3
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+@pytest.mark.parametrize("options", [{}, {"global_keyprefix": "shop:"}])
+def test_a_repeated_envelope_is_kombus_own(cluster, start_beat, is_sealed, options):
+    beat = start_beat(broker_transport_options=options)
+    beat.store.autocommit(queues.note_consumers, ["celery"], foreign=not is_sealed)
+    calls = [{}, {"args": ['é"']}, {"timeout": 9}, {"options": {"headers": {"due": datetime(2030, 1, 1)}}}]
+    calls += [
+        {"priority": 6},
+        {"priority": 6},
+        {"options": {"compression": "gzip"}},
+        {"options": {"mine": 1}},
+    ]
+    for number, call in enumerate(calls):
+        save(cluster, f"job{number}", None, **call)
+
+    def send():
+        ids = [cluster.tempus.jobs.run(f"job{number}").id for number in range(len(calls))]
+        beat.work()
+        sent = {message.headers["id"]: opened(message) for message in take_sent(beat)}
+        assert len({message.delivery_tag for message in sent.values()}) == len(calls)
+        for run_id in ids:
+            cluster.tempus.runs.cancel(run_id)
+        return [without_ids(sent[run_id]) for run_id in ids]
+
+    with mock.patch.object(Producer, "_publish", autospec=True, side_effect=Producer._publish) as patched:
+        by_kombu = send()
+    assert patched.call_count == len(calls)
+    with mock.patch.object(
+        RedisEnvelope, "_encoded", autospec=True, side_effect=RedisEnvelope._encoded
+    ) as spy:
+        assert send() == by_kombu
+    assert spy.call_count >= 4
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.just([1])
+
+
+@given(
+    st.lists(scalars) | st.lists(scalars).map(tuple) | st.dictionaries(st.text(max_size=8), scalars),
+    st.sampled_from([20, 1024]),
+)
+def test_the_text_of_arguments_is_celerys(value, size):
+    assert text_of(value, size, 3) == saferepr(value, size, maxlevels=3)
 
 
 def by_signal(signal):

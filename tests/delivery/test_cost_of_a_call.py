@@ -26,10 +26,14 @@ def _nothing_goes_stale(monkeypatch):
     monkeypatch.setattr(prepared_message, "_TEMPLATES_KEPT_FOR", 600)
 
 
+def body(*args, **kwargs):
+    pass
+
+
 def declare(cluster):
     cluster.write_app()
     tempus = cluster.tempus
-    return tempus, cluster.app.task(name="work", base=TempusTask, shared=False)(lambda *args, **kwargs: None)
+    return tempus, cluster.app.task(name="work", base=TempusTask, shared=False)(body)
 
 
 def cost_of(tempus: Tempus, call):

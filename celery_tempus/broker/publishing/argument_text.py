@@ -1,4 +1,4 @@
-"""Masks the text of a message's arguments, which Flower's task page and a worker's log show."""
+"""Makes and masks the text of a message's arguments, which Flower's task page and a worker's log show."""
 
 from __future__ import annotations
 
@@ -11,6 +11,22 @@ from celery.utils.saferepr import saferepr
 from celery_tempus.celery_hooks.tasks import repr_levels
 from celery_tempus.model.passwords import hide_passwords, may_hold_secret
 from celery_tempus.model.secrets import masked
+
+_FLAT = {str, int, float, bool, type(None)}
+_LONGEST_FLAT = 50
+
+
+def text_of(value: Any, size: int | None, levels: int | None) -> str:
+    """Return what Celery's `saferepr` does. For a few short scalars `repr` gives the same, far sooner."""
+    kind = type(value)
+    if kind in (tuple, list, dict) and len(value) <= _LONGEST_FLAT:
+        items = [*value, *value.values()] if kind is dict else value
+        if _FLAT.issuperset(map(type, items)):
+            text = repr(value)
+            # Celery escapes less, and may cut a text that nears the limit.
+            if len(text) < (size or 0) // 2 and "\\" not in text and '"' not in text:
+                return text
+    return str(saferepr(value, size, maxlevels=levels))
 
 
 def hide_secrets(headers: dict[str, Any], body: Any, app: Celery) -> None:
@@ -46,4 +62,4 @@ def _masked_text(text: str, value: Any, size: int, app: Celery) -> str:
 
 
 def _text_of(value: Any, size: int, app: Celery) -> str:
-    return str(saferepr(value, size, maxlevels=repr_levels(app)))
+    return text_of(value, size, repr_levels(app))

@@ -12,8 +12,8 @@ from typing import Any
 
 from celery import Celery, Task, signals
 from celery.app.routes import MapRoute
-from celery.utils.saferepr import saferepr
 
+from celery_tempus.broker.publishing.argument_text import text_of
 from celery_tempus.celery_hooks import tasks as hooks
 
 _SIGNALS = (signals.before_task_publish, signals.after_task_publish, signals.task_sent)
@@ -65,7 +65,7 @@ class MessageTemplate:
             **self._options["headers"],
             "id": run_id,
             "root_id": self._root_id or run_id,
-            "argsrepr": saferepr(args, self._sizes[0], maxlevels=self._levels) if args else "()",
-            "kwargsrepr": saferepr(kwargs, self._sizes[1], maxlevels=self._levels) if kwargs else "{}",
+            "argsrepr": text_of(args, self._sizes[0], self._levels) if args else "()",
+            "kwargsrepr": text_of(kwargs, self._sizes[1], self._levels) if kwargs else "{}",
         }
         return (args, kwargs, self._embedded), {**self._options, "correlation_id": run_id, "headers": headers}

@@ -17,7 +17,8 @@ from celery_tempus.broker.publishing.custom_apply_entry import RunningScheduler
 from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
-from celery_tempus.broker.publishing.redis_batch import Command, PublishedMarker, RedisBatch
+from celery_tempus.broker.publishing.redis_batch import PublishedMarker, RedisBatch
+from celery_tempus.broker.publishing.redis_envelope import Command
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer
 from celery_tempus.celery_hooks.transports import can_collect_commands
 from celery_tempus.db.store import Store
@@ -90,7 +91,7 @@ class Publisher:
     ) -> list[_Gathered]:
         """Make the runs' messages. Returns those gathered for Redis; any others are published at once."""
         deadline = time.monotonic() + _TIME_BUDGET
-        run_producer = RunProducer(self._app, producer, batch, self._store.id)
+        run_producer = RunProducer(self._app, producer, batch, self._store.id, redis_batch.publish)
         messages = Messages(
             self._app, self._store, batch, run_producer, self._in_code, self._prepared, self._scheduler
         )
@@ -98,7 +99,8 @@ class Publisher:
         with ExitStack() as stack, redis_batch.gathering():
             stack.callback(messages.store_gathered)
             for run in runs:
-                if not lease.holds or time.monotonic() > deadline:
+                # What is gathered is sent only if the lease holds then.
+                if not (gathered or lease.holds) or time.monotonic() > deadline:
                     break
                 is_made, commands = _publish_one(run, messages, run_producer, result), redis_batch.take()
                 if is_made and commands:
@@ -111,7 +113,7 @@ class Publisher:
                     raise run_producer.failure  # the event that followed the message failed
                 if run_producer.has_failed and not run_producer.failure:
                     break  # the broker may have closed the connection, which would put the next run in doubt
-                if sum(map(len, unrecorded.published.values())) >= MOST_UNRECORDED:
+                if not commands and sum(map(len, unrecorded.published.values())) >= MOST_UNRECORDED:
                     self._store.write(outbox.record_published, batch, unrecorded)
                     unrecorded = PublishResult()
         return gathered

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 from kombu import Producer
 
+from celery_tempus.broker.publishing.redis_envelope import Command, RedisEnvelope
 from celery_tempus.celery_hooks.transports import (
     can_collect_commands,
     collecting_commands,
+    publishes_as_kombu_does,
     redis_client,
     redis_pipeline,
 )
-
-Command = tuple[Any, ...]
-
 
 _MARKER = "_tempus.sent."
 _MARKER_KEPT_MS = 24 * 3600 * 1000
@@ -37,11 +36,27 @@ class RedisBatch:
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
         self._commands: list[Command] = []
+        self._envelopes: dict[Any, RedisEnvelope | None] = {}
+        self._may_repeat = can_collect_commands(producer) and publishes_as_kombu_does(producer)
 
     def gathering(self) -> AbstractContextManager[None]:
         """Keep what the producer publishes for `send`. On other brokers each message goes at once."""
         can_collect = can_collect_commands(self._producer)
         return collecting_commands(self._producer, self._commands) if can_collect else nullcontext()
+
+    def publish(self, body: Any, options: dict[str, Any]) -> Any:
+        """Publish as the producer does, while `gathering`."""
+        if not self._may_repeat:
+            return self._producer.publish(body, **options)
+        route = options.get("routing_key"), str(options.get("priority"))
+        if (envelope := self._envelopes.get(route)) and (commands := envelope.commands_for(body, options)):
+            self._commands += commands
+            return None
+        before = len(self._commands)
+        result = self._producer.publish(body, **options)
+        if route not in self._envelopes:
+            self._envelopes[route] = RedisEnvelope.of(options, self._commands[before:])
+        return result
 
     def take(self) -> list[Command]:
         """The commands that kombu has made since the last call."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -66,13 +66,22 @@ def _is_past(moment: str) -> bool:
 class RunProducer:
     """Adds our headers to a run's message, seals it where its queue is tracked, and publishes it."""
 
-    def __init__(self, app: Celery, producer: Producer, batch: Batch, store_id: str) -> None:
+    def __init__(
+        self,
+        app: Celery,
+        producer: Producer,
+        batch: Batch,
+        store_id: str,
+        send: Callable[[Any, dict[str, Any]], Any] | None = None,
+    ) -> None:
+        self._send = send or (lambda body, options: producer.publish(body, **options))
         self.connection = producer.connection
         self._app = app
         self._producer = producer
         self._batch = batch
         self._store_id = store_id
         self._declared: list[Any] = []
+        self._declared_for_good = vars(producer).setdefault("tempus_declared", [])  # as its connection lasts
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
@@ -107,7 +116,7 @@ class RunProducer:
         try:
             self._declare(options.get("declare") or ())
             is_on_its_way = is_the_run
-            result = self._producer.publish(body, **{**options, **_BOUNDED, "declare": []})
+            result = self._send(body, {**options, **_BOUNDED, "declare": []})
         except Exception as error:
             self.has_failed = True
             if is_queue_full(error):
@@ -122,8 +131,7 @@ class RunProducer:
     def _declare(self, entities: Any) -> None:
         # kombu copies a queue for every message, only to find that it has declared it.
         for entity in entities:
-            for_good = vars(self._producer).setdefault("tempus_declared", [])  # as long as its connection
-            declared = for_good if entity.can_cache_declaration else self._declared
+            declared = self._declared_for_good if entity.can_cache_declaration else self._declared
             if entity not in declared:
                 self._producer.maybe_declare(entity)
                 declared[:] = [entity, *declared[:10]]

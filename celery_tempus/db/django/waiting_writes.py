@@ -17,6 +17,7 @@ from celery_tempus.db.outer_transaction import apart
 from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Tx
 from celery_tempus.errors import StoreError, TempusError
+from celery_tempus.model.text import as_uuid
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class _Write:
 
     def apply(self, tx: Tx) -> Any:
         numbers = random.Random(self._seed)
-        tx.new_id = lambda: uuid.UUID(int=numbers.getrandbits(128), version=4)
+        tx.new_id = lambda: as_uuid(numbers.randbytes(16))
         return tx.call(self._function)
 
     def commit(self) -> None:

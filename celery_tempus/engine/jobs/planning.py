@@ -68,6 +68,14 @@ class _Job(NamedTuple):
     run_count: int
 
 
+class _Alike(NamedTuple):
+    """How a job was planned, for the others of its batch that are like it."""
+
+    run: new_runs.NewRun
+    advanced: list[str]  # the jobs whose clocks move as its own
+    kept: tuple[Call, Due]  # or other objects could get their ids
+
+
 @dataclass(slots=True)
 class Planned:
     """What one transaction of planning did."""
@@ -122,17 +130,26 @@ def _plan(
     others: list[new_runs.NewRun] = []
     advances: dict[Advance, list[str]] = defaultdict(list)
     shared: dict[Any, Due] = {}
+    alike: dict[Any, _Alike] = {}
     positions: list[dict[str, Any]] = []
     replaced: list[tuple[list[Row], datetime]] = []
     size = 0
     deadline = time.monotonic() + _TIME_BUDGET
     for job in jobs:
+        if planned.jobs and (time.monotonic() > deadline or size > MOST_BYTES):
+            break
         planned.jobs += 1
         line = lines.get(job.name, [])
         try:
             timing, call = decode_timing(job.timing_json), open_call(job.call_json)[0]
-            instants = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
-            instants = _first_part(instants, job)
+            due_now = _shared_instants(tx, job, timing, horizon, in_code.get(job.name), shared)
+            likeness = None if line else _likeness(job, timing, call, due_now)
+            if earlier := alike.get(likeness):
+                ready.append(new_runs.run_like(tx, earlier.run, job))
+                earlier.advanced.append(job.name)
+                size += len(job.call_json)
+                continue
+            instants = _first_part(due_now, job)
             position = _position_after(job, timing, instants)
             instants, missed = _still_owed(tx, job, timing, instants)
             made = _runs_for(tx, job, timing, call, instants, missed, line)
@@ -145,12 +162,13 @@ def _plan(
             replaced.append((line, instants.on_time[-1]))
         is_ready = take and len(made) == 1 and not line and _can_go_out(made[0], tx.now)
         (ready if is_ready else others).extend(made)
-        advances[_advance(job, timing, instants, made)].append(job.name)
+        advance = _advance(job, timing, instants, made)
+        advances[advance].append(job.name)
         if position != job.calendar_position:
             positions.append({"name": job.name, "calendar_position": position})
         size += sum(len(run["call_json"]) for run in made)
-        if time.monotonic() > deadline or size > MOST_BYTES:
-            break
+        if is_ready and likeness:
+            alike[likeness] = _Alike(made[0], advances[advance], (call, due_now))
     planned.has_more = len(jobs) >= BATCH or planned.jobs < len(jobs)
     planned.taken = outbox.insert_leased(tx, ready) if ready else None
     transitions.insert(tx, others, skip_duplicates=True)
@@ -160,6 +178,13 @@ def _plan(
     for line, instant in replaced:
         admission.replace(tx, line, instant)
     return planned
+
+
+def _likeness(job: _Job, timing: Timing, call: Call, instants: Due) -> Any:
+    """Return what jobs share whose runs differ only in name and arguments. None if its own row matters."""
+    if timing.jitter or timing.max_runs or timing.calendar or job.calendar_position or job.has_runs_until:
+        return None
+    return None if instants.late else (id(call), id(instants), job.in_code, job.origin)
 
 
 def _position(job: _Job, timing: Timing) -> Position | None:

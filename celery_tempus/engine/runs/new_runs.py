@@ -21,7 +21,7 @@ def new_run(tx: Tx, call: Call, call_json: str, trigger: Trigger, due_at: dateti
     """Build a run's row. Every such row has the same keys, so they can be inserted together."""
     lock_key = columns.get("lock_key")
     return {
-        "id": columns.get("id") or str(tx.new_id()),
+        "id": columns.get("id") or tx.new_id(),
         "job": None,
         "instant": None,
         "task": call.task,
@@ -72,6 +72,13 @@ def run_of_job(tx: Tx, job: Row, call: Call, trigger: Trigger, due_at: datetime,
         lock_key=None if call.overlap == "allow" else lock_of(job.name),
         **columns,
     )
+
+
+def run_like(tx: Tx, like: NewRun, job: Row) -> NewRun:
+    """Build a job's run from that of another job, which differs only in its name and arguments."""
+    lock = like["lock_key"] and lock_of(job.name)
+    own = {"id": tx.new_id(), "job": job.name, "call_json": job.call_json}
+    return {**like, **own, "lock_key": lock, "lock_wanted": lock}
 
 
 def without_arguments(task: str) -> str:
