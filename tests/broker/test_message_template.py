@@ -1,5 +1,4 @@
 import json
-from datetime import datetime
 from functools import wraps
 from unittest import mock
 
@@ -17,6 +16,7 @@ from celery_tempus.engine.cluster import queues
 from celery_tempus.worker.unsealing import opened
 from tests.scheduler.bursts import first_arguments, save_burst, take_sent
 from tests.scheduler.stepping import save
+from tests.support.driver import at
 
 COUNT = 4
 
@@ -33,7 +33,7 @@ def work(*args, **kwargs):
 
 def without_ids(message):
     properties = {key: value for key, value in message.properties.items() if key != "delivery_tag"}
-    message.headers.pop("tempus_origin")  # its times are those of the run
+    message.headers.pop("tempus_origin", None)  # its times are those of the run
     parts = [message.decode(), message.content_type, message.headers, properties]
     return json.loads(json.dumps(parts, default=repr).replace(message.headers["id"], "ID"))
 
@@ -70,7 +70,7 @@ def test_a_stencilled_message_is_celerys_own_but_for_its_ids(cluster, start_beat
 def test_a_repeated_envelope_is_kombus_own(cluster, start_beat, is_sealed, options):
     beat = start_beat(broker_transport_options=options)
     beat.store.autocommit(queues.note_consumers, ["celery"], foreign=not is_sealed)
-    calls = [{}, {"args": ['é"']}, {"timeout": 9}, {"options": {"headers": {"due": datetime(2030, 1, 1)}}}]
+    calls = [{}, {"args": ['é"']}, {"timeout": 9}, {"options": {"headers": {"due": at(0)}}}]
     calls += [
         {"priority": 6},
         {"priority": 6},

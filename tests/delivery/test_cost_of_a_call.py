@@ -83,7 +83,7 @@ def test_a_repeated_message_is_celerys_own_and_gives_way_to_a_receiver(cluster, 
     def message_of(*args, **kwargs):
         run_id = work.delay(*args, **kwargs).id
         [message] = map(opened, cluster.messages())
-        del message.properties["delivery_tag"], message.headers["tempus_origin"]
+        del message.properties["delivery_tag"]
         return json.loads(
             json.dumps([message.decode(), message.headers, message.properties]).replace(run_id, "ID")
         )

@@ -64,9 +64,10 @@ class RedisEnvelope:
         if {**options, **_OWN} != self._options or "correlation_id" not in options:
             return None
         content = b2a_base64(sealing.serialize(body, options).body, newline=False).decode()
+        task_id = _encoder.encode(options["correlation_id"])
         message = (
             f'{self._message}"body": "{content}", "headers": {self._encoded(options["headers"])}, '
-            f'"properties": {self._properties}"correlation_id": {_encoder.encode(options["correlation_id"])}, '
+            f'"properties": {self._properties}"correlation_id": {task_id}, '
             f'"delivery_tag": "{self._tag}{next(self._numbers):012x}"}}}}'
         )
         return [("lpush", self._list, message), *self._following]
