@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from celery_tempus.context import Context
 from celery_tempus.engine.cluster import alerts
@@ -30,9 +30,21 @@ class AlertMonitor:
         self._first_found: dict[tuple[str, str], datetime] = {}
         self._last_skipped: dict[str, datetime] = {}
         self._pinged_at = float("-inf")
+        self._is_all_well = False
+        self._next_deadline: datetime | None = None
 
-    def check(self) -> None:
-        """Compare the current problems with the open alerts, raise and resolve, and ping if all is well."""
+    def can_rest(self, seconds: float) -> bool:
+        """Whether the last check found nothing, and no deadline or heartbeat is due within this time."""
+        until = self._store.clock.now() + timedelta(seconds=seconds)
+        is_awaited = self._settings.heartbeat_secret_url and self._ping_in() < seconds
+        return self._is_all_well and not is_awaited and (self._next_deadline or until) >= until
+
+    def _ping_in(self) -> float:
+        every = min(_HEARTBEAT_EVERY, self._settings.alert_after.total_seconds() / 2)
+        return self._pinged_at + every - time.monotonic()
+
+    def check(self) -> bool:
+        """Raise and resolve alerts, and ping if all is well. Returns whether any alert began or ended."""
         after = self._settings.alert_after
         missed = self._judge_deadlines()
         found = {alert.key: alert for alert in self._store.read(health.problems, self._settings)}
@@ -50,10 +62,11 @@ class AlertMonitor:
         over = self._resolved(found, open_alerts)
         if new or over:
             self._notifier.raise_and_resolve(new, over)
-        is_time = time.monotonic() - self._pinged_at >= min(_HEARTBEAT_EVERY, after.total_seconds() / 2)
-        if not found and is_time:
+        self._is_all_well = not (found or open_alerts)
+        if not found and self._ping_in() <= 0:
             self._pinged_at = time.monotonic()
             self._heartbeat.ping()
+        return bool(new or over)
 
     def _judge_deadlines(self) -> list[Alert]:
         """Judge the deadlines that have passed, and return the misses."""
@@ -64,6 +77,7 @@ class AlertMonitor:
             missed += found
             if not number or time.monotonic() > until:
                 break
+        self._next_deadline = due
         return missed
 
     def _resolved(

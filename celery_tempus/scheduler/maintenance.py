@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import random
 import threading
+import time
 from datetime import timedelta
 
 from celery_tempus.broker.connection import Broker
 from celery_tempus.context import Context
 from celery_tempus.db.transaction import Tx
-from celery_tempus.engine.cluster import notifications
+from celery_tempus.engine.cluster import duties, notifications
 from celery_tempus.engine.jobs import calendars
 from celery_tempus.engine.runs import recovery
 from celery_tempus.errors import BrokerUnavailable, StoreError, StoreUnavailable
@@ -31,6 +32,11 @@ logger = logging.getLogger("celery_tempus")
 _PASS_EVERY = 1.0
 _LONGEST_DATABASE_SILENCE = timedelta(seconds=5)
 _CHECK_EVERY = 5.0
+_IDLE_AFTER = 2.0  # without a new run
+_SETTLED_AFTER = 10.0  # a beat that starts may be a part of a deploy
+_CHECK_WHILE_IDLE = 15.0
+_UNLESS_WOKEN = 30.0
+_MOST_JITTER = 1.2  # so that replicas do not campaign in step
 _NO_ALERTS_AFTER_OUTAGE = timedelta(seconds=3)  # what piled up during an outage is no new problem
 
 
@@ -55,6 +61,8 @@ class Maintenance:
         self._database_up_for = timedelta(0)
         self._check_every = min(_CHECK_EVERY, context.settings.alert_after.total_seconds() / 2)
         self._checked_calendars_as: bool | None = None  # the leader, or not
+        self._newest_run: int | None = None
+        self._busy_until = time.monotonic() + _SETTLED_AFTER
         self._is_stopped = False
         self._campaigning = threading.Lock()
         # Each has a thread, so that one which is slow or failing keeps no other from its turn.
@@ -73,6 +81,11 @@ class Maintenance:
     @property
     def is_leader(self) -> bool:
         return self._election.is_leader
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the store has had no new run for a moment. Then everything is looked at less often."""
+        return time.monotonic() > self._busy_until
 
     def start(self) -> None:
         for name in self._loops:
@@ -101,31 +114,42 @@ class Maintenance:
             except Exception as error:
                 message = f"{name.capitalize()} failed: {describe_error(error)}"
                 outage.report(message, unexpected=not isinstance(error, StoreError))
-            wake.wait(pause * random.uniform(0.8, 1.2))  # so that replicas do not campaign in step
+            wake.wait(pause * random.uniform(2 - _MOST_JITTER, _MOST_JITTER))
             wake.clear()
 
     def _campaign_and_rescue(self) -> float:
-        """Stand for leader. As the leader, end the runs whose worker has died and those that have expired."""
+        """Stand for leader, and wake the duties that have work.
+
+        As the leader, end the runs whose worker has died and those that have expired.
+        """
         try:
             with self._campaigning:
                 if self._is_stopped or not self._membership.is_member:
                     self._election.resign()
                     return _PASS_EVERY
                 is_leader = self._election.campaign()
-            is_needed = is_leader and self._store.read(
-                recovery.is_needed, self._context.settings.worker_lease
-            )
+            found = self._store.read(duties.look, is_leader, self._context.settings.worker_lease)
         except StoreUnavailable:
             self._database_uptime.interrupt()
             self._database_up_for = timedelta(0)
             raise
         self._database_up_for = self._database_uptime.note(self._store.clock.now())
-        if not is_needed:
-            return _PASS_EVERY
+        self._pass_on(found)
+        if not found.has_runs_to_end:
+            return 2 * _PASS_EVERY if is_leader and self.is_idle else _PASS_EVERY
         lost, expired = self._store.write(self._rescue), self._store.write(recovery.expire)
         for run_id in lost:
             logger.warning("Run %s lost its worker.", run_id)
         return 0 if recovery.BATCH in (len(lost), expired) else _PASS_EVERY
+
+    def _pass_on(self, found: duties.Duties) -> None:
+        if found != duties.Duties(self._newest_run, has_notifications=False):
+            self._busy_until = max(self._busy_until, time.monotonic() + _IDLE_AFTER)
+        self._newest_run = found.newest_run
+        if found.has_notifications:
+            self._wakes["sending notifications"].set()
+        if found.has_open_workflows:
+            self._wakes["advancing workflows"].set()
 
     def _rescue(self, tx: Tx) -> list[str]:
         # Workers could not renew their worker leases while the database was away, so they get time to.
@@ -134,16 +158,18 @@ class Maintenance:
 
     def _resend(self) -> float:
         if self._election.is_leader:
-            return self._resender.step()
+            return self._resender.step(self.is_idle)
         self._resender.close()
         return _PASS_EVERY
 
     def _check_alerts(self) -> float:
         if not self._election.is_leader or self._database_up_for < _NO_ALERTS_AFTER_OUTAGE:
             return _PASS_EVERY
-        self._alert_monitor.check()
-        self._wakes["sending notifications"].set()
-        return self._check_every
+        if self._alert_monitor.check():
+            self._wakes["sending notifications"].set()
+        rest = min(_CHECK_WHILE_IDLE, self._context.settings.alert_after.total_seconds() / 4)
+        can_rest = self.is_idle and self._alert_monitor.can_rest(rest * _MOST_JITTER)
+        return max(rest, self._check_every) if can_rest else self._check_every
 
     def _check_calendars(self) -> float:
         """Apply this process's holidays when it starts, and again when it takes over from an older one."""
@@ -156,7 +182,7 @@ class Maintenance:
     def _deliver(self) -> float:
         if self._membership.is_member:
             self._notification_sender.send_due()
-        return _PASS_EVERY
+        return _UNLESS_WOKEN
 
     def _check_queues(self) -> float:
         if not self._membership.is_member:
@@ -181,4 +207,6 @@ class Maintenance:
             return _CHECK_EVERY
         if dropped := self._store.autocommit(notifications.give_up, self._context.settings.keep_runs):
             logger.error("%d alerts or results were not delivered within tempus_keep_runs.", dropped)
-        return _PASS_EVERY if self._pruner.prune() else _CHECK_EVERY
+        if self._pruner.prune():
+            return _PASS_EVERY
+        return _CHECK_WHILE_IDLE if self.is_idle else _CHECK_EVERY

@@ -43,7 +43,7 @@ class Resender:
         self._progress: dict[str, QueueProgress] = {}
         self._next_survey = self._store_failed_at = float("-inf")
 
-    def step(self) -> float:
+    def step(self, is_idle: bool = False) -> float:
         """Look at the queues once. Returns the seconds until the next look."""
         started = time.monotonic()
         try:
@@ -62,6 +62,8 @@ class Resender:
                     self._resend_vanished(connection, waiting)
             if started >= self._next_survey:
                 self._look_for_other_workers()
+        if is_idle and not waiting:
+            return _SURVEY_EVERY
         # A huge backlog is counted less often.
         return max(_PASS_EVERY, 20 * took) if waiting and took < _FROZEN_AFTER else _PASS_EVERY
 

@@ -8,7 +8,7 @@ from celery_tempus.db.dialects.sqlite import SQLite
 from celery_tempus.db.store import Store
 from celery_tempus.engine.workflows import building, progress, upkeep
 
-_WHILE_IDLE = 1.0
+_WHILE_IDLE = 30.0  # `Maintenance` wakes it as soon as a workflow is open
 _WHILE_OPEN = 0.25
 _WHILE_BUSY = 0.005
 _FOR_OTHER_WRITERS = 0.14  # SQLite keeps no queue of them; one that waits tries again every 0.1 s

@@ -95,7 +95,8 @@ class Publisher:
         messages = Messages(
             self._app, self._store, batch, run_producer, self._in_code, self._prepared, self._scheduler
         )
-        gathered, unrecorded = [], PublishResult()
+        gathered: list[_Gathered] = []
+        unrecorded = PublishResult()
         with ExitStack() as stack, redis_batch.gathering():
             stack.callback(messages.store_gathered)
             for run in runs:

@@ -74,11 +74,8 @@ class PostgreSQL(Dialect):
     def prepare(self, connection: Any) -> None:
         _bound_psycopg_calls(connection, CALL_TIMEOUT)
         if getattr(connection, "prepare_threshold", None) == _NOT_YET:
-            # A pooler may lose prepared statements. It gives itself away by a process id of its own making.
-            is_direct = (
-                connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid
-            )
-            connection.prepare_threshold = _PREPARE_AFTER if is_direct else None
+            # A pooler may lose prepared statements.
+            connection.prepare_threshold = _PREPARE_AFTER if is_direct(connection) else None
             connection.cursor_factory = _preparing_marked_statements(connection.cursor_factory)
 
     def insert_new(self, table: Table) -> Insert:
@@ -126,6 +123,11 @@ class PostgreSQL(Dialect):
 
 def _code(error: BaseException | None) -> object:
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+
+def is_direct(connection: Any) -> bool:
+    """Whether psycopg's connection has a session of its own. A pooler makes its process id up."""
+    return bool(connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid)
 
 
 @cache

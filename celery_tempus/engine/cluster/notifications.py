@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from datetime import timedelta
-from typing import Literal
+from datetime import datetime, timedelta
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, or_, select
 
+from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 
 Channel = Literal["backend", "signal", "mail", "webhook"]
@@ -39,11 +40,17 @@ def tell_celery(tx: Tx, run_ids: Collection[str]) -> None:
     tx.after_commit.for_result_backend.extend(run_ids)
 
 
+def is_due(tables: Tables, now: Any, latest: Any) -> ColumnElement[bool]:
+    return or_(tables.notifications.c.due_at <= now, tables.notifications.c.due_at > latest)
+
+
+def latest_time(tx: Tx) -> datetime:
+    """A time later than any lease or wait could end was written before the clock was set back."""
+    return tx.now + 2 * DELIVERY_LEASE
+
+
 def _is_due(tx: Tx) -> ColumnElement[bool]:
-    # A time later than any lease or wait could end was written before the clock was set back.
-    return (tx.tables.notifications.c.due_at <= tx.now) | (
-        tx.tables.notifications.c.due_at > tx.now + 2 * DELIVERY_LEASE
-    )
+    return is_due(tx.tables, tx.now, latest_time(tx))
 
 
 def channels_due(tx: Tx) -> list[Channel]:

@@ -22,7 +22,7 @@ from celery_tempus.model.run import UNFINISHED, Trigger
 from celery_tempus.model.states import Transition
 
 _TASK_AND_ARGUMENTS = attrgetter("task", "args", "kwargs", "serialized")
-_FOUND_BY_POLLING = timedelta(seconds=10)  # no beat needs waking for a run that is further off
+_FOUND_BY_POLLING = timedelta(seconds=3)  # no beat needs waking for a run that is further off
 
 
 class IdTaken(InvalidInput):

@@ -34,13 +34,13 @@ def _expired(tables: Tables) -> ColumnElement[bool]:
 
 
 @prebuilt
-def _any_to_end(tables: Tables) -> Any:
+def any_to_end(tables: Tables) -> Any:
     return select(exists().where(_abandoned(tables)) | exists().where(_expired(tables)))
 
 
 def is_needed(tx: Tx, lease: timedelta) -> bool:
     """Whether `rescue` or `expire` would find a run."""
-    return bool(tx.scalar(_any_to_end(tx.tables), {"now": tx.now, "claimed_before": tx.now - lease}))
+    return bool(tx.scalar(any_to_end(tx.tables), {"now": tx.now, "claimed_before": tx.now - lease}))
 
 
 def rescue(tx: Tx, lease: timedelta) -> list[str]:

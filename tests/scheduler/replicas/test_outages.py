@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from celery_tempus import Every
+from celery_tempus.db import notify
 from celery_tempus.engine.cluster import alerts
 from tests.scheduler.replicas.observing import errors, leader_of, members, work_until
 from tests.scheduler.stepping import HOUR, history, move_to, runs_of, save
@@ -94,6 +95,9 @@ def test_everything_works_through_pgbouncer_in_transaction_mode(
         cluster.tempus.jobs.run("tick")
     cluster.wait_for_runs("tick", "succeeded", count=22)
     assert [process.name for process in processes if "ERROR" in process.log] == []
+
+    with pytest.raises(notify.CannotListen):
+        next(notify.listen(cluster.tempus.store, "channel"))
 
     bouncer.kill()
     bouncer.start()

@@ -82,6 +82,22 @@ def test_a_real_beat_that_hardly_polls_is_woken_by_a_new_run_and_by_an_edit(clus
     cluster.wait_for_runs("job", "sent", count=3)
 
 
+def test_without_redis_postgresql_wakes_a_replica_also_after_a_lost_connection(make_cluster, start_beat):
+    cluster = make_cluster("rabbitmq", "postgresql")
+    cluster.write_app()
+    cluster.tempus.store.migrate()
+    was_woken = listen(start_beat(on=cluster))
+    for name in ("before", "after"):
+        wait_for(was_woken, "the subscription")
+        save(cluster, name, Every(hours=1))
+        wait_for(was_woken, "the change")
+        with cluster.tempus.store.connections.connect() as connection:
+            listeners = "pg_stat_activity WHERE query ^@ 'LISTEN' AND datname = current_database()"
+            assert connection.exec_driver_sql(f"SELECT pg_terminate_backend(pid) FROM {listeners}").all() == [
+                (True,)
+            ]
+
+
 def test_reload_makes_a_replica_apply_its_declarations_again(cluster, start_beat):
     beat = start_beat({"job": {"task": "shop.work", "schedule": 3600}})
     cluster.tempus.jobs.delete("job")
