@@ -28,10 +28,12 @@ _QUERIES = {
 _BODIES: dict[str, Any] = {
     "save_job": _JOB,
     "sync_jobs": [_JOB],
+    "edit_job": {"changes": {"queue": "slow", "retry.attempts": 3}},
     "run_job": {"kwargs": {"full": True}},
     "pause_job": {"reason": "The warehouse is down", "until": "2h"},
     "backfill_job": {"start": "2025-03-01T00:00:00Z", "end": "2025-03-08T00:00:00Z"},
     "submit_runs": {"runs": [{"task": "shop.remind", "args": [5], "after": "1h", "key": "cart:5"}]},
+    "cancel_runs": {"job": "nightly", "trigger": "backfill"},
     "replay_dead_letters": {"job": "nightly"},
     "discard_dead_letters": {"job": "nightly"},
     "set_limit": {"concurrency": 5, "rate": "100/m"},
@@ -43,14 +45,14 @@ _BODIES: dict[str, Any] = {
 }
 
 
-def as_curl(base: str, operation_id: str) -> str:
-    """Return a shell command that calls a route of the API at `base`."""
+def as_curl(operation_id: str) -> str:
+    """Return a shell command that calls a route. Behind a proxy, only the reader knows Flower's address."""
     route = next(route for route in ROUTES if route.operation_id == operation_id)
     path = route.path.format_map(
         {name: _NAMES[route.path.split("/")[1]] for name in route.pattern.groupindex}
     )
     query = f"?{_QUERIES[operation_id]}" if operation_id in _QUERIES else ""
-    lines = ['curl -H "Authorization: Bearer $TEMPUS_API_KEY"', f'"{base}{path}{query}"']
+    lines = ['curl -H "Authorization: Bearer $TEMPUS_API_KEY"', f'"$FLOWER/tempus/api/v1{path}{query}"']
     if route.method == "POST":
         lines.append(f"--json {shlex.quote(json.dumps(_BODIES.get(operation_id, {})))}")
     return " \\\n  ".join(lines)

@@ -9,7 +9,7 @@ from tornado.web import create_signed_value
 from tests.admin.oauth_provider import Provider
 from tests.admin.site import API
 from tests.cli.terminal import Terminal
-from tests.flower.shop import dialog, press, refresh
+from tests.flower.shop import dialog, follow, press, refresh
 from tests.support.browser import open_browser, open_page
 from tests.support.flower import start_flower
 
@@ -21,7 +21,7 @@ DAY = 86_400
 @pytest.fixture(scope="module")
 def provider(shared_site):
     with Provider() as provider:
-        options = (*provider.options, f"--cookie_secret={COOKIE_SECRET}", "--url_prefix=ops")
+        options = (*provider.options, f"--cookie_secret={COOKIE_SECRET}")
         flower = start_flower(shared_site.cluster, *options, env=provider.env)
         provider.flower = flower.url
         yield provider
@@ -41,8 +41,8 @@ def page(site, provider, browser):
     provider.person = DENIZ
     provider.requests.clear()
     with open_page(browser, base_url=f"{provider.flower}/") as page:
-        page.goto("tempus/projects")
-        page.goto("tempus/projects")  # Flower has led to its start page
+        page.goto("tempus")
+        follow(page, "Projects")
         yield page
 
 
@@ -63,7 +63,7 @@ def test_whoever_the_provider_names_has_their_role_and_no_more(site, provider, p
     press(dialog(page), "Close")
     expect(page.get_by_role("listitem").filter(has_text="tempus_").last).to_contain_text(DENIZ)
 
-    for person, expected in {"şule@example.com": [404, 404, 403], "eve@other.test": [401, 302, 302]}.items():
+    for person, expected in {"sam@example.com": [404, 404, 403], "eve@other.test": [401, 302, 302]}.items():
         page.context.clear_cookies()
         provider.person = person
         page.goto("tempus")

@@ -3,7 +3,7 @@
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
 
   // Paints the colours over one another, and returns the relative luminance of the result.
-  function luminance(layers) {
+  function paint(layers) {
     for (const [colour, alpha = 1] of [["white"], ...layers]) {
       Object.assign(canvas, { fillStyle: colour, globalAlpha: alpha }).fillRect(0, 0, 1, 1);
     }
@@ -12,7 +12,17 @@
     return 0.2126 * r + 0.7152 * g + 0.0722 * b;
   }
 
-  const ancestry = (element) => (element ? [...ancestry(element.parentElement), element] : []);
+  function remembered(compute, keyOf = (given) => given) {
+    const known = new Map();
+    return (given) => known.get(keyOf(given)) ?? known.set(keyOf(given), compute(given)).get(keyOf(given));
+  }
+
+  const luminance = remembered(paint, String);
+  const stylesDownTo = remembered((element) => {
+    if (!element) return [];
+    const { backgroundColor, opacity } = getComputedStyle(element);
+    return [...stylesDownTo(element.parentElement), { backgroundColor, opacity }];
+  });
   const faults = new Set();
   let count = 0;
   for (const element of document.querySelectorAll("#tempus *")) {
@@ -20,7 +30,7 @@
     const isHint = Boolean(element.placeholder) && !element.value;
     if (!(hasText || isHint || element.matches("input:not([type=checkbox]), select, textarea"))) continue;
     if (!element.checkVisibility() || element.closest(":disabled, .visually-hidden")) continue;
-    const styles = ancestry(element).map((each) => getComputedStyle(each));
+    const styles = stylesDownTo(element);
     const own = getComputedStyle(element, isHint ? "::placeholder" : null);
     const opacity = [...styles, ...(isHint ? [own] : [])].reduce((product, style) => product * style.opacity, 1);
     const behind = styles.map((style) => [style.backgroundColor]);

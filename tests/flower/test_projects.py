@@ -78,6 +78,7 @@ def test_a_save_that_pauses_jobs_asks_first_and_the_count_leads_to_its_own_jobs(
     assert site.driver.jobs.get("billing/invoices").paused
     follow(billing, "1 job")
     expect(page.get_by_role("link", name="billing/invoices")).to_be_visible()
+    expect(page.get_by_label("Name starts with")).to_have_value("billing/")
     assert "ebilling" not in page.content()
 
 
