@@ -16,7 +16,7 @@ _MOST_TIMES = 6
 
 
 class BusinessWords:
-    """The part of a `Wording` that cron_descriptor has no words for."""
+    """The part of a `Wording` that is about rules and calendars."""
 
     def __init__(self, locale: str, translations: NullTranslations) -> None:
         _ = translations.gettext

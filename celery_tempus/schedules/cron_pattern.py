@@ -39,7 +39,7 @@ class Pattern:
 def parse_pattern(expr: str, and_days: bool) -> Pattern:
     second, minute, hour, day, month, weekday = split_fields(expr.lower())
     clock = f"{_listed(SECOND, second)} {_listed(MINUTE, minute)} {_listed(HOUR, hour)}"
-    days, months, weekdays = _days(day), _listed(MONTH, month), _weekdays(weekday)
+    days, months, weekdays = day_values(day), _listed(MONTH, month), weekday_alternatives(weekday)
 
     # croniter cannot mix plain weekdays with `#` or `L`, nor OR those with a day of month, so each
     # alternative gets a croniter of its own.
@@ -81,7 +81,8 @@ def _listed(field: Field, text: str) -> str:
     return "*" if text == "*" else ",".join(map(str, sorted(field.values(text))))
 
 
-def _days(text: str) -> str:
+def day_values(text: str) -> str:
+    """The days of the month that the field matches, in croniter's spelling."""
     if text in _UNRESTRICTED:
         return "*"
     items = text.split(",")
@@ -92,7 +93,7 @@ def _days(text: str) -> str:
     return ",".join(listed)
 
 
-def _weekdays(text: str) -> list[str]:
+def weekday_alternatives(text: str) -> list[str]:
     """The field's alternatives, in croniter's spelling."""
     if text in _UNRESTRICTED:
         return ["*"]

@@ -77,7 +77,7 @@ def test_a_customers_report_from_its_schedule_to_its_replay(make_cluster, cleanu
     log_in(customer, "/", "ada")
     for schedule, answer in (
         ("* * * * *", "at least 1h apart"),
-        ("30 * * * *", "At 30 minutes past the hour"),
+        ("30 * * * *", "At minute 30 of the hour"),
     ):
         customer.get_by_label("Schedule").fill(schedule)
         press(customer, "Save")
