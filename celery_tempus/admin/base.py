@@ -29,6 +29,7 @@ from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.call import call_of
 from celery_tempus.model.canvas import tasks_of
 from celery_tempus.model.counted import MOST_COUNTED, encode_counted
+from celery_tempus.model.job_edits import DATA_FIELDS, without_values
 from celery_tempus.model.run import Run
 from celery_tempus.model.secrets import masked
 from celery_tempus.model.text import is_name
@@ -79,10 +80,13 @@ class BaseService:
         for task in sorted(tasks - {*project.tasks}) if project else ():
             raise Forbidden(f"The project may not run the task {task}.")
 
+    def _visible_row(self, name: str) -> Row | None:
+        stored = self._access.stored(name)
+        return self._store.read(jobs.find, stored) if self._access.grant_for(stored) else None
+
     def _job_row(self, name: str) -> Row:
         """Find a job. One that the caller may not see raises NotFound, as if it did not exist."""
-        stored = self._access.stored(name)
-        row = self._store.read(jobs.find, stored) if self._access.grant_for(stored) else None
+        row = self._visible_row(name)
         if row is None:
             raise self._no_job(name)
         return row
@@ -145,10 +149,24 @@ class BaseService:
             views.append(RunView(**{**{name: getattr(run, name) for name in _RUN_FIELDS}, **shown}))
         return views
 
+    def _detail_of(self, action: Row) -> str | None:
+        """Return an action's detail, without the values of an edit that the caller may not see."""
+        detail: str | None = action.detail
+        if not detail or action.action != "updated":
+            return detail
+        hidden = [] if self._access.sees_data_of(action.job) else [*DATA_FIELDS]
+        return without_values(detail, hidden if self._access.everywhere else [*hidden, "then"])
+
     def _action_views(self, condition: ColumnElement[bool], limit: int = _MAX_ACTIONS) -> list[ActionView]:
         """Read the latest entries of the audit trail that match."""
         return [
-            ActionView(**{**row._mapping, "job": row.job and self._access.shown(row.job)})
+            ActionView(
+                **{
+                    **row._mapping,
+                    "job": row.job and self._access.shown(row.job),
+                    "detail": self._detail_of(row),
+                }
+            )
             for row in self._store.read(audit.newest, condition, limit)
         ]
 

@@ -108,7 +108,11 @@ def _about_schedule(job: StoredJob, cluster: Status, wording: Wording) -> Iterat
     elif not job.schedule:
         yield _("It has no schedule, so it runs only by a link or by hand.")
     elif job.max_runs and job.run_count >= job.max_runs:
-        yield _("It has had the {n} runs that max_runs allows.").format(n=job.max_runs)
+        yield wording.translations.ngettext(
+            "It has had the one run that max_runs allows.",
+            "It has had the {n} runs that max_runs allows.",
+            job.max_runs,
+        ).format(n=job.max_runs)
     elif job.next_run_at is None:
         yield _("Its schedule has no instant left.")
     elif cluster.now - job.next_run_at > _OVERDUE:

@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from celery_tempus.admin import explanations, preview
 from celery_tempus.admin.base import BaseService
+from celery_tempus.admin.known_tasks import own_tasks, unknown_tasks
 from celery_tempus.admin.overview import OverviewService
-from celery_tempus.admin.views import Instant, JobDetail, JobView, LinkView, Page, RunBrief, RunView
+from celery_tempus.admin.views import (
+    DeletedJob,
+    Instant,
+    JobDetail,
+    JobView,
+    LinkView,
+    Page,
+    RunBrief,
+    RunView,
+)
 from celery_tempus.db.transaction import Row
-from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.jobs import jobs, upcoming
+from celery_tempus.errors import NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access
+from celery_tempus.model.canvas import tasks_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import StoredJob, UnreadableJob
+from celery_tempus.model.job_edits import DATA_FIELDS
 from celery_tempus.model.passwords import hide_passwords
-from celery_tempus.model.position import Position, decode_position
 from celery_tempus.model.secrets import masked
-from celery_tempus.model.text import searchable, storable
-from celery_tempus.model.timing import TICK
+from celery_tempus.model.text import is_name, searchable, stamp, storable
 from celery_tempus.queries import dead_letter_search, job_search, run_search
 
 _HISTORY = 40
 _UPCOMING = 5
 _MAX_LINKS = 12
+_MAX_WARNINGS = 5
 _PAGE = 1000
 
 
@@ -50,11 +63,11 @@ class JobQueries(BaseService):
         rows = self._store.read(
             job_search.page,
             self._access.within,
-            search and storable(search),
+            search and searchable(search.strip()),
             state,
             after,
             limit + 1,
-            tag=searchable(tag) if tag else None,
+            tag=searchable(tag.strip()) if tag else None,
             prefix=prefix and searchable(self._access.stored(prefix)),
         )
         recent = self._store.read(job_search.recent_runs, [row.name for row in rows[:limit]])
@@ -73,14 +86,58 @@ class JobQueries(BaseService):
         return JobDetail(
             **self._view_fields(job, rows[: job_search.RECENT]),
             definition={} if isinstance(job, UnreadableJob) else self._definition(job, row.paused),
+            version=job.version if self._access.may_change(job.name) else None,
+            warnings=[*self._warnings(job, rows)],
             declared_fields=list(job.declared_fields),
             data_hidden=not self._access.sees_data_of(job.name),
             why=self._explanation(job, rows, history),
-            upcoming=self._upcoming(job, decode_position(row.calendar_position)),
+            upcoming=self._upcoming(row) if job.next_run_at else [],
             links=self._links(job),
             history=history,
             actions=self._action_views(self._store.tables.actions.c.job == row.name),
         )
+
+    def deleted(self, name: str) -> DeletedJob:
+        """Return what is left of a job that no longer exists. Raises NotFound if nothing is."""
+        stored = self._access.stored(name)
+        if self._access.grant_for(stored) and is_name(stored) and not stored.endswith("/"):
+            rows, _ = self._store.read(run_search.page, run_search.Filter(job=stored), None, _HISTORY)
+            actions = self._action_views(self._store.tables.actions.c.job == stored)
+            if rows or actions:
+                return DeletedJob(
+                    name=name, timezone=self._context.zone, history=self._run_views(rows), actions=actions
+                )
+        raise self._no_job(name)
+
+    def _no_job(self, name: str) -> NotFound:
+        """Say who deleted the job, if that is known."""
+        stored, c = self._access.stored(name), self._store.tables.actions.c
+        is_visible = self._access.grant_for(stored) and is_name(stored)
+        for action in self._action_views((c.job == stored) & (c.action == "deleted")) if is_visible else ():
+            who = f"{action.actor} deleted it at {stamp(action.at)}"
+            return NotFound(f"There is no job named {name!r}: {who}. The list of runs still has its history.")
+        return super()._no_job(name)
+
+    def _warnings(self, job: StoredJob, history: Sequence[Row]) -> Iterator[str]:
+        """Name the tasks and linked jobs that are not known. Another app or a later save may bring them."""
+        _ = self._wording.translations.gettext
+        ran = {run.task for run in history if run.state == "succeeded"}
+        # A project's tasks are those that an operator has listed.
+        known = own_tasks(self._context.app) if self._access.everywhere else []
+        for task in unknown_tasks(tasks_of(job) - ran, known)[:_MAX_WARNINGS]:
+            yield self._with_hint(_("The task {name!r} is not known here."), task, known)
+        targets = {link.job for link in job.then if self._access.grant_for(link.job)}
+        if missing := sorted(targets - self._store.read(jobs.by_name, targets).keys()):
+            names = [*map(self._access.shown, self._store.read(job_search.names, self._access.within, _PAGE))]
+            for name in map(self._access.shown, missing[:_MAX_WARNINGS]):
+                yield self._with_hint(_("It links to {name!r}, but there is no such job."), name, names)
+
+    def _with_hint(self, warning: str, name: str, known: Sequence[str]) -> str:
+        _ = self._wording.translations.gettext
+        hints = (
+            _("Did you mean {name!r}?").format(name=close) for close in get_close_matches(name, known, 1)
+        )
+        return " ".join([warning.format(name=name), *hints])
 
     def _explanation(self, job: StoredJob, rows: Sequence[Row], history: list[RunView]) -> list[str]:
         """Say in sentences why the job does or does not run."""
@@ -115,7 +172,7 @@ class JobQueries(BaseService):
         """Return the job as a file would declare it, without what the caller may not see."""
         data = {**codec.as_json(job.to_data()), "name": self._access.shown(job.name), "paused": paused}
         data["then"] = visible_links(data.get("then", ()), self._access)
-        hidden = () if self._access.sees_data_of(job.name) else ("args", "kwargs", "options", "workflow")
+        hidden = () if self._access.sees_data_of(job.name) else DATA_FIELDS
         data = {
             field: value
             for field, value in data.items()
@@ -141,6 +198,7 @@ class JobQueries(BaseService):
             "name": self._access.shown(job.name),
             "description": job.description and hide_passwords(job.description),
             "tags": job.tags,
+            "ended": bool(job.schedule) and not (job.next_run_at or job.paused or job.problem),
             "schedule": schedules[0] if len(schedules) == 1 else schedules or None,
             "schedule_in_words": ""
             if isinstance(job, UnreadableJob)
@@ -151,13 +209,9 @@ class JobQueries(BaseService):
             "recent": [RunBrief.model_validate(row) for row in recent],
         }
 
-    def _upcoming(self, job: StoredJob, position: Position | None) -> list[Instant]:
-        if job.next_run_at is None or job.anchor is None:
-            return []
-        after = max(job.next_run_at, self._store.clock.now() + TICK) - TICK
-        count = min(_UPCOMING, job.max_runs - job.run_count) if job.max_runs else _UPCOMING
-        timetable = job.timetable(job.zone, job.anchor, position.planned if position else ())
-        return preview.upcoming(job, timetable, job.zone, after, max(count, 0), self._wording)
+    def _upcoming(self, row: Row) -> list[Instant]:
+        now = self._store.clock.now()
+        return preview.with_notes(upcoming.of_row(row, now, _UPCOMING), now, self._wording)
 
     def _links(self, job: StoredJob) -> list[LinkView]:
         """List the links that lead to the job, and the chain that follows it."""

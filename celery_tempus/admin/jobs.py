@@ -11,20 +11,23 @@ from celery_tempus.admin import preview
 from celery_tempus.admin.job_queries import JobQueries, visible_links
 from celery_tempus.admin.project_rules import ProjectRules
 from celery_tempus.admin.requests import JobsFile
-from celery_tempus.admin.views import Change, Done, JobDetail, Preview, Started, Synced
+from celery_tempus.admin.views import Backfilled, Change, Done, JobDetail, Preview, Started, Synced
 from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.api.jobs import Jobs, with_arguments
 from celery_tempus.db.transaction import Row
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs, periodic_tasks
+from celery_tempus.engine.runs import run_now_and_backfill
 from celery_tempus.errors import Conflict, Forbidden, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access
 from celery_tempus.model.http_call import HTTP_TASK
-from celery_tempus.model.job import PERIODIC_TASKS, Job
+from celery_tempus.model.job import PERIODIC_TASKS, Job, UnreadableJob, refusal
+from celery_tempus.model.job_edits import edited
 from celery_tempus.model.secrets import has_mask, masked
 from celery_tempus.model.sync_report import SyncReport
 from celery_tempus.model.text import storable
+from celery_tempus.schedules import parse_instant
 from celery_tempus.sources.files import job_files
 from celery_tempus.sources.source import with_stored_secrets
 
@@ -32,16 +35,39 @@ from celery_tempus.sources.source import with_stored_secrets
 class JobService(JobQueries):
     """Checks the caller's rights, and changes jobs through `tempus.jobs`."""
 
-    def save(self, data: Mapping[str, Any], *, only_new: bool = False) -> JobDetail:
+    def save(
+        self, data: Mapping[str, Any], *, only_new: bool = False, version: str | None = None
+    ) -> JobDetail:
         """Create a job, or replace the one of its name. A masked value keeps the stored one."""
         job = ProjectRules(self._store, self._access).admit(data)
         with self._changing(job.name):
+            if version is not None:  # or a mask would be blamed for standing for nothing
+                jobs.check_version(self._store.read(jobs.find, job.name), job.name, version)
             job = with_stored_secrets(self._store, self._with_unseen_links(job))
             try:
-                Jobs(self._context).save(job, only_new=only_new)
-            except Conflict:
-                raise Conflict(f"There is already a job named {self._access.shown(job.name)!r}.") from None
+                Jobs(self._context).save(job, only_new=only_new, version=version)
+            except Conflict as error:
+                raise Conflict(self._access.reworded(str(error))) from None
         return self.show(self._access.shown(job.name))
+
+    def edit(self, name: str, changes: Mapping[str, Any], version: str | None = None) -> JobDetail:
+        """Change some of a job's fields, and leave the others as they are."""
+        try:
+            row = self._job_row(name)
+        except NotFound:
+            if self._access.may_change(self._access.stored(name)):
+                jobs.check_version(None, name, version)
+            raise
+        self._access.check_change(row.name)
+        jobs.check_version(row, name, version)
+        job = jobs.as_stored_job(row)
+        if isinstance(job, UnreadableJob):
+            raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
+        try:
+            data = edited(self._definition(job, row.paused, reveal=True), changes)
+        except ValueError as error:
+            raise refusal(name, error) from None
+        return self.save(data, version=job.version)
 
     def _with_unseen_links(self, job: Job) -> Job:
         """Keep the stored links to jobs that the caller may not see, and so cannot have sent."""
@@ -67,8 +93,9 @@ class JobService(JobQueries):
         with self._changing_job(name, starts_runs=until is not None) as row:
             Jobs(self._context).pause(row.name, reason, until=until)
         end = jobs.as_stored_job(self._job_row(name)).paused_until
+        until = ENGLISH.time(end, row.zone) if end else "it is resumed"
         return Done(
-            message=f"Job {name!r} is paused until {ENGLISH.time(end, row.zone) if end else 'it is resumed'}."
+            message=f"Job {name!r} is paused until {until}. Its unfinished runs go on, with their retries."
         )
 
     def resume(self, name: str) -> Done:
@@ -82,10 +109,10 @@ class JobService(JobQueries):
             result = f"is resumed, but {row.origin} declares it paused, which will return"
         return Done(message=f"Job {name!r} {result}.")
 
-    def delete(self, name: str) -> Done:
+    def delete(self, name: str, version: str | None = None) -> Done:
         """Delete a job and cancel its waiting runs."""
         with self._changing_job(name) as row:
-            Jobs(self._context).delete(row.name)
+            Jobs(self._context).delete(row.name, version=version)
         is_declared = row.source and not row.retired_reason
         returns = f" It returns for as long as {row.origin} declares it." if is_declared else ""
         return Done(message=f"Job {name!r} is deleted; its history stays.{returns}")
@@ -102,13 +129,30 @@ class JobService(JobQueries):
                 kwargs = ProjectRules(self._store, self._access).admit_call(job)
             return Started(ids=[Jobs(self._context).run(row.name, args, kwargs).id])
 
-    def backfill(self, name: str, start: datetime | str, end: datetime | str) -> Started:
+    def backfill(
+        self,
+        name: str,
+        start: datetime | str,
+        end: datetime | str,
+        dry_run: bool = False,
+        at_most: int | None = None,
+    ) -> Backfilled:
         """Run the past instants in a range that have had no run."""
         with self._changing_job(name, starts_runs=True) as row:
             try:
-                return Started(ids=[run.id for run in Jobs(self._context).backfill(row.name, start, end)])
+                owed = self._store.read(
+                    run_now_and_backfill.owed, row.name, *map(parse_instant, (start, end))
+                )
             except ValueError as error:
                 raise InvalidInput(str(error)) from None
+            if at_most is not None and len(owed) > at_most:
+                raise Conflict(f"That range is now owed {len(owed):,}, and not {at_most:,}. No run was made.")
+            if not owed:
+                return Backfilled(ids=[])
+            # Up to the last that was counted, since more instants may pass meanwhile.
+            made = [] if dry_run else Jobs(self._context).backfill(row.name, owed[0], owed[-1])
+            count = len(owed if dry_run else made)
+            return Backfilled(ids=[run.id for run in made], count=count, first=owed[0], last=owed[-1])
 
     def reload(self) -> Done:
         """Have every beat read its declarations again."""
@@ -150,11 +194,25 @@ class JobService(JobQueries):
         return _sync_view(report, dry_run, access)
 
     def preview(
-        self, schedule: str, timezone: str | None = None, count: int = 5, calendar: str | None = None
+        self,
+        schedule: str,
+        timezone: str | None = None,
+        count: int = 5,
+        calendar: str | None = None,
+        job: str | None = None,
+        **bounds: str | None,
     ) -> Preview:
         """A schedule in words, and its next instants."""
-        parsed, days = _text_or_json("schedule", schedule), _text_or_json("calendar", calendar)
-        return preview.of(parsed, timezone or self._context.zone, count, wording=self._wording, calendar=days)
+        return preview.of(
+            _text_or_json("schedule", schedule),
+            timezone or self._context.zone,
+            count,
+            self._store.read(lambda tx: tx.now),
+            self._wording,
+            _text_or_json("calendar", calendar),
+            self._visible_row(job) if job else None,
+            **bounds,
+        )
 
 
 def _text_or_json(field: str, text: str | None) -> Any:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone, tzinfo
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from celery_tempus.admin.views import Instant, Preview
 from celery_tempus.admin.wording import ENGLISH, Wording, in_zone
+from celery_tempus.db.transaction import Row
+from celery_tempus.engine.jobs import jobs, upcoming
+from celery_tempus.engine.jobs.upcoming import Upcoming
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain, problems
 from celery_tempus.model.timing import Timing
-from celery_tempus.schedules import Calendar, Cron, RRule, Timetable, get_zone, to_utc
+from celery_tempus.schedules import Calendar, Cron, Every, RRule, Timetable, get_zone, to_utc
 from celery_tempus.schedules.calendars import WEEKDAYS
 from celery_tempus.schedules.cron_clock import Pattern
 from celery_tempus.schedules.cron_pattern import parse_pattern
@@ -33,35 +36,58 @@ def of(
     after: datetime | None = None,
     wording: Wording = ENGLISH,
     calendar: Any = None,
+    stored: Row | None = None,
+    **bounds: Any,
 ) -> Preview:
-    """Describe a schedule, and list its next instants."""
+    """Describe a schedule, and list the instants of a new job, or of `stored`, if saved with it."""
     try:
-        timing = Timing(schedule=schedule, timezone=zone, calendar=calendar)
+        timing = Timing(schedule=schedule, timezone=zone, calendar=calendar, **bounds)
         timing.check_instants(zone)
         now = to_utc(after, get_zone(zone)) if after else datetime.now(timezone.utc)
         if not 1900 < now.year < 9000:
             raise ValueError("a preview starts between the years 1900 and 9000")
+        coming = upcoming.if_saved(stored, timing, zone, now, count)
     except ValueError as error:
         raise InvalidInput(explain(error), dict(problems(error))) from None
-    timetable = timing.timetable(zone, now)
     return Preview(
         words=wording.schedules(timing.schedule, timing.calendar),
         timezone=zone,
-        instants=upcoming(timing, timetable, zone, now, count, wording),
-        surprises=_dst_notes(timing, timetable, zone, now, wording),
+        instants=with_notes(coming, now, wording),
+        surprises=_dst_notes(timing, coming.timetable, zone, now, wording) if coming.instants else [],
+        notes=[*_caveats(coming, count, stored, wording)],
     )
 
 
-def upcoming(
-    timing: Timing, timetable: Timetable, zone: str, after: datetime, count: int, wording: Wording
-) -> list[Instant]:
-    """List the next instants, each with a note if daylight saving or the calendar does something to it."""
-    noted = {instant.at: instant.note for instant in _dst_notes(timing, timetable, zone, after, wording)}
-    found, previous = [], after
-    for at in islice(timetable.between(after, after + min(200 * _YEAR, _LAST - after)), count):
-        notes = [*_calendar_notes(timing.calendar, timetable, zone, previous, at, wording), noted.get(at)]
+def _caveats(coming: Upcoming, count: int, stored: Row | None, wording: Wording) -> Iterator[str]:
+    _, timing = wording.translations.gettext, coming.timing
+    if not timing.schedule or timing.has_schedule_in_code:
+        return
+    if not coming.instants:
+        yield _("It has no instant left, so it will not run.")
+        return
+    if len(coming.instants) < count:
+        yield _("After that it has no instant left.")
+    if stored and jobs.pause_reason(stored):
+        yield _("It is paused, so nothing runs until it is resumed.")
+    counts_from_now = not timing.starts_at and not (stored and stored.anchor == coming.timetable.origin)
+    if counts_from_now and any(isinstance(schedule, Every) for schedule in timing.schedule):
+        yield _("The interval counts from when the job is saved.")
+
+
+def with_notes(coming: Upcoming, now: datetime, wording: Wording) -> list[Instant]:
+    """Give each instant a note if it has passed, or if daylight saving or the calendar affects it."""
+    _ = wording.translations.gettext
+    timing, zone, timetable, instants = coming
+    noted = {instant.at: instant.note for instant in _dst_notes(timing, timetable, zone, now, wording)}
+    found = []
+    for previous, at in pairwise([now, *instants]):
+        notes = [
+            *_calendar_notes(timing.calendar, timetable, zone, max(previous, now), at, wording),
+            noted.get(at),
+        ]
+        if at <= now:
+            notes.append(_("This time has passed, so it runs at once."))
         found.append(_instant(at, get_zone(zone), " ".join(filter(None, notes)) or None))
-        previous = at
     return found
 
 
@@ -105,7 +131,8 @@ def _dst_notes(
             following = Timetable([schedule], zone, timetable.origin).next_after(change - SECOND)
             if is_open and (note := _dst_note(schedule, pattern, local, change, following, wording)):
                 found.append(note)
-    return sorted((instant for instant in found if instant.at > now), key=lambda instant: instant.at)
+    happening = (each for each in found if each.at > now and timetable.in_bounds(each.at))
+    return sorted(happening, key=lambda instant: instant.at)
 
 
 def _instant(at: datetime, zone: tzinfo, note: str | None) -> Instant:

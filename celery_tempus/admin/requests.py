@@ -103,10 +103,14 @@ class DeadLettersQuery(DeadLetterFilter, Paging):
 
 
 class PreviewQuery(Model):
-    schedule: Text = Field(description='A cron expression, a rule, or JSON such as {"every": "90s"}.')
+    schedule: str = Field(description='A cron expression, a rule, or JSON such as {"every": "90s"}.')
     timezone: Text | None = None
     count: int = Field(default=5, ge=1, le=100)
-    calendar: Text | None = Field(default=None, description='JSON such as {"country": "US", "roll": "next"}.')
+    calendar: str | None = Field(default=None, description='JSON such as {"country": "US", "roll": "next"}.')
+    starts_at: Text | None = None
+    ends_at: Text | None = None
+    max_runs: Text | None = None
+    job: Text | None = Field(default=None, description="A stored job, for its instants if it were saved so.")
 
 
 class JobsFile(NamedTuple):
@@ -119,6 +123,23 @@ class JobsFile(NamedTuple):
 
 class SaveQuery(Model):
     only_new: bool = Field(default=False, description="Refuse to replace one of that name.")
+
+
+class JobVersionQuery(Model):
+    version: Text | None = Field(
+        default=None,
+        description="That of the job as you read it. If it has changed since, the status is 409.",
+    )
+
+
+class SaveJobQuery(JobVersionQuery, SaveQuery):
+    pass
+
+
+class JobEdit(Model):
+    changes: dict[str, Any] = Field(
+        description="Fields with their new values; null unsets one. `retry.attempts` names a part of a field."
+    )
 
 
 class SyncQuery(Model):
@@ -175,6 +196,8 @@ class Pause(Model):
 class Backfill(Model):
     start: Time
     end: Time
+    dry_run: bool = Field(default=False, description="Only count the runs.")
+    at_most: int | None = Field(default=None, ge=0, description="If it would make more, the status is 409.")
 
 
 class Choice(Bulk, DeadLetterFilter):

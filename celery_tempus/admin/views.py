@@ -194,6 +194,9 @@ class JobView(View):
     pause_reason: str | None
     paused_until: datetime | None = Field(description="When it resumes by itself.")
     problem: str | None
+    ended: bool = Field(
+        default=False, description="Its schedule has no instant left, or it has had `max_runs`."
+    )
     next_run_at: datetime | None
     failures_in_row: int
     last_success_at: datetime | None
@@ -217,6 +220,10 @@ class LinkView(View):
 
 class JobDetail(JobView):
     definition: dict[str, Any] = Field(description="As a jobs file would have it. It can be saved back.")
+    version: str | None = Field(
+        default=None, description="It changes with the definition. Null unless you may change the job."
+    )
+    warnings: list[str] = Field(default=[], description="Tasks and linked jobs that may be misspelt.")
     declared_fields: list[str] = Field(
         description="These return to what `origin` says when it is next applied."
     )
@@ -228,15 +235,29 @@ class JobDetail(JobView):
     actions: list[ActionView]
 
 
+class DeletedJob(View):
+    name: str
+    timezone: str
+    history: list[RunView]
+    actions: list[ActionView]
+
+
 class Preview(View):
     words: str
     timezone: str
     instants: list[Instant]
     surprises: list[Instant] = Field(description="What daylight saving does to it in the coming year.")
+    notes: list[str] = Field(default=[], description="Why there are no more instants, or they may differ.")
 
 
 class Started(View):
     ids: list[str]
+
+
+class Backfilled(Started):
+    count: int = Field(default=0, description="How many runs it made or, in a dry run, would make.")
+    first: datetime | None = Field(default=None, description="The instant of the first of them.")
+    last: datetime | None = None
 
 
 class Change(View):

@@ -67,16 +67,18 @@ class Jobs:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def save(self, job: JobLike, session: Any = None, *, only_new: bool = False) -> StoredJob:
+    def save(
+        self, job: JobLike, session: Any = None, *, only_new: bool = False, version: str | None = None
+    ) -> StoredJob:
         """Create the job, or replace the one of that name, and return it as stored.
 
         Its next instant moves only if its schedule has changed. With `only_new`, a name that is taken raises
-        `Conflict`.
+        `Conflict`. With the `version` of the job that you read, so does one that has changed or gone since.
         """
         encoded = self._encode([job])
 
         def save(tx: Tx) -> Row:
-            definitions.save(tx, encoded, only_new)
+            definitions.save(tx, encoded, only_new, version)
             return jobs.require(tx, encoded[0].name)
 
         return jobs.as_stored_job(sessions.write(self._context.store_for_new_jobs(), session, save))
@@ -132,9 +134,12 @@ class Jobs:
             yield from map(jobs.as_stored_job, rows)
             after = rows[-1].name
 
-    def delete(self, name: str, session: Any = None) -> None:
-        """Remove the job and cancel its runs that have not started. Its history stays."""
-        sessions.write(self._context.store, session, changes.delete, name)
+    def delete(self, name: str, session: Any = None, *, version: str | None = None) -> None:
+        """Remove the job and cancel its runs that have not started. Its history stays.
+
+        With the `version` of the job that you read, one that has been changed since raises `Conflict`.
+        """
+        sessions.write(self._context.store, session, changes.delete, name, True, version)
 
     def pause(
         self,

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
+from celery_tempus.admin.definition_lines import entries
 from celery_tempus.admin.views import JobDetail, JobView
+from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.cli import output
 from celery_tempus.cli.runs import print_actions, print_runs
 
@@ -31,7 +33,7 @@ def _schedule(job: JobView) -> Text:
 def _next(job: JobView) -> Text | str:
     if job.problem or job.paused:
         return output.text("broken", "bold red") if job.problem else output.text("paused", "yellow")
-    return output.brief(job.next_run_at, job.timezone)
+    return output.text("ended", "dim") if job.ended else output.brief(job.next_run_at, job.timezone)
 
 
 def _last(job: JobView) -> Text | str:
@@ -44,7 +46,11 @@ def _last(job: JobView) -> Text | str:
 
 
 def print_saved(job: JobDetail) -> None:
-    following = f" It next runs at {output.local(job.next_run_at, job.timezone)}." if job.next_run_at else ""
+    following = " It has no instant left, so it will not run." if job.ended else ""
+    for instant in job.upcoming[:1]:
+        following = (
+            f" It next runs at {output.local(instant.at, job.timezone)}. {instant.note or ''}".rstrip()
+        )
     output.say(f"Job {job.name!r} is saved. {job.schedule_in_words}.{following}")
 
 
@@ -68,9 +74,9 @@ def print_job(job: JobDetail) -> None:
             ("last success", output.local(job.last_success_at, job.timezone)),
             ("declared in", job.origin),
             *(
-                (field, value if isinstance(value, str) else output.compact(value))
-                for field, value in job.definition.items()
-                if field not in _SHOWN_APART
+                (entry.field, "\n".join(entry.lines))
+                for entry in entries(job.definition, ENGLISH.translations.gettext)
+                if entry.field not in _SHOWN_APART
             ),
             (
                 "follows",

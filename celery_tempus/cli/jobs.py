@@ -11,7 +11,7 @@ from typing import Any, get_args
 import click
 
 from celery_tempus.admin import Admin
-from celery_tempus.admin.views import RunDetail, collect
+from celery_tempus.admin.views import Backfilled, JobDetail, RunDetail, collect
 from celery_tempus.api.handle import wait_for_end
 from celery_tempus.cli import output
 from celery_tempus.cli.job_options import check_field, field_options, fields_from, value
@@ -27,20 +27,14 @@ from celery_tempus.cli.session import (
     limit_option,
     yes_option,
 )
-from celery_tempus.errors import InvalidInput
-from celery_tempus.model.job import Refused
+from celery_tempus.errors import InvalidInput, TempusError
+from celery_tempus.model.job import Refused, name_in
 from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration
 from celery_tempus.sources.files import job_files, strict_yaml
 
 _HINT_AFTER = 5
-
-# A job runs a task, an HTTP call or a workflow.
-_REPLACED_BY = {
-    "task": ("http", "workflow"),
-    "http": ("task", "args", "kwargs", "workflow"),
-    "workflow": ("task", "http"),
-}
+_NONE_OWED = "No instant in that range is owed a run."
 
 
 @click.group(cls=Group)
@@ -79,8 +73,7 @@ def show(session: Session, name: str) -> None:
 def add(session: Session, /, name: str, **options: Any) -> None:
     """Add a job."""
     saved = session.admin_with_tasks().jobs.save({**fields_from(options), "name": name}, only_new=True)
-    output.present(saved, print_saved)
-    session.warn_of_unknown([saved.task])
+    _present_saved(saved)
 
 
 @jobs.command()
@@ -96,30 +89,43 @@ def edit(session: Session, /, name: str, unset: Sequence[str], **options: Any) -
     job, changes = admin.jobs.show(name), fields_from(options)
     if not job.definition:
         raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
-    other_form = {field for given in changes for field in _REPLACED_BY.get(given, ())}
-    kept = {field: value for field, value in job.definition.items() if field not in other_form}
-    edited = {field: value for field, value in {**kept, **changes}.items() if field not in unset}
-    if not changes and not unset:
-        edited = _in_editor(job.definition)
-    if edited.get("name") != name:
-        raise InvalidInput("A job cannot be renamed. Add one under the new name, and delete this one.")
-    saved = admin.jobs.save(edited)
+    if changes or unset:
+        saved = admin.jobs.edit(name, {**changes, **dict.fromkeys(unset)}, job.version)
+    else:
+        saved = _edit_in_editor(admin, job)
     for field in job.declared_fields:
         if saved.definition.get(field) != job.definition.get(field):
             output.warn(f"{job.origin} declares `{field}`, and will put it back. Change it there too.")
-    output.present(saved, print_saved)
-    session.warn_of_unknown([saved.task])
+    _present_saved(saved)
 
 
-def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
+def _present_saved(job: JobDetail) -> None:
+    output.present(job, print_saved)
+    for warning in job.warnings:
+        output.warn(warning)
+
+
+def _edit_in_editor(admin: Admin, job: JobDetail) -> JobDetail:
     if not sys.stdin.isatty():
         raise click.UsageError("Say what to change, such as --schedule or --set FIELD=VALUE.")
-    text = click.edit(strict_yaml.dump([definition]), extension=".yaml")
-    edited = [definition] if text is None else job_files.parse(text.encode(), "yaml", "The edited job")
+    text = click.edit(strict_yaml.dump([job.definition]), extension=".yaml")
+    if text is None:
+        return job
+    try:
+        return admin.jobs.save(_the_job_in(text, job.name), version=job.version)
+    except TempusError:
+        click.echo(f"This was not saved:\n\n{text}", err=True)
+        raise
+
+
+def _the_job_in(text: str, name: str) -> dict[str, Any]:
+    edited = job_files.parse(text.encode(), "yaml", "The edited job")
     if len(edited) == 1 and isinstance(edited[0], Refused):
         raise edited[0].error
     if len(edited) != 1 or not isinstance(edited[0], dict):
         raise InvalidInput("The edited text is not a list of one job. Nothing was changed.")
+    if name_in(edited[0]) != name:
+        raise InvalidInput("A job cannot be renamed. Add one under the new name, and delete this one.")
     return edited[0]
 
 
@@ -131,7 +137,7 @@ def _in_editor(definition: dict[str, Any]) -> dict[str, Any]:
 )
 @json_command
 def pause(session: Session, name: str, reason: str | None, until: str | None) -> None:
-    """Stop a job's new instants until it is resumed."""
+    """Stop a job's new instants until it is resumed. Its unfinished runs go on, with their retries."""
     output.print_done(session.admin.jobs.pause(name, reason, until))
 
 
@@ -149,9 +155,9 @@ def resume(session: Session, name: str) -> None:
 @json_command
 def delete(session: Session, name: str, yes: bool) -> None:
     """Delete a job and cancel its waiting runs. Its history stays."""
-    session.admin.jobs.show(name)
+    job = session.admin.jobs.show(name)
     confirm(f"Delete the job {name!r} and cancel its waiting runs?", yes)
-    output.print_done(session.admin.jobs.delete(name))
+    output.print_done(session.admin.jobs.delete(name, job.version))
 
 
 @jobs.command()
@@ -208,13 +214,30 @@ def _wait(admin: Admin, name: str, run_id: str, timeout: timedelta | None) -> Ru
 @click.argument("name")
 @click.argument("start")
 @click.argument("end")
+@click.option("--dry-run", is_flag=True, help="Only count the runs.")
+@yes_option
 @json_command
-def backfill(session: Session, name: str, start: str, end: str) -> None:
-    """Run the instants from START to END that have had no run. Times without a zone are in the job's."""
-    started = session.admin.jobs.backfill(name, start, end)
+def backfill(session: Session, name: str, start: str, end: str, dry_run: bool, yes: bool) -> None:
+    """Run the instants from START to END that have had no run. Times without a zone are in the job's.
+
+    In a terminal it says how many there are, and asks first.
+    """
+    service, counted = session.admin.jobs, None
+    if dry_run or (sys.stdin.isatty() and not yes):
+        counted = service.backfill(name, start, end, dry_run=True)
+        runs = _runs_in_words(counted, service.show(name).timezone)
+        if dry_run or not counted.count:
+            output.present(counted, f"It would make {runs}." if counted.count else _NONE_OWED)
+            return
+        confirm(f"Make {runs}?", yes)
+    started = service.backfill(name, start, end, at_most=counted.count if counted else None)
     session.warn_if_no_beat()
-    made = f"Made {output.counted(len(started.ids), 'run')}."
-    output.present(started, made if started.ids else "No instant in that range is owed a run.")
+    output.present(started, f"Made {output.counted(len(started.ids), 'run')}." if started.ids else _NONE_OWED)
+
+
+def _runs_in_words(counted: Backfilled, zone: str) -> str:
+    first, last = (output.local(at, zone) for at in (counted.first, counted.last))
+    return f"{output.counted(counted.count, 'run')}, from {first} to {last}"
 
 
 @jobs.command()

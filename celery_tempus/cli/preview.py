@@ -45,6 +45,8 @@ def _print(found: Preview) -> None:
     output.say(f"{found.words} ({found.timezone})", style="bold")
     for instant in found.instants:
         _print_instant(instant, found.timezone)
+    for note in found.notes:
+        output.say(note, style="dim")
     listed = {instant.at for instant in found.instants}
     later = [instant for instant in found.surprises if instant.at not in listed]
     if later:

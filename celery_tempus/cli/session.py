@@ -14,13 +14,12 @@ from celery import Celery
 from celery.app.utils import find_app
 
 from celery_tempus.admin import Admin
+from celery_tempus.admin.known_tasks import own_tasks, unknown_tasks
 from celery_tempus.cli import output
 from celery_tempus.context import Context
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.access import operator
-from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.fields import did_you_mean
-from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.text import describe_error
 
 SOME_REFUSED = 3
@@ -122,10 +121,9 @@ class Session:
     def warn_of_unknown(self, tasks: Iterable[str]) -> None:
         """Warn of tasks that the app lacks. It is no error, since another app's worker may have them."""
         has_app = (self._app or self._options["app"]) and not self._options["url"]
-        known = [*self.context.app.tasks] if has_app else []
-        if any(not name.startswith(("celery.", "tempus.")) for name in known):
-            for task in sorted(set(tasks) - {*known, HTTP_TASK, WORKFLOW_TASK})[:_MAX_WARNINGS]:
-                click.echo(f"The task {task!r} is not known here{did_you_mean(task, known) or '.'}", err=True)
+        known = own_tasks(self.context.app) if has_app else []
+        for task in unknown_tasks(tasks, known)[:_MAX_WARNINGS]:
+            click.echo(f"The task {task!r} is not known here{did_you_mean(task, known) or '.'}", err=True)
 
     def warn_if_no_beat(self) -> None:
         if not self.admin.overview.cluster().scheduler_alive:

@@ -12,8 +12,9 @@ from django.db import models
 from django.db.models.query_utils import DeferredAttribute
 
 from celery_tempus.admin.wording import ENGLISH
-from celery_tempus.django import forms, schedule_text
+from celery_tempus.django import forms
 from celery_tempus.schedules import Schedule
+from celery_tempus.sources import schedule_text
 
 
 def _schedule_if_valid(value: Any) -> Any:

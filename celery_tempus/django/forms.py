@@ -9,7 +9,6 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 
-from celery_tempus.django import schedule_text
 from celery_tempus.schedules import (
     InCode,
     Schedule,
@@ -18,6 +17,7 @@ from celery_tempus.schedules import (
     parse_duration,
     parse_schedule,
 )
+from celery_tempus.sources import schedule_text
 
 _INSTANTS_COMPARED = 200
 

@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 from celery import Celery
 
+from celery_tempus.admin.known_tasks import own_tasks
 from celery_tempus.celery_hooks.current_app import current_app
 from celery_tempus.celery_hooks.task_modules import import_task_modules
 
@@ -21,4 +22,4 @@ def known_tasks() -> list[str]:
         if app not in _loaded:
             import_task_modules(app)
             _loaded.add(app)
-    return sorted(name for name in app.tasks if not name.startswith(("celery.", "tempus.")))
+    return own_tasks(app)

@@ -49,6 +49,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
         "job_status": {
             "active": _("active"),
             "paused": _("paused"),
+            "ended": _("ended"),
             "failing": _("failing"),
             "broken": _("broken"),
         },

@@ -38,11 +38,13 @@ class Language:
         return f"{dates.format_date(local.date(), 'medium', self._locale)} {local:%H:%M:%S %Z}"
 
     def brief_time(self, moment: datetime, zone: str) -> str:
-        """Format a time with its day, unless that is today."""
+        """Format a time with its day, unless that is today, and its year, unless that is this one."""
         day, clock = in_zone(moment, zone).date(), self.clock(moment, zone, seconds=True)
-        if day == in_zone(datetime.now(timezone.utc), zone).date():
+        today = in_zone(datetime.now(timezone.utc), zone).date()
+        if day == today:
             return clock
-        return f"{dates.format_skeleton('MMMd', day, locale=self._locale)} {clock}"
+        skeleton = "MMMd" if day.year == today.year else "yMMMd"
+        return f"{dates.format_skeleton(skeleton, day, locale=self._locale)} {clock}"
 
     def field_time(self, moment: datetime, zone: str) -> str:
         """Format a time for a datetime-local field, which drops a value that has an offset."""

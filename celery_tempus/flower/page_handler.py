@@ -65,7 +65,7 @@ class PageHandler(Handler):
             }
 
         content = await self.with_admin(read, wording=self._language.wording)
-        self.render(f"tempus/{page.template}.html", **content)
+        self.render(f"tempus/{content.pop('template', page.template)}.html", **content)
 
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details.get("exc_info", (None, None))[1]

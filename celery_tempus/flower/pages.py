@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from celery_tempus.admin import Admin, api_examples, openapi, requests
+from celery_tempus.admin import Admin, api_examples, definition_lines, job_fields, openapi, requests
 from celery_tempus.admin.dlq import MAX_GROUPS
-from celery_tempus.errors import Forbidden, InvalidInput
-from celery_tempus.flower import graph, workflow_graph
+from celery_tempus.admin.known_tasks import own_tasks
+from celery_tempus.errors import Forbidden, InvalidInput, NotFound
+from celery_tempus.flower import graph, job_form, workflow_graph
 from celery_tempus.flower.executor import DatabaseExecutor
+from celery_tempus.model.access import project_of
 from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.limit import QUOTA
@@ -55,8 +57,12 @@ def _list(service: str) -> Callable[[PageRequest], Content]:
 
 
 def _job(request: PageRequest, name: str) -> Content:
-    job = request.admin.jobs.show(name)
-    return {"job": job, "chain": graph.lay_out(job.links), "box": (graph.WIDTH, graph.HEIGHT)}
+    try:
+        job = request.admin.jobs.show(name)
+    except NotFound:
+        return {"template": "deleted_job", "job": request.admin.jobs.deleted(name)}
+    boxes = {"chain": graph.lay_out(job.links), "box": (graph.WIDTH, graph.HEIGHT)}
+    return {"job": job, "entries": definition_lines.entries, **boxes}
 
 
 def _form(request: PageRequest, name: str | None = None) -> Content:
@@ -67,24 +73,36 @@ def _form(request: PageRequest, name: str | None = None) -> Content:
     if job and not job.definition:
         raise InvalidInput(f"Job {name!r} cannot be read, so it cannot be edited. {job.problem}")
     if access.everywhere:
-        tasks = {
-            task for task in request.executor.context.app.tasks if not task.startswith(("celery.", "tempus."))
-        }
+        projects, tasks = [], own_tasks(request.executor.context.app)
     else:
-        tasks = {task for project in request.admin.projects.listed() for task in project.settings.tasks}
-    return {"job": job, "tasks": sorted(tasks), "http_task": HTTP_TASK}
+        listed = [project.settings for project in request.admin.projects.listed()]
+        own = [each for each in listed if access.may_change(f"{each.name}/")]
+        projects = [each for each in own if project_of(name) in (None, each.name)]
+        tasks = sorted({task for project in projects for task in project.tasks})
+    return {
+        "job": job,
+        "projects": [project.name for project in projects],
+        "tasks": tasks,
+        "usual_kind": "http" if tasks == [HTTP_TASK] else "task",
+        "sections": job_fields.sections,
+        "text_of": job_form.text_of,
+    }
 
 
 def _preview(request: PageRequest) -> Content:
     try:
-        return {
-            "preview": request.admin.jobs.preview(
-                request.query.schedule, request.query.timezone, 3, request.query.calendar
-            ),
-            "problem": None,
-        }
+        return {"preview": request.admin.jobs.preview(**dict(request.query)), "problem": None}
     except InvalidInput as error:
-        return {"preview": None, "problem": " ".join(error.fields.values()) or str(error)}
+        return {"preview": None, "problem": str(error)}
+
+
+def _backfill(request: PageRequest, name: str) -> Content:
+    jobs, query = request.admin.jobs, request.query
+    try:
+        counted = jobs.backfill(name, query.start, query.end, dry_run=True)
+    except InvalidInput as error:
+        return {"problem": str(error)}
+    return {"counted": counted, "job_zone": jobs.show(name).timezone, "problem": None}
 
 
 def _run(request: PageRequest, id: str) -> Content:
@@ -145,6 +163,7 @@ PAGES = {
     "new": Page("form", "jobs", _form),
     "edit/(.+)": Page("form", "jobs", _form),
     "preview": Page("preview", "jobs", _preview, requests.PreviewQuery),
+    "backfill/(.+)": Page("backfill", "jobs", _backfill, requests.Backfill),
     "runs": Page("runs", "runs", _list("runs"), requests.RunsQuery),
     "runs/(.+)": Page("run", "runs", _run, requests.LogQuery),
     "cancel": Page("bulk", "runs", _cancel, requests.RunFilter),

@@ -88,8 +88,6 @@ class Job(Timing, Call):
 
     def to_data(self) -> dict[str, Any]:
         data = super().to_data()
-        if len(self.schedule) == 1:
-            data["schedule"] = data["schedule"][0]
         return {
             field: data[field]
             for field in sorted(data.keys() & _FIELD_ORDER.keys(), key=_FIELD_ORDER.__getitem__)
@@ -128,6 +126,7 @@ class StoredJob(Job):
     anchor: datetime | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
+    version: str | None = None  # of its definition
     is_only_retired: bool = False  # nothing else pauses it, so it resumes when it is declared again
 
     @property

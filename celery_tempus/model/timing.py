@@ -92,6 +92,12 @@ class Timing(Model):
                 raise ValueError("ends_at is before starts_at")
         return self
 
+    def to_data(self) -> dict[str, Any]:
+        data = super().to_data()
+        if len(self.schedule) == 1:
+            data["schedule"] = data["schedule"][0]
+        return data
+
     @property
     def has_schedule_in_code(self) -> bool:
         return bool(self.schedule) and type(self.schedule[0]) is InCode

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -15,24 +16,36 @@ from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.project_filter import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
-from celery_tempus.model.text import is_name
+from celery_tempus.model.text import MAX_NAME, is_name
 
-JobStatus = Literal["active", "paused", "failing", "broken"]
+JobStatus = Literal["active", "paused", "ended", "failing", "broken"]
 
 RECENT = 20
 _JOBS_PER_QUERY = 25
+_EVERY_I = {"i", "I", "\u0131", "\u0130"}  # Turkish pairs them otherwise
 
 
 def _has_status(tx: Tx, status: JobStatus) -> ColumnElement[bool]:
     c = tx.tables.jobs.c
     is_paused = c.paused | c.held_reason.is_not(None) | c.retired_reason.is_not(None)
     is_failing = c.failures_in_row > literal_column("0", c.failures_in_row.type)
+    is_usable = ~is_paused & c.problem.is_(None)
+    has_ended = c.next_run_at.is_(None) & c.timing_json.contains('"schedule":')
     return {
-        "active": ~is_paused,
+        "active": is_usable & ~has_ended,
         "paused": is_paused,
+        "ended": is_usable & has_ended,
         "failing": is_failing,
         "broken": c.problem.is_not(None),
     }[status]
+
+
+def _has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    """Match text in either case. SQLite, and PostgreSQL in some locales, know the cases of ASCII alone."""
+    if text.isascii():
+        return column.contains(text, autoescape=True) | column.icontains(text, autoescape=True)
+    cases = (_EVERY_I if letter in _EVERY_I else {letter, letter.lower(), letter.upper()} for letter in text)
+    return column.regexp_match("".join(f"(?:{'|'.join(map(re.escape, sorted(each)))})" for each in cases))
 
 
 def page(
@@ -47,12 +60,10 @@ def page(
 ) -> Sequence[Row]:
     jobs = tx.tables.jobs
     query = select(jobs).where(confined(jobs.c.name, within)).limit(limit)
+    if search and len(search) > MAX_NAME:
+        return []
     if search:
-        query = query.where(
-            jobs.c.name.contains(search, autoescape=True)
-            | jobs.c.name.icontains(search, autoescape=True)
-            | jobs.c.task.icontains(search, autoescape=True)
-        )
+        query = query.where(_has_text(jobs.c.name, search) | _has_text(jobs.c.task, search))
     if status:
         query = query.where(_has_status(tx, status))
     name = jobs.c.name
@@ -75,7 +86,7 @@ def names(tx: Tx, within: Within, limit: int) -> list[str]:
 
 
 def tasks_in_use(tx: Tx, limit: int) -> Sequence[Row]:
-    """Return each task that a job which is not paused runs, with the name of one such job."""
+    """Return each task that an active job runs, with the name of one such job."""
     c = tx.tables.jobs.c
     query = select(c.task, func.min(c.name)).where(_has_status(tx, "active")).group_by(c.task)
     return tx.all(query.limit(limit))

@@ -59,7 +59,7 @@ class Timetable:
         else:
             candidates = (each._next(after, self._zone, self._origin_of(each)) for each in self._schedules)
             found = min(filter(None, candidates), default=None)
-        return found if found is not None and self._in_bounds(found) else None
+        return found if found is not None and self.in_bounds(found) else None
 
     def first_after_marks(self) -> datetime | None:
         """The earliest instant that lies behind none of the marks, of which there must be one."""
@@ -117,7 +117,7 @@ class Timetable:
     def one_shots(self) -> list[datetime]:
         """The instants of the `At` schedules that lie within the bounds, ascending."""
         instants = {self._one_shot(each) for each in self._schedules if isinstance(each, At)}
-        return sorted(instant for instant in instants if instant is not None and self._in_bounds(instant))
+        return sorted(instant for instant in instants if instant is not None and self.in_bounds(instant))
 
     def _one_shot(self, schedule: At) -> datetime | None:
         instant = schedule._instant(self._zone)
@@ -125,5 +125,5 @@ class Timetable:
             return instant
         return self._rolling[schedule].moved(instant)
 
-    def _in_bounds(self, instant: datetime) -> bool:
+    def in_bounds(self, instant: datetime) -> bool:
         return (self._starts_at or instant) <= instant <= (self._ends_at or instant)

@@ -81,6 +81,7 @@ PAGES = {
     "new": [page("/new", NEW_FORM)],
     "edit/(.+)": [page("/edit/$job", OWN_FORM), page("/edit/$linked_job", OWN_FORM)],
     "preview": [page("/preview?schedule=0 3 1 1 *")],
+    "backfill/(.+)": [page("/backfill/$job?start=2020-01-01&end=2020-01-02", OWN_FORM)],
     "runs": [page("/runs"), page("/runs?job=$job")],
     "runs/(.+)": [page("/runs/$letter", OWN_PAGE), page("/runs/$linked_run", OWN_PAGE)],
     "dlq": [page("/dlq"), page("/dlq?job=$job"), page("/dlq?like=$letter", OWN_PAGE)],
@@ -105,6 +106,7 @@ ROUTES = {
         get("/jobs/$linked_job", READ),
         get("/jobs/${job}x", tuple(404 if status == 200 else status for status in READ)),
     ],
+    "POST /jobs/{name}/edit": [post("/jobs/$linked_job/edit", CHANGE, {"changes": {"description": "New"}})],
     "POST /jobs/{name}/run": [
         post("/jobs/$job/run", CHANGE),
         post("/jobs/$job/run", CHANGE, {"kwargs": {"url": "/other"}}),

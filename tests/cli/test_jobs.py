@@ -74,12 +74,14 @@ def test_run_and_backfill_say_that_no_beat_will_start_them(cli, driver):
     assert "No beat is running" in cli("jobs run nightly").stderr
     assert cli.json("jobs run nightly --wait --timeout 50ms", 4)["state"] == "pending"
     assert "Made 2 runs" in cli("jobs backfill nightly 2020-01-01 2020-01-03").stdout
-    assert cli.json("jobs backfill nightly 2020-01-01 2020-01-03") == {"ids": []}
+    assert cli.json("jobs backfill nightly 2020-01-01 2020-01-03")["ids"] == []
     instants = [run.planned_at for run in driver.history() if run.trigger == "backfill"]
     assert instants == [datetime(2020, 1, day, 2, tzinfo=timezone.utc) for day in (1, 2)]
 
 
-def test_the_editor_gets_masks_and_the_store_keeps_the_secret(cli, driver, tmp_path, monkeypatch):
+def test_the_editor_gets_masks_and_the_store_keeps_the_secret(
+    cli, driver, tmp_path, monkeypatch, in_terminal
+):
     driver.save("pay", kwargs={"password": "hunter2"}, queue="slow")
     (tmp_path / "editor.py").write_text(
         "import pathlib, sys\n"
@@ -88,11 +90,50 @@ def test_the_editor_gets_masks_and_the_store_keeps_the_secret(cli, driver, tmp_p
         "file.write_text(file.read_text().replace('slow', 'fast'))\n"
     )
     monkeypatch.setenv("VISUAL", f"{sys.executable} editor.py")
+    cli("jobs edit pay")
+    assert (driver.jobs.get("pay").queue, driver.jobs.get("pay").kwargs) == ("fast", {"password": "hunter2"})
+
+
+@pytest.fixture
+def in_terminal(monkeypatch):
     monkeypatch.setattr(
         "celery_tempus.cli.jobs.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True))
     )
-    cli("jobs edit pay")
-    assert (driver.jobs.get("pay").queue, driver.jobs.get("pay").kwargs) == ("fast", {"password": "hunter2"})
+
+
+def test_an_edit_or_a_deletion_that_someone_has_overtaken_is_refused(cli, driver, in_terminal, monkeypatch):
+    def edit(text, extension):
+        driver.save("pay", queue="theirs")
+        return text.replace("slow", "mine")
+
+    driver.save("pay", queue="slow")
+    monkeypatch.setattr("click.edit", edit)
+    refusal = cli("jobs edit pay", code=1).stderr
+    assert "has been changed" in refusal
+    assert "queue: mine" in refusal
+    monkeypatch.setattr("click.confirm", lambda *_, **__: driver.save("pay", queue="later"))
+    assert "has been changed" in cli("jobs delete pay", code=1).stderr
+    assert driver.jobs.get("pay").queue == "later"
+
+
+def test_a_backfill_is_counted_first(cli, driver, in_terminal):
+    driver.save("nightly", schedule="0 3 * * *")
+    assert "It would make 3,653 runs" in cli("jobs backfill nightly 2010-01-01 2020-01-02 --dry-run").stdout
+    asked = cli("jobs backfill nightly 2010-01-01 2020-01-02", code=1, input="n\n").stderr
+    assert "Make 3,653 runs, from 2010-01-01 03:00" in asked
+    assert driver.history() == []
+    assert "Made 1 run." in cli("jobs backfill nightly 2020-01-01 2020-01-02", input="y\n").stdout
+    assert "1 run, from" in cli("jobs show nightly").stdout
+
+
+def test_what_will_not_run_as_expected_is_said(cli):
+    saved = cli("jobs add old --task t --cron @daily --set ends_at=2001-01-01 --set then=missing")
+    assert "no instant left" in saved.stdout
+    assert "there is no such job" in saved.stderr
+    assert "ended" in cli("jobs list --state ended").stdout
+    assert "runs at once" in " ".join(cli("jobs add past --task t --at 2001-01-01").stdout.split())
+    cli("jobs delete past --yes")
+    assert "deleted it" in cli("jobs show past", code=1).stderr
 
 
 def test_editing_a_declared_field_warns(cli):

@@ -69,9 +69,9 @@ class Section(admin.ModelAdmin):
         if not getattr(self, f"has_{permission}_permission")(request):
             raise PermissionDenied
 
-    def service(self, request: HttpRequest) -> Admin:
+    def service(self, request: HttpRequest, to_change: bool = False) -> Admin:
         """Return the service, which records changes under the user's name. Views check the permission."""
-        role = Grant("writer" if request.method == "POST" else "reader")
+        role = Grant("writer" if to_change or request.method == "POST" else "reader")
         return Admin(Context.of(current_app()), Access(request.user.get_username(), everywhere=role))
 
     def query(self, request: HttpRequest, model: type[M]) -> M:

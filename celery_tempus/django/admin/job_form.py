@@ -7,21 +7,20 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 
+from celery_tempus.admin.job_fields import sections
 from celery_tempus.admin.views import JobDetail
-from celery_tempus.django import schedule_text
+from celery_tempus.admin.wording import ENGLISH
 from celery_tempus.django.templatetags.tempus import as_json
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.http_call import HTTP_TASK
+from celery_tempus.model.job import name_in
 from celery_tempus.model.timing import Timing
+from celery_tempus.sources import schedule_text
 from celery_tempus.sources.files import job_files
 
-_OVERLAP = [
-    ("", "skip this one"),
-    ("queue", "wait for it"),
-    ("replace", "stop it and start anew"),
-    ("allow", "run both"),
-]
-_CATCH_UP = [("", "run once"), ("all", "run every missed instant"), ("none", "run none")]
+_CHOICES = {
+    field.path: [*field.choices.items()] for field in sections(ENGLISH.translations.gettext)["delays"].fields
+}
 _MASKS = "JSON. A masked value keeps the stored one."
 
 
@@ -52,6 +51,7 @@ class _JsonField(forms.CharField):
 class JobForm(forms.Form):
     """Has the common fields, and takes the rest as JSON. Those that a source declares cannot be edited."""
 
+    version = forms.CharField(required=False, widget=forms.HiddenInput)
     name = forms.CharField(widget=_line())
     task = forms.CharField(required=False, widget=_line(list="tasks"))  # a workflow has none
     schedule = forms.CharField(
@@ -62,8 +62,10 @@ class JobForm(forms.Form):
     timezone = forms.CharField(label="Time zone", required=False, widget=_line())
     args = _JsonField(list, "[]", label="Arguments", help_text=_MASKS)
     kwargs = _JsonField(dict, "{}", label="Keyword arguments", help_text=_MASKS)
-    overlap = forms.ChoiceField(label="If the last run is unfinished", required=False, choices=_OVERLAP)
-    catch_up = forms.ChoiceField(label="After downtime", required=False, choices=_CATCH_UP)
+    overlap = forms.ChoiceField(
+        label="If the last run is unfinished", required=False, choices=_CHOICES["overlap"]
+    )
+    catch_up = forms.ChoiceField(label="After downtime", required=False, choices=_CHOICES["catch_up"])
     queue = forms.CharField(required=False, widget=_line())
     description = forms.CharField(required=False, widget=_box(2))
     others = _JsonField(
@@ -87,7 +89,7 @@ class JobForm(forms.Form):
                 for name in ("args", "kwargs", "others")
             }
         )
-        super().__init__(data, initial={"name": job.name, **initial} if job else {})
+        super().__init__(data, initial={"name": job.name, "version": job.version, **initial} if job else {})
         for name in ("name", *job.declared_fields) if job else ():
             if name in self.fields:
                 self.fields[name].disabled = True
@@ -99,15 +101,27 @@ class JobForm(forms.Form):
         except ValueError as error:
             raise ValidationError(str(error)) from None
 
+    def clean_description(self) -> Any:
+        """Undo what a browser does to line breaks, and keep the stored text if that is all that differs."""
+        text, stored = (
+            self.cleaned_data["description"].replace("\r\n", "\n"),
+            self.initial.get("description", ""),
+        )
+        return stored if text.splitlines() == stored.strip().splitlines() else text
+
     def clean_others(self) -> Any:
         others = self.cleaned_data["others"]
+        if others.get("project") and name_in(
+            {**others, "name": self.initial.get("name")}
+        ) != self.initial.get("name"):
+            raise ValidationError("project would rename the job, and a job cannot be renamed.")
         for name in others.keys() & self.fields.keys():
             raise ValidationError(f"{name} has a field of its own above.")
         return others
 
     def definition(self) -> dict[str, Any]:
         """Return the job as a jobs file would have it."""
-        given = {name: value for name, value in self.cleaned_data.items() if value}
+        given = {name: value for name, value in self.cleaned_data.items() if value and name != "version"}
         return {**self._kept, **given.pop("others", {}), **given}
 
     def add_refusal(self, error: InvalidInput) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, get_args
 from urllib.parse import urlencode
 
+from django.contrib import messages
 from django.contrib.admin.models import ADDITION, CHANGE, DELETION
 from django.contrib.admin.utils import unquote
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -14,15 +15,17 @@ from django.urls import NoReverseMatch, reverse
 from celery_tempus.admin import Admin
 from celery_tempus.admin.requests import JobsQuery
 from celery_tempus.admin.views import JobDetail
-from celery_tempus.django import schedule_text
 from celery_tempus.django.admin.base import Action, Section
 from celery_tempus.django.admin.job_form import JobForm
 from celery_tempus.django.loading import known_tasks
-from celery_tempus.errors import Conflict, InvalidInput
+from celery_tempus.errors import Conflict, InvalidInput, NotFound
 from celery_tempus.model.job import PERIODIC_TASKS
 from celery_tempus.queries.job_search import JobStatus
+from celery_tempus.sources import schedule_text
 
 _MOST_PROBLEMS = 20
+_AFTER_CONFLICT = "What changed is listed below. Open the job anew, and make your change again."
+_BOUNDS = ("starts_at", "ends_at", "max_runs")
 
 
 class JobAdmin(Section):
@@ -79,7 +82,19 @@ class JobAdmin(Section):
             return self.act(request, [unquote(object_id)])
         if request.method == "POST":
             self.require(request, "change")
-        return self._edit(request, self.service(request).jobs.show(unquote(object_id)))
+        jobs, name = self.service(request, self.has_change_permission(request)).jobs, unquote(object_id)
+        if self.has_change_permission(request):
+            known_tasks()  # so that the job's warnings know them
+        try:
+            job = jobs.show(name)
+        except NotFound:
+            if request.method != "POST":
+                return self.page(request, "deleted_job", name, job=jobs.deleted(name))
+            form = JobForm(request.POST.copy(), None)
+            form.data["name"] = name
+            form.add_error(None, f"Job {name!r} has been deleted. What you typed is below, to be copied.")
+            return self.page(request, "job", name, status=409, form=form)
+        return self._edit(request, job)
 
     def _edit(self, request: HttpRequest, job: JobDetail | None) -> HttpResponse:
         may_edit = job is None or self.has_change_permission(request)
@@ -87,13 +102,15 @@ class JobAdmin(Section):
         form = JobForm(request.POST if request.method == "POST" else None, job)
         if form.is_valid():
             try:
-                saved = self.service(request).jobs.save(form.definition(), only_new=job is None)
+                saved = self.service(request).jobs.save(
+                    form.definition(), only_new=job is None, version=form.cleaned_data["version"] or None
+                )
             except InvalidInput as error:
                 form.add_refusal(error)
             except Conflict as error:
-                form.add_error("name", str(error))
+                form.add_error(None if job else "name", f"{error} {_AFTER_CONFLICT}" if job else str(error))
             else:
-                return self._saved(request, saved, tasks, is_new=job is None)
+                return self._saved(request, saved, is_new=job is None)
         for field in form.fields.values() if not may_edit else ():
             field.disabled = True
         return self.page(
@@ -108,12 +125,11 @@ class JobAdmin(Section):
             periodic_task_url=job and self._periodic_task_url(job),
         )
 
-    def _saved(self, request: HttpRequest, job: JobDetail, tasks: list[str], is_new: bool) -> HttpResponse:
+    def _saved(self, request: HttpRequest, job: JobDetail, is_new: bool) -> HttpResponse:
         self.record(request, job.name, ADDITION if is_new else CHANGE, "Saved")
         self.message_user(request, f"Job {job.name!r} is saved. {job.schedule_in_words}.")
-        if job.task not in tasks and not job.task.startswith(("celery.", "tempus.")):
-            self.message_user(request, f"The task {job.task!r} is not known to this site.", "warning")
         may_view = self.has_view_permission(request)
+        self.report(request, [] if may_view else job.warnings, messages.WARNING)  # its page has them
         return HttpResponseRedirect(self.url("change", job.name) if may_view else self.url("add"))
 
     def _periodic_task_url(self, job: JobDetail) -> str | None:
@@ -129,26 +145,24 @@ class JobAdmin(Section):
 
     def delete_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         self.require(request, "delete")
-        service, name = self.service(request), unquote(object_id)
+        service, name = self.service(request, to_change=True), unquote(object_id)
         if request.method != "POST":
             return self.page(request, "delete_job", "Are you sure?", job=service.jobs.show(name))
-        self.message_user(request, service.jobs.delete(name).message)
+        self.message_user(request, service.jobs.delete(name, request.POST.get("version") or None).message)
         self.record(request, name, DELETION, "Deleted")
         return HttpResponseRedirect(self.url("changelist"))
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         """Show a schedule in words, with its next instants, while it is being typed."""
         self.require(request, "add" if self.has_add_permission(request) else "view")
-        text, zone, calendar = (
-            request.GET.get(name, "").strip()[:4000] for name in ("schedule", "timezone", "calendar")
-        )
+        given: dict[str, Any] = {
+            name: request.GET.get(name, "").strip() or None
+            for name in ("timezone", "calendar", "job", *_BOUNDS)
+        }
+        text = request.GET.get("schedule", "").strip()
         try:
             schedules = schedule_text.as_json(schedule_text.parse(text) if text else ())
-            shown: dict[str, Any] = {
-                "preview": self.service(request).jobs.preview(
-                    schedules, zone or None, calendar=calendar or None
-                )
-            }
+            shown: dict[str, Any] = {"preview": self.service(request).jobs.preview(schedules, **given)}
         except ValueError as error:
             shown = {"error": str(error)}
         return TemplateResponse(request, "admin/tempus/_preview.html", shown)

@@ -148,9 +148,9 @@ def resume(tx: Tx, name: str) -> None:
     change(tx, row, "resumed", **changes)
 
 
-def delete(tx: Tx, name: str, cancels_runs: bool = True) -> None:
+def delete(tx: Tx, name: str, cancels_runs: bool = True, version: str | None = None) -> None:
     table = tx.tables.jobs
-    jobs.require(tx, name, lock=True)
+    jobs.check_version(jobs.require(tx, name, lock=True), name, version)
     tx.execute(table.delete().where(table.c.name == name))
     tags.index(tx, {name: None})
     if cancels_runs:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import select
 
-from celery_tempus.db import store_info
-from celery_tempus.db.transaction import Row, Tx, chunks
+from celery_tempus.db import audit, store_info
+from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import changes, jobs, planning, tags
 from celery_tempus.engine.limits import declaring, run_limits
 from celery_tempus.engine.runs import cancelling
@@ -29,6 +31,7 @@ from celery_tempus.model.job import (
     merge,
     refusal,
 )
+from celery_tempus.model.job_edits import describe_edit
 from celery_tempus.model.limit import Limit
 from celery_tempus.model.link import find_cycle
 from celery_tempus.model.run import UNFINISHED
@@ -89,7 +92,7 @@ def encode(job: Job, default_zone: str, **ownership: Any) -> Encoded:
     return Encoded(job.name, columns, [link.job for link in job.then], needs_code, limits_of(job))
 
 
-def save(tx: Tx, encoded: Sequence[Encoded], only_new: bool = False) -> None:
+def save(tx: Tx, encoded: Sequence[Encoded], only_new: bool = False, version: str | None = None) -> None:
     _refuse_cycles(tx, encoded)
     _refuse_disagreeing_limits(tx, encoded)
     for chunk in chunks(sorted(encoded, key=lambda job: job.name)):
@@ -97,6 +100,7 @@ def save(tx: Tx, encoded: Sequence[Encoded], only_new: bool = False) -> None:
         if only_new and stored:
             raise Conflict(f"There is already a job named {next(iter(stored))!r}.")
         for job in chunk:
+            jobs.check_version(stored.get(job.name), job.name, version)
             if job.needs_code and not _keeps_its_code(stored.get(job.name), job):
                 raise refusal(job.name, ValueError(_NEEDS_CODE))
         _write(tx, chunk, stored)
@@ -165,6 +169,8 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             if old.in_code and not values.get("in_code", True):
                 _bring_runs_out_of_code(tx, job)
             updated.append({**values, "name": job.name})
+            if audit.is_recording():
+                _record_edit(tx, old, job)
         else:
             continue
         if job.limits or (old and run_limits.names_limits(old.call_json)):
@@ -177,6 +183,13 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
         tx, {job.name: text for job in encoded if (text := job.columns["tags"]) != before.get(job.name)}
     )
     declaring.of_jobs(tx, limits)
+
+
+def _record_edit(tx: Tx, old: Row, job: Encoded) -> None:
+    new = SimpleNamespace(name=job.name, **job.columns)
+    with suppress(ValueError):  # the edit repairs a damaged row
+        detail = describe_edit(*(codec.as_json(jobs.definition(row)) for row in (old, new)))
+        tx.after_commit.audit_entries.append(AuditEntry("updated", job.name, detail=detail or None))
 
 
 def _bring_runs_out_of_code(tx: Tx, job: Encoded) -> None:

@@ -15,12 +15,12 @@ from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.db.types import UNREADABLE
 from celery_tempus.engine.jobs import deadlines, tags
-from celery_tempus.errors import InvalidInput, NotFound
+from celery_tempus.errors import Conflict, InvalidInput, NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean, explain
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.position import Position, decode_position, encode_position, mark
-from celery_tempus.model.text import is_name
+from celery_tempus.model.text import digest, is_name
 from celery_tempus.model.timing import TICK, Timing, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
 
@@ -28,6 +28,7 @@ _MOST_NAMES_COMPARED = 5_000
 _LONGEST_CADENCE = 10**9
 _MOST_ONE_SHOTS_KEPT = 1_000
 _CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
+_VERSIONED = ("name", "created_at", "call_json", "timing_json", "description", "project", "tags", "paused")
 _OWN_PAUSE_OF_FIRST_RELEASE = "% runs in a row failed (max_failures); the last was %."
 
 
@@ -76,6 +77,18 @@ def definition(row: Row) -> dict[str, Any]:
     return {"name": row.name, **call, **timing, **{field: value for field, value in about.items() if value}}
 
 
+def version_of(row: Row) -> str:
+    """Return a text that changes with the job's definition, whichever release or source writes that."""
+    return digest("\0".join(str(getattr(row, column)) for column in _VERSIONED))[:16]
+
+
+def check_version(row: Row | None, name: str, version: str | None) -> None:
+    """Raise Conflict if a version is given, and the job is no longer at it."""
+    if version is not None and (row is None or version_of(row) != version):
+        what = "changed" if row else "deleted"
+        raise Conflict(f"Job {name!r} has been {what} since you read it, so nothing was done.")
+
+
 def pause_reason(row: Row) -> str | None:
     reason: str | None = row.held_reason or row.retired_reason
     return reason or ("Its definition says paused." if row.paused else None)
@@ -117,6 +130,7 @@ def as_stored_job(row: Row) -> StoredJob:
         **{column: getattr(row, column) for column in (*copied, "created_at", "updated_at")},
         "next_run_at": None if problem else row.next_run_at,
         "problem": problem,
+        "version": version_of(row),
         "is_only_retired": bool(row.retired_reason and not row.held_reason and not row.paused),
         "paused": pause_reason(row) is not None,
         "pause_reason": pause_reason(row),
@@ -180,7 +194,7 @@ def _next_run(
         return {**stopped, "anchor": new["anchor"], "next_run_at": owed, "owed_since": owed}
     is_fresh = old is None or schedule_of(old.timing_json) != schedule_of(new["timing_json"])
     anchor = now if is_fresh else new["anchor"]
-    done = one_shots_done(old) if old else set()
+    done = one_shots_done(old.one_shots_done) if old else set()
     if old and is_fresh and (lately := _one_shots_planned(old, owed, now)):
         done |= lately
         stopped["one_shots_done"] = " ".join(at.isoformat() for at in sorted(done)[-_MOST_ONE_SHOTS_KEPT:])
@@ -236,10 +250,10 @@ def _position_after(
     return position
 
 
-def one_shots_done(row: Row) -> set[datetime]:
+def one_shots_done(column: str | None) -> set[datetime]:
     """Return the one-shot times that the job's earlier schedules dealt with. Their runs may be pruned."""
     try:
-        return {*map(datetime.fromisoformat, (row.one_shots_done or "").split())}
+        return {*map(datetime.fromisoformat, (column or "").split())}
     except ValueError:
         return set()
 

@@ -248,7 +248,7 @@ def _instants(tx: Tx, job: Row, timing: Timing, horizon: datetime, ask: AskCode 
     if not timing.has_schedule_in_code:
         position = _position(job, timing)
         timetable = timing.timetable(job.zone, job.anchor, position.planned if position else ())
-        first, done = job.next_run_at, one_shots_done(job)
+        first, done = job.next_run_at, one_shots_done(job.one_shots_done)
         if position:  # the last process to plan it may have known other holidays
             first = position.first_owed(timing, job.zone, job.anchor, job.owed_since or first)
         elif job.owed_since:  # set while the row could not be read, so it need not be one of its instants

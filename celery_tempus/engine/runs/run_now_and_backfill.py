@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from itertools import islice
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from celery_tempus.db.transaction import AuditEntry, Row, Tx, chunks
 from celery_tempus.engine.jobs import jobs
@@ -65,6 +65,22 @@ def instants_between(job: Row, start: datetime, end: datetime, now: datetime) ->
     return instants
 
 
+def _never_ran(tx: Tx) -> ColumnElement[bool]:
+    """Match the rows which say that their instant did not run. It is still owed a run."""
+    c = tx.tables.runs.c
+    return c.state.in_(NOT_RUN) & (c.attempt == 1) & c.started_at.is_(None)
+
+
+def owed(tx: Tx, name: str, start: datetime, end: datetime) -> list[datetime]:
+    """List the instants for which a backfill of this range would now make a run."""
+    job, c = jobs.require(tx, name), tx.tables.runs.c
+    _call_of(job)
+    instants = instants_between(job, start, end, tx.now)
+    ran = select(c.instant).where(c.job == name, ~_never_ran(tx))
+    taken = {at for chunk in chunks(instants) for at in tx.column(ran.where(c.instant.in_(chunk)))}
+    return [at for at in instants if at not in taken]
+
+
 def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
     """Make a run for each instant that has not had one. The unique key makes repeating it safe."""
     table = tx.tables.runs
@@ -73,9 +89,9 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
     call = _call_of(job)
     made: list[str] = []
     for chunk in chunks(instants):
-        # An instant whose row says that it did not run is still owed one.
-        never_ran = (c.state.in_(NOT_RUN), c.attempt == 1, c.started_at.is_(None))
-        tx.execute(table.update().where(c.job == name, c.instant.in_(chunk), *never_ran).values(instant=None))
+        tx.execute(
+            table.update().where(c.job == name, c.instant.in_(chunk), _never_ran(tx)).values(instant=None)
+        )
         new = [
             new_runs.run_of_job(tx, job, call, "backfill", tx.now, planned_at=at, instant=at) for at in chunk
         ]
@@ -88,6 +104,5 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
 
 
 def record_backfill(tx: Tx, name: str, made: int, first: datetime, last: datetime) -> None:
-    tx.after_commit.audit_entries.append(
-        AuditEntry("backfilled", name, detail=f"{made} runs, from {stamp(first)} to {stamp(last)}")
-    )
+    detail = f"{made:,} {'run' if made == 1 else 'runs'}, from {stamp(first)} to {stamp(last)}"
+    tx.after_commit.audit_entries.append(AuditEntry("backfilled", name, detail=detail))

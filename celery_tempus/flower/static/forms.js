@@ -25,17 +25,7 @@ const tempusForms = (() => {
       typeof value === "number" && context ? JSON.rawJSON(context.source) : value,
     );
 
-  function schedule(text) {
-    const [, kind, rest] = text.match(/^(every|at)\s+(.*)$/i) ?? [];
-    return kind ? { [kind.toLowerCase()]: rest } : /^[[{]/.test(text) ? parse(text) : text;
-  }
-
-  function spread(text) {
-    if (!text.startsWith("{")) throw new SyntaxError("not an object");
-    return parse(text);
-  }
-
-  const READERS = { json: parse, spread, schedule, list: (text) => text.split(/\s*,\s*/).filter(Boolean) };
+  const READERS = { json: parse, list: (text) => text.split(/\s*,\s*/).filter(Boolean) };
 
   function read(form) {
     const body = JSON.parse(form.dataset.body ?? "{}");
@@ -48,8 +38,7 @@ const tempusForms = (() => {
         body[field.name] = field.checked;
       } else if (text || field.dataset.kind === "list") {
         try {
-          const value = (READERS[field.dataset.kind] ?? String)(text);
-          Object.assign(body, field.dataset.kind === "spread" ? value : { [field.name]: value });
+          body[field.name] = (READERS[field.dataset.kind] ?? String)(text);
         } catch {
           throw { fields: { [field.name]: root.dataset.notJson } };
         }
@@ -69,14 +58,13 @@ const tempusForms = (() => {
     form.querySelectorAll("[aria-invalid]").forEach((field) => field.removeAttribute("aria-invalid"));
     let isPlaced = Object.keys(fields).length > 0;
     for (const [name, message] of Object.entries(fields)) {
-      const own = name && (form.elements[name] ?? form.querySelector(`[data-also="${CSS.escape(name)}"]`));
-      const field = own || (name && form.elements.others);
+      const field = name && form.elements[name];
       if (!field?.after) {
         isPlaced = false;
         continue;
       }
       const note = Object.assign(document.createElement("small"), { className: "field-error", role: "alert" });
-      note.textContent = own ? message : `${name}: ${message}`;
+      note.textContent = message;
       field.setAttribute("aria-invalid", "true");
       field.after(note);
     }
@@ -172,5 +160,5 @@ const tempusForms = (() => {
     for (const button of root.querySelectorAll("#selection button")) button.disabled = !boxes.some((box) => box.checked);
   });
 
-  return { schedule };
+  return { parse, post, showErrors };
 })();

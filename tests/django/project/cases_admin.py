@@ -31,7 +31,7 @@ def page_of(section, key):
 
 
 def as_shown(form):
-    return {field.name: field.value() or "" for field in form}
+    return {field.name: str(field.value() or "").replace("\n", "\r\n") for field in form}  # as a browser
 
 
 class AdminCase(TestCase):
@@ -128,6 +128,7 @@ class Jobs(AdminCase):
     def test_saving_the_form_as_shown_changes_nothing_and_shows_no_secret(self):
         jobs = [
             {"kwargs": {"api_key": "hunter2"}, "retry": {"attempts": 2}, "paused": True, "overlap": "queue"},
+            {"description": " one\ntwo\n"},
             {"schedule": [Cron("0 9 * * *", timezone="Asia/Tokyo"), Every(seconds=1.5)], "args": ["\ud800"]},
             {
                 "schedule": At("2031-01-01T09:00"),
@@ -173,6 +174,33 @@ class Jobs(AdminCase):
         assert names() == ["taken"]
         assert self.client.get(page_of(JOBS, "missing")).status_code == 404
         assert self.client.get(f"{RUNS}?state=odd").status_code == 400
+
+    def test_a_form_that_is_out_of_date_changes_nothing_and_keeps_what_was_typed(self):
+        save("job", kwargs={"to": "first"})
+        page, deletion = page_of(JOBS, "job"), f"{JOBS}job/delete/"
+        typed = {**as_shown(self.client.get(page).context["form"]), "description": "my words"}
+        self.assertContains(self.client.get(deletion), typed["version"])
+        theirs = save("job", kwargs={"to": "second"}).to_data()
+        for text in ("has been changed", "my words"):
+            self.assertContains(self.client.post(page, typed), text)
+        self.assertContains(self.client.post(deletion, typed), "has been changed", status_code=400)
+        assert tempus.jobs.get("job").to_data() == theirs
+
+        self.client.post(deletion, {"version": tempus.jobs.get("job").version})
+        for text in ("has been deleted", "my words"):
+            self.assertContains(self.client.post(page, typed), text, status_code=409)
+        assert names() == []
+        for text in ("no longer exists", "grace"):
+            self.assertContains(self.client.get(page), text)
+
+    def test_what_will_not_run_is_said(self):
+        ended = {**NEW, "task": "shop.tasks.wrok", "others": '{"ends_at": "2001-01-01", "then": "gone"}'}
+        response = self.client.post(f"{JOBS}add/", ended, follow=True)
+        for text in ("Did you mean &#x27;shop.tasks.work&#x27;?", "there is no such job"):
+            self.assertContains(response, text)
+        self.assertContains(self.client.get(f"{JOBS}?state=ended"), "<td>Ended</td>")
+        preview = self.client.get(f"{JOBS}preview/?schedule=@daily&ends_at=2001-01-01&job=new")
+        self.assertContains(preview, "no instant left")
 
     def test_a_declared_field_is_edited_at_its_source(self):
         tempus.jobs.sync(

@@ -8,11 +8,13 @@ document.querySelector("[data-select-all]")?.addEventListener("change", ({ targe
 const jobForm = document.querySelector("[data-preview]");
 let latestPreview = 0;
 
-function calendarIn(text) {
+// The fields among "Other fields" that decide the instants.
+function timingIn(text) {
   try {
-    return JSON.stringify(JSON.parse(text).calendar) ?? "";
+    const { calendar, starts_at = "", ends_at = "", max_runs = "" } = JSON.parse(text);
+    return { calendar: JSON.stringify(calendar) ?? "", starts_at, ends_at, max_runs };
   } catch {
-    return ""; // saving says what is wrong with it
+    return {}; // saving says what is wrong with it
   }
 }
 
@@ -21,7 +23,7 @@ async function preview() {
   await new Promise((resolve) => setTimeout(resolve, 200));
   if (mine !== latestPreview) return;
   const { schedule, timezone, others } = jobForm.elements;
-  const query = new URLSearchParams({ schedule: schedule.value, timezone: timezone.value, calendar: calendarIn(others.value) });
+  const query = new URLSearchParams({ schedule: schedule.value, timezone: timezone.value, job: jobForm.dataset.job, ...timingIn(others.value) });
   const response = await fetch(`${jobForm.dataset.preview}?${query}`);
   const html = await response.text();
   // A redirect leads to the login page.

@@ -41,5 +41,11 @@ def as_text(schedules: Sequence[Schedule]) -> str:
     return data if isinstance(data, str) else json.dumps(data)
 
 
+def as_lines(schedules: Sequence[Schedule]) -> str:
+    """Like `as_text`, where there is room for the lines of a recurrence rule."""
+    data: Any = schedules[0].to_data() if len(schedules) == 1 else None
+    return data["rrule"] if isinstance(data, dict) and [*data] == ["rrule"] else as_text(schedules)
+
+
 def as_json(schedules: Sequence[Schedule]) -> str:
     return json.dumps([schedule.to_data() for schedule in schedules])
