@@ -98,6 +98,7 @@ nav:
       - Operate:
           - on-call.md
           - console.md
+          - console-jobs.md
           - runs.md
           - dead-letters.md
       - Serve other teams:

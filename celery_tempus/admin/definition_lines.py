@@ -70,7 +70,7 @@ def _parts(fields: list[Field], data: Mapping[str, Any], _: Translate) -> Iterat
 
 def _call(call: Mapping[str, Any], headers: Any) -> Iterator[str]:
     has_body = call.get("body") is not None
-    yield f"{call.get('method') or ('POST' if has_body else 'GET')} {call.get('url')}"
+    yield f"{str(call.get('method') or ('POST' if has_body else 'GET')).upper()} {call.get('url')}"
     for header in headers:
         yield f"{header['name']}: {header['value'] or ''}" + (f"${header['env']}" if "env" in header else "")
     if has_body:

@@ -43,7 +43,7 @@ class Field(NamedTuple):
     example: str = ""
     help: str = ""
     choices: Mapping[str, str] = {}
-    default: Any = None  # of a flag or of choices
+    default: Any = None
     columns: Sequence[Field] = ()
 
     def value_in(self, data: Mapping[str, Any]) -> Any:
@@ -86,8 +86,8 @@ def _what(_: Translate) -> list[Section]:
     masks = _("JSON. A masked value keeps the stored one.")
     task = [
         Field("task", _("Task")),
-        Field("args", _("Arguments"), "json", "[]", masks),
-        Field("kwargs", _("Keyword arguments"), "json", "{}", masks),
+        Field("args", _("Arguments"), "json", help=masks, default="[]"),
+        Field("kwargs", _("Keyword arguments"), "json", help=masks, default="{}"),
     ]
     header = [
         Field("name", _("Header"), example="Authorization"),
@@ -95,9 +95,9 @@ def _what(_: Translate) -> list[Section]:
         Field("env", _("Followed by the variable"), example="SHOP_TOKEN"),
     ]
     methods = {"": _("POST with a body, or else GET"), **{method: method for method in get_args(Method)}}
-    secrets = _("For a secret, name an environment variable of the workers. Its value is never stored.")
+    secrets = _("For a secret, name an environment variable of the workers. It is put right after the value.")
     http = [
-        Field("http.url", "URL", "text", "https://", _("Under a project's base URL, give only the path.")),
+        Field("http.url", "URL", help=_("Under a project's base URL, give only the path.")),
         Field("http.method", _("Method"), "choice", choices=methods),
         Field("http.headers", _("Headers"), "headers", help=secrets, columns=header),
         Field("http.body", _("Body"), "body", help=_("A JSON object or list, or any other text.")),
@@ -146,7 +146,7 @@ def _when(_: Translate) -> list[Section]:
         Field("calendar.weekend", _("Weekend"), "choices", choices=days, default=Calendar().weekend),
         Field("calendar.closed", _("Also closed on"), "list", "2027-12-24, 2027-12-31"),
         Field("calendar.open", _("Open all the same on"), "list", "2027-11-27"),
-        Field("calendar.offset", _("Then move by this many business days"), "number", "0"),
+        Field("calendar.offset", _("Then move by this many business days"), "number", default="0"),
     ]
     overlaps = {
         "": _("skip this one"),
@@ -158,7 +158,7 @@ def _when(_: Translate) -> list[Section]:
     delays = [
         Field("overlap", _("If the last run is unfinished"), "choice", choices=overlaps),
         Field("catch_up", _("After downtime"), "choice", choices=catch_ups),
-        Field("catch_up_limit", _("Most runs to catch up or queue"), "number", "100"),
+        Field("catch_up_limit", _("Most runs to catch up or queue"), "number", default="100"),
         Field("catch_up_window", _("Catch up nothing older than"), "duration", "6h"),
     ]
     return [
@@ -172,11 +172,11 @@ def _when(_: Translate) -> list[Section]:
 def _failures(_: Translate) -> list[Section]:
     retry = [
         Field("retry", _("Retry by these rules, in place of the task's own"), "switch"),
-        Field("retry.attempts", _("Attempts in all"), "number", "5"),
-        Field("retry.delay", _("First wait"), "duration", "1s"),
-        Field("retry.factor", _("Multiply each wait by"), "number", "2"),
-        Field("retry.max_delay", _("Longest wait"), "duration", "1h"),
-        Field("retry.delays", _("Or exactly these waits"), "durations", "1m, 10m, 1h"),
+        Field("retry.attempts", _("Attempts in all"), "number", default="5"),
+        Field("retry.delay", _("First wait"), "duration", default="1s"),
+        Field("retry.factor", _("Multiply each wait by"), "number", default="2"),
+        Field("retry.max_delay", _("Longest wait"), "duration", default="1h"),
+        Field("retry.delays", _("Exact waits"), "durations", "1m, 10m, 1h"),
         Field("retry.on", _("Only for these errors"), "list", "ConnectionError"),
         Field("retry.never_on", _("Never for these errors"), "list", "ValueError"),
         Field("retry.jitter", _("Shorten each wait a little, at random"), "flag", default=True),
@@ -211,14 +211,14 @@ def _others(_: Translate) -> list[Section]:
     link = [
         Field("job", _("Job")),
         Field("on", _("When"), "choice", choices=endings),
-        Field("delay", _("After a wait of"), "duration", "0s"),
+        Field("delay", _("After a wait of"), "duration", default="0s"),
         Field("pass_result", _("Pass the result"), "flag"),
     ]
     sending = [
         Field("queue", _("Queue")),
         Field("priority", _("Priority"), "number"),
         Field("expires", _("Drop a run that has not started within"), "duration", "1h"),
-        Field("options", _("Other options of apply_async"), "json", "{}"),
+        Field("options", _("Other options of apply_async"), "json", default="{}"),
         Field("logs", _("Keep the log of every attempt, not only of failed ones"), "flag"),
     ]
     shared = _("All runs that name the same limit share it, on all workers.")

@@ -28,7 +28,7 @@ from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 def preview(
     session: Session, expr: str, timezone: str | None, count: int, after: datetime | None, calendar: Any
 ) -> None:
-    """Show a schedule's next instants, daylight saving and holidays included.
+    """Show a schedule's next instants, with clock changes and holidays.
 
     EXPR is a cron expression or a recurrence rule in quotes, or an interval such as 90s.
     """

@@ -55,7 +55,7 @@ def describe_edit(before: dict[str, Any], after: dict[str, Any]) -> str:
 def _differences(path: str, old: Any, new: Any, old_shown: Any, new_shown: Any) -> Iterator[str]:
     if repr(old) == repr(new):  # to Python, 1 equals True
         return
-    sides = [{} if each is _UNSET else each for each in (old, new, old_shown, new_shown)]
+    sides: list[Any] = [{} if each is _UNSET else each for each in (old, new, old_shown, new_shown)]
     if all(isinstance(each, dict) for each in sides) and (sides[0] or sides[1]) and path != "schedule":
         for key in {**sides[0], **sides[1]}:
             name = key if key.isidentifier() and len(key) <= _LONGEST_VALUE else _brief(key)

@@ -31,7 +31,7 @@ def of_row(row: Row, now: datetime, count: int) -> Upcoming:
 
 def if_saved(old: Row | None, timing: Timing, zone: str, now: datetime, count: int) -> Upcoming:
     """List the instants that a job would have if it were saved now with this timing, and not paused."""
-    changes = {"timing_json": codec.encode(timing.to_data()), "zone": zone}
+    changes: dict[str, Any] = {"timing_json": codec.encode(timing.to_data()), "zone": zone}
     changes.update(dict.fromkeys(("paused", "held_reason", "retired_reason")))
     columns = {"run_count": old.run_count if old else 0, **changes, **jobs.clock_after(old, changes, now)}
     return _of_columns(columns, now, count)
