@@ -49,10 +49,6 @@ def actor() -> str | None:
     return request.actor if request else None
 
 
-def is_recording() -> bool:
-    return _actor.get() is not None
-
-
 def record(tx: Tx) -> None:
     """Write the transaction's audit entries and job changes to the trail, if `acting_as` names an actor."""
     if request := _request.get():

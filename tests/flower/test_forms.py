@@ -30,7 +30,9 @@ def test_pause_resume_backfill_run_and_cancel(site, page):
     press(dialog(page), "Backfill")
     expect(page.locator("#outcome")).to_have_text("Runs made: 3")
     assert offsets(site.driver.history(state="pending")) == [1800, 2400, 3000]
-    expect(page.locator("#history")).to_contain_text("See or cancel its waiting runs")
+    press(page, "Cancel waiting runs")
+    expect(dialog(page)).to_contain_text("Cancel 3 runs?")
+    press(dialog(page), "Go back")
 
     press(page, "Delete")
     press(dialog(page), "Go back")

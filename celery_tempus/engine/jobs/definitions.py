@@ -169,7 +169,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             if old.in_code and not values.get("in_code", True):
                 _bring_runs_out_of_code(tx, job)
             updated.append({**values, "name": job.name})
-            if audit.is_recording():
+            if audit.actor():
                 _record_edit(tx, old, job)
         else:
             continue
