@@ -91,7 +91,7 @@ def quicker_peers(figures):
         }
         ahead = sorted(((lead, subject) for subject, lead in leads.items() if lead > 1), reverse=True)
         if ahead:
-            rows.append([column.head, "; ".join(f"{LABELS[each]}, {number(lead)}" for lead, each in ahead)])
+            rows.append([column.head, "; ".join(f"{LABELS[each]} ({number(lead)})" for lead, each in ahead)])
     return table(["in", "who is ahead, and by what factor"], rows) if rows else ""
 
 
@@ -168,5 +168,6 @@ def _history(figures):
         "oldest_s": get("oldest_s", last_third_max),
         "table_growth": tables,
         "index_growth": indexes,
+        "tolerance": (FLAT - 1) * 100,
         "is_flat": max(tables, indexes) <= FLAT,
     }

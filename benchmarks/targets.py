@@ -9,7 +9,7 @@ from benchmarks.figures import OURS, Figures, growth, last_third_max
 
 DATABASE_PEERS = ("sqlalchemy-celery-beat", "django-celery-beat")
 RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
-FLAT = 1.2  # how much a size may grow, and still count as level
+FLAT = 1.1  # how much a size may grow, and still count as level
 
 
 class Target(NamedTuple):

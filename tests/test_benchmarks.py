@@ -104,14 +104,14 @@ def test_the_page_says_where_peers_are_ahead(results):
         save(results, "steps", subject, chain_ms=[hop])
     save(results, "tasks", "pgqueuer", tasks_per_s=[9000], missing=[3])
     text = page.render(results.load())
-    assert "| empty tasks a second | Celery on Redis alone, 2 |\n| a hop in a chain | DBOS, 3 |\n\n" in text
+    assert "| empty tasks a second | Celery on Redis alone (2) |\n| a hop in a chain | DBOS (3) |\n\n" in text
     assert "| PgQueuer | 9,000 (3 missing or doubled) |" in text
 
 
 @pytest.mark.parametrize(
     ("sizes", "sentence", "verdict"),
     [
-        ([1, 8, 9, 10, 10, 9], "The size levelled off.", "met"),
+        ([1, 8, 9, 10, 10, 9], "levelled off, to within 10 %", "met"),
         ([1, 2, 3, 4, 5, 6], "had not levelled", "missed"),
     ],
 )

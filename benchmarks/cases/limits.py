@@ -22,7 +22,7 @@ IDLE_FOR = 5
 
 def run(bench):
     for name in bench.subjects("tempus-postgresql"):
-        with bench.cell(name, timeout=420) as record, bench.cluster("postgresql") as cluster:
+        with bench.cell(name, timeout=900) as record, bench.cluster("postgresql") as cluster:
             cluster.write_app(TASKS)
             beat = cluster.beat("-l", "warning")
             cluster.worker("-l", "warning", pool="threads", concurrency=8, wait=False)

@@ -27,7 +27,7 @@ def total(numbers):
 
 def run(bench):
     for name in bench.subjects("tempus-postgresql"):
-        with bench.cell(name, timeout=600) as record:
+        with bench.cell(name, timeout=1800) as record:
             for label, size in SIZES.items():
                 with bench.cluster("postgresql") as cluster:
                     figures = _measure(cluster, bench.size(size, least=3))
