@@ -121,19 +121,14 @@ class JobsFile(NamedTuple):
     name: str  # as an error message calls it
 
 
-class SaveQuery(Model):
-    only_new: bool = Field(default=False, description="Refuse to replace one of that name.")
-
-
-class JobVersionQuery(Model):
+class VersionQuery(Model):
     version: Text | None = Field(
-        default=None,
-        description="That of the job as you read it. If it has changed since, the status is 409.",
+        default=None, description="The `version` that you read. If it has changed since, the status is 409."
     )
 
 
-class SaveJobQuery(JobVersionQuery, SaveQuery):
-    pass
+class SaveQuery(VersionQuery):
+    only_new: bool = Field(default=False, description="Refuse to replace one of that name.")
 
 
 class JobEdit(Model):
@@ -209,14 +204,7 @@ class Replay(Choice):
     kwargs: dict[str, Any] | None = None
 
 
-class IfUnchanged(Model):
-    version: Text | None = Field(
-        default=None, description="The `version` that you read. If it has changed since, the answer is 409."
-    )
-
-
-class SaveProjectQuery(IfUnchanged):
-    only_new: bool = Field(default=False, description="Refuse to replace one of that name.")
+class SaveProjectQuery(SaveQuery):
     dry_run: bool = Field(default=False, description="Only say, in `notes`, what it would do to the jobs.")
 
 

@@ -42,8 +42,9 @@ def test_every_text_has_a_contrast_of_at_least_4_5_to_1(site, page):
     site.post("jobs/next/pause", {"reason": "later"})
     page.add_init_script("sessionStorage.tempusLive = false")
     faults = set()
-    for pattern in PAGES.keys() - {"preview"}:  # a part of the form
-        place = pattern.replace("(.+)", failed if pattern.startswith("runs") else "pay")
+    places = {"runs/(.+)": f"runs/{failed}", "dlq/(replay|discard)": "dlq/discard"}
+    for pattern in PAGES.keys() - {"preview", "backfill/(.+)"}:  # those are parts of forms
+        place = places.get(pattern) or pattern.replace("(.+)", "pay")
         assert page.goto(place).ok, place
         page.evaluate(SHOW_ALL, SAMPLES)
         for theme in ("light", "dark"):
