@@ -115,7 +115,9 @@ class JobQueries(BaseService):
         is_visible = self._access.grant_for(stored) and is_name(stored)
         for action in self._action_views((c.job == stored) & (c.action == "deleted")) if is_visible else ():
             who = f"{action.actor} deleted it at {stamp(action.at)}"
-            return NotFound(f"There is no job named {name!r}: {who}. The list of runs still has its history.")
+            return NotFound(
+                f"There is no job named {stored!r}: {who}. The list of runs still has its history."
+            )
         return super()._no_job(name)
 
     def _warnings(self, job: StoredJob, history: Sequence[Row]) -> Iterator[str]:
