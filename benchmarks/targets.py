@@ -30,7 +30,7 @@ class Target(NamedTuple):
 
         try:
             figure = self.figure(read)
-        except KeyError:
+        except (KeyError, ZeroDivisionError):  # A tiny --scale can leave nothing to compare with.
             return None, "not measured", []
         # A time means nothing if messages were left out or repeated.
         is_sound = not any(Figures(cases).faults(*cell) for cell in used if cell[1].startswith("tempus"))

@@ -66,6 +66,11 @@ def test_a_verdict_follows_the_merged_figures(results, ours, expected):
     assert judge(results, "10,000 due at once: the last, against RedBeat")[:2] == expected
 
 
+def test_a_ratio_to_nothing_has_no_verdict(results):
+    save(results, "soak", OURS, early_rows=[0], end_rows=[120])
+    assert judge(results, "500 runs a second: rows, end against start")[1] == "not measured"
+
+
 def test_a_ratio_names_the_commit_of_each_side(results, tmp_path):
     save(results, "tasks", "celery", calls_per_s=[1000])
     save(Results(tmp_path / "results.json", "def5678"), "bulk", OURS, calls_per_s=[5000])
