@@ -79,13 +79,16 @@ def _pages(tempus, runs):
             *({"queue": RARE_QUEUE}, {"state": RARE_STATE}, {"state": ["failed", "lost", "timeout"]}),
             *(old, {"after": runs // 100}, {"job": frequent}, {"job": rare}, {"job": frequent, **old}),
             {"job": frequent, "state": "lost"},
+            *({"job": "no.such.task"}, {"trigger": "backfill"}, {"by": "planned", **old}),
             {"job": frequent, "queue": RARE_QUEUE},
             {"job": rare, "state": "succeeded"},
             {"state": "succeeded", "queue": RARE_QUEUE},
             {"state": "succeeded", **old},
         ),
         "run": [f"runs/{letter.id}"],
-        "dead_letters": filtered("dlq", {"job": frequent}, {"like": letter.id}, {"after": runs // 100}),
+        "dead_letters": filtered(
+            "dlq", {"job": frequent}, {"like": letter.id}, {"search": "error: 2"}, {"after": runs // 100}
+        ),
         "projects": ["projects"],
         "docs": ["docs"],
         "overview": [""],

@@ -14,7 +14,7 @@ _DEEPEST = 20
 
 def readable_result(task: str, result: Any) -> str:
     """Return a result as indented JSON. Lines of text stay lines, and an HTTP reply has its body last."""
-    if task == HTTP_TASK and isinstance(result, dict) and isinstance(result.get("body"), str):
+    if _is_reply(task, result):
         about = (f"{name}: {json.dumps(value)}" for name, value in result.items() if name != "body")
         text = "\n".join([*about, "", _indented(result["body"]) or result["body"]]).rstrip()
     elif isinstance(result, str) and (indented := _indented(result)):
@@ -23,6 +23,21 @@ def readable_result(task: str, result: Any) -> str:
         text = result
     else:
         text = json.dumps(result, indent=2, ensure_ascii=False)
+    return _encodable(text)
+
+
+def brief_result(task: str, result: Any) -> str:
+    """Return a result for a table's cell, which will cut it."""
+    if _is_reply(task, result):
+        return _encodable(f"{result.get('status')} {result['body']}")
+    return _encodable(json.dumps(result, ensure_ascii=False))
+
+
+def _is_reply(task: str, result: Any) -> bool:
+    return task == HTTP_TASK and isinstance(result, dict) and isinstance(result.get("body"), str)
+
+
+def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()  # half of a surrogate pair has no UTF-8
 
 

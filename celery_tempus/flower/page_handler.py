@@ -13,7 +13,7 @@ from tornado.web import HTTPError, authenticated
 
 from celery_tempus.admin import Admin, requests
 from celery_tempus.admin.explanations import with_local_times
-from celery_tempus.admin.results import readable_result
+from celery_tempus.admin.results import brief_result, readable_result
 from celery_tempus.errors import TempusError
 from celery_tempus.flower import guard, hooks, labels, languages
 from celery_tempus.flower.base_handler import Handler, status_of
@@ -101,6 +101,7 @@ class PageHandler(Handler):
             "when": self._when,
             "as_json": _as_json,
             "local": partial(with_local_times, wording=language.wording),
+            "brief_result": brief_result,
             "readable_result": readable_result,
         }
 

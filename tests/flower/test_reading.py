@@ -100,6 +100,9 @@ def test_a_page_says_when_it_has_lost_contact_and_live_can_be_switched_off(site,
     page.route("**/jobs", lambda route: route.abort())
     page.clock.run_for(3000)
     expect(page.locator("#lost-contact")).to_contain_text("Flower is not answering. This page shows how")
+    page.route("**/jobs", lambda route: route.fulfill(status=302, headers={"Location": "/login"}))
+    refresh(page)
+    expect(page.locator("#lost-contact")).to_contain_text("Your sign-in has ended.")
     page.unroute("**/jobs")
     site.driver.save("newcomer")
     page.clock.run_for(3000)
@@ -152,6 +155,7 @@ def test_hostile_text_stays_text_and_no_page_is_wider_than_a_phone(site, page):
     page.set_viewport_size({"width": 390, "height": 800})
     name = escaped(text)
     places = ["", "jobs", f"jobs?search={name}", f"edit/{name}", f"runs?job={name}", f"runs/{succeeded}"]
+    places += ["actions", f"dlq?search={name}"]
     for place in [*places, f"runs/{failed}", "dlq", f"jobs/{name}x", "docs", "projects", f"jobs/{name}"]:
         page.goto(place)
         refresh(page)
@@ -160,6 +164,10 @@ def test_hostile_text_stays_text_and_no_page_is_wider_than_a_phone(site, page):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, place
     expect(page.locator("#why")).to_contain_text(f"It is paused: {text}")
     press(page, "Delete")
+    expect(dialog(page)).to_contain_text(text)
+
+    page.goto("dlq")
+    press(page.locator("#groups"), "Discard")
     expect(dialog(page)).to_contain_text(text)
 
     page.goto("new")

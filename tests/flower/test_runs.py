@@ -59,6 +59,7 @@ def test_an_http_reply_is_shown_as_its_body(site):
         "[" * 5000: "[[[",
     }.items():
         assert f"status: 200\n\n{shown}" in story(site, site.run("hook", {"status": 200, "body": body}))
+    assert '200 {"ok":true}' in unescape(site.page("/runs"))
 
 
 def test_a_bulk_cancel_takes_only_what_was_counted_and_still_matches(any_site):
