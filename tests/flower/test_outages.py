@@ -2,9 +2,11 @@
 
 from playwright.sync_api import expect
 
+from celery_tempus.queries import health
 from tests.flower.shop import refresh
 from tests.flower.site import LOGIN, WITH_LOGIN
 from tests.support.browser import open_page
+from tests.support.driver import Driver
 from tests.support.flower import start_flower
 from tests.support.waiting import wait_for
 
@@ -56,3 +58,17 @@ def test_the_overview_names_each_outage_and_recovers(make_cluster, browser, clea
 
     flower.process.kill()
     says("Flower is not answering", "Not known", but_not=("Not running",))
+
+
+def test_a_read_only_mariadb_is_named_until_it_takes_writes_again(private_server, cleanup):
+    server = private_server("mariadb")
+    url = server.new_database()
+    store = cleanup.enter_context(Driver(url)).store
+
+    def kinds():
+        return [problem.kind for problem in store.read(health.problems, store.settings)]
+
+    assert kinds() == ["no_scheduler"]
+    with server.read_only(url):
+        assert kinds() == ["database_read_only"]
+    assert kinds() == ["no_scheduler"]
