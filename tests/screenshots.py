@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from celery import Celery
+from playwright.sync_api import expect
 
 from celery_tempus import Tempus
 from tests.support.browser import open_browser, open_page
@@ -39,11 +40,12 @@ def main():
         page = stack.enter_context(open_page(browser, login))
         for name, path, height in [
             ("overview", "", 900),
-            ("job", "/jobs/charge-cards", 900),
+            ("job", "/jobs/charge-cards", 822),
             ("workflow", f"/runs/{workflow.id}", 572),  # above the traceback, which has the clone's path
         ]:
             page.set_viewport_size({"width": 1280, "height": height})
             assert page.goto(address + path, wait_until="networkidle").ok
+            expect(page.get_by_text("Counting")).to_have_count(0)
             page.screenshot(path=ROOT / f"docs/img/{name}.png")
 
 
