@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from celery import Celery, Task
+from celery.backends.rpc import RPCBackend
 from celery.utils.nodenames import anon_nodename
 from kombu import Connection
 
@@ -110,7 +111,7 @@ class TempusTask(Task):  # type: ignore[misc]
         if options.get("countdown") or options.get("eta"):  # beat will publish it, and is not its origin
             options["reply_to"] = options.get("reply_to") or app.thread_oid
             options["headers"] = {"origin": anon_nodename(), **(options.get("headers") or {})}
-        if str(app.conf.result_backend).startswith("rpc"):
+        if isinstance(self.backend, RPCBackend):
             # Its result goes to the caller's own queue, whoever publishes the later attempts.
             options.setdefault("reply_to", app.thread_oid)
             with app.producer_or_acquire(options.get("producer")) as producer:

@@ -16,6 +16,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
 from celery_tempus.broker.publishing.publisher import Publisher, refusal
+from celery_tempus.broker.publishing.redis_batch import RedisBatch
 from celery_tempus.broker.publishing.run_producer import RunProducer, destination_of
 from celery_tempus.context import Context
 from celery_tempus.db.outer_transaction import apart
@@ -134,10 +135,11 @@ def _recent_tracking(store: Store) -> queues.Tracking:
 def _publish_stored(context: Context, prepared: PreparedMessage, tracking: queues.Tracking) -> None:
     """Publish a call whose row already says that it is queued."""
     run, store, run_producer = prepared.run, context.store, None
+    batch = outbox.Batch(run.planned_at, sender="", tracking=tracking)  # it has no lease
     try:
         with context.producers.borrowing(is_doubt_harmless=True) as producer:
             run_producer = RunProducer(
-                context.app, producer, outbox.Batch(run.planned_at, tracking=tracking), store.id
+                context.app, producer, batch, store.id, RedisBatch(producer).publish_at_once
             )
             run_producer.expect(run, run.task_retry_json)
             try:

@@ -13,7 +13,7 @@ from kombu import Connection, Producer
 
 from celery_tempus.broker.error_kinds import is_outage
 from celery_tempus.celery_hooks.google_pubsub import AwaitedPublisher
-from celery_tempus.celery_hooks.transports import redis_client, reuse_redis_client
+from celery_tempus.celery_hooks.transports import redis_ping, reuse_redis_client
 from celery_tempus.errors import BrokerUnavailable
 from celery_tempus.model.passwords import hide_passwords
 from celery_tempus.model.text import describe_error
@@ -126,6 +126,6 @@ class Broker:
 def _ping(producer: Producer) -> None:
     driver, channel = producer.connection.transport.driver_type, producer.channel
     if driver == "redis":
-        redis_client(channel).ping()
+        redis_ping(channel)
     elif driver == "amqp":
         channel.basic_qos(0, 0, False)

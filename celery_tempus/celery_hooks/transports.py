@@ -27,6 +27,23 @@ def reuse_redis_client(channel: Any) -> None:
     )
 
 
+def redis_ping(channel: Any) -> None:
+    channel.tempus_connection = None
+    redis_client(channel).ping()
+
+
+def redis_push(channel: Any, key: str, message: str) -> None:
+    """Push a message on the connection that `redis_ping` has tried. Only one thread may use the channel.
+
+    The client's layers and its pool take longer than Redis does.
+    """
+    if channel.tempus_connection is None:
+        with channel.Client(connection_pool=channel.pool, single_connection_client=True) as client:
+            channel.tempus_connection = client.connection  # it goes back to the pool, which keeps it open
+    channel.tempus_connection.send_command("LPUSH", f"{channel.global_keyprefix}{key}", message)
+    channel.tempus_connection.read_response()
+
+
 def count_redis_subscribers(channel: Any, exchange: str) -> int:
     """How many workers listen to a fanout exchange. Publishing through kombu throws that number away."""
     return int(

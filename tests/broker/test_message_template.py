@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kombu import Producer
 
+from celery_tempus.broker.publishing import redis_envelope
 from celery_tempus.broker.publishing.argument_text import text_of
 from celery_tempus.broker.publishing.message_template import MessageTemplate
 from celery_tempus.broker.publishing.redis_envelope import RedisEnvelope
@@ -67,7 +68,8 @@ def test_a_stencilled_message_is_celerys_own_but_for_its_ids(cluster, start_beat
 
 @pytest.mark.parametrize("is_sealed", [False, True])
 @pytest.mark.parametrize("options", [{}, {"global_keyprefix": "shop:"}])
-def test_a_repeated_envelope_is_kombus_own(cluster, start_beat, is_sealed, options):
+def test_a_repeated_envelope_is_kombus_own(cluster, start_beat, is_sealed, options, monkeypatch):
+    monkeypatch.setattr(redis_envelope, "_KEPT_FOR", 600)
     beat = start_beat(broker_transport_options=options)
     beat.store.autocommit(queues.note_consumers, ["celery"], foreign=not is_sealed)
     calls = [{}, {"args": ['é"']}, {"timeout": 9}, {"options": {"headers": {"due": at(0)}}}]

@@ -12,7 +12,7 @@ from sqlalchemy import event
 from celery_tempus import Tempus, TempusTask
 from celery_tempus.api import calls
 from celery_tempus.broker import connection
-from celery_tempus.broker.publishing import prepared_message
+from celery_tempus.broker.publishing import prepared_message, redis_envelope
 from celery_tempus.broker.publishing.message_template import MessageTemplate
 from celery_tempus.db import clock
 from celery_tempus.worker.unsealing import opened
@@ -24,6 +24,7 @@ def _nothing_goes_stale(monkeypatch):
     monkeypatch.setattr(calls, "_TRACKING_KEPT_FOR", 600)
     monkeypatch.setattr(connection, "_TRUSTED_FOR", 600)
     monkeypatch.setattr(prepared_message, "_TEMPLATES_KEPT_FOR", 600)
+    monkeypatch.setattr(redis_envelope, "_KEPT_FOR", 600)
 
 
 def body(*args, **kwargs):
@@ -98,3 +99,14 @@ def test_a_repeated_message_is_celerys_own_and_gives_way_to_a_receiver(cluster, 
         cleanup.callback(signals.before_task_publish.disconnect, add_tenant)
         assert message_of()[1]["tenant"] == 7
     assert fill.call_count == 2
+
+
+def test_calls_keep_the_key_prefix_and_a_cut_connection_leaves_one_to_beat(cluster):
+    cluster.write_app(broker_transport_options={"global_keyprefix": "shop:"})
+    work = cluster.app.task(name="work", base=TempusTask, shared=False)(body)
+    work.delay(), work.delay()
+    cluster.broker_server.cut_connections()
+    work.delay()
+    with cluster.broker_server.client() as client:
+        assert client.llen("shop:celery") == 2
+    assert [run.state for run in cluster.tempus.runs.list()] == ["pending", "queued", "queued"]

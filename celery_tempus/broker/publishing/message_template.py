@@ -27,15 +27,21 @@ def _is_celerys(method: Any) -> bool:
     )
 
 
+def is_unwatched(app: Celery) -> bool:
+    """Whether no tracer has hooked into publishing, which it may do at any time."""
+    is_patched = not (_is_celerys(app.send_task) and _is_celerys(Task.apply_async))
+    return not (is_patched or any(signal.receivers for signal in _SIGNALS))
+
+
 def can_repeat(app: Celery, task: Task | None, options: Mapping[str, Any]) -> bool:
     """Whether `Task.apply_async` would make the same message again, with no code of the app's involved."""
     amqp = app.amqp
-    methods = [app.send_task, amqp.create_task_message, amqp.send_task_message, amqp.router.route]
+    methods = [amqp.create_task_message, amqp.send_task_message, amqp.router.route]
     methods += [amqp.router.lookup_route, amqp.router.query_router]
     if task is not None:
-        methods += [Task.apply_async, task.shadow_name, hooks.options_method(task)]
+        methods += [task.shadow_name, hooks.options_method(task)]
     return (
-        not any(signal.receivers for signal in _SIGNALS)
+        is_unwatched(app)
         and all(map(_is_celerys, methods))
         and all(type(route) is MapRoute for route in amqp.router.routes)
         and not options.keys() & {"argsrepr", "kwargsrepr", "expiration"}  # a route may set these

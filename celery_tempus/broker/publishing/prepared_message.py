@@ -16,7 +16,7 @@ from typing import Any
 from celery import Celery, Task
 from kombu import Connection
 
-from celery_tempus.broker.publishing.message_template import MessageTemplate, can_repeat
+from celery_tempus.broker.publishing.message_template import MessageTemplate, can_repeat, is_unwatched
 from celery_tempus.broker.publishing.options import arguments_for, options_for
 from celery_tempus.engine.runs.one_shots import OneShot
 from celery_tempus.engine.runs.outbox import OutboxRun
@@ -78,7 +78,7 @@ class MessagePreparer:
             self._templates, self._forget_at = {}, time.monotonic() + _TEMPLATES_KEPT_FOR
         # A message names its process and, for the reply, its thread.
         shape = task, task.ignore_result, call.queue, app.amqp.router, os.getpid(), app.thread_oid
-        if is_simple and (template := self._templates.get(shape)) and can_repeat(app, task, {}):
+        if is_simple and (template := self._templates.get(shape)) and is_unwatched(app):
             prepared.messages.append(template.fill(run.id, args, call.kwargs))
             return prepared
         options = options_for(run, call, call.options, task, now)

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from kombu import Producer
 
-from celery_tempus.broker.publishing.redis_envelope import Command, RedisEnvelope
+from celery_tempus.broker.publishing.redis_envelope import Command, RecentEnvelopes
 from celery_tempus.celery_hooks.transports import (
     can_collect_commands,
     collecting_commands,
     publishes_as_kombu_does,
     redis_client,
     redis_pipeline,
+    redis_push,
 )
 
 _MARKER = "_tempus.sent."
@@ -36,7 +37,7 @@ class RedisBatch:
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
         self._commands: list[Command] = []
-        self._envelopes: dict[Any, RedisEnvelope | None] = {}
+        self._envelopes: RecentEnvelopes = vars(producer).setdefault("tempus_envelopes", RecentEnvelopes())
         self._may_repeat = can_collect_commands(producer) and publishes_as_kombu_does(producer)
 
     def gathering(self) -> AbstractContextManager[None]:
@@ -48,15 +49,29 @@ class RedisBatch:
         """Publish as the producer does, while `gathering`."""
         if not self._may_repeat:
             return self._producer.publish(body, **options)
-        route = options.get("routing_key"), str(options.get("priority"))
-        if (envelope := self._envelopes.get(route)) and (commands := envelope.commands_for(body, options)):
+        if commands := self._envelopes.commands_for(body, options):
             self._commands += commands
             return None
         before = len(self._commands)
         result = self._producer.publish(body, **options)
-        if route not in self._envelopes:
-            self._envelopes[route] = RedisEnvelope.of(options, self._commands[before:])
+        self._envelopes.note(options, self._commands[before:])
         return result
+
+    def publish_at_once(self, body: Any, options: dict[str, Any]) -> Any:
+        """Publish one message and wait for the answer, as the producer does."""
+        if not self._may_repeat:
+            return self._producer.publish(body, **options)
+        if not (commands := self._envelopes.commands_for(body, options)):
+            with self.gathering():
+                self.publish(body, options)
+            commands = self.take()
+        if len(commands) == 1 and commands[0][0] == "lpush":
+            redis_push(self._producer.channel, *commands[0][1:])
+            return None
+        for answer in self._execute(commands, atomically=len(commands) > 1):
+            if isinstance(answer, Exception):
+                raise answer
+        return None
 
     def take(self) -> list[Command]:
         """The commands that kombu has made since the last call."""

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 import json
+import time
 from binascii import b2a_base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 from kombu.utils.json import JSONEncoder
@@ -15,7 +18,8 @@ from celery_tempus.model.text import new_uuid
 
 Command = tuple[Any, ...]
 
-_OWN = {"headers": None, "correlation_id": None}  # the options in which the messages differ
+_KEPT_FOR = 1.0
+_OWN = {"headers": None, "correlation_id": None, "reply_to": None}  # the options in which the messages differ
 # Celery's headers that are mostly the same. Writing JSON is most of the time that a message takes.
 _SHARED = (
     *("lang", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit", "parent_id"),
@@ -41,7 +45,7 @@ class RedisEnvelope:
         headers, properties = message["headers"], message["properties"]
         self._shared = {name: headers[name] for name in _SHARED if name in headers}
         self._headers = _opened(self._shared)
-        self._properties = _opened(properties, "correlation_id", "delivery_tag")
+        self._properties = _opened(properties, "correlation_id", "reply_to", "delivery_tag")
         self._message = _opened(message, "body", "headers", "properties")
         self._tag, self._numbers = new_uuid()[:-12], itertools.count()
 
@@ -61,13 +65,14 @@ class RedisEnvelope:
 
     def commands_for(self, body: Any, options: Mapping[str, Any]) -> list[Command] | None:
         """Return the commands for another message, or None if its options differ."""
-        if {**options, **_OWN} != self._options or "correlation_id" not in options:
+        task_id, reply_to = options.get("correlation_id"), options.get("reply_to")
+        if {**options, **_OWN} != self._options or type(task_id) is not str or type(reply_to) is not str:
             return None
         content = b2a_base64(sealing.serialize(body, options).body, newline=False).decode()
-        task_id = _encoder.encode(options["correlation_id"])
         message = (
             f'{self._message}"body": "{content}", "headers": {self._encoded(options["headers"])}, '
-            f'"properties": {self._properties}"correlation_id": {task_id}, '
+            f'"properties": {self._properties}"correlation_id": {_quoted(task_id)}, '
+            f'"reply_to": {_quoted(reply_to)}, '
             f'"delivery_tag": "{self._tag}{next(self._numbers):012x}"}}}}'
         )
         return [("lpush", self._list, message), *self._following]
@@ -79,3 +84,27 @@ class RedisEnvelope:
         }
         text: str = self._headers + _encoder.encode(own)[1:] if own else _encoder.encode(headers)
         return text
+
+
+class RecentEnvelopes:
+    """The envelopes of what one producer has published within the last second."""
+
+    def __init__(self) -> None:
+        self._by_route: dict[Any, Callable[[], RedisEnvelope | None]] = {}
+        self._forget_at = float("-inf")
+
+    def commands_for(self, body: Any, options: Mapping[str, Any]) -> list[Command] | None:
+        if time.monotonic() > self._forget_at:
+            self._by_route, self._forget_at = {}, time.monotonic() + _KEPT_FOR
+        envelope = (known := self._by_route.get(_route(options))) and known()
+        return envelope.commands_for(body, options) if envelope else None
+
+    def note(self, options: Mapping[str, Any], commands: Sequence[Command]) -> None:
+        """Keep what kombu has made. It is read only if a second message follows."""
+        if (route := _route(options)) not in self._by_route:
+            self._by_route[route] = cache(lambda: RedisEnvelope.of(options, commands))
+
+
+def _route(options: Mapping[str, Any]) -> Any:
+    """Return the options in which a producer's messages mostly differ, if they do."""
+    return options.get("routing_key"), options.get("content_type"), str(options.get("priority"))
