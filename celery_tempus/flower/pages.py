@@ -62,7 +62,8 @@ def _job(request: PageRequest, name: str) -> Content:
     except NotFound:
         return {"template": "deleted_job", "job": request.admin.jobs.deleted(name)}
     boxes = {"chain": graph.lay_out(job.links), "box": (graph.WIDTH, graph.HEIGHT)}
-    return {"job": job, "entries": definition_lines.entries, **boxes}
+    zone = request.executor.context.zone if job.problem else job.timezone  # a broken one may be no zone
+    return {"job": job, "entries": definition_lines.entries, "zone": zone, **boxes}
 
 
 def _form(request: PageRequest, name: str | None = None) -> Content:
