@@ -1,7 +1,7 @@
 """An edit of a project or a limit applies to what was seen, and says what it does to the jobs."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 from functools import partial
 
@@ -10,6 +10,7 @@ import pytest
 from celery_tempus.admin import Admin
 from celery_tempus.admin.views import Member
 from celery_tempus.context import Context
+from celery_tempus.engine.access.projects import delete as delete_project
 from celery_tempus.errors import Conflict, NotFound
 from celery_tempus.model.access import operator
 from celery_tempus.model.project import Project
@@ -72,9 +73,14 @@ def test_a_save_says_what_it_will_do_to_the_jobs_and_then_does_that(site):
 
 
 @pytest.fixture
-def admin(database_url):
+def driver(database_url):
     with Driver(database_url) as driver:
-        yield Admin(Context.of(driver.app), operator("root"))
+        yield driver
+
+
+@pytest.fixture
+def admin(driver):
+    return Admin(Context.of(driver.app), operator("root"))
 
 
 def race(*changes):
@@ -111,17 +117,25 @@ def test_of_changes_that_race_from_one_version_exactly_one_is_made(admin):
         assert (sum(made), limits.listed()[-1].concurrency) == (1, made.index(True) + 7)
 
 
-def test_nothing_that_races_with_a_deletion_outlives_the_project(admin):
+def test_nothing_that_races_with_a_deletion_outlives_the_project(admin, driver):
     projects = admin.projects
     projects.set_administrator("root", True)
-    for _ in range(ROUNDS):
-        added = projects.save(Project(name="shipping"), only_new=True)
-        assert (added.members, added.keys) == ([], [])
-        is_deleted, *_ = race(
-            partial(projects.delete, "shipping"),
-            partial(projects.save, Project(name="shipping", concurrency=1), version=added.version),
-            partial(projects.add_key, "shipping"),
-            partial(projects.rotate_key, projects.add_key("shipping").id, timedelta(hours=1)),
-            partial(projects.set_member, "shipping", Member(person="sam", role="admin")),
-        )
-        assert (is_deleted, projects.listed(), projects.keys("shipping")) == (True, [], [])
+    seen = projects.save(Project(name="shipping"))
+    changes = (
+        partial(projects.save, Project(name="shipping", concurrency=1), version=seen.version),
+        partial(projects.add_key, "shipping"),
+        partial(projects.rotate_key, projects.add_key("shipping").id, timedelta(hours=1)),
+        partial(projects.set_member, "shipping", Member(person="sam", role="admin")),
+    )
+
+    def delete_slowly(tx):
+        delete_project(tx, "shipping")
+        started = [threads.submit(change) for change in changes]
+        wait(started, timeout=1)  # they still see the project, and must wait for this commit
+        return started
+
+    with ThreadPoolExecutor(len(changes)) as threads:
+        errors = [type(change.exception()) for change in driver.store.write(delete_slowly)]
+    assert errors == [Conflict, NotFound, NotFound, NotFound]
+    again = projects.save(Project(name="shipping"), only_new=True)
+    assert (again.members, again.keys) == ([], [])
