@@ -16,7 +16,6 @@ from celery_tempus.model.access import operator
 from celery_tempus.model.project import Project
 from tests.admin.site import API
 from tests.cli.terminal import Terminal
-from tests.support.driver import Driver
 
 ROUNDS = 10
 
@@ -70,12 +69,6 @@ def test_a_save_says_what_it_will_do_to_the_jobs_and_then_does_that(site):
     ]
     assert (jobs.get("shipping/label").paused, jobs.get("shipping/track").queue) == (True, "slow")
     assert not jobs.get("eshipping/label").paused
-
-
-@pytest.fixture
-def driver(database_url):
-    with Driver(database_url) as driver:
-        yield driver
 
 
 @pytest.fixture
