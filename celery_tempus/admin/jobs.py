@@ -72,12 +72,11 @@ class JobService(JobQueries):
     def _with_unseen_links(self, job: Job) -> Job:
         """Keep the stored links to jobs that the caller may not see, and so cannot have sent."""
         row = None if self._access.everywhere else self._store.read(jobs.find, job.name)
-        unseen = [
-            link
-            for link in (jobs.as_stored_job(row).then if row else ())
-            if not self._access.grant_for(link.job)
-        ]
-        return job.model_copy(update={"then": [*job.then, *unseen]}) if unseen else job
+        stored = jobs.as_stored_job(row).then if row else ()
+        unseen = [link for link in stored if not self._access.grant_for(link.job)]
+        is_unedited = [link for link in stored if link not in unseen] == [*job.then]
+        links = stored if is_unedited else [*job.then, *unseen]
+        return job.model_copy(update={"then": links}) if unseen else job
 
     @contextmanager
     def _changing_job(self, name: str, starts_runs: bool = False) -> Iterator[Row]:
@@ -200,6 +199,7 @@ class JobService(JobQueries):
         count: int = 5,
         calendar: str | None = None,
         job: str | None = None,
+        paused: bool | None = None,
         **bounds: str | None,
     ) -> Preview:
         """A schedule in words, and its next instants."""
@@ -211,6 +211,7 @@ class JobService(JobQueries):
             self._wording,
             _text_or_json("calendar", calendar),
             self._visible_row(job) if job else None,
+            paused,
             **bounds,
         )
 

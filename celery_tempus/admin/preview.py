@@ -11,7 +11,7 @@ from typing import Any
 from celery_tempus.admin.views import Instant, Preview
 from celery_tempus.admin.wording import ENGLISH, Wording, in_zone
 from celery_tempus.db.transaction import Row
-from celery_tempus.engine.jobs import jobs, upcoming
+from celery_tempus.engine.jobs import upcoming
 from celery_tempus.engine.jobs.upcoming import Upcoming
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import explain, problems
@@ -37,6 +37,7 @@ def of(
     wording: Wording = ENGLISH,
     calendar: Any = None,
     stored: Row | None = None,
+    paused: bool | None = None,
     **bounds: Any,
 ) -> Preview:
     """Describe a schedule, and list the instants of a new job, or of `stored`, if saved with it."""
@@ -54,11 +55,13 @@ def of(
         timezone=zone,
         instants=with_notes(coming, now, wording),
         surprises=_dst_notes(timing, coming.timetable, zone, now, wording) if coming.instants else [],
-        notes=[*_caveats(coming, count, stored, wording)],
+        notes=[*_caveats(coming, count, stored, paused, wording)],
     )
 
 
-def _caveats(coming: Upcoming, count: int, stored: Row | None, wording: Wording) -> Iterator[str]:
+def _caveats(
+    coming: Upcoming, count: int, stored: Row | None, paused: bool | None, wording: Wording
+) -> Iterator[str]:
     _, timing = wording.translations.gettext, coming.timing
     if not timing.schedule or timing.has_schedule_in_code:
         return
@@ -67,7 +70,8 @@ def _caveats(coming: Upcoming, count: int, stored: Row | None, wording: Wording)
         return
     if len(coming.instants) < count:
         yield _("After that it has no instant left.")
-    if stored and jobs.pause_reason(stored):
+    is_held = stored and (stored.held_reason or stored.retired_reason)
+    if is_held or (stored and stored.paused if paused is None else paused):
         yield _("It is paused, so nothing runs until it is resumed.")
     counts_from_now = not timing.starts_at and not (stored and stored.anchor == coming.timetable.origin)
     if counts_from_now and any(isinstance(schedule, Every) for schedule in timing.schedule):

@@ -110,6 +110,7 @@ class PreviewQuery(Model):
     starts_at: Text | None = None
     ends_at: Text | None = None
     max_runs: Text | None = None
+    paused: bool | None = Field(default=None, description="By default, as the stored job's definition says.")
     job: Text | None = Field(default=None, description="A stored job, for its instants if it were saved so.")
 
 

@@ -18,7 +18,9 @@ from tests.admin.world import DATA
 SEE_ALL = ("global admin", "operator key")
 CONFINED = ("reader", "writer", "project admin", "project key", "stranger")
 # What is random in an answer, or follows the time of the request.
-FRESH = re.compile(r'tempus_[\w-]{56}|2\|\w{8}\|\w+\|\d+|"(now|at|next_run_at|id)": "[^"]+"|\w{8}-[\w-]{27}')
+FRESH = re.compile(
+    r'tempus_[\w-]{56}|2\|\w{8}\|\w+\|\d+|"(now|at|next_run_at|id|version)": "[^"]+"|\w{8}-[\w-]{27}'
+)
 
 
 def send(site, caller, ask, things):

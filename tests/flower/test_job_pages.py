@@ -57,6 +57,7 @@ def test_the_preview_takes_bounds_and_a_stored_job(site):
     (instant,) = site.get("preview", **query)["instants"]
     assert datetime.fromisoformat(instant["local"]) == at(86_500)
     assert "It is paused" in site.page("/preview", **query)
+    assert "It is paused" not in site.page("/preview", **query, paused=False)
     assert "ends_at: " in site.page("/preview", **query, ends_at="soon")
     assert (
         site.get("preview", schedule="30 2 * * *", timezone="Europe/Paris", ends_at="2030-02-01")["surprises"]

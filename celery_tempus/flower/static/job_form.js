@@ -121,7 +121,7 @@
       const paths = ["schedule", "timezone", "starts_at", "ends_at", "max_runs"];
       paths.push(...all("[data-path^=calendar]:not([hidden])").map((box) => box.dataset.path));
       const timing = nested(Object.fromEntries(paths.map((path) => [path, valueOf(form.elements[path])])));
-      query = Object.entries({ schedule: [], ...timing, job: isNew ? "" : form.elements.name.value });
+      query = Object.entries({ schedule: [], ...timing, paused: form.elements.paused.checked, job: isNew ? "" : form.elements.name.value });
       query = query.map(([name, value]) => [name, typeof value === "string" ? value : JSON.stringify(value)]);
     } catch {
       // Half-typed JSON has no preview.
