@@ -6,6 +6,7 @@ from datetime import datetime
 
 from celery_tempus.admin.base import BaseService, cursor
 from celery_tempus.admin.views import ActionView, Page
+from celery_tempus.db import audit
 from celery_tempus.db.project_filter import confined, starts_with
 from celery_tempus.model.text import as_name, searchable
 
@@ -39,7 +40,8 @@ class ActionService(BaseService):
             wanted &= c.at < self._utc(until)
         if after:
             wanted &= c.seq < cursor(after)
-        found = self._action_views(wanted, limit + 1)
+        found = self._store.read(audit.newest, wanted, limit + 1)
         return Page[ActionView](
-            items=found[:limit], next=str(found[limit - 1].seq) if len(found) > limit else None
+            items=[*map(self._action_view, found[:limit])],
+            next=str(found[limit - 1].seq) if len(found) > limit else None,
         )

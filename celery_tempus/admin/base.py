@@ -157,18 +157,13 @@ class BaseService:
         hidden = [] if self._access.sees_data_of(action.job) else [*DATA_FIELDS]
         return without_values(detail, hidden if self._access.everywhere else [*hidden, "then"])
 
-    def _action_views(self, condition: ColumnElement[bool], limit: int = _MAX_ACTIONS) -> list[ActionView]:
+    def _action_view(self, row: Row) -> ActionView:
+        shown = {"job": row.job and self._access.shown(row.job), "detail": self._detail_of(row)}
+        return ActionView(**{**row._mapping, **shown})
+
+    def _action_views(self, condition: ColumnElement[bool]) -> list[ActionView]:
         """Read the latest entries of the audit trail that match."""
-        return [
-            ActionView(
-                **{
-                    **row._mapping,
-                    "job": row.job and self._access.shown(row.job),
-                    "detail": self._detail_of(row),
-                }
-            )
-            for row in self._store.read(audit.newest, condition, limit)
-        ]
+        return [*map(self._action_view, self._store.read(audit.newest, condition, _MAX_ACTIONS))]
 
 
 def job_of(run: Row) -> str | None:

@@ -63,7 +63,6 @@ class Done(View):
 
 
 class ActionView(View):
-    seq: int = Field(default=0, description="A later action has a higher one.")
     at: datetime
     actor: str
     action: str
