@@ -100,7 +100,7 @@ def execute_run(
 def _needs_no_answer(attempt: Running, outcome: Outcome) -> bool:
     """Whether this process has nothing to do after the success, which can then go with its next claim."""
     has_more_to_do = attempt.output.has_any or getattr(attempt.row, "next_step", None) or has_run_receivers()
-    return not has_more_to_do and batches.takes_success(attempt.row, outcome)
+    return not (has_more_to_do or attempt.row.limits_json) and batches.takes_success(attempt.row, outcome)
 
 
 def _signal(app: Celery, events: RunEvents) -> None:

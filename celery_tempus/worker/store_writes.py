@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -34,7 +35,7 @@ from celery_tempus.worker.question import PATIENCE
 
 logger = logging.getLogger("celery_tempus")
 
-_THREADS = 3  # with the batches' and the heartbeat's, as many as the store has connections
+_THREADS = 3  # which may all wait for rows, and leave two of the store's connections to the rest
 
 
 class Write(NamedTuple):
@@ -45,6 +46,11 @@ class Write(NamedTuple):
     outcome: Outcome | None = None
     output: Output | None = None
     events: RunEvents = ()  # of an earlier try
+
+    @property
+    def is_limited(self) -> bool:
+        row = self.claim.row
+        return bool(row.limits_json) if self.outcome and row else batches.is_limited(self.claim.claim_request)
 
 
 class StoreWrites:
@@ -61,7 +67,10 @@ class StoreWrites:
         self._store = store
         self._queue_write = queue_write
         self._executor = executor or ThreadPoolExecutor(_THREADS, "tempus-store")
-        self._batches = None if executor else BatchWriter(self._write_batch, expects_claims)
+        self._is_in_batches = executor is None
+        self._batches = BatchWriter(partial(self._write_batch, self._write_usual), expects_claims)
+        # These take a transaction, and turns with other workers.
+        self._limited_batches = BatchWriter(partial(self._write_batch, self._write_limited), expects_claims)
         self._next_messages = next_messages
         self._unfinished: dict[Future[Any], str] = {}  # each with its claim's token
         self._began: dict[int, float] = {}  # when each busy thread began its call
@@ -76,8 +85,8 @@ class StoreWrites:
         return list(self._unfinished.copy().values())
 
     def end(self) -> None:
-        if self._batches:
-            self._batches.end()
+        self._batches.end()
+        self._limited_batches.end()
 
     def leave_for_later(self, write: Write) -> None:
         if write.output:
@@ -88,16 +97,16 @@ class StoreWrites:
     def submit(self, write: Write, is_usual: bool, is_awaited: bool = True) -> None:
         self._unfinished[write.call] = write.claim.claim_request.token
         write.call.add_done_callback(self._unfinished.pop)
-        if is_usual and self._batches:
-            self._batches.add(write, is_awaited)
+        if is_usual and self._is_in_batches:
+            (self._limited_batches if write.is_limited else self._batches).add(write, is_awaited)
         else:
             self._executor.submit(self._write_alone, write, is_usual)
 
-    def _write_batch(self, writes: list[Write]) -> None:
+    def _write_batch(self, write_all: Callable[[list[Write]], batches.Written], writes: list[Write]) -> None:
         """Settle the calls that one commit can, and pass the others to the threads."""
         try:
             with withholding_run_signals():
-                written = self._write_usual(writes)
+                written = write_all(writes)
         except StoreUnavailable as error:
             self._outage.report(f"Runs cannot be claimed: {describe_error(error)}")
             for write in writes:
@@ -107,7 +116,9 @@ class StoreWrites:
                 else:
                     write.call.set_exception(error)
             return
-        except Exception as error:  # one of them is at fault, which shows when each is written alone
+        except (
+            Exception
+        ) as error:  # one of them is at fault or must wait, which shows when each is written alone
             logger.debug("A batch of claims and outcomes was refused: %s", describe_error(error))
             written = batches.Written({}, {})
         else:
@@ -126,11 +137,22 @@ class StoreWrites:
         requests = [write.claim.claim_request for write in writes if write.outcome is None]
 
         def write_all(tx: Tx) -> batches.Written:
-            ends = [self._success(tx, write.claim.row, write.outcome) for write in writes if write.outcome]
-            return batches.write(tx, requests, ends, waits)
+            return batches.write(tx, requests, self._successes(tx, writes), waits)
 
         store = self._store
         return store.autocommit(write_all) if store.dialect.chains_updates else store.write(write_all)
+
+    def _write_limited(self, writes: Sequence[Write]) -> batches.Written:
+        lost_rows = {
+            write.claim.claim_request: write.claim.lost_row() for write in writes if not write.outcome
+        }
+        if not lost_rows:
+            return self._write_usual(writes)
+        requests = {request: lost.message if lost else None for request, lost in lost_rows.items()}
+        return self._store.write(lambda tx: batches.write_limited(tx, requests, self._successes(tx, writes)))
+
+    def _successes(self, tx: Tx, writes: Sequence[Write]) -> list[batches.Success]:
+        return [self._success(tx, write.claim.row, write.outcome) for write in writes if write.outcome]
 
     def _success(self, tx: Tx, row: Row, outcome: Outcome) -> batches.Success:
         if (messages := self._next_messages) and (step := next_runs.next_step(row, outcome, tx.now)):
@@ -157,7 +179,11 @@ class StoreWrites:
         write.call.set_running_or_notify_cancel()
         self._began[threading.get_ident()] = time.monotonic()
         try:
-            result = self._finish(write) if write.outcome else self._claim(write, is_usual)
+            result = (
+                self._finish(write)
+                if write.outcome
+                else self._claim(write, is_usual and not write.is_limited)
+            )
         except Exception as error:
             del self._began[threading.get_ident()]
             write.call.set_exception(error)
@@ -256,7 +282,7 @@ class StoreWrites:
 
     def _is_batch_stuck(self) -> bool:
         """A batch waits for no row, so this means that the database does not answer."""
-        return self._batches is not None and self._batches.seconds_in_batch > PATIENCE
+        return max(self._batches.seconds_in_batch, self._limited_batches.seconds_in_batch) > PATIENCE
 
     def _are_threads_stuck(self) -> bool:
         began = list(self._began.values())

@@ -198,7 +198,7 @@ class _Pool(_StandIn):
             about_task = self._traits.for_claim(request)
             time_limit = options["timeout"] or options["soft_timeout"]
             claim_request = deliveries.new_claim_request(
-                envelope.run_header, time_limit=time_limit, is_step=envelope.is_step, **about_task
+                envelope.run_header, time_limit=time_limit, **envelope.about_run, **about_task
             )
             claim = claim_for(deliveries.store, claim_request, envelope, request.message)
             envelope.delivery = Delivery(deliveries, claim, request, self._real)

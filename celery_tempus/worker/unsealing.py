@@ -22,8 +22,10 @@ class Envelope:
     delivery: Any = None  # once it has been offered to the pool
 
     @property
-    def is_step(self) -> bool:
-        return self.origin is not None and self.origin.trigger == "step"
+    def about_run(self) -> dict[str, Any]:
+        """What a claim needs to know of it."""
+        origin = self.origin
+        return {"is_step": origin.trigger == "step", "names_limits": bool(origin.limits)} if origin else {}
 
     @property
     def needs_claim(self) -> bool:

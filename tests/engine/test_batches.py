@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 import sqlalchemy as sa
 
-from celery_tempus.engine.runs import claims, finishing, next_runs, outbox, runs
+from celery_tempus.engine.runs import batches, claims, finishing, next_runs, outbox, runs
 from celery_tempus.engine.runs.batches import Success
 from celery_tempus.model.outcome import Outcome
 from tests.db.test_lost_answers import lose_answer
@@ -221,3 +221,39 @@ def test_a_batch_finds_tables_in_another_schema(server, cleanup):
     driver = cleanup.enter_context(Driver(url, engine_options=options))
     assert all(driver.write_batch(successes=[second_step(driver)[1]]).ended.values())
     assert [run.state for run in driver.runs.list(task="b")] == ["succeeded"]
+
+
+def limited(driver, number, **terms):
+    driver.save(overlap="allow", limits=[{"name": "x", **terms}])
+    for _ in range(number):
+        driver.jobs.run("job")
+    return dict.fromkeys(map(request_for, driver.dispatch()))
+
+
+@pytest.mark.parametrize(
+    ("terms", "fewer"), [({"concurrency": 3}, {"concurrency": 2}), ({"rate": "3/s"}, {"rate": "2/s"})]
+)
+def test_limited_claims_are_counted_together_and_undone_together(driver, terms, fewer):
+    requests = limited(driver, 4, **terms)
+    assert not driver.write_batch(list(requests)).claimed
+    driver.tempus.limits.set("x", **fewer)
+    with pytest.raises(batches.NotAll):
+        driver.store.write(batches.write_limited, requests, [])
+    assert [run.state for run in driver.history()] == ["queued"] * 3 + ["pending"]
+
+    driver.tempus.limits.reset("x")
+    rows = driver.store.write(batches.write_limited, requests, []).claimed.values()
+    assert (len(rows), driver.dispatch()) == (3, [])
+    assert len(driver.write_batch(successes=[Success(row, SUCCESS) for row in rows]).ended) == 3
+    assert len(driver.dispatch()) == ("concurrency" in terms)
+
+
+def test_a_batch_of_limited_claims_costs_as_much_as_one_and_waits_for_no_lock(postgresql):
+    driver = postgresql
+    first, *others = limited(driver, 9, concurrency=9, rate="9/s")
+    driver.store.write(batches.write_limited, {first: None}, [])
+    with locked(driver, driver.store.tables.limit_locks), pytest.raises(batches.NotAll):
+        driver.store.write(batches.write_limited, dict.fromkeys(others), [])
+    with statements(driver) as made:
+        assert len(driver.store.write(batches.write_limited, dict.fromkeys(others), []).claimed) == 8
+    assert len(made) == 10

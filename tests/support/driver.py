@@ -1,6 +1,7 @@
 """Plays beat and a worker in the test's own process, on the real store and a clock moved by hand."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from threading import Barrier
 from uuid import uuid4
@@ -134,10 +135,19 @@ class Driver:
     def claim(self, ticket, worker="worker", **fields):
         """Deliver the message once. Returns the `ClaimRequest` if it won, and None if it lost."""
         claimant = claims.ClaimRequest(ticket, uuid4().hex, worker, worker, **{"is_step": True, **fields})
-        won = batches.takes_claim(claimant) and self.write_batch([claimant]).claimed.get(claimant.token)
+        won = self._claim_quickly(claimant) if batches.takes_claim(claimant) else None
         won = won or self.store.write(claims.claim, claimant)
         self._claimed_rows[claimant.token] = won
         return claimant if won else None
+
+    def _claim_quickly(self, claimant):
+        """Try both kinds of batch, since a header does not say whether its run has limits."""
+        written = self.write_batch([claimant])
+        with suppress(batches.NotAll):
+            written = (
+                written if written.claimed else self.store.write(batches.write_limited, {claimant: None}, [])
+            )
+        return written.claimed.get(claimant.token)
 
     def finish(self, claimant, result=None):
         """End the attempt with an `Outcome`, an exception or a returned value."""

@@ -13,8 +13,9 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, select
+from sqlalchemy import ColumnElement, FromClause, literal_column, select
 
+from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.limits import allowances, claiming, lines, locks, run_limits, slots
@@ -118,7 +119,8 @@ def admit_claim(
         transitions.send_again(tx, [row], waited=True, **_limited(row, list({*limits, in_the_way})))
         return None
     if limits or row.limits_json:
-        claiming.take_slots(tx, row, limits)
+        claiming.take_slots(tx, {row.seq: limits})
+        claiming.leave_lines(tx, [row.seq] if row.state == "pending" else [])
         if encode_limits(limits) != row.limits_json:
             runs.update(tx, [row], limits_json=encode_limits(limits))
     return limits
@@ -148,10 +150,14 @@ def _await_singleton(tx: Tx, task: str, task_lock: str) -> RunLimit | None:
     return limit
 
 
-def is_admitted(runs: FromClause) -> ColumnElement[bool]:
-    """The shortcut of `admit_claim`, for an ordinary task: the run has no limits, and any lock it needs."""
+def is_admitted(runs: FromClause, is_limited: bool = False) -> ColumnElement[bool]:
+    """The shortcut of `admit_claim`: the run has any lock it needs, and limits only if they are counted."""
     c = runs.c
-    return c.limits_json.is_(None) & (c.lock_key.is_(None) | c.lock_held.is_not(None))
+    has_lock = c.lock_key.is_(None) | c.lock_held.is_not(None)
+    if not is_limited:
+        return has_lock & c.limits_json.is_(None)
+    is_in_no_line = (unindexed(c.state) == literal_column("'queued'")) | c.sender.is_not(None)
+    return has_lock & c.limits_json.is_not(None) & is_in_no_line
 
 
 def join_singleton(tx: Tx, run: NewRun) -> str | NewRun:

@@ -174,10 +174,10 @@ class Usage:
             UNLIMITED if allowed.rate is None else parse_rate(allowed.rate).starts - used.starts,
         )
 
-    def is_kept(self, limit: RunLimit) -> bool:
-        """Whether the slots in use are allowed, and so is one more start."""
+    def is_kept(self, limit: RunLimit, more_starts: int) -> bool:
+        """Whether the slots in use are allowed, and so are that many more starts."""
         slots, starts = self._left(limit)
-        return slots >= 0 and starts > 0
+        return slots >= 0 and starts >= more_starts
 
     def room(self, limit: RunLimit, route: str | None = None) -> int:
         """Return how many more runs may be offered a slot: by this route, or by the best one."""

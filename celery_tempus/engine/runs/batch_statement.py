@@ -46,6 +46,8 @@ class Parts(NamedTuple):
     jobs: bool
     joins: bool
     next_steps: bool
+    limited_claims: bool
+    slots: bool
     waits: bool
 
 
@@ -90,7 +92,7 @@ def _claims(tables: Tables, parts: Parts) -> Any:
             run.c.attempt == given.c.attempt,
             run.c.finished_at.is_(None),  # a `sent` run needs a closer look
             ~run.c.awaits_steps,
-            admission.is_admitted(run),
+            admission.is_admitted(run, parts.limited_claims),
             run.c.expires_at.is_(None) | (run.c.expires_at > NOW),
             ~given.c.is_sealed | run.c.plain_attempt.is_distinct_from(run.c.attempt),
             is_wanted,
@@ -180,7 +182,14 @@ def _successes(tables: Tables, parts: Parts) -> tuple[Any, list[Any]]:
         counted, writes = _count_at_joins(tables, mine, parts)
         end = end.where(mine.c.workflow_id.is_(None) | mine.c.id.in_(select(counted.c.run_id)))
     values = {name: mine.c[name] for name in ("result_json", "result_is_cut", "finished_at")}
-    return end.values(values).returning(runs.c.claim).cte("ended"), writes
+    ended = end.values(values).returning(runs.c.claim, runs.c.seq).cte("ended")
+    if parts.slots:
+        slots = tables.limit_slots
+        held = slots.update().where(
+            slots.c.run_seq == ended.c.seq, unindexed(slots.c.phase) != _constant("freed")
+        )
+        writes.append(held.values(phase=_constant("freed")).cte("freed"))
+    return ended, writes
 
 
 def _count_at_jobs(tables: Tables, mine: Any, parts: Parts) -> Any:

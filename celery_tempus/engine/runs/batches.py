@@ -7,7 +7,7 @@ deadlock. Repeating it changes nothing: `claims.claim` and `finishing.finish` th
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -15,9 +15,12 @@ from celery_tempus.db import precompiled
 from celery_tempus.db.json_rows import JsonRow, as_json
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
+from celery_tempus.engine.limits import claiming, run_limits
 from celery_tempus.engine.runs import batch_statement, claims, outbox, runs, transitions
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.engine.runs.outbox import OutboxRun
+from celery_tempus.model.limit_keys import encode_limits
+from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.outcome import Outcome
 
 
@@ -36,8 +39,16 @@ class Written(NamedTuple):
     ended: dict[str, outbox.Batch | None]  # with the next step, if that is now leased
 
 
+class NotAll(Exception):
+    """A batch of limited runs is rolled back, because some of them need a closer look or must wait."""
+
+
 def takes_claim(request: ClaimRequest) -> bool:
-    return not (request.task_lock or request.task_limits.limits_json)
+    return not request.task_lock
+
+
+def is_limited(request: ClaimRequest) -> bool:
+    return bool(request.task_limits.limits_json or request.names_limits)
 
 
 def takes_success(row: Row, outcome: Outcome) -> bool:
@@ -56,8 +67,38 @@ def write(
     With `waits`, a batch of one waits for its rows. It locks them in the order that `finishing.finish` does.
     """
     assert not waits or len(requests) + len(successes) == 1
+    return _write(tx, [each for each in requests if not is_limited(each)], successes, waits, False)
+
+
+def write_limited(
+    tx: Tx,
+    requests: Mapping[ClaimRequest, TaskMessage | None],
+    successes: Sequence[Success],
+) -> Written:
+    """Do the same in a transaction for runs with limits, which are counted once for all. Raises NotAll."""
+    written = _write(tx, list(requests), successes, False, True)
+    wanted = {}
+    for request, message in requests.items():
+        if row := written.claimed.get(request.token):
+            wanted[row.seq] = run_limits.known_to_a_worker(tx, row, request.task_limits, None, message)
+            if encode_limits(wanted[row.seq]) != row.limits_json:
+                raise NotAll
+    claiming.take_slots(tx, wanted)
+    try:
+        rates = claiming.confirm(tx, [limit for limits in wanted.values() for limit in limits], waits=False)
+    except claiming.Busy:
+        rates = None
+    if rates is None:
+        raise NotAll
+    claiming.spend(tx, rates)
+    return written
+
+
+def _write(
+    tx: Tx, requests: Sequence[ClaimRequest], successes: Sequence[Success], waits: bool, has_limits: bool
+) -> Written:
     if tx.dialect.chains_updates:
-        return _write_at_once(tx, requests, successes, waits)
+        return _write_at_once(tx, requests, successes, waits, has_limits)
     if not waits:
         ids = [*(each.header.run_id for each in requests), *(each.row.id for each in successes)]
         free = runs.by_id(tx, ids, lock=True, skip_locked=True)
@@ -66,12 +107,12 @@ def write(
         requests = [each for each in requests if each.header.run_id in free]
         successes = [each for each in successes if each.row.id in free and each.row.job not in busy]
     ended = [row.claim for row, outcome, _ in successes if transitions.succeed(tx, row, outcome)]
-    rows = {each.token: claims.claim_ready(tx, each) for each in requests}
+    rows = {each.token: claims.claim_ready(tx, each, has_limits) for each in requests}
     return Written({token: row for token, row in rows.items() if row}, dict.fromkeys(ended))
 
 
 def _write_at_once(
-    tx: Tx, requests: Sequence[ClaimRequest], successes: Sequence[Success], waits: bool
+    tx: Tx, requests: Sequence[ClaimRequest], successes: Sequence[Success], waits: bool, has_limits: bool
 ) -> Written:
     parts = batch_statement.Parts(
         claims=bool(requests),
@@ -80,6 +121,8 @@ def _write_at_once(
         jobs=any(each.row.job for each in successes),
         joins=any(each.row.workflow_id for each in successes),
         next_steps=any(each.next_step for each in successes),
+        limited_claims=has_limits and bool(requests),
+        slots=any(each.row.limits_json for each in successes),
         waits=waits,
     )
     given: dict[str, Any] = {"now": tx.now}
@@ -95,6 +138,7 @@ def _write_at_once(
         if row.claim in (ended or ()):
             written.ended[row.claim] = next_step and outbox.Batch(tx.now, row.claim, [next_step])
             tx.after_commit.runs.append((row.id, "succeeded"))
+            tx.after_commit.has_work |= bool(row.limits_json)  # its slots are free
     tx.after_commit.runs += [(row.id, "running") for row in written.claimed.values()]
     return written
 

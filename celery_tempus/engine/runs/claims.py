@@ -37,7 +37,9 @@ class ClaimRequest(NamedTuple):
     time_limit: float | None = None
     task_lock: str | None = None
     task_limits: TaskLimits = NO_TASK
-    is_step: bool = False  # as its message says
+    # As its message says. These only choose which shortcut is tried.
+    is_step: bool = False
+    names_limits: bool = False
 
 
 def columns_of(tx: Tx, request: ClaimRequest) -> dict[str, Any]:
@@ -56,14 +58,14 @@ def columns_of(tx: Tx, request: ClaimRequest) -> dict[str, Any]:
 
 
 @prebuilt
-def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
+def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool, is_limited: bool) -> Any:
     c = tables.runs.c
     statement = transitions.claim_statement(tables).where(
         c.id == bindparam("run_id"),
         c.attempt == bindparam("number"),
         c.finished_at.is_(None),  # a `sent` run needs a closer look
         c.workflow_id.is_(None),  # and so does a step
-        admission.is_admitted(tables.runs),
+        admission.is_admitted(tables.runs, is_limited),
         c.expires_at.is_(None) | (c.expires_at > NOW),
     )
     if is_sealed:
@@ -71,13 +73,16 @@ def _claim_if_ready(tables: Tables, returning: bool, is_sealed: bool) -> Any:
     return statement.returning(tables.runs) if returning else statement
 
 
-def claim_ready(tx: Tx, request: ClaimRequest) -> Row | None:
-    """Claim a run in one statement, as is usual, and return its row. None leaves the verdict to `claim`."""
-    if request.task_lock or request.task_limits.limits_json:
+def claim_ready(tx: Tx, request: ClaimRequest, is_limited: bool = False) -> Row | None:
+    """Claim a run in one statement, as is usual, and return its row. None leaves the verdict to `claim`.
+
+    With `is_limited` it takes a run that has limits, which the transaction must then count.
+    """
+    if request.task_lock or (request.task_limits.limits_json and not is_limited):
         return None
     header, returning = request.header, tx.connection.dialect.update_returning
     given = {**columns_of(tx, request), "run_id": header.run_id, "number": header.attempt, "now": tx.now}
-    result = tx.execute(_claim_if_ready(tx.tables, returning, header.is_sealed), given)
+    result = tx.execute(_claim_if_ready(tx.tables, returning, header.is_sealed, is_limited), given)
     row = result.first() if returning else runs.find(tx, header.run_id) if result.rowcount else None
     if row:
         tx.after_commit.runs.append((row.id, "running"))

@@ -172,14 +172,16 @@ def end(
 
 
 def is_plain_success(row: Row, outcome: Outcome) -> bool:
-    """Whether an attempt has succeeded and, as far as its claimed row tells, no other run waits for it."""
+    """Whether an attempt has succeeded and, as far as its claimed row tells, no run waits for its lock."""
     is_success = outcome.state == "succeeded" and outcome.retry_in is None and outcome.reason is None
-    return is_success and not (row.waited or row.limits_json)
+    return is_success and not (row.waited and row.lock_key)
 
 
 def is_simple_success(row: Row, outcome: Outcome) -> bool:
     """Whether `succeed` may be tried: as far as the claimed row tells, its ending only needs counting."""
-    return is_plain_success(row, outcome) and not row.workflow_id and row.has_links is False
+    return (
+        is_plain_success(row, outcome) and not (row.workflow_id or row.limits_json) and row.has_links is False
+    )
 
 
 def success_statement(tables: Tables) -> Any:
@@ -207,7 +209,7 @@ def _succeed(tables: Tables, and_count: bool) -> Any:
 def succeed(tx: Tx, row: Row, outcome: Outcome) -> bool:
     """End a simple success without reading its row. False leaves it to `finishing.finish`.
 
-    On PostgreSQL that is one statement, which needs no transaction.
+    On PostgreSQL, and without limits, that is one statement, which needs no transaction.
     """
     now, and_count = max(tx.now, row.started_at), tx.dialect.chains_updates
     seconds = (now - row.started_at).total_seconds()
@@ -215,6 +217,8 @@ def succeed(tx: Tx, row: Row, outcome: Outcome) -> bool:
     counts = {"number": 1, "seconds": seconds} if and_count else {}
     result = tx.execute(_succeed(tx.tables, and_count), {**given, **counts, "now": now})
     if is_done := bool(result.all() if and_count else result.rowcount):
+        if row.limits_json:
+            slots.free(tx, [row])
         _after_ending(tx, Transition.FINISH, [row], "succeeded", seconds, wakes=False, counts=not and_count)
     return is_done
 
