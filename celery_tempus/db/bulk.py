@@ -50,7 +50,7 @@ def insertion(
     if dialect.takes_json_rows:
         own, common = _records(table, fields), _records(table, fields, "common")
         merged = select(*(func.coalesce(own.c[name], common.c[name]) for name in fields))
-        statement = statement.from_select(fields, merged.select_from(own.join(common, true())))
+        statement = prepared(statement.from_select(fields, merged.select_from(own.join(common, true()))))
     return statement.returning(*(table.c[name] for name in returning)) if returning else statement
 
 
@@ -71,7 +71,10 @@ def update(dialect: Dialect, table: Table, fields: tuple[str, ...], values: Valu
         given = dict(_records(table, fields).c.items())
     (key,) = table.primary_key
     is_that_row = key == given.pop(key.name)
-    return table.update().where(is_that_row).values(values(table, given) if values else given)
+    statement: Executable = prepared(
+        table.update().where(is_that_row).values(values(table, given) if values else given)
+    )
+    return statement
 
 
 def insertion_parameters(dialect: Dialect, rows: Sequence[dict[str, Any]]) -> Any:

@@ -257,3 +257,24 @@ def test_a_batch_of_limited_claims_costs_as_much_as_one_and_waits_for_no_lock(po
     with statements(driver) as made:
         assert len(driver.store.write(batches.write_limited, dict.fromkeys(others), []).claimed) == 8
     assert len(made) == 10
+
+
+def test_a_plan_for_an_empty_table_is_not_kept_when_it_has_grown(postgresql):
+    driver = postgresql
+
+    def plan_of_batch(tx):
+        query = "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements WHERE statement ~ :it"
+        name, number = tx.first(sa.text(query), {"it": "^WITH ready AS"})
+        return "\n".join(tx.column(sa.text(f"EXPLAIN EXECUTE {name}({', '.join(['NULL'] * number)})")))
+
+    [request] = waiting(driver, 1)
+    driver.store.autocommit(lambda tx: tx.execute(sa.text("VACUUM ANALYZE tempus_runs")))
+    driver.store.autocommit(lambda tx: tx.execute(sa.text("SET plan_cache_mode = force_generic_plan")))
+    for _ in range(4):
+        driver.write_batch([request])
+    assert "Seq Scan on tempus_runs" in driver.store.read(plan_of_batch)
+
+    driver.tempus.submit_many([driver.app.signature("work")] * 2000)
+    driver.store.read(lambda tx: setattr(tx.connection.connection.dbapi_connection, "replan_at", 0))
+    driver.write_batch([request])
+    assert "Seq Scan on tempus_runs" not in driver.store.read(plan_of_batch)

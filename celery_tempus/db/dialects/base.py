@@ -32,7 +32,7 @@ TABLE_LOCK_TIMEOUT = 1
 # The server ends a transaction whose client has been silent this long, so a frozen replica frees its rows.
 FROZEN_TIMEOUT = 2
 
-# PostgreSQL keeps the plan of a statement with this comment, which must suit any values and any table size.
+# PostgreSQL keeps the plan of a statement with this comment, which must suit any values.
 PREPARED = "/* prepared */"
 
 # Five connections at most, however many threads or greenlets share them.

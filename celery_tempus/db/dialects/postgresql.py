@@ -47,6 +47,7 @@ from celery_tempus.model.text import digest
 _AT_THE_LIMIT = ("too many clients", "too many connections", "connection slots are", "no more connections")
 _NOT_YET = sys.maxsize  # as `prepare_threshold`; the app may have given another
 _PREPARE_AFTER = 2
+_PLANS_KEPT_FOR = 3.0
 
 
 class PostgreSQL(Dialect):
@@ -130,6 +131,16 @@ def is_direct(connection: Any) -> bool:
     return bool(connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid)
 
 
+def _forget_old_plans(connection: Any) -> None:
+    """A plan for a small table scans it, and would be kept until the table is next analyzed."""
+    now = time.monotonic()
+    if connection.prepare_threshold is not None and now > vars(connection).setdefault(
+        "replan_at", now + _PLANS_KEPT_FOR
+    ):
+        connection.replan_at = now + _PLANS_KEPT_FOR
+        connection.execute("DISCARD PLANS")
+
+
 @cache
 def _preparing_marked_statements(cursor: Any) -> Any:
     """Subclass psycopg's cursor. Any other statement needs a plan that knows its values."""
@@ -137,6 +148,8 @@ def _preparing_marked_statements(cursor: Any) -> Any:
     class Cursor(cursor):  # type: ignore[misc]
         def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
             is_marked = isinstance(query, str) and PREPARED in query
+            if is_marked:
+                _forget_old_plans(self.connection)
             return super().execute(query, params, **{**options, "prepare": None if is_marked else False})
 
     return Cursor

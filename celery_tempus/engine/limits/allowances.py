@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import AuditEntry, Row, Tx
 from celery_tempus.engine.limits import timers
@@ -40,7 +40,7 @@ def decode(declared_json: str, set_json: str | None = None) -> Allowance:
     return Allowance.model_validate({**json.loads(declared_json), **json.loads(set_json or "{}")})
 
 
-@prebuilt
+@by_key
 def _locked(tables: Tables, dialect: Dialect, if_free: bool) -> Any:
     c = tables.limits.c
     query = select(tables.limits).where(dialect.among(c.name, "names")).order_by(c.name)
@@ -52,7 +52,7 @@ def lock_rows(tx: Tx, names: Collection[str], if_free: bool = False) -> dict[str
     return {row.name: row for row in rows}
 
 
-@prebuilt
+@by_key
 def _named(tables: Tables, dialect: Dialect) -> Any:
     return select(tables.limits).where(dialect.among(tables.limits.c.name, "names"))
 

@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.limits import allowances, slots
@@ -77,7 +77,7 @@ def spend(tx: Tx, windows: Windows) -> None:
     tx.insert(tx.tables.limit_starts, starts)
 
 
-@prebuilt
+@by_key
 def _numbered(tables: Tables, dialect: Dialect, lock: bool, skip_locked: bool) -> Any:
     c = tables.limit_locks.c
     query = select(c.number).where(dialect.among(c.number, "numbers")).order_by(c.number)

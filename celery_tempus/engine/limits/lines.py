@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.limits import allowances, slots, timers
@@ -80,7 +80,7 @@ def advance(tx: Tx, arrivals: Sequence[Arrival], woken: Collection[RunLimit]) ->
     return turn.save()
 
 
-@prebuilt
+@by_key
 def _with_ids(tables: Tables, dialect: Dialect) -> Any:
     return select(tables.limit_lines).where(dialect.among(tables.limit_lines.c.id, "ids"))
 
@@ -125,7 +125,7 @@ def _first_in(tables: Tables) -> Any:
     return query.order_by(c.line, c.run_seq).limit(bindparam("size"))
 
 
-@prebuilt
+@by_key
 def _runs(tables: Tables, dialect: Dialect, lock: bool) -> Any:
     c = tables.runs.c
     query = select(c.seq, c.state).where(dialect.among(c.seq, "numbers"))

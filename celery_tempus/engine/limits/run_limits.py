@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.access import project_of
@@ -28,7 +28,7 @@ def needs_claim(limits: Iterable[RunLimit]) -> bool:
     return any(not limit.name.startswith(SINGLETON) for limit in limits)
 
 
-@prebuilt
+@by_key
 def _tasks(tables: Tables) -> Any:
     c = tables.limited_tasks.c
     return select(c.task, c.limits_json, c.parameters_json)
@@ -38,7 +38,7 @@ def limited_tasks(tx: Tx) -> dict[str, TaskLimits]:
     return {task: TaskLimits(*rest) for task, *rest in tx.all(_tasks(tx.tables))}
 
 
-@prebuilt
+@by_key
 def _declared(tables: Tables, dialect: Dialect) -> Any:
     c = tables.limits.c
     return select(c.name).where(dialect.among(c.name, "names"), c.is_declared | c.set_json.is_not(None))

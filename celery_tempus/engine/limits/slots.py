@@ -19,7 +19,7 @@ from sqlalchemy import Table, case, func, literal_column, select
 
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.planner_hints import unindexed
-from celery_tempus.db.prebuilt import moment, prebuilt
+from celery_tempus.db.prebuilt import by_key, moment
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.limit import Allowance, parse_rate
@@ -31,7 +31,7 @@ AHEAD = timedelta(seconds=5)  # a time that is further ahead was written before 
 UNLIMITED = 2**31
 
 
-@prebuilt
+@by_key
 def _delete(table: Table, dialect: Dialect, column: str) -> Any:
     return table.delete().where(dialect.among(table.c[column], "chosen"))
 
@@ -42,7 +42,7 @@ def delete(tx: Tx, table: Table, column: str, values: Iterable[Any]) -> None:
         tx.execute(_delete(table, tx.dialect, column), {"chosen": tx.dialect.listed(some)})
 
 
-@prebuilt
+@by_key
 def _held_by(tables: Tables, dialect: Dialect) -> Any:
     c = tables.limit_slots.c
     return select(tables.limit_slots).where(dialect.among(c.run_seq, "chosen"), unindexed(c.phase) != "freed")
@@ -52,7 +52,7 @@ def _find(tx: Tx, query: Any, values: Iterable[Any]) -> list[Row]:
     return [row for some in chunks(values) for row in tx.all(query, {"chosen": tx.dialect.listed(some)})]
 
 
-@prebuilt
+@by_key
 def _mark(tables: Tables, dialect: Dialect) -> Any:
     return tables.limit_slots.update().where(dialect.among(tables.limit_slots.c.seq, "chosen"))
 
@@ -90,14 +90,14 @@ def wake(tx: Tx, limits: Sequence[RunLimit]) -> None:
     tx.after_commit.has_work |= bool(limits)
 
 
-@prebuilt
+@by_key
 def _starts(tables: Tables, dialect: Dialect) -> Any:
     c = tables.limit_starts.c
     query = select(c.limit_key, func.count(), func.min(c.at)).group_by(c.limit_key)
     return query.where(dialect.among(c.limit_key, "keys"), c.at > moment("since"), c.at < moment("ahead"))
 
 
-@prebuilt
+@by_key
 def _in_use(tables: Tables, dialect: Dialect) -> Any:
     """Count slots by key, phase and batch of offers. Freed ones come singly, so that they can be deleted."""
     c = tables.limit_slots.c

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import select, union_all
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.prebuilt import NOW, by_key, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Tx, chunks
 from celery_tempus.model.limit_keys import RunLimit
@@ -17,7 +17,7 @@ from celery_tempus.model.limit_keys import RunLimit
 BATCH = 200
 
 
-@prebuilt
+@by_key
 def _of_keys(tables: Tables, dialect: Dialect) -> Any:
     c = tables.limit_timers.c
     return select(c.limit_key, c.at).where(dialect.among(c.limit_key, "keys"))
@@ -53,7 +53,7 @@ def due(tx: Tx) -> set[RunLimit]:
     return {RunLimit(*row) for row in tx.all(_due(tx.tables), {"now": tx.now})}
 
 
-@prebuilt
+@by_key
 def _clear(tables: Tables, dialect: Dialect) -> Any:
     return tables.limit_timers.delete().where(dialect.among(tables.limit_timers.c.limit_key, "keys"))
 

@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from celery_tempus.db.json_rows import few_rows
 from celery_tempus.db.planner_hints import unindexed
-from celery_tempus.db.prebuilt import NOW, moment, prebuilt
+from celery_tempus.db.prebuilt import NOW, by_key, moment
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.types import Moment
 from celery_tempus.engine.limits import admission
@@ -51,7 +51,7 @@ class Parts(NamedTuple):
     waits: bool
 
 
-@prebuilt
+@by_key
 def build(tables: Tables, parts: Parts) -> Any:
     """Return the statement. Its one value is JSON: the claimed rows, and the ended claims' tokens."""
     claimed: Any = null()

@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Text, exists, literal, select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.limits import admission, run_limits
@@ -63,7 +63,7 @@ def next_step(row: Row, outcome: Outcome, now: datetime) -> OutboxRun | None:
     )
 
 
-@prebuilt
+@by_key
 def _linked_jobs(tables: Tables, dialect: Dialect) -> Any:
     """Select jobs, each with whether a new run of it would have to pass admission."""
     jobs = tables.jobs
@@ -106,7 +106,7 @@ def _is_ready(tx: Tx, run: new_runs.NewRun, job: Row | None) -> bool:
     return has_known_lock and not (may_be_limited or run["in_code"] or run["has_steps"] or run["expires_at"])
 
 
-@prebuilt
+@by_key
 def _leases(tables: Tables, dialect: Dialect) -> Any:
     return select(tables.runs.c.sender).where(dialect.among(tables.runs.c.seq, "numbers"))
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.prebuilt import NOW, by_key, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.cluster import queues
@@ -168,7 +168,7 @@ def _ready_to_go(tx: Tx, numbers: Sequence[int]) -> Sequence[Row]:
     return tx.all(_unexpired(tx.tables, tx.dialect), given) if numbers else []
 
 
-@prebuilt
+@by_key
 def _unexpired(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
     is_in_time = c.expires_at.is_(None) | (c.expires_at > NOW)

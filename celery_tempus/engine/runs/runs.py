@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, bindparam, func, select
 
 from celery_tempus.db import bulk
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.limits import places
@@ -47,7 +47,7 @@ def insert_returning_seq(tx: Tx, new: Sequence[dict[str, Any]]) -> dict[str, int
     }
 
 
-@prebuilt
+@by_key
 def _with_id(tables: Tables, lock: bool) -> Any:
     query = select(tables.runs).where(tables.runs.c.id == bindparam("run_id"))
     return query.with_for_update() if lock else query
@@ -57,7 +57,7 @@ def find(tx: Tx, run_id: str, *, lock: bool = False) -> Row | None:
     return tx.first(_with_id(tx.tables, lock), {"run_id": run_id}) if is_name(run_id) else None
 
 
-@prebuilt
+@by_key
 def _with_ids(tables: Tables, dialect: Dialect, lock: bool, skip_locked: bool) -> Any:
     query = select(tables.runs).where(dialect.among(tables.runs.c.id, "ids"))
     return query.with_for_update(skip_locked=skip_locked) if lock else query
@@ -89,7 +89,7 @@ def instants_with_runs(tx: Tx, job: Row, since: datetime) -> set[datetime]:
     return set(tx.column(select(c.instant).where(c.job == job.name, c.instant.between(since, tx.now))))
 
 
-@prebuilt
+@by_key
 def _update_numbered(tables: Tables, dialect: Dialect) -> Any:
     return tables.runs.update().where(dialect.among(tables.runs.c.seq, "numbers"))
 

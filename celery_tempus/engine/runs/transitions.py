@@ -15,7 +15,7 @@ from sqlalchemy import Double, Integer, Table, bindparam, false, literal_column,
 
 from celery_tempus.db.dialects import Dialect
 from celery_tempus.db.planner_hints import unindexed
-from celery_tempus.db.prebuilt import NOW, prebuilt
+from celery_tempus.db.prebuilt import NOW, by_key, prebuilt
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.cluster import notifications
@@ -42,7 +42,7 @@ _CLEARED = {
 _NUMBER, _SECONDS = bindparam("number", type_=Integer), bindparam("seconds", type_=Double)
 
 
-@prebuilt
+@by_key
 def _update(tables: Tables, transition: Transition, state: State) -> Any:
     """Build the UPDATE that all others narrow down. It matches only rows that the transition applies to."""
     transition.check(transition.before[0], state)
@@ -282,7 +282,7 @@ def counters(jobs: Table, state: State, number: Any, seconds: Any) -> dict[str, 
     return values
 
 
-@prebuilt
+@by_key
 def _count(tables: Tables, dialect: Dialect, state: State, is_one: bool) -> Any:
     jobs = tables.jobs
     chosen = jobs.c.name == bindparam("names") if is_one else dialect.among(jobs.c.name, "names")

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import bindparam, func, select
 
 from celery_tempus.db.dialects import MySQL
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model import codec
@@ -31,7 +31,7 @@ def number_of(step_or_join: int) -> int:
     return step_or_join % SPAN
 
 
-@prebuilt
+@by_key
 def _with(tables: Tables, column: str, lock: bool) -> Any:
     table = tables.canvases
     query = select(*(c for c in table.c if c.name != "outline_json")).where(
@@ -49,7 +49,7 @@ def holding(tx: Tx, step_or_join: int) -> Row:
     return tx.first(_with(tx.tables, "seq", False), {"key": step_or_join // SPAN})
 
 
-@prebuilt
+@by_key
 def _update(tables: Tables) -> Any:
     return tables.canvases.update().where(tables.canvases.c.seq == bindparam("canvas"))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, func, select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.workflows import canvases
@@ -31,7 +31,7 @@ def start(tx: Tx, canvas: Row) -> None:
     tx.execute(table.update().where(first).values(due_in=canvas.workflow_id))
 
 
-@prebuilt
+@by_key
 def _due(tables: Tables) -> Any:
     return select(tables.joins).where(tables.joins.c.due_in == bindparam("workflow")).limit(1)
 
@@ -55,7 +55,7 @@ def _text(tables: Tables) -> Any:
     return func.coalesce(tables.runs.c.result_json, tables.steps.c.value_json, "null")
 
 
-@prebuilt
+@by_key
 def _uncounted(tables: Tables, dialect: Dialect, key: str) -> Any:
     s = tables.steps.c
     about = (s.id, s.target, s.cause, s.is_failure, s.waits_at, s.is_counted, tables.runs.c.state)
@@ -64,7 +64,7 @@ def _uncounted(tables: Tables, dialect: Dialect, key: str) -> Any:
     )
 
 
-@prebuilt
+@by_key
 def _numbered(tables: Tables, dialect: Dialect) -> Any:
     return select(tables.joins).where(dialect.among(tables.joins.c.id, "keys"))
 

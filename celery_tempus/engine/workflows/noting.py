@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import select
 
 from celery_tempus.db.dialects import Dialect
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.workflows import canvases, joins
@@ -17,7 +17,7 @@ from celery_tempus.model.outcome import Outcome
 from celery_tempus.model.run import NOT_RUN, State
 
 
-@prebuilt
+@by_key
 def _workflows_of(tables: Tables, dialect: Dialect) -> Any:
     c = tables.runs.c
     return select(c.id, c.workflow_id).where(dialect.among(c.id, "keys"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from celery_tempus.db.prebuilt import prebuilt
+from celery_tempus.db.prebuilt import by_key
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import cancelling, runs, transitions
@@ -55,7 +55,7 @@ def _advance(tx: Tx, root: Row, plans: Mapping[str, building.Plan]) -> None:
         canvases.update(tx, root, wake_at=wake_at, open_since=open_since)
 
 
-@prebuilt
+@by_key
 def _todo(tables: Tables) -> Any:
     table = tables.canvases
     query = select(*(c for c in table.c if c.name != "outline_json"))
