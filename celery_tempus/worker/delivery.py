@@ -75,7 +75,8 @@ class Delivery:
 
     def _on_verdict(self) -> None:
         if self.claim.verdict != "wait":
-            self._acknowledge_early()
+            with self._deliveries.acknowledging:
+                self._acknowledge_early()
             # A sealed message may be acknowledged late. In a backlog, the loop's next turn is soon enough.
             if not (self._claim_request.header.is_sealed and self._deliveries.calls.expects_claims):
                 self._deliveries.held.wake_event_loop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import uuid
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -18,6 +19,8 @@ from celery_tempus.worker.held_messages import Held, HeldMessages
 from celery_tempus.worker.next_messages import NextMessages
 from celery_tempus.worker.pending_writes import PendingWrites
 from celery_tempus.worker.store_calls import StoreCalls
+
+_ACKNOWLEDGED_AT_ONCE = 4
 
 
 class Offered(Held, Protocol):
@@ -45,11 +48,15 @@ class DeliveryRegistry:
         self.is_cut_off = False  # from the store: the latest heartbeat failed
         self.is_prefork = isinstance(consumer.pool, PreforkPool)
         self.by_token: dict[str, Offered] = {}
+        # Under gevent, the claims of one batch would each open a connection to the broker.
+        self.acknowledging = threading.Semaphore(_ACKNOWLEDGED_AT_ONCE)
         self.writes = PendingWrites(store)
         self.held = HeldMessages(consumer)
         self.next_messages = NextMessages(context)
         self.calls = StoreCalls(store, self.writes.add, lambda: self.is_cut_off, None, self.next_messages)
-        self.calls_for_pool: Calls = pool_socket.serve(self.calls) if self.is_prefork else self.calls
+        self.calls_for_pool: Calls = (
+            pool_socket.serve(self.calls, bool(consumer.hub)) if self.is_prefork else self.calls
+        )
 
     @property
     def has_writes_left(self) -> bool:

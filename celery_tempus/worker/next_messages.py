@@ -68,7 +68,7 @@ def publish(app: Celery, batch: Batch, store_id: str) -> PublishResult:
     """The pool process's part. Whatever it does not publish goes back to beat."""
     context, result = Context.of(app), PublishResult()
     try:
-        with context.producers.borrowing() as producer:
+        with context.producers.borrowing(is_doubt_harmless=True) as producer:
             publish_sealed(app, context.store, store_id, batch, producer, result)
     except Exception as error:
         logger.warning("Run %s is left for beat to send: %s", batch.runs[0].id, describe_error(error))

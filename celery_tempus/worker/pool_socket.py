@@ -128,7 +128,7 @@ class RemoteCalls:
         return answer
 
 
-def _answer(calls: StoreCalls, channel: _Channel) -> None:
+def _answer(calls: StoreCalls, channel: _Channel, has_event_loop: bool) -> None:
     """Serve one process. While it waits it sends None now and then, so no timer is needed here."""
     question: Question[Any] | None = None
     while True:
@@ -138,6 +138,8 @@ def _answer(calls: StoreCalls, channel: _Channel) -> None:
             continue
         method, arguments, is_answered = request
         answer = getattr(calls, method)(*arguments)
+        if isinstance(answer, Question) and not has_event_loop:
+            answer = answer.wait()  # acknowledging then waits for the broker, which must not hold up a batch
         question = answer if isinstance(answer, Question) else None
         if question:
             question.answer_to(channel.send_without_waiting)
@@ -145,7 +147,7 @@ def _answer(calls: StoreCalls, channel: _Channel) -> None:
             channel.send(answer)
 
 
-def serve(calls: StoreCalls) -> RemoteCalls:
+def serve(calls: StoreCalls, has_event_loop: bool) -> RemoteCalls:
     """Answer the pool's processes from now on, each on a thread of its own."""
     # Linux has sockets without a file, which need no writable folder and which no clean-up can remove.
     address = f"\0celery_tempus-{secrets.token_hex(16)}" if sys.platform == "linux" else None
@@ -156,7 +158,7 @@ def serve(calls: StoreCalls) -> RemoteCalls:
             deliver_challenge(connection, key)
             answer_challenge(connection, key)
             with closing(_Channel(connection)) as channel:
-                _answer(calls, channel)
+                _answer(calls, channel, has_event_loop)
 
     def accept() -> None:
         while True:
