@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 
 from celery import Celery
 from sqlalchemy import select
@@ -56,12 +57,10 @@ class NextMessages:
     def note(self, batch: Batch, result: PublishResult) -> None:
         self._unrecorded.append((batch, result))
 
-    def record(self) -> None:
-        """Record what has been noted. Raises StoreError."""
-        if published := list(self._unrecorded.copy()):
-            self._context.store.write(next_runs.record, published)
-            for _ in published:
-                self._unrecorded.popleft()
+    def queue_record(self, queue_write: Callable[..., object]) -> None:
+        """Have what was noted so far recorded in one write."""
+        if published := [self._unrecorded.popleft() for _ in range(len(self._unrecorded))]:
+            queue_write(next_runs.record, published)
 
 
 def publish(app: Celery, batch: Batch, store_id: str) -> PublishResult:

@@ -76,13 +76,13 @@ class Reporter:
     def _run(self) -> None:
         deliveries, writes = self.deliveries, self.deliveries.writes
         while True:
+            deliveries.next_messages.queue_record(writes.add)
             writes.added.clear()
             is_last_pass = self._is_stopping and not deliveries.by_token
             try:
                 if self._outage.is_on:
                     self._no_beat_monitor.interrupt()
                 writes.write_for(_PASS_EVERY)  # a cancel must not wait for a long list
-                deliveries.next_messages.record()
                 self._cancel_revoked_runs()
                 self._stop_cancelled_runs()
                 self._end_forgotten_runs()

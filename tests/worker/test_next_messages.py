@@ -1,7 +1,9 @@
 """A worker publishes what follows a success itself, and leaves to beat what it cannot."""
 
+from celery_tempus.engine.cluster import queues
 from tests.support.waiting import wait_for
 
+ROUTED = {"unserved": "sent", "waiting": "queued"}
 SOURCE = """
 from celery.signals import before_task_publish
 
@@ -22,6 +24,7 @@ def on_publish(body, **_):
 def test_chains_and_links_go_on_without_beat_and_a_death_only_delays_them(make_cluster, start_beat):
     cluster = make_cluster(database="postgresql")
     cluster.write_app(SOURCE)
+    cluster.tempus.store.autocommit(queues.note_consumers, ["elsewhere"])
     cluster.worker()
     tempus, beat = cluster.tempus, start_beat(on=cluster)
 
@@ -43,6 +46,13 @@ def test_chains_and_links_go_on_without_beat_and_a_death_only_delays_them(make_c
     tempus.jobs.run("first")
     beat.work()
     assert cluster.wait_for_runs("last", "succeeded")[0].result == 8
+
+    tempus.jobs.save({"name": "unserved", "task": "add", "queue": "nobody"})
+    tempus.jobs.save({"name": "waiting", "task": "add", "queue": "elsewhere"})
+    tempus.jobs.save({"name": "both", "task": "add", "then": ["unserved", "waiting"]})
+    tempus.jobs.run("both")
+    work_until(lambda: all(tempus.runs.list(job=job, state=state) for job, state in ROUTED.items()))
+    assert (cluster.depth("nobody"), cluster.depth("elsewhere")) == (1, 1)
 
     dying = tempus.submit({"chain": [{"task": "add", "args": [10]}, *[{"task": "add"}] * 2]})
     work_until(lambda: state_of(dying) == "succeeded")
