@@ -33,11 +33,11 @@ class Pruner:
             if time.monotonic() > deadline:
                 return True
         while True:
-            deleted, reached = self._store.write(pruning.prune_runs, self._keep, self._after)
-            if reached is None:
+            pruned = self._store.write(pruning.prune_runs, self._keep, self._after)
+            self._after = self._after if pruned.reached is None else pruned.reached
+            if pruned.is_caught_up:
                 return self._start_over_if_due()
-            self._after = reached
-            if not deleted or time.monotonic() > deadline:
+            if not pruned.deleted or time.monotonic() > deadline:
                 return True
 
     def _start_over_if_due(self) -> bool:

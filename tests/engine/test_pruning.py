@@ -101,3 +101,16 @@ def test_workers_and_queues_that_are_long_gone_are_forgotten(driver):
     driver.move_to(8.5 * DAY)
     prune(Pruner(driver.store))
     assert column(driver, "workers", "name") == column(driver, "queues", "name") == ["recent"]
+
+
+def test_pruning_keeps_up_with_a_steady_flow_of_runs_that_take_a_while(make_driver):
+    driver = make_driver(keep_runs=5)
+    pruner, running = Pruner(driver.store), []
+    for second in range(25):
+        driver.move_to(second)
+        submit(driver)
+        running += [driver.claim(ticket) for ticket in driver.dispatch()]
+        if len(running) > 2:
+            driver.finish(running.pop(0))
+        pruner.prune()
+    assert len(driver.history()) <= 2 * 5 + 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
 from celery_tempus.db.dialects import MySQL
 from celery_tempus.db.planner_hints import force_index, unindexed
@@ -22,7 +22,8 @@ _WORKERS_REMEMBERED = timedelta(days=1)
 
 class Pruned(NamedTuple):
     deleted: int
-    reached: int | None  # None when only runs that are too young follow
+    reached: int | None  # None if no run was old enough to look at
+    is_caught_up: bool  # only runs that are too young follow
 
 
 def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
@@ -30,9 +31,11 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
     runs, jobs = tx.tables.runs, tx.tables.jobs
     c, cutoff = runs.c, tx.now - keep
     window = select(c.seq, c.created_at).where(c.seq > after).order_by(c.seq).limit(BATCH).subquery()
-    last = tx.scalar(select(func.max(window.c.seq)).where(window.c.created_at < cutoff))
+    last_old = func.max(case((window.c.created_at < cutoff, window.c.seq)))
+    [(last, end, size)] = tx.all(select(last_old, func.max(window.c.seq), func.count()))
     if last is None:
-        return Pruned(0, None)
+        return Pruned(0, None, True)
+    is_caught_up = last < end or size < BATCH
     later = runs.alias("later")
     followers = select(later.c.seq).where(later.c.job == c.job, later.c.seq > c.seq)
     if isinstance(tx.dialect, MySQL):
@@ -59,7 +62,7 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
         # A workflow goes as a whole: first its steps, over several batches if need be.
         steps += upkeep.prune_steps(tx, row.id, BATCH - steps) + _PER_WORKFLOW if row.has_steps else 0
         if steps >= BATCH:
-            last = row.seq - 1
+            last, is_caught_up = row.seq - 1, False
             break
         doomed.append(row)
     if doomed:
@@ -72,7 +75,7 @@ def prune_runs(tx: Tx, keep: timedelta, after: int) -> Pruned:
         tx.execute(
             tx.tables.state.update().where(mark.is_(None) | (mark < cutoff)).values(pruned_before=cutoff)
         )
-    return Pruned(len(doomed) + steps, last)
+    return Pruned(len(doomed) + steps, last, is_caught_up)
 
 
 def prune_replaced(tx: Tx) -> int:
