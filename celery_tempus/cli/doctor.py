@@ -16,9 +16,9 @@ from celery_tempus.schedules import get_zone
 @click.command()
 @json_command
 def doctor(session: Session) -> None:
-    """Say how the app will behave under Tempus, before or after a switch. Exits with 1 on a problem.
+    """Say how the app will behave under Tempus.
 
-    It changes nothing.
+    Use it before or after a switch. It changes nothing, and exits with 1 on a problem.
     """
     report = examine(session.context_with_tasks())
     output.present(report, _print)

@@ -28,8 +28,9 @@ from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 def preview(
     session: Session, expr: str, timezone: str | None, count: int, after: datetime | None, calendar: Any
 ) -> None:
-    """Show a schedule's next instants, with clock changes and holidays.
+    """Show a schedule's next instants.
 
+    It points out clock changes and holidays.
     EXPR is a cron expression or a recurrence rule in quotes, or an interval such as 90s.
     """
     if click.get_current_context().args:

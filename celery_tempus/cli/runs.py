@@ -114,7 +114,10 @@ def list_runs(session: Session, /, limit: int, **filters: Any) -> None:
 @_id_or_key
 @json_command
 def show(session: Session, id: str | None, key: str | None) -> None:
-    """Tell a run's story, with a workflow's steps and each attempt's traceback and the latest one's log."""
+    """Tell a run's story.
+
+    That is a workflow's steps, each attempt's traceback, and the latest attempt's log.
+    """
     service = session.admin.runs
     run = _by_id_or_key(id, key, service.show, service.show_key)
     output.present(run, _print_run)
