@@ -216,24 +216,21 @@ def _refused(tx: Tx, within: Within) -> Iterator[Alert]:
 
 
 def _unplannable(tx: Tx, live: Sequence[Row], within: Within) -> Iterator[Alert]:
-    """Report jobs that look scheduled and will not fire. They are rare, so one pass first counts them."""
+    """Report jobs that look scheduled and will not fire. They are rare, and each kind has its index."""
     c = tx.tables.jobs.c
-    is_scheduled = c.next_run_at.is_not(None) & confined(c.name, within)
-    is_ahead = c.last_planned_at > tx.now + timedelta(seconds=MOST_DRIFT)
-    counts = (func.count(case((condition, 1))) for condition in (c.problem.is_not(None), c.in_code, is_ahead))
-    set_aside, in_code, ahead = tx.all(select(*counts).where(is_scheduled))[0]
-    query = select(c.name, c.problem, c.last_planned_at).where(is_scheduled).order_by(c.name)
-    if set_aside:
-        for job in tx.all(query.where(c.problem.is_not(None)).limit(MOST_PER_KIND)):
-            yield Alert("job_set_aside", job.name, f"Job {job.name!r} does not fire. {job.problem}", tx.now)
-    if in_code and live:
+    # Spelled so that no planner reads all scheduled jobs by the index of `next_run_at`, or of `name`.
+    is_scheduled = (case((c.next_run_at.is_not(None), 1)) == 1) & confined(unindexed(c.name), within)
+    query = select(c.name, c.problem, c.last_planned_at).where(is_scheduled).order_by(unindexed(c.name))
+    for job in tx.all(query.where(c.owed_since.is_not(None), c.problem.is_not(None)).limit(MOST_PER_KIND)):
+        yield Alert("job_set_aside", job.name, f"Job {job.name!r} does not fire. {job.problem}", tx.now)
+    if live and (in_code := tx.column(query.where(c.in_code == literal_column("true")))):
         declared = replicas.accepted_jobs(tx)
-        orphans = [job.name for job in tx.all(query.where(c.in_code)) if job.name not in declared]
-        for name in orphans[:MOST_PER_KIND]:
+        for name in [name for name in in_code if name not in declared][:MOST_PER_KIND]:
             message = f"Job {name!r} does not fire. Part of it lives in code that no running beat has."
             yield Alert("job_without_code", name, message, tx.now)
-    furthest = query.where(is_ahead).order_by(None).order_by(c.last_planned_at.desc()).limit(1)
-    if ahead and (job := tx.first(furthest)):
+    is_ahead = c.last_planned_at > tx.now + timedelta(seconds=MOST_DRIFT)
+    if job := tx.first(query.where(is_ahead).order_by(None).order_by(c.last_planned_at.desc()).limit(1)):
+        ahead = tx.scalar(select(func.count()).where(is_scheduled, is_ahead))
         message = (
             f"The database's clock has gone back. {ahead:,} job{'s are' if ahead > 1 else ' is'} planned "
             f"ahead of it, {job.name!r} up to {stamp(job.last_planned_at)}, and no beat has put that right."

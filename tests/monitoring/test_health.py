@@ -195,6 +195,8 @@ def test_a_run_that_waits_for_its_time_or_behind_a_singleton_is_not_late(driver)
     assert driver.claim(first, task_lock="work")
     driver.move_to(100)
     assert driver.claim(second, task_lock="work") is None
+    assert driver.dispatch() == []  # beat puts it in line
+    driver.move_to(200)
     assert driver.store.read(health.longest_due) is None
 
 
