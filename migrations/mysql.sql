@@ -286,17 +286,25 @@ ALTER TABLE tempus_jobs ADD COLUMN missed_deadline DATETIME(6);
 
 ALTER TABLE tempus_jobs ADD COLUMN alert_after_failures INTEGER;
 
+CREATE INDEX tempus_jobs_in_code ON tempus_jobs (in_code);
+
 CREATE INDEX tempus_jobs_held_until ON tempus_jobs (held_until);
 
 CREATE INDEX tempus_jobs_deadline_at ON tempus_jobs (deadline_at);
 
 CREATE INDEX tempus_jobs_missed_instant ON tempus_jobs (missed_instant);
 
+CREATE INDEX tempus_jobs_owed_since ON tempus_jobs (owed_since);
+
+CREATE INDEX tempus_jobs_last_planned_at ON tempus_jobs (last_planned_at);
+
 ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME(6);
 
 ALTER TABLE tempus_runs ADD COLUMN always_sealed BOOL NOT NULL DEFAULT '0';
 
 ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
+
+ALTER TABLE tempus_runs ADD COLUMN earlier_senders LONGTEXT;
 
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER NOT NULL DEFAULT '0';
 

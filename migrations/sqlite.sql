@@ -286,17 +286,25 @@ ALTER TABLE tempus_jobs ADD COLUMN missed_deadline DATETIME;
 
 ALTER TABLE tempus_jobs ADD COLUMN alert_after_failures INTEGER;
 
+CREATE INDEX tempus_jobs_in_code ON tempus_jobs (in_code) WHERE in_code = true;
+
 CREATE INDEX tempus_jobs_held_until ON tempus_jobs (held_until) WHERE held_until IS NOT NULL;
 
 CREATE INDEX tempus_jobs_deadline_at ON tempus_jobs (deadline_at) WHERE deadline_at IS NOT NULL;
 
 CREATE INDEX tempus_jobs_missed_instant ON tempus_jobs (missed_instant) WHERE missed_instant IS NOT NULL;
 
+CREATE INDEX tempus_jobs_owed_since ON tempus_jobs (owed_since) WHERE owed_since IS NOT NULL;
+
+CREATE INDEX tempus_jobs_last_planned_at ON tempus_jobs (last_planned_at) WHERE last_planned_at IS NOT NULL;
+
 ALTER TABLE tempus_runs ADD COLUMN sealed_at DATETIME;
 
 ALTER TABLE tempus_runs ADD COLUMN always_sealed BOOLEAN DEFAULT '0' NOT NULL;
 
 ALTER TABLE tempus_runs ADD COLUMN plain_attempt INTEGER;
+
+ALTER TABLE tempus_runs ADD COLUMN earlier_senders TEXT;
 
 ALTER TABLE tempus_runs ADD COLUMN vanished INTEGER DEFAULT '0' NOT NULL;
 

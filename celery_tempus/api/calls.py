@@ -164,14 +164,16 @@ def _publish_stored(context: Context, prepared: PreparedMessage, tracking: queue
 
 def _publish_leased(context: Context, batch: outbox.Batch, prepared: PreparedMessage | None) -> None:
     [run], result = batch.runs, outbox.PublishResult()
+    publisher = Publisher(context.app, context.store, prepared=prepared, recorded=context.producers.recorded)
     try:
         with context.producers.borrowing() as producer:
-            Publisher(context.app, context.store, prepared=prepared).publish(batch, producer, result)
+            publisher.publish(batch, producer, result)
     except BrokerUnavailable as error:
         _warn_of_delay(run, error)
     # The call is stored, so it must not look failed. Beat takes it over if its lease lapses.
     try:
         context.store.write(outbox.record_batch, batch, result)
+        publisher.recorded.add(batch, result)
     except StoreError:
         threading.Thread(target=_keep_recording, args=(context.store, batch, result), daemon=True).start()
     if outcome := result.refused.get(run.id):

@@ -13,6 +13,7 @@ from kombu import Producer
 
 from celery_tempus.broker.connection import TIMEOUT, Broker
 from celery_tempus.broker.publishing.prepared_message import MessagePreparer
+from celery_tempus.broker.publishing.redis_batch import RecordedMarkers
 from celery_tempus.errors import BrokerUnavailable
 
 _MOST = 10
@@ -24,6 +25,7 @@ class Producers:
 
     def __init__(self, app: Celery) -> None:
         self.preparer = MessagePreparer(app)
+        self.recorded = RecordedMarkers()
         self._app = app
         self._failed_at = float("-inf")
         self._start_afresh()

@@ -72,7 +72,7 @@ def tables_for(prefix: str) -> Tables:
         return Table(prefix + name, metadata, *columns, **MYSQL_TABLE)
 
     def index(on: Table, *columns: str, unique: bool = False, where: str | None = None) -> None:
-        name = f"{on.name}_{'_'.join(columns)}"
+        name = f"{on.name}_{'_'.join(columns)}"[:63]  # the longest that PostgreSQL takes
         Index(name, *(on.c[column] for column in columns), unique=unique, **only_where(where))
 
     state = table(
@@ -144,7 +144,8 @@ def tables_for(prefix: str) -> Tables:
         _required("updated_at", Moment),
     )
     index(jobs, "next_run_at", "cadence", where="next_run_at IS NOT NULL")
-    for column in ("source", "held_until", "deadline_at", "missed_instant"):
+    index(jobs, "in_code", where="in_code = true")
+    for column in ("source", "held_until", "deadline_at", "missed_instant", "owed_since", "last_planned_at"):
         index(jobs, column, where=f"{column} IS NOT NULL")
     for column in ("failures_in_row", "skips_in_row"):
         index(jobs, column, where=f"{column} > 0")
@@ -177,6 +178,7 @@ def tables_for(prefix: str) -> Tables:
         Column("wake_at", Moment),  # when dispatch next looks at it; NULL while it waits for its lock
         Column("expires_at", Moment),
         Column("sender", String(32)),  # names the lease under which it is being published
+        Column("earlier_senders", LongText),  # the lapsed leases that this one took over from
         Column("queue", NameType),
         Column("priority", Integer),
         Column("sent_at", Moment),

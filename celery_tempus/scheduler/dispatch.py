@@ -93,6 +93,7 @@ class Dispatcher:
         """Record the results, keeping each until it is written, or its batch would be published again."""
         while self._unrecorded:
             self._store.write(outbox.record_batch, *self._unrecorded[0])
+            self._publisher.recorded.add(*self._unrecorded[0])
             self._fetcher.unrecorded.discard(self._unrecorded.popleft()[0].sender)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from celery_tempus.broker.publishing.custom_apply_entry import RunningScheduler
 from celery_tempus.broker.publishing.lease import PublishLease
 from celery_tempus.broker.publishing.messages import Declined, LeaseLost, Messages
 from celery_tempus.broker.publishing.prepared_message import PreparedMessage
-from celery_tempus.broker.publishing.redis_batch import PublishedMarker, RedisBatch
+from celery_tempus.broker.publishing.redis_batch import PublishedMarker, RecordedMarkers, RedisBatch
 from celery_tempus.broker.publishing.redis_envelope import Command
 from celery_tempus.broker.publishing.run_producer import MayHaveSealedCopy, QueueFull, RunProducer
 from celery_tempus.celery_hooks.transports import can_collect_commands
@@ -30,7 +29,6 @@ from celery_tempus.model.outcome import Outcome, failure
 from celery_tempus.model.text import describe_error
 
 _TIME_BUDGET = 0.3  # then the rest goes back, so that what has fallen due since can overtake it
-_MARKERS_KEPT = 4  # more than can be unrecorded at once
 # Only Redis keeps markers. Elsewhere, a process that dies repeats its unrecorded plain messages.
 MOST_UNRECORDED = 5
 _PLAIN_SOMEWHERE = Destination(None, None, is_sealed=False)
@@ -52,13 +50,14 @@ class Publisher:
         in_code: InCodeEntries | None = None,
         prepared: PreparedMessage | None = None,
         scheduler: RunningScheduler | None = None,
+        recorded: RecordedMarkers | None = None,
     ) -> None:
         self._app = app
         self._prepared = prepared
         self._scheduler = scheduler
         self._store = store
         self._in_code = in_code or InCodeEntries()
-        self._markers: deque[str] = deque()
+        self.recorded = recorded or RecordedMarkers()
 
     def publish(self, batch: Batch, producer: Producer, result: PublishResult) -> None:
         self.publish_all([(batch, result)], producer)
@@ -131,12 +130,10 @@ class Publisher:
         """Send the gathered messages to Redis in one transaction."""
         # No claim would stop a copy of a plain message, so Redis keeps a marker of those that it has taken.
         plain = [item.run.seq for item in gathered if not item.destination.is_sealed]
-        stale = [self._markers.popleft() for _ in range(len(self._markers) - _MARKERS_KEPT)]
-        self._markers += [batch.sender] if plain else []
         result.to_look_up.update((item.run.seq, batch.sender) for item in gathered)
         try:
             marker = PublishedMarker(batch.sender, plain, lambda: lease.holds)
-            errors = redis_batch.send([item.commands for item in gathered], marker, stale)
+            errors = redis_batch.send([item.commands for item in gathered], marker, self.recorded.take())
         except SoftTimeLimitExceeded:
             raise
         except Exception as error:
@@ -187,7 +184,7 @@ def _still_to_send(
     arrived: set[int] = set()
     if can_collect_commands(producer):
         try:
-            arrived = redis_batch.marked_by({run.sender for run in lapsed if run.sender})
+            arrived = redis_batch.marked_by({each for run in lapsed for each in run.lapsed_leases})
         except Exception as error:
             raise BrokerUnavailable(describe_error(error)) from error
         result.published[_PLAIN_SOMEWHERE] += [run for run in lapsed if run.seq in arrived]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from kombu import Producer
@@ -18,9 +19,12 @@ from celery_tempus.celery_hooks.transports import (
     redis_pipeline,
     redis_push,
 )
+from celery_tempus.engine.runs.outbox import Batch, PublishResult
 
 _MARKER = "_tempus.sent."
 _MARKER_KEPT_MS = 24 * 3600 * 1000
+# A replica that took over just before the record may have yet to read the marker.
+_RECORDED_MARKER_KEPT_MS = 60 * 1000
 
 
 class PublishedMarker(NamedTuple):
@@ -29,6 +33,24 @@ class PublishedMarker(NamedTuple):
     sender: str
     runs: list[int]
     lease_holds: Callable[[], bool]
+
+
+class RecordedMarkers:
+    """The leases whose plain messages the store knows of. Their markers expire after the next send."""
+
+    def __init__(self) -> None:
+        self._senders: deque[str] = deque(maxlen=1000)  # on other brokers nothing takes them
+
+    def add(self, batch: Batch, result: PublishResult) -> None:
+        if any(runs and not destination.is_sealed for destination, runs in result.published.items()):
+            self._senders.append(batch.sender)
+
+    def take(self) -> list[str]:
+        taken = []
+        with suppress(IndexError):
+            while True:
+                taken.append(self._senders.popleft())
+        return taken
 
 
 class RedisBatch:
@@ -90,7 +112,7 @@ class RedisBatch:
         return {number for key in keys for text in client.smembers(key) for number in json.loads(text)}
 
     def send(
-        self, messages: list[list[Command]], marker: PublishedMarker, stale: Collection[str]
+        self, messages: list[list[Command]], marker: PublishedMarker, recorded: Collection[str]
     ) -> dict[int, Exception] | None:
         """Send the messages. Returns what Redis refused, by position, or None if the lease was over.
 
@@ -111,7 +133,7 @@ class RedisBatch:
         merged = [*((("lpush", key, *bodies), owners) for key, (bodies, owners) in pushes.items()), *others]
         if marker.runs:
             merged += [(command, []) for command in _marking(_MARKER + marker.sender, marker.runs)]
-        merged += [(("delete", _MARKER + sender), []) for sender in stale]
+        merged += [(("pexpire", _MARKER + sender, _RECORDED_MARKER_KEPT_MS), []) for sender in recorded]
         commands = [command for command, _ in merged]
         try:
             answers = self._execute(commands, atomically=True, guard=marker if marker.runs else None)

@@ -54,6 +54,7 @@ class OutboxRun(NamedTuple):
     task_retry_json: str | None = None
     message_json: str | None = None
     sender: str | None = None  # of an earlier lease, under which it may have been published
+    earlier_senders: str | None = None  # of the leases before that one, which lapsed too
     sent_at: datetime | None = None  # when it was last leased, unless that surely published nothing
     resends: int = 0
     plain_attempt: int | None = None
@@ -65,6 +66,11 @@ class OutboxRun(NamedTuple):
     @property
     def lock_wanted(self) -> str | None:
         return self.lock_key
+
+    @property
+    def lapsed_leases(self) -> set[str]:
+        """The leases under which it may have been published without a record."""
+        return {self.sender, *(self.earlier_senders or "").split()} if self.sender else set()
 
     @property
     def may_have_sealed_copy(self) -> bool:
@@ -108,7 +114,7 @@ class PublishResult:
     refused: dict[str, Outcome] = field(default_factory=dict)  # for good
     postponed: list[OutboxRun] = field(default_factory=list)  # their queue is full
     to_send_plain: list[OutboxRun] = field(default_factory=list)  # once their sealed copies cannot claim
-    # By a run's `seq`: the lease whose note on Redis will tell whether it arrived, or None if it has not.
+    # By a run's `seq`: the lease whose marker on Redis will tell whether it arrived, or None if it has not.
     to_look_up: dict[int, str | None] = field(default_factory=dict)
 
 
@@ -192,8 +198,13 @@ def _lease(
     starting.begin(tx, [row for row in verdict.runs if row.has_steps])  # a workflow has no message of its own
     admitted = [*woken, *(row for row in verdict.runs if not row.has_steps)]
     batch = Batch(tx.clock.now())  # reading large rows can take a good part of a lease
-    runs.update(tx, admitted, **batch.lease())
     batch.runs = [OutboxRun._make((*row[: len(_COLUMNS)], row.seq in too_late)) for row in admitted]
+    runs.update(tx, admitted, **batch.lease(), earlier_senders=None)
+    # If this lease lapses before their markers are read, the next holder must read them.
+    lapsed = [
+        {"seq": run.seq, "earlier_senders": " ".join(run.lapsed_leases)} for run in batch.runs if run.sender
+    ]
+    tx.update_each(tx.tables.runs, lapsed)
     if verdict.limited:
         batch.runs = [
             run._replace(always_sealed=True) if run.seq in verdict.limited else run for run in batch.runs

@@ -38,13 +38,15 @@ def upgrade() -> None:
         sa.Column("missed_deadline", Moment),
         sa.Column("alert_after_failures", sa.Integer),
     )
-    for column in ("held_until", "deadline_at", "missed_instant"):
+    _add_index("jobs", "in_code", where="in_code = true")
+    for column in ("held_until", "deadline_at", "missed_instant", "owed_since", "last_planned_at"):
         _add_index("jobs", column, where=f"{column} IS NOT NULL")
     _add_columns(
         "runs",
         sa.Column("sealed_at", Moment),
         _counter("always_sealed", sa.Boolean),
         sa.Column("plain_attempt", sa.Integer),
+        sa.Column("earlier_senders", LongText),
         _counter("vanished", sa.Integer),
         sa.Column("message_json", LongText),
         sa.Column("has_links", sa.Boolean),
@@ -335,6 +337,6 @@ def _add_table(table: str, *columns: sa.Column[Any]) -> None:
 
 def _add_index(table: str, *columns: str, unique: bool = False, where: str | None = None) -> None:
     on = _prefixed(table)
-    name = f"{on}_{'_'.join(columns)}"
+    name = f"{on}_{'_'.join(columns)}"[:63]
     if not (_may_be_half_done() and sa.inspect(op.get_bind()).has_index(on, name, _schema())):
         op.create_index(name, on, columns, unique=unique, **only_where(where))
