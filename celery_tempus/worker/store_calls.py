@@ -92,7 +92,7 @@ class StoreCalls:
         patience = PATIENCE
         events: RunEvents = ()
         with claim.lock:
-            if claim.call and claim.call.done():
+            if claim.call and claim.call.done() and not _is_drop(claim.call):
                 # Nobody was waiting for this answer, and the run may have been given up since. Ask again.
                 if claim.call.exception() is None:
                     patience, events = _PATIENCE_AFTER_LATE_ANSWER, claim.call.result().events
@@ -212,3 +212,8 @@ class StoreCalls:
 
             claim.call.add_done_callback(record) if claim.call else record()
         return Answer("run untracked")
+
+
+def _is_drop(call: Future[Answer]) -> bool:
+    """Such an answer stands, however late: its run may have been put back, and sent again."""
+    return call.exception() is None and call.result().verdict == "drop"

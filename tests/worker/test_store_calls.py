@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from celery_tempus.engine.runs import batches, claims
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.model.outcome import Outcome
-from celery_tempus.worker.answers import Claim
+from celery_tempus.worker.answers import Answer, Claim
 from celery_tempus.worker.store_calls import StoreCalls
 from tests.delivery.test_resending import SOURCE, starts
 from tests.engine.test_batches import waiting
@@ -69,6 +69,14 @@ def test_what_gathers_during_a_batch_is_the_next_and_a_bad_call_harms_no_other(d
     wait_for(lambda: calls.writes.is_idle)
     calls.writes.end()
     assert [run.state for run in driver.history()] == ["succeeded"] * 2 + ["running"] * 2 + ["queued"]
+
+
+def test_a_plain_message_that_was_refused_late_is_dropped_though_the_database_has_gone(driver):
+    claim, calls = claim_of(driver, tracked=False), StoreCalls(driver.store, driver.store.write, lambda: True)
+    calls.open(claim)
+    claim.call = Future()
+    claim.call.set_result(Answer("drop"))
+    assert calls.claim("token").verdict == "drop"
 
 
 def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(driver):
