@@ -90,6 +90,13 @@ class BusinessWords:
         if n := len(rule.exdates):
             yield ngettext("with one exception", "with {n} exceptions", n).format(n=n)
 
+    def weekday_of_month(self, n: int, weekday: int) -> str:
+        """Name a month's nth such weekday. Monday is 0, and the last one is -1."""
+        _ = self._translations.gettext
+        return _("on the {nth} {weekday} of the month").format(
+            nth=self._nth(n), weekday=self._weekdays[weekday]
+        )
+
     def _in_order(self, numbers: Iterable[int]) -> Iterator[str]:
         return map(self._nth, sorted(numbers, key=lambda n: (n < 0, n)))
 

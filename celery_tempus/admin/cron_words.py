@@ -6,6 +6,7 @@ expression as it is written, so it is given only the days, as plain lists and ra
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from gettext import NullTranslations
@@ -13,6 +14,7 @@ from itertools import groupby, product
 
 from cron_descriptor import Options, get_description
 
+from celery_tempus.admin.business_words import BusinessWords
 from celery_tempus.schedules import Cron
 from celery_tempus.schedules.cron_fields import HOUR, MINUTE, MONTH, SECOND, Field
 from celery_tempus.schedules.cron_pattern import day_values, split_fields, weekday_alternatives
@@ -26,6 +28,7 @@ class CronWords:
 
     def __init__(self, locale: str, translations: NullTranslations) -> None:
         self._locale, self._translations = locale, translations
+        self._business = BusinessWords(locale, translations)
         self.of = lru_cache(maxsize=1024)(self._describe)
 
     def _describe(self, cron: Cron) -> str:
@@ -92,9 +95,11 @@ class CronWords:
                 return ""
             if len(numbers) > 2 and len(_stretches(numbers)) == 1:
                 text = f"{numbers[0]}-{numbers[-1]}"
-            elif text.startswith("l"):
-                text = f"{text[1:]}L"  # croniter's last Friday is l5
-            words.append(_date_in_words(expression.format(text), self._locale))
+            # cron_descriptor 1.4 leaves the 2 of 5#2 out. l5 is croniter's last Friday.
+            if found := re.fullmatch(r"l?(\d)(?:#(\d))?", text) if not numbers else None:
+                words.append(self._business.weekday_of_month(int(found[2] or -1), (int(found[1]) - 1) % 7))
+            else:
+                words.append(_date_in_words(expression.format(text.upper()), self._locale))
         return self._listed(words)
 
     def _numbers(self, numbers: list[int]) -> str:

@@ -13,7 +13,7 @@ from celery_tempus.schedules import Cron, Timetable
 
 DAY = 86_400
 WEEKDAYS, MONTHS = [*calendar.day_name], [*calendar.month_name]
-NTH = ["first", "second", "third", "fourth", "fifth"]
+NTH = ["1st", "2nd", "3rd", "4th", "5th"]
 RANGES = [(0, 59), (0, 59), (0, 23), (1, 31), (1, 12), (0, 7)]
 
 
