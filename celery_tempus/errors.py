@@ -36,6 +36,8 @@ class StoreError(TempusError):
 class StoreUnavailable(StoreError):
     """The database did not answer. Trying again later may work."""
 
+    may_be_about_a_row = False  # a server has failed one statement, and may well take others
+
 
 class StoreInDoubt(StoreUnavailable):
     """The database was lost during a change, which may have been made. Look before trying again."""

@@ -71,7 +71,7 @@ def _call(context: Context, shot: OneShot, is_id_given: bool, joins: bool) -> st
             _publish_stored(context, prepared, tracking)
             return shot.run_id
     if not (is_id_given or joins or must_wait) and _is_for_later(store, shot):
-        store.autocommit(one_shots.insert_pending, shot, "call")
+        store.autocommit_confirmed(one_shots.insert_pending, shot, "call")
         return shot.run_id
     run_id, batch = store.write_confirmed(one_shots.call, shot, is_id_given, joins, take=not must_wait)
     if is_prepared and joins and run_id == shot.run_id:  # only now is there surely a message to signal about
@@ -90,8 +90,8 @@ def _is_for_later(store: Store, shot: OneShot) -> bool:
 def _store_sealed(store: Store, shot: OneShot, destination: outbox.Destination, is_id_given: bool) -> bool:
     """Store a call as published, without a transaction. False if its id has a run."""
     if is_id_given:
-        return store.autocommit(one_shots.insert_as_sealed_if_new, shot, destination, set())
-    store.autocommit(one_shots.insert_as_sealed, shot, destination)
+        return store.autocommit_confirmed(one_shots.insert_as_sealed_if_new, shot, destination, set())
+    store.autocommit_confirmed(one_shots.insert_as_sealed, shot, destination)
     return True
 
 

@@ -47,7 +47,7 @@ def submit(context: Context, signature: Any, session: Any, **how: Any) -> Handle
     submission, given_id = prepare(context, new_uuid(), signature, **how)
     store = context.store_for_new_runs()
     if session is None and not (given_id or submission.key or audit.actor()):
-        store.autocommit(one_shots.insert_pending, submission.like, "submit")
+        store.autocommit_confirmed(one_shots.insert_pending, submission.like, "submit")
     else:
         sessions.write(store, session, one_shots.submit, [[submission]], [given_id] if given_id else [])
     return Handle(context, submission.run_id)

@@ -34,7 +34,7 @@ logger = logging.getLogger("celery_tempus")
 _TRIES = 6
 _WARN_AGAIN_AFTER = 300
 
-_Kind = Literal["read", "autocommit", "write", "confirmed write"]
+_Kind = Literal["read", "autocommit", "confirmed autocommit", "write", "confirmed write"]
 
 
 @dataclass(slots=True)
@@ -117,6 +117,15 @@ class Store:
         """
         return self._run(lambda tx: function(tx, *args, **kwargs), "autocommit")
 
+    def autocommit_confirmed(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Like `autocommit`, but a lost answer is followed by a repeat however long it was awaited.
+
+        StoreInDoubt is then raised only if the database stays down.
+        """
+        return self._run(lambda tx: function(tx, *args, **kwargs), "confirmed autocommit")
+
     def now(self) -> datetime:
         return self.read(lambda tx: tx.now)
 
@@ -171,7 +180,8 @@ class Store:
             except DBAPIError as error:
                 is_read_only = self.dialect.is_read_only(error.orig)
                 is_unanswered = error.connection_invalidated and not is_read_only
-                is_in_doubt |= is_unanswered and kind == "autocommit" and progress.has_begun
+                was_in_doubt = is_in_doubt
+                is_in_doubt |= is_unanswered and kind.endswith("autocommit") and progress.has_begun
                 if is_unanswered and progress.is_committing and self._was_committed(progress, error):
                     break
                 if is_read_only:
@@ -180,6 +190,7 @@ class Store:
                 elif is_unanswered:
                     # A connection that died overnight fails at once.
                     may_repeat = time.monotonic() - started < CONNECT_TIMEOUT
+                    may_repeat |= kind == "confirmed autocommit" and is_in_doubt and not was_in_doubt
                 else:
                     may_repeat = isinstance(error, IntegrityError) or self.dialect.is_conflict(error)
                 if not (tries_left and may_repeat):
@@ -201,7 +212,7 @@ class Store:
                 self._is_checked = True
             elif self.clock.is_stale:
                 self._sample_clock(connection)
-            is_atomic = kind not in ("read", "autocommit")
+            is_atomic = kind in ("write", "confirmed write")
             with transaction(connection, self.dialect.begin) if is_atomic else nullcontext():
                 tx = self.tx(connection)
                 progress.has_begun = True
@@ -248,7 +259,10 @@ class Store:
             )
         if isinstance(error, (DataError, IntegrityError, ProgrammingError)):
             return StoreError(f"The database at {self} refused a statement: {cause}")
-        return StoreUnavailable(f"The database at {self} is not available: {cause}")
+        failure = StoreUnavailable(f"The database at {self} is not available: {cause}")
+        is_answer = error.statement is not None and not error.connection_invalidated
+        failure.may_be_about_a_row = is_answer and not self.dialect.shares_one_connection
+        return failure
 
     def _warn_of_connection_limit(self, cause: str) -> None:
         """Log that the database refuses connections, which callers that retry quietly would hide."""

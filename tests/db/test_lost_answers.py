@@ -7,6 +7,7 @@ from uuid import uuid4
 import pytest
 import sqlalchemy as sa
 
+from celery_tempus import TempusTask
 from celery_tempus.api import submitting
 from celery_tempus.db import commit_markers
 from celery_tempus.engine.runs import one_shots, outbox
@@ -71,6 +72,22 @@ def test_a_change_whose_commit_is_not_answered_is_made_once(driver, server, arri
         assert not waiting
     assert [run.id for run in driver.history()] == made
     assert len(heard) == 3
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_new_run_is_confirmed_however_long_its_answer_was_awaited(driver, server, arrives, monkeypatch):
+    monkeypatch.setattr("celery_tempus.db.store.CONNECT_TIMEOUT", 0)
+
+    @driver.app.task(name="work", base=TempusTask, shared=False)
+    def task():
+        pass
+
+    made = []
+    for options in (None, {}, {"countdown": 5}, {"task_id": "mine"}):
+        waiting = lose_answer(driver, server, "INSERT", arrives)
+        made.append((driver.submit(task.s()) if options is None else task.apply_async(**options)).id)
+        assert not waiting
+    assert [run.id for run in driver.history()] == made
 
 
 @pytest.mark.parametrize("arrives", [True, False])
