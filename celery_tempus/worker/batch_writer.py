@@ -37,12 +37,11 @@ class BatchWriter(Generic[T]):
 
     def add(self, item: T, is_awaited: bool) -> None:
         self._queue.put((item, is_awaited))
-        if self._thread is None:
-            with self._starting:
-                if self._thread is None:
-                    thread = threading.Thread(target=self._run, name="tempus-batches", daemon=True)
-                    thread.start()
-                    self._thread = thread
+        with self._starting:  # or the thread could be ending, having just found the queue empty
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name="tempus-batches", daemon=True)
+                thread.start()
+                self._thread = thread
 
     def end(self) -> None:
         """Let the thread end once it has written what it has. It starts again if more is added."""

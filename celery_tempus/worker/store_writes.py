@@ -107,18 +107,11 @@ class StoreWrites:
         try:
             with withholding_run_signals():
                 written = write_all(writes)
-        except StoreUnavailable as error:
-            self._outage.report(f"Runs cannot be claimed: {describe_error(error)}")
-            for write in writes:
-                if write.outcome:
-                    self.leave_for_later(write)
-                    write.call.set_result(Finished())
-                else:
-                    write.call.set_exception(error)
-            return
-        except (
-            Exception
-        ) as error:  # one of them is at fault or must wait, which shows when each is written alone
+        except Exception as error:
+            if isinstance(error, StoreUnavailable) and not error.may_be_about_a_row:
+                self._fail(writes, error)
+                return
+            # One of them is at fault or must wait, which shows when each is written alone.
             logger.debug("A batch of claims and outcomes was refused: %s", describe_error(error))
             written = batches.Written({}, {})
         else:
@@ -132,6 +125,15 @@ class StoreWrites:
             except RuntimeError:  # the process is out of threads, or is exiting
                 with suppress(RuntimeError):  # a thread has taken it after all
                     self._write_alone(write, True)
+
+    def _fail(self, writes: Sequence[Write], error: StoreUnavailable) -> None:
+        self._outage.report(f"Runs cannot be claimed: {describe_error(error)}")
+        for write in writes:
+            if write.outcome:
+                self.leave_for_later(write)
+                write.call.set_result(Finished())
+            else:
+                write.call.set_exception(error)
 
     def _write_usual(self, writes: Sequence[Write], waits: bool = False) -> batches.Written:
         requests = [write.claim.claim_request for write in writes if write.outcome is None]

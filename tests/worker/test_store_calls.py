@@ -8,8 +8,10 @@ from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.worker.answers import Answer, Claim
 from celery_tempus.worker.store_calls import StoreCalls
+from celery_tempus.worker.store_writes import Write
 from tests.delivery.test_resending import SOURCE, starts
 from tests.engine.test_batches import waiting
+from tests.support.driver import Driver
 from tests.support.waiting import wait_for
 
 
@@ -77,6 +79,22 @@ def test_a_plain_message_that_was_refused_late_is_dropped_though_the_database_ha
     claim.call = Future()
     claim.call.set_result(Answer("drop"))
     assert calls.claim("token").verdict == "drop"
+
+
+def test_a_row_that_the_database_cannot_write_fails_no_other_claim(shared_server, cleanup):
+    driver = cleanup.enter_context(Driver(shared_server("postgresql").new_database()))
+    requests, calls = waiting(driver, 3), StoreCalls(driver.store, driver.store.write, lambda: False)
+    driver.sql("CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE data_corrupted; END'")
+    driver.sql(
+        "CREATE TRIGGER damage BEFORE UPDATE ON tempus_runs FOR EACH ROW "
+        f"WHEN (OLD.id = '{requests[0].header.run_id}') EXECUTE FUNCTION fail()"
+    )
+    writes = [Write(Claim(request, True, lambda: None), Future()) for request in requests]
+
+    calls.writes._write_batch(calls.writes._write_usual, writes)
+
+    assert [write.call.exception(30) is None for write in writes] == [False, True, True]
+    assert [run.state for run in driver.history()] == ["queued", "running", "running"]
 
 
 def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(driver):
