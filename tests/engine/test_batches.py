@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from celery_tempus.engine.runs import batches, claims, finishing, next_runs, outbox, runs
 from celery_tempus.engine.runs.batches import Success
+from celery_tempus.errors import StoreUnavailable
 from celery_tempus.model.outcome import Outcome
 from tests.db.test_lost_answers import lose_answer
 from tests.support.driver import Driver
@@ -108,6 +109,21 @@ def test_a_batch_passes_over_locked_runs_and_jobs(shared_server, cleanup, kind):
         written = driver.write_batch([held, free], [Success(of_job, SUCCESS)])
     assert (list(written.claimed), written.ended) == ([free.token], {})
     assert [run.state for run in driver.history()] == ["queued", "running", "running"]
+
+
+def test_a_write_that_waits_too_long_leaves_nothing_waiting_on_the_server(postgresql, monkeypatch):
+    monkeypatch.setattr("celery_tempus.engine.runs.batches.LOCK_TIMEOUT", 0.05)
+    driver = postgresql
+    driver.save()
+    driver.jobs.run("job")
+    [row], [request] = claim_all(driver), waiting(driver, 1)
+    tables = driver.store.tables
+    with locked(driver, tables.jobs, name="job"), locked(driver, tables.runs, id=request.header.run_id):
+        for write in (([], [Success(row, SUCCESS)]), ([request], [])):
+            with pytest.raises(StoreUnavailable, match="lock timeout"):
+                driver.store.autocommit(batches.write, *write, waits=True)
+    assert [run.state for run in driver.history()] == ["running", "queued"]
+    assert driver.store.read(lambda tx: tx.scalar(sa.text("SHOW lock_timeout"))) == "0"
 
 
 @pytest.mark.parametrize("arrives", [True, False])

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Double,
     Integer,
     Text,
+    bindparam,
     cast,
     exists,
     false,
@@ -63,7 +64,12 @@ def build(tables: Tables, parts: Parts) -> Any:
     if parts.successes:
         rows, writes = _successes(tables, parts)
         ended = select(func.json_agg(rows.c.claim)).scalar_subquery()
-    return select(cast(func.json_build_array(claimed, ended), Text)).add_cte(*writes)
+    statement = select(cast(func.json_build_array(claimed, ended), Text)).add_cte(*writes)
+    if parts.waits:
+        # It has no transaction to set this in. The server would go on waiting after the worker had given up.
+        limit = func.set_config(_constant("lock_timeout"), bindparam("lock_timeout", type_=Text), true())
+        statement = statement.where(limit.is_not(None))
+    return statement
 
 
 def _constant(value: str | int) -> Any:

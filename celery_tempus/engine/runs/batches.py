@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from celery_tempus.db import precompiled
+from celery_tempus.db.dialects.base import LOCK_TIMEOUT
 from celery_tempus.db.json_rows import JsonRow, as_json
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
@@ -132,6 +133,8 @@ def _write_at_once(
         given["successes"] = as_json([_success(tx, each) for each in successes])
     if parts.next_steps:
         given["lease_ends"] = tx.now + outbox.PUBLISH_LEASE
+    if waits:
+        given["lock_timeout"] = f"{LOCK_TIMEOUT}s"
     claimed, ended = json.loads(precompiled.scalar(tx, batch_statement.build(tx.tables, parts), given))
     written = Written({row["claim"]: JsonRow(row) for row in claimed or ()}, {})
     for row, _, next_step in successes:
