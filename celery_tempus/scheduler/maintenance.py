@@ -62,6 +62,7 @@ class Maintenance:
         self._check_every = min(_CHECK_EVERY, context.settings.alert_after.total_seconds() / 2)
         self._checked_calendars_as: bool | None = None  # the leader, or not
         self._newest_run: int | None = None
+        self._are_alerts_resting = False
         self._busy_until = time.monotonic() + _SETTLED_AFTER
         self._is_stopped = False
         self._campaigning = threading.Lock()
@@ -145,6 +146,8 @@ class Maintenance:
     def _pass_on(self, found: duties.Duties) -> None:
         if found != duties.Duties(self._newest_run, has_notifications=False):
             self._busy_until = max(self._busy_until, time.monotonic() + _IDLE_AFTER)
+            if self._are_alerts_resting:  # a new job's deadline may come before the rest is over
+                self._wakes["checking for alerts"].set()
         self._newest_run = found.newest_run
         if found.has_notifications:
             self._wakes["sending notifications"].set()
@@ -163,13 +166,14 @@ class Maintenance:
         return _PASS_EVERY
 
     def _check_alerts(self) -> float:
+        self._are_alerts_resting = False
         if not self._election.is_leader or self._database_up_for < _NO_ALERTS_AFTER_OUTAGE:
             return _PASS_EVERY
         if self._alert_monitor.check():
             self._wakes["sending notifications"].set()
         rest = min(_CHECK_WHILE_IDLE, self._context.settings.alert_after.total_seconds() / 4)
-        can_rest = self.is_idle and self._alert_monitor.can_rest(rest * _MOST_JITTER)
-        return max(rest, self._check_every) if can_rest else self._check_every
+        self._are_alerts_resting = self.is_idle and self._alert_monitor.can_rest(rest * _MOST_JITTER)
+        return max(rest, self._check_every) if self._are_alerts_resting else self._check_every
 
     def _check_calendars(self) -> float:
         """Apply this process's holidays when it starts, and again when it takes over from an older one."""

@@ -45,3 +45,4 @@ def test_the_leader_slows_down_until_a_run_is_new(cluster, start_beat, monkeypat
     assert pauses() == [2, 5 if has_deadline else 15, 15]
     cluster.tempus.submit(cluster.app.signature("work"), after="1h")
     assert pauses() == [1, 5, 5]
+    assert leader._wakes["checking for alerts"].is_set() == (not has_deadline)  # its rest is cut short
