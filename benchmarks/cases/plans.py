@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from benchmarks.explaining import recording
 from benchmarks.filling import fill, job_name
-from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.cluster import duties, queues
 from celery_tempus.engine.jobs import due, planning
 from celery_tempus.engine.runs import claims, pruning, recovery, resending, transitions
 from celery_tempus.model.outcome import Outcome
@@ -92,7 +92,7 @@ def _beat(driver, path):
 def _chores(driver, path):
     store = driver.store
     with path("rescue_check"):
-        store.read(recovery.is_needed, store.settings.worker_lease)
+        store.read(duties.look, True, store.settings.worker_lease)
     driver.move_to(300)
     before = store.now() - MINUTE
     with path("rescue"):

@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from celery_tempus.engine.runs import claims, finishing, transitions
+from celery_tempus.engine.runs import batches, claims, finishing, transitions
 from celery_tempus.model.outcome import Outcome
 from tests.support.driver import at
 
@@ -19,7 +19,7 @@ def succeed(driver, claimant, row):
     """As a worker does. Returns whether the quick path was enough."""
     store = driver.store
     run = store.autocommit if store.dialect.chains_updates else store.write
-    is_done = transitions.is_simple_success(row, SUCCESS) and run(transitions.succeed, row, SUCCESS)
+    is_done = batches.takes_success(row, SUCCESS) and run(transitions.succeed, row, SUCCESS)
     if not is_done:
         store.write(finishing.finish, claimant.header, claimant.token, SUCCESS)
     return is_done

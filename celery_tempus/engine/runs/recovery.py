@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, exists, select
 
-from celery_tempus.db.prebuilt import NOW, moment, prebuilt
+from celery_tempus.db.prebuilt import NOW, moment
 from celery_tempus.db.tables import Tables
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
@@ -33,14 +33,9 @@ def _expired(tables: Tables) -> ColumnElement[bool]:
     return and_(c.expires_at <= NOW, c.state.in_(WAITING), c.sender.is_(None))
 
 
-@prebuilt
 def any_to_end(tables: Tables) -> Any:
+    """Select whether `rescue` or `expire` would find a run."""
     return select(exists().where(_abandoned(tables)) | exists().where(_expired(tables)))
-
-
-def is_needed(tx: Tx, lease: timedelta) -> bool:
-    """Whether `rescue` or `expire` would find a run."""
-    return bool(tx.scalar(any_to_end(tx.tables), {"now": tx.now, "claimed_before": tx.now - lease}))
 
 
 def rescue(tx: Tx, lease: timedelta) -> list[str]:

@@ -177,13 +177,6 @@ def is_plain_success(row: Row, outcome: Outcome) -> bool:
     return is_success and not (row.waited and row.lock_key)
 
 
-def is_simple_success(row: Row, outcome: Outcome) -> bool:
-    """Whether `succeed` may be tried: as far as the claimed row tells, its ending only needs counting."""
-    return (
-        is_plain_success(row, outcome) and not (row.workflow_id or row.limits_json) and row.has_links is False
-    )
-
-
 def success_statement(tables: Tables) -> Any:
     """Return the UPDATE that makes runs `succeeded`, for a shortcut to narrow down."""
     return _update(tables, Transition.FINISH, "succeeded").values(error=null())
@@ -207,10 +200,7 @@ def _succeed(tables: Tables, and_count: bool) -> Any:
 
 
 def succeed(tx: Tx, row: Row, outcome: Outcome) -> bool:
-    """End a simple success without reading its row. False leaves it to `finishing.finish`.
-
-    On PostgreSQL, and without limits, that is one statement, which needs no transaction.
-    """
+    """End a plain success, which is no step, without reading its row. False leaves it to `finish`."""
     now, and_count = max(tx.now, row.started_at), tx.dialect.chains_updates
     seconds = (now - row.started_at).total_seconds()
     given = {"run_seq": row.seq, "token": row.claim, "text": outcome.result, "cut": outcome.result_is_cut}
