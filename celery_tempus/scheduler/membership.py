@@ -17,6 +17,7 @@ from celery_tempus.db.transaction import Row
 from celery_tempus.engine.cluster import replicas
 from celery_tempus.errors import StoreError
 from celery_tempus.model.text import as_name
+from celery_tempus.model.timing import longest_gap
 from celery_tempus.queries import health
 from celery_tempus.scheduler.duplicate_beats import DuplicateBeatDetector
 from celery_tempus.scheduler.scheduling_uptime import SchedulingUptime
@@ -25,6 +26,7 @@ from celery_tempus.sources.declarations import Declarations
 logger = logging.getLogger("celery_tempus")
 
 _CHECK_IN_EVERY = timedelta(seconds=1)
+_CHECK_IN_WHILE_RESTING = timedelta(seconds=2)
 _LONG_SILENCE = replicas.ALIVE_FOR * 0.7  # enough for the others to have lapsed, if they shared it
 # After an outage of the database, the others may be missing only until their calls time out.
 _TIME_TO_RETURN = CALL_TIMEOUT + CONNECT_TIMEOUT
@@ -46,6 +48,7 @@ class Membership:
         name = as_name(f"{socket.gethostname()}:{os.getpid()}")
         self.me = replicas.Identity(uuid.uuid4().hex, name, context.name)
         self.is_member = False
+        self.is_resting = False  # nothing is new, and news would wake this beat
         self.broker_error: str | None = None  # `Maintenance` finds it, and each check-in records it
         self._store = context.store
         self._declarations = declarations
@@ -55,6 +58,7 @@ class Membership:
             if self._store.is_default_file
             else None
         )
+        self._may_rest = longest_gap(context.settings.grace) > 2 * _CHECK_IN_WHILE_RESTING
         self._others: set[str] = set()
         self._checked_in_at: datetime | None = None
         self._reload_count: int | None = None
@@ -72,8 +76,12 @@ class Membership:
         """Whether this beat is registered, and has checked in lately enough to send straight away."""
         last = self._checked_in_at
         return (
-            self.is_member and last is not None and abs(self._store.clock.now() - last) < 2 * _CHECK_IN_EVERY
+            self.is_member and last is not None and abs(self._store.clock.now() - last) < 2 * self._interval
         )
+
+    @property
+    def _interval(self) -> timedelta:
+        return _CHECK_IN_WHILE_RESTING if self.is_resting and self._may_rest else _CHECK_IN_EVERY
 
     def check_in_soon(self) -> None:
         self._checked_in_at = None
@@ -85,7 +93,7 @@ class Membership:
     def maintain(self) -> bool:
         """Check in if it is time, and store the declared jobs if needed. Returns whether to schedule."""
         now, last = self._store.clock.now(), self._checked_in_at
-        if last is None or abs(now - last) >= _CHECK_IN_EVERY:
+        if last is None or abs(now - last) >= self._interval:
             try:
                 self.is_member = not self._has_older_duplicate() and (
                     self._check_in() or (self._join() and self._check_in())

@@ -146,7 +146,7 @@ class Replica:
         if wait <= 0:
             return 0 if self._dispatch(*self._are_due(*times)) else _POLL_WHILE_LOCKED
         # With news arriving, a poll is only a fallback, and can share the wake-up of the check-in.
-        is_resting = self._listener.is_subscribed and self._maintenance.is_idle
+        self._membership.is_resting = is_resting = self._listener.is_subscribed and self._maintenance.is_idle
         self._poll = min(self._poll * 1.5, 2 * POLL if is_resting else POLL)
         if wait > self._poll + _NO_POLL_WITHIN:
             return self._poll
