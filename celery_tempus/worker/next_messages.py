@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 
 from celery import Celery
+from celery.exceptions import SoftTimeLimitExceeded
 from sqlalchemy import select
 
 from celery_tempus.broker.publishing.custom_apply_async import has_custom_apply_async
@@ -69,6 +70,8 @@ def publish(app: Celery, batch: Batch, store_id: str) -> PublishResult:
     try:
         with context.producers.borrowing(is_doubt_harmless=True) as producer:
             publish_sealed(app, context.store, store_id, batch, producer, result)
+    except SoftTimeLimitExceeded:
+        raise  # a message may be on its way, so the lease must lapse rather than be given back
     except Exception as error:
         logger.warning("Run %s is left for beat to send: %s", batch.runs[0].id, describe_error(error))
     return result

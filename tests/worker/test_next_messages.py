@@ -1,6 +1,14 @@
 """A worker publishes what follows a success itself, and leaves to beat what it cannot."""
 
+from contextlib import suppress
+
+from celery.exceptions import SoftTimeLimitExceeded
+from kombu import Producer
+
 from celery_tempus.engine.cluster import queues
+from celery_tempus.engine.runs import next_runs, outbox
+from celery_tempus.worker import next_messages
+from tests.engine.test_batches import SUCCESS, claim_all
 from tests.support.waiting import wait_for
 
 ROUTED = {"unserved": "sent", "waiting": "queued"}
@@ -58,3 +66,22 @@ def test_chains_and_links_go_on_without_beat_and_a_death_only_delays_them(make_c
     work_until(lambda: state_of(dying) == "succeeded")
     assert [run.attempt for run in tempus.runs.list(workflow=dying.id)] == [1, 1, 1]
     assert {(2,), (3,), (4,), (7,), (12,)} <= {tuple(entry["args"]) for entry in cluster.ledger("published")}
+
+
+def test_a_publish_that_a_time_limit_interrupts_is_not_taken_for_unsent(driver, monkeypatch):
+    def interrupted(*_, **__):
+        raise SoftTimeLimitExceeded
+
+    driver.save("next")
+    driver.save(then=["next"])
+    driver.jobs.run("job")
+    batch = driver.store.write(next_runs.succeed_and_link, *claim_all(driver), SUCCESS, lambda task: True)
+    driver.store.autocommit(queues.note_consumers, ["celery"])
+    batch.tracking = driver.store.read(queues.tracking)
+    monkeypatch.setattr(Producer, "publish", interrupted)
+
+    with suppress(SoftTimeLimitExceeded):
+        driver.store.write(outbox.record_batch, batch, next_messages.publish(driver.app, batch, "store"))
+
+    driver.move_to(outbox.PUBLISH_LEASE.total_seconds())
+    assert [run.may_have_sealed_copy for run in driver.take().runs] == [True]
