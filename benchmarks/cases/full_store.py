@@ -17,6 +17,7 @@ from benchmarks.subjects import SUBJECTS, TICK, python_with_extras, ticker, time
 from celery_tempus.db.tables import tables_for
 
 SETTLE = 1
+COMES_TO_REST = 15  # seconds after its last run
 COPY_JOBS = """
 INSERT INTO tempus_jobs (name, next_run_at, {columns})
 SELECT 'job' || lpad(n::text, 7, '0'), next_run_at + n % 36000 * interval '1 second', {columns}
@@ -94,14 +95,15 @@ def _with_extras(bench, subject, cluster, observer):
     beat, _ = time_first_firing(observer, lambda: subject.start(cluster, python_with_extras()))
     ticking, _ = _watch(bench, beat)
     cluster.tempus.jobs.pause(TICK)
-    idle, memory = _watch(bench, beat)
+    time.sleep(bench.size(COMES_TO_REST, least=1))
+    idle, memory = _watch(bench, beat, 30)
     return {"extras_cpu_percent": ticking, "extras_idle_cpu_percent": idle, "extras_rss_mb": memory}
 
 
-def _watch(bench, beat):
+def _watch(bench, beat, seconds=10):
     """Its share of a core, and its megabytes."""
     time.sleep(SETTLE)
     process = psutil.Process(beat.pid)
     process.cpu_percent()
-    time.sleep(bench.size(10, least=3))
+    time.sleep(bench.size(seconds, least=3))
     return process.cpu_percent(), process.memory_info().rss / 1e6
