@@ -286,6 +286,8 @@ ALTER TABLE tempus_jobs ADD COLUMN missed_deadline DATETIME(6);
 
 ALTER TABLE tempus_jobs ADD COLUMN alert_after_failures INTEGER;
 
+ALTER TABLE tempus_jobs ADD COLUMN version_salt VARCHAR(36);
+
 CREATE INDEX tempus_jobs_in_code ON tempus_jobs (in_code);
 
 CREATE INDEX tempus_jobs_held_until ON tempus_jobs (held_until);

@@ -288,6 +288,8 @@ ALTER TABLE tempus_jobs ADD COLUMN missed_deadline TIMESTAMP WITHOUT TIME ZONE;
 
 ALTER TABLE tempus_jobs ADD COLUMN alert_after_failures INTEGER;
 
+ALTER TABLE tempus_jobs ADD COLUMN version_salt VARCHAR(36);
+
 CREATE INDEX tempus_jobs_in_code ON tempus_jobs (in_code) WHERE in_code = true;
 
 CREATE INDEX tempus_jobs_held_until ON tempus_jobs (held_until) WHERE held_until IS NOT NULL;

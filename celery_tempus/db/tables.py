@@ -112,6 +112,7 @@ def tables_for(prefix: str) -> Tables:
         Column("origin", NameType),
         Column("declared_fields", LongText),
         Column("declared_digest", String(32)),
+        Column("version_salt", String(36)),  # never shown; new whenever a secret may have changed
         _flag("paused"),  # by its definition
         Column("held_reason", LongText),  # paused by an operator or by its failures, until `resume`
         Column("held_by", String(16)),  # "operator" or "failures"

@@ -1,8 +1,10 @@
 """Edits of jobs through the HTTP API: versions, races, and what is recorded."""
 
 from functools import partial
+from types import SimpleNamespace
 
 from celery_tempus.engine.access import projects
+from celery_tempus.engine.jobs import jobs
 from celery_tempus.errors import Conflict
 from celery_tempus.model.access import Grant
 from tests.flower.site import LOGIN, ok
@@ -80,6 +82,31 @@ def test_a_version_stands_for_one_definition_of_one_job(site):
     site.post("jobs/a/delete")
 
 
+def test_a_version_cannot_confirm_a_guess_at_a_secret(site):
+    def version_with(token):
+        return site.driver.save("pay", kwargs={"token": token}).version
+
+    def computed_with(token, **columns):
+        row = site.driver.store.read(jobs.find, "pay")
+        guess = {"call_json": row.call_json.replace("hunter2", token), **columns}
+        return jobs.version_of(SimpleNamespace(**{**row._mapping, **guess}))
+
+    assert len({version_with(token) for token in ("hunter2", "wrong", "hunter2")}) == 3
+    version = site.get("jobs/pay")["version"]
+    assert version_with("hunter2") == computed_with("hunter2") == version
+    assert computed_with("hunter2", version_salt="a guess") != version
+    # 0.1.0 writes no salt.
+    assert computed_with("hunter2", version_salt=None) == computed_with("wrong", version_salt=None)
+    assert computed_with("hunter2", version_salt=None) != computed_with("", version_salt=None, updated_at=0)
+
+
+def test_a_time_among_the_arguments_is_recorded_as_it_was_typed(site):
+    site.driver.save("pay", timezone="Asia/Tokyo")
+    ok(edit(site, "pay", {"kwargs": {"since": "2020-01-02 03:04:05 UTC"}}))
+    for path in ("/actions", "/jobs/pay"):
+        assert "to &quot;2020-01-02 03:04:05 UTC&quot;" in site.page(path)
+
+
 def test_what_an_edit_changed_is_recorded_and_shown_only_to_those_who_may_see_it(site):
     site.post("projects", {"name": "shop", "tasks": ["work"]})
     site.driver.save(
@@ -108,6 +135,6 @@ def test_what_an_edit_changed_is_recorded_and_shown_only_to_those_who_may_see_it
         "retry.attempts from 2 to 3",
         "then changed",
     ]
-    assert job["version"] is None  # it could be used to guess a secret
+    assert job["version"] is None
     for path in ("", "/jobs/shop/pay"):
         assert "bob" not in site.page(path)

@@ -150,6 +150,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
     first_clocks: dict[Any, dict[str, Any]] = {}  # new jobs mostly share a few schedules
     for job in encoded:
         old = stored.get(job.name)
+        own = {"name": job.name, "version_salt": jobs.salt_after(old, job.columns)}
         if old is None:
             key = (job.columns["timing_json"], job.columns["zone"], job.columns["paused"])
             if key not in first_clocks:
@@ -158,7 +159,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
                     "created_at": tx.now,
                     "updated_at": tx.now,
                 }
-            created.append({**job.columns, **first_clocks[key], "name": job.name})
+            created.append({**job.columns, **first_clocks[key], **own})
         elif (
             old.problem
             or jobs.clock_damage(old)
@@ -168,7 +169,7 @@ def _write(tx: Tx, encoded: Sequence[Encoded], stored: Mapping[str, Row]) -> Non
             changes.record_dropped_instants(tx, old, values)
             if old.in_code and not values.get("in_code", True):
                 _bring_runs_out_of_code(tx, job)
-            updated.append({**values, "name": job.name})
+            updated.append({**values, **own})
             if audit.actor():
                 _record_edit(tx, old, job)
         else:

@@ -20,7 +20,7 @@ from celery_tempus.model import codec
 from celery_tempus.model.fields import did_you_mean, explain
 from celery_tempus.model.job import StoredJob, UnreadableJob
 from celery_tempus.model.position import Position, decode_position, encode_position, mark
-from celery_tempus.model.text import digest, is_name
+from celery_tempus.model.text import digest, is_name, new_uuid
 from celery_tempus.model.timing import TICK, Timing, decode_timing, instant_after
 from celery_tempus.schedules import get_zone
 
@@ -28,7 +28,8 @@ _MOST_NAMES_COMPARED = 5_000
 _LONGEST_CADENCE = 10**9
 _MOST_ONE_SHOTS_KEPT = 1_000
 _CLOCK_COLUMNS = ("anchor", "next_run_at", "owed_since", "last_planned_at")
-_VERSIONED = ("name", "created_at", "call_json", "timing_json", "description", "project", "tags", "paused")
+_VERSIONED = ("name", "created_at", "timing_json", "project", "tags", "paused")
+_WITH_SECRETS = ("call_json", "description")
 _OWN_PAUSE_OF_FIRST_RELEASE = "% runs in a row failed (max_failures); the last was %."
 
 
@@ -78,8 +79,19 @@ def definition(row: Row) -> dict[str, Any]:
 
 
 def version_of(row: Row) -> str:
-    """Return a text that changes with the job's definition, whichever release or source writes that."""
-    return digest("\0".join(str(getattr(row, column)) for column in _VERSIONED))[:16]
+    """Return a text that changes with the job's definition, whichever release or source writes that.
+
+    Without the salt, whoever sees a secret masked could test guesses against it. A job that only 0.1.0 has
+    saved has none, so the time of its last change stands for the columns that may hold secrets.
+    """
+    others = ("version_salt", *_WITH_SECRETS) if row.version_salt else ("updated_at",)
+    return digest("\0".join(str(getattr(row, column)) for column in (*_VERSIONED, *others)))[:16]
+
+
+def salt_after(old: Row | None, columns: Mapping[str, Any]) -> str:
+    """Return a saved job's salt. If it stayed, saving a right guess would bring an earlier version back."""
+    is_same = old and all(getattr(old, column) == columns[column] for column in _WITH_SECRETS)
+    return (old.version_salt if old and is_same else None) or new_uuid()
 
 
 def check_version(row: Row | None, name: str, version: str | None) -> None:

@@ -37,6 +37,7 @@ def upgrade() -> None:
         sa.Column("missed_instant", Moment),
         sa.Column("missed_deadline", Moment),
         sa.Column("alert_after_failures", sa.Integer),
+        sa.Column("version_salt", sa.String(36)),
     )
     _add_index("jobs", "in_code", where="in_code = true")
     for column in ("held_until", "deadline_at", "missed_instant", "owed_since", "last_planned_at"):
