@@ -52,6 +52,16 @@ else:
 </style>"""
 
 
+class _Overlay:
+    """Stands for an object, with other values for some of its attributes."""
+
+    def __init__(self, original: Any, **attributes: Any) -> None:
+        vars(self).update(attributes, _original=original)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
 class _LoginInAnyAlphabet:
     """Flower compares basic auth's credentials as text, which raises TypeError unless both are ASCII."""
 
@@ -60,10 +70,11 @@ class _LoginInAnyAlphabet:
             return super().get_current_user()  # type: ignore[misc]
         except TypeError:
             options, given = self.application.options, _credentials(self)
-            # With OAuth as well, Flower had more to check than this does.
-            if options.auth or not any(compare_digest(known.encode(), given) for known in options.basic_auth):
+            if not any(compare_digest(known.encode(), given) for known in options.basic_auth):
                 raise HTTPError(401) from None
-            return True
+        # The password is right. Flower goes on to check OAuth, if it has that as well.
+        application = _Overlay(self.application, options=_Overlay(options, basic_auth=None))
+        return BaseHandler.get_current_user(_Overlay(self, application=application))
 
 
 def _credentials(handler: Any) -> bytes:

@@ -90,6 +90,16 @@ def test_a_login_may_have_any_letter(site, cleanup):
     assert [site.client.get(path, auth=("özge", "pw")).status_code for path in paths] == [401, 401, 401]
 
 
+def test_a_login_of_any_letter_goes_with_oauth_too(site, cleanup):
+    Terminal(site.cluster.database_url)("admins add ana@example.com")
+    flower = start_flower(site.cluster, "--basic_auth=ayşe:pw", *OAUTH)
+    cleanup.callback(flower.process.kill)
+    web = cleanup.enter_context(client(flower))
+    ana = cookies(f"user={create_signed_value(COOKIE_SECRET, 'user', 'ana@example.com').decode()}")
+    for login, headers, status in (("pw", ana, 200), ("wrong", ana, 401), ("pw", {}, 302)):
+        assert web.get("/tempus/jobs", auth=("ayşe", login), headers=headers).status_code == status
+
+
 def test_with_an_administrator_and_no_login_only_keys_see_anything(site, cleanup):
     flower = start_flower(site.cluster)
     cleanup.callback(flower.process.kill)
