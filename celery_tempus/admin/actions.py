@@ -8,6 +8,7 @@ from celery_tempus.admin.base import BaseService, cursor
 from celery_tempus.admin.views import ActionView, Page
 from celery_tempus.db import audit
 from celery_tempus.db.project_filter import confined, starts_with
+from celery_tempus.db.text_search import has_text
 from celery_tempus.model.text import as_name, searchable
 
 
@@ -28,7 +29,7 @@ class ActionService(BaseService):
         c = self._store.tables.actions.c
         wanted = confined(c.job, self._access.within)
         if actor:
-            wanted &= c.actor.icontains(searchable(actor), autoescape=True)
+            wanted &= has_text(c.actor, searchable(actor.strip()))
         if action:
             wanted &= c.action == searchable(action)
         if job:

@@ -24,13 +24,16 @@ Time = Annotated[datetime, BeforeValidator(parse_instant)]
 
 
 def parse_query(model: type[M], arguments: Mapping[str, Sequence[bytes]]) -> M:
-    """Validate a query string. An empty value counts as none, since a form sends every field."""
+    """Validate a query string. An empty value counts as none, since a form sends every field.
+
+    A list's name is repeated, or its values have commas between them, as one option of a form needs.
+    """
     data: dict[str, Any] = {}
     for name, given in arguments.items():
         values = [value.decode(errors="replace") for value in given if value]
         is_list = name in model.model_fields and get_origin(model.model_fields[name].annotation) is list
         if values:
-            data[name] = values if is_list else values[-1]
+            data[name] = ",".join(values).split(",") if is_list else values[-1]
     return validated(model, data)
 
 

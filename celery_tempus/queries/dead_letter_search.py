@@ -11,6 +11,7 @@ from sqlalchemy import case, func, select
 from celery_tempus.db.dialects import PostgreSQL
 from celery_tempus.db.planner_hints import unindexed
 from celery_tempus.db.project_filter import Within
+from celery_tempus.db.text_search import has_text
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import runs
 from celery_tempus.model.text import MAX_NAME
@@ -59,9 +60,7 @@ def _conditions(tx: Tx, wanted: Filter) -> list[Any]:
         conditions += [column == value for column, value in zip(group, wanted.group, strict=True)]
     if wanted.search:
         error = case((run_search.in_projects(tx, wanted.messages_within), c.error), else_=error_type)
-        conditions.append(
-            error.icontains(wanted.search, autoescape=True) | place.icontains(wanted.search, autoescape=True)
-        )
+        conditions.append(has_text(error, wanted.search) | has_text(place, wanted.search))
     return conditions
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from celery_tempus.db.planner_hints import newest_with
 from celery_tempus.db.prebuilt import prebuilt
 from celery_tempus.db.project_filter import Within, confined, starts_with
 from celery_tempus.db.tables import Tables
+from celery_tempus.db.text_search import has_text
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.model.text import MAX_NAME, is_name
 
@@ -22,7 +22,6 @@ JobStatus = Literal["active", "paused", "ended", "failing", "broken"]
 
 RECENT = 20
 _JOBS_PER_QUERY = 25
-_EVERY_I = {"i", "I", "\u0131", "\u0130"}  # Turkish pairs them otherwise
 
 
 def _has_status(tx: Tx, status: JobStatus) -> ColumnElement[bool]:
@@ -40,14 +39,6 @@ def _has_status(tx: Tx, status: JobStatus) -> ColumnElement[bool]:
     }[status]
 
 
-def _has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    """Match text in either case. SQLite, and PostgreSQL in some locales, know the cases of ASCII alone."""
-    if text.isascii():
-        return column.contains(text, autoescape=True) | column.icontains(text, autoescape=True)
-    cases = (_EVERY_I if letter in _EVERY_I else {letter, letter.lower(), letter.upper()} for letter in text)
-    return column.regexp_match("".join(f"(?:{'|'.join(map(re.escape, sorted(each)))})" for each in cases))
-
-
 def page(
     tx: Tx,
     within: Within,
@@ -63,7 +54,7 @@ def page(
     if search and len(search) > MAX_NAME:
         return []
     if search:
-        query = query.where(_has_text(jobs.c.name, search) | _has_text(jobs.c.task, search))
+        query = query.where(has_text(jobs.c.name, search) | has_text(jobs.c.task, search))
     if status:
         query = query.where(_has_status(tx, status))
     name = jobs.c.name

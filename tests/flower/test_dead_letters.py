@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
+from celery_tempus.db import audit
 from celery_tempus.model.outcome import failure
 from tests.flower.shop import dialog, follow, press, press_and_confirm, refresh
 from tests.flower.site import ok
@@ -185,3 +186,13 @@ def test_emptied_arguments_are_none(site, page):
     expect(page.locator("#story")).to_contain_text("by a replay")
     (replay,) = site.driver.history(state="pending")
     assert (replay.args, replay.kwargs) == ([], {})
+
+
+def test_errors_and_people_are_searched_in_either_case_of_any_script(any_site):
+    any_site.driver.save("a")
+    failed = any_site.run("a", ValueError("Überweisung aus İzmir"))
+    for search, found in {"überweisung": [failed], "izmir": [failed], "ü" * 2000: []}.items():
+        assert [run["id"] for run in any_site.get("dlq", search=search)["items"]] == found
+    with audit.acting_as("Özge"):
+        any_site.driver.jobs.pause("a")
+    assert [action["actor"] for action in any_site.get("actions", actor="özge")["items"]] == ["Özge"]

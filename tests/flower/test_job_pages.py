@@ -1,6 +1,7 @@
 """What the pages and the API say of jobs is what will happen."""
 
 import json
+import re
 from datetime import datetime
 
 import pytest
@@ -132,7 +133,7 @@ def test_a_job_that_has_ended_is_not_active(any_site):
 
 
 def test_a_search_ignores_case_in_any_script_and_blanks_at_its_ends(any_site):
-    for name in ("Überweisung (1)", "ОТЧЁТ", "İş emri", "report"):
+    for name in ("Überweisung (1)", "ОТЧЁТ", "İş emri", "report", "İstanbul"):
         any_site.driver.save(name)
     for search, found in {
         "Report ": ["report"],
@@ -140,7 +141,18 @@ def test_a_search_ignores_case_in_any_script_and_blanks_at_its_ends(any_site):
         "ü.er": [],
         "отчёт": ["ОТЧЁТ"],
         "iş e": ["İş emri"],
+        "istanbul": ["İstanbul"],
+        "ISTANBUL": ["İstanbul"],
         "ü" * 200: [],
         "ü\0\\": [],
     }.items():
         assert names(any_site, search=search) == found
+
+
+def test_the_filter_of_runs_shows_and_keeps_several_states(site):
+    site.driver.save("a")
+    failed, succeeded = site.run("a", ValueError()), site.run("a")
+    (chosen,) = re.findall(r'value="([^"]*)" selected>([^<]*)', site.page("/runs", state=["failed", "lost"]))
+    assert chosen[1] == "failed, lost"
+    again = site.page("/runs", state=chosen[0])
+    assert (failed in again, succeeded in again, f'{chosen[0]}" selected' in again) == (True, False, True)
