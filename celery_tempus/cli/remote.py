@@ -100,17 +100,19 @@ def _in_batches(
     newest_first: bool = False,
     **others: Any,
 ) -> views.Handled:
-    """Handle the counted runs in requests that are too short to time out, and add up the replies."""
-    if counted is None:
+    """Handle the chosen runs in requests that are too short to time out, and add up the replies."""
+    if counted is None and not others.get("ids"):
         return action(**others)
-    total, numbers = views.Handled(done={}, refused={}), decode_counted(counted)
-    for batch in chunks(reversed(numbers) if newest_first else numbers, _PER_REQUEST):
+    total = views.Handled(done={}, refused={})
+    chosen = others.pop("ids") if counted is None else decode_counted(counted)
+    for batch in chunks(reversed(chosen) if newest_first else chosen, _PER_REQUEST):
+        choice = {"ids": batch} if counted is None else {"counted": encode_counted(batch)}
         try:
-            handled = action(counted=encode_counted(batch), **others)
+            handled = action(**choice, **others)
         except TempusError as error:
             if not total.done:
                 raise
-            raise type(error)(f"It stopped after {len(total.done):,} of {len(numbers):,}: {error}") from None
+            raise type(error)(f"It stopped after {len(total.done):,} of {len(chosen):,}: {error}") from None
         total.done.update(handled.done)
         total.refused.update(handled.refused)
         total.warnings.update(handled.warnings)

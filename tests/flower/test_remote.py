@@ -54,3 +54,13 @@ def test_commands_answer_through_the_api_as_they_do_on_the_store(site):
     shown = remote("runs show --key 'cart/5 a'")
     assert (shown["id"], shown["state"]) == (submitted, "cancelled")
     assert "no job named 'typo'" in remote("dlq list --job typo", code=1)
+
+
+def test_more_ids_than_one_request_takes_are_sent_in_several(site, monkeypatch):
+    monkeypatch.setattr("celery_tempus.cli.remote._PER_REQUEST", 2)
+    monkeypatch.setenv("no_proxy", "*")
+    site.driver.save("a")
+    ids = [site.run("a", ValueError()) for _ in range(3)]
+    remote = RemoteAdmin(site.flower.url, site.post("keys", {"project": None})["key"])
+    assert [*remote.dlq.discard(ids=ids).done] == ids
+    assert [action["runs"] for action in site.get("actions", action="discarded")["items"]] == [1, 2]
