@@ -39,13 +39,14 @@ class JobService(JobQueries):
         self, data: Mapping[str, Any], *, only_new: bool = False, version: str | None = None
     ) -> JobDetail:
         """Create a job, or replace the one of its name. A masked value keeps the stored one."""
-        job = ProjectRules(self._store, self._access).admit(data)
+        rules = ProjectRules(self._store, self._access)
+        job = rules.admit(data)
         with self._changing(job.name):
             if version is not None:  # or a mask would be blamed for standing for nothing
                 jobs.check_version(self._store.read(jobs.find, job.name), job.name, version)
             job = with_stored_secrets(self._store, self._with_unseen_links(job))
             try:
-                Jobs(self._context).save(job, only_new=only_new, version=version)
+                Jobs(self._context, rules.hold).save(job, only_new=only_new, version=version)
             except Conflict as error:
                 raise Conflict(self._access.reworded(str(error))) from None
         return self.show(self._access.shown(job.name))
@@ -87,10 +88,18 @@ class JobService(JobQueries):
                 self._check_task(row.name, row)
             yield row
 
+    def _allowed_to_resume(self, row: Row) -> Jobs:
+        """Check the job's task, and return a `Jobs` that writes only while its project's rules stay."""
+        rules = ProjectRules(self._store, self._access)
+        rules.project(row.name)  # before the check, so that no change falls between the two
+        self._check_task(row.name, row)
+        return Jobs(self._context, rules.hold)
+
     def pause(self, name: str, reason: str | None = None, until: str | None = None) -> Done:
         """Stop a job's new instants until it is resumed, or until a time."""
-        with self._changing_job(name, starts_runs=until is not None) as row:
-            Jobs(self._context).pause(row.name, reason, until=until)
+        with self._changing_job(name) as row:
+            changer = Jobs(self._context) if until is None else self._allowed_to_resume(row)
+            changer.pause(row.name, reason, until=until)
         end = jobs.as_stored_job(self._job_row(name)).paused_until
         until = ENGLISH.time(end, row.zone) if end else "it is resumed"
         return Done(
@@ -99,8 +108,8 @@ class JobService(JobQueries):
 
     def resume(self, name: str) -> Done:
         """End a pause."""
-        with self._changing_job(name, starts_runs=True) as row:
-            Jobs(self._context).resume(row.name)
+        with self._changing_job(name) as row:
+            self._allowed_to_resume(row).resume(row.name)
         result = "is resumed" if jobs.pause_reason(row) else "was not paused"
         if periodic_tasks.is_held_by_its_row(row) or (row.paused and row.source == PERIODIC_TASKS):
             result = "is resumed for five minutes at most. Enable its periodic task in django-celery-beat"
@@ -187,9 +196,10 @@ class JobService(JobQueries):
                     "To prune, name the jobs' owner with `source`, so that nobody else's are paused."
                 )
             source = source or "api"
-            admitted = map(ProjectRules(self._store, access).admit_or_refuse, declared)
+            rules = ProjectRules(self._store, access)
+            admitted = map(rules.admit_or_refuse, declared)
             owner = f"project:{access.key_of}:{source}" if access.key_of else source
-            report = Jobs(self._context).sync(admitted, prune, dry_run, source=owner)
+            report = Jobs(self._context, rules.hold).sync(admitted, prune, dry_run, source=owner)
         return _sync_view(report, dry_run, access)
 
     def preview(

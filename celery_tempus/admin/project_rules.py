@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from celery_tempus.db.store import Store
+from celery_tempus.db.transaction import Tx
 from celery_tempus.engine.access import projects
 from celery_tempus.engine.jobs import jobs
-from celery_tempus.errors import InvalidInput
+from celery_tempus.errors import Conflict, InvalidInput
 from celery_tempus.model.access import Access, project_of
 from celery_tempus.model.http_call import HTTP_TASK
 from celery_tempus.model.job import Job, Refused, as_job, links_renamed, name_in, refusal
+from celery_tempus.model.project import Project
 
 
 class ProjectRules:
@@ -21,14 +22,32 @@ class ProjectRules:
     def __init__(self, store: Store, access: Access) -> None:
         self._store = store
         self._access = access
-        self._project = cache(lambda name: store.read(projects.find, name))
+        self._seen: dict[str, Project | None] = {}
+
+    def project(self, job: str | None) -> Project | None:
+        """Return a job's project, as it was when it was first asked for."""
+        name = project_of(job)
+        if name and name not in self._seen:
+            self._seen[name] = self._store.read(projects.find, name)
+        return self._seen.get(name or "")
+
+    def hold(self, tx: Tx) -> None:
+        """Keep the rules that jobs were checked against until the transaction ends. Raises Conflict.
+
+        A later change of the project then finds those jobs, and applies to them.
+        """
+        for name, seen in sorted(self._seen.items()):
+            now = seen and projects.find(tx, name, lock=True)
+            if seen and (now is None or now.job_rules != seen.job_rules):
+                raise Conflict(
+                    f"The project {name!r} has just been {'changed' if now else 'deleted'}. Try again."
+                )
 
     def admit(self, given: Any) -> Job:
         """Return the job as it is to be stored. Raises InvalidInput or Forbidden."""
         job = as_job(self._with_stored_names(given))
         self._access.check_change(job.name)
-        name = project_of(job.name)
-        project = self._project(name) if name else None
+        name, project = project_of(job.name), self.project(job.name)
         try:
             if project is None and not self._access.everywhere:
                 raise ValueError("name: its project does not exist")
@@ -52,8 +71,7 @@ class ProjectRules:
 
     def admit_call(self, job: Job) -> dict[str, Any]:
         """Return the arguments of one run of an HTTP job, as its project allows them. Raises InvalidInput."""
-        name = project_of(job.name)
-        project = self._project(name) if name else None
+        project = self.project(job.name)
         try:
             return dict(project.admit_call(job.kwargs) if project else job.kwargs)
         except ValueError as error:

@@ -24,7 +24,7 @@ from celery_tempus.engine.runs.one_shots import OneShot, Submission
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call
 from celery_tempus.model.fields import did_you_mean
-from celery_tempus.model.text import as_uuid
+from celery_tempus.model.text import as_uuid, quantity
 
 _PER_STEP = 1000
 _FIELDS = ("signature", "at", "after", "key", "max_wait")
@@ -103,7 +103,7 @@ class Handles(Sequence[Handle]):
         self._context, self._ids, self._indexes = context, ids, indexes
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} handles>"
+        return f"<{quantity(len(self), 'handle')}>"
 
     def __len__(self) -> int:
         return len(self._indexes)

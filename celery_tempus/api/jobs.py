@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import builtins
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from celery_tempus import tracing
 from celery_tempus.api import sessions
@@ -17,6 +17,7 @@ from celery_tempus.api.handle import Handle
 from celery_tempus.api.runs import check_limit
 from celery_tempus.context import Context
 from celery_tempus.db import store_info
+from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import changes, definitions, jobs
 from celery_tempus.engine.runs import run_now_and_backfill
@@ -30,6 +31,7 @@ from celery_tempus.queries import job_search
 from celery_tempus.schedules import parse_duration, parse_instant
 from celery_tempus.sources.source import Source
 
+T = TypeVar("T")
 JobLike = Job | Mapping[str, Any]
 _PAGE = 2_000
 _PER_STEP = 500
@@ -64,8 +66,18 @@ def _time_or_duration(until: datetime | timedelta | str) -> datetime | timedelta
 class Jobs:
     """Saves, reads, pauses and runs jobs. With `session`, a write joins that transaction."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, precondition: Callable[[Tx], None] = lambda tx: None) -> None:
         self._context = context
+        self._precondition = precondition
+
+    def _write(self, store: Store, session: Any, function: Callable[..., T], /, *args: Any) -> T:
+        """Make a change, unless the precondition raises in the same transaction."""
+
+        def write(tx: Tx) -> T:
+            self._precondition(tx)
+            return function(tx, *args)
+
+        return sessions.write(store, session, write)
 
     def save(
         self, job: JobLike, session: Any = None, *, only_new: bool = False, version: str | None = None
@@ -81,12 +93,12 @@ class Jobs:
             definitions.save(tx, encoded, only_new, version)
             return jobs.require(tx, encoded[0].name)
 
-        return jobs.as_stored_job(sessions.write(self._context.store_for_new_jobs(), session, save))
+        return jobs.as_stored_job(self._write(self._context.store_for_new_jobs(), session, save))
 
     def save_many(self, jobs: Iterable[JobLike], session: Any = None) -> int:
         """Save the jobs in one transaction, and return their number. If one is refused, none is saved."""
         encoded = self._encode(jobs)
-        sessions.write(self._context.store_for_new_jobs(), session, definitions.save, encoded)
+        self._write(self._context.store_for_new_jobs(), session, definitions.save, encoded)
         return len(encoded)
 
     def _encode(self, given: Iterable[JobLike]) -> builtins.list[definitions.Encoded]:
@@ -139,7 +151,7 @@ class Jobs:
 
         With the `version` of the job that you read, one that has been changed since raises `Conflict`.
         """
-        sessions.write(self._context.store, session, changes.delete, name, True, version)
+        self._write(self._context.store, session, changes.delete, name, True, version)
 
     def pause(
         self,
@@ -158,15 +170,15 @@ class Jobs:
             storable(reason or "Paused by hand."),
             None if until is None else _time_or_duration(until),
         )
-        sessions.write(self._context.store, session, changes.pause, name, reason, end)
+        self._write(self._context.store, session, changes.pause, name, reason, end)
 
     def resume(self, name: str, session: Any = None) -> None:
         """End the job's pause. The instants that passed during the pause do not run."""
-        sessions.write(self._context.store, session, changes.resume, name)
+        self._write(self._context.store, session, changes.resume, name)
 
     def reload(self, session: Any = None) -> None:
         """Make every running beat read its jobs files and other declarations again."""
-        sessions.write(self._context.store, session, store_info.ask_for_reload)
+        self._write(self._context.store, session, store_info.ask_for_reload)
 
     def run(
         self,
@@ -194,9 +206,7 @@ class Jobs:
                 raise InvalidInput(f"Job {name!r} was not run: {problem}")
             [encoded] = self._encode([job])
             call_json = encoded.columns["call_json"]
-        run_id = sessions.write(
-            store, session, run_now_and_backfill.run_now, name, call_json, tracing.current()
-        )
+        run_id = self._write(store, session, run_now_and_backfill.run_now, name, call_json, tracing.current())
         return Handle(self._context, run_id)
 
     def backfill(
@@ -215,10 +225,10 @@ class Jobs:
             for step in sessions.steps(
                 store, session, instants, _PER_STEP, lambda instant: len(job.call_json)
             ):
-                made += sessions.write(store, session, run_now_and_backfill.backfill, name, step)
+                made += self._write(store, session, run_now_and_backfill.backfill, name, step)
         finally:
             if made:
-                sessions.write(
+                self._write(
                     store,
                     session,
                     run_now_and_backfill.record_backfill,
@@ -258,11 +268,11 @@ class Jobs:
         changes, dropped = declared.apply(
             dry_run,
             read=partial(sessions.read, store, session),
-            write=partial(sessions.write, store, session),
+            write=partial(self._write, store, session),
         )
         if prune:
             for chunk in [] if dry_run else sessions.steps(store, session, dropped, _PER_STEP):
                 reason = f"{declared.name} no longer declares it."
-                sessions.write(store, session, definitions.retire, declared.name, chunk, reason)
+                self._write(store, session, definitions.retire, declared.name, chunk, reason)
             changes += [JobChange(name, "retired") for name in dropped]
         return SyncReport(changes)

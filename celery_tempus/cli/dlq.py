@@ -24,6 +24,7 @@ from celery_tempus.cli.session import (
     yes_option,
 )
 from celery_tempus.db.audit import acting_as
+from celery_tempus.model.text import quantity
 from celery_tempus.sources.files import dead_letter_files
 
 _MAX_LISTED = 20
@@ -69,7 +70,7 @@ def _count(
 def _report(handled: Handled, verb: str) -> None:
     listed = list(handled.done.items())[:_MAX_LISTED]
     replays = "".join(f"\n  {old[:8]} runs again as {new}" for old, new in listed if new != old)
-    output.present(handled, f"{verb} {output.counted(len(handled.done), 'dead letter')}.{replays}")
+    output.present(handled, f"{verb} {quantity(len(handled.done), 'dead letter')}.{replays}")
     for dead_letter, warning in handled.warnings.items():
         output.warn(f"{dead_letter[:8]}: {warning}")
     for refusal in handled.refused.values():
@@ -135,7 +136,7 @@ def replay(session: Session, /, args: Any, kwargs: Any, **choice: Any) -> None:
 def discard(session: Session, /, yes: bool, **choice: Any) -> None:
     """Give dead letters up. They stay in the history as failed runs."""
     number, chosen = _count(session, **choice)
-    confirm(f"Discard {output.counted(number, 'dead letter')}?", yes or not number)
+    confirm(f"Discard {quantity(number, 'dead letter')}?", yes or not number)
     with output.progress(f"Discarding {number:,}"):
         handled = session.admin.dlq.discard(**chosen)
     _report(handled, "Discarded")
@@ -162,13 +163,13 @@ def export(
         exported = dead_letter_files.write(context, chosen, sys.stdout, reveal)
     else:
         confirm(
-            f"Export {output.counted(len(chosen), 'dead letter')}, and take them off the queue?",
+            f"Export {quantity(len(chosen), 'dead letter')}, and take them off the queue?",
             yes or not (purge and chosen),
         )
         with output.progress(f"Exporting {len(chosen):,}"), acting_as(session.local_admin.access.actor):
             exported = dead_letter_files.write_file(context, chosen, file, reveal)
             purged = f", and purged {dead_letter_files.purge(context, exported.whole):,}" if purge else ""
-        written = output.counted(len(exported.whole) + len(exported.masked), "dead letter")
+        written = quantity(len(exported.whole) + len(exported.masked), "dead letter")
         output.say(f"Wrote {written} to {file}{purged}.")
     if exported.masked:
         kept = ", so they stay in the queue" if purge else ""
@@ -184,7 +185,7 @@ def import_dead_letters(session: Session, file: BinaryIO) -> None:
     """Bring back what `dlq export` wrote. Importing twice adds once."""
     with output.progress("Importing"), acting_as(session.local_admin.access.actor):
         imported = dead_letter_files.restore(session.context, file)
-    added = output.counted(imported.added, "dead letter")
+    added = quantity(imported.added, "dead letter")
     output.present(imported, f"Added {added}; {imported.known:,} already known.")
     for refusal in imported.refused[:_MAX_LISTED]:
         output.warn(refusal)

@@ -10,6 +10,7 @@ from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, json_command
 from celery_tempus.doctor import examine
 from celery_tempus.doctor.report import Entry, Report
+from celery_tempus.model.text import quantity
 from celery_tempus.schedules import get_zone
 
 
@@ -47,7 +48,7 @@ def _print(report: Report) -> None:
         for line in lines:
             output.say(f"  - {line}")
     output.say()
-    verdict = output.counted(len(report.problems), "problem") if report.problems else "No problem"
+    verdict = quantity(len(report.problems), "problem") if report.problems else "No problem"
     output.say(f"{verdict} found.", style="bold red" if report.problems else "bold green")
 
 

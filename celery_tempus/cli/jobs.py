@@ -29,6 +29,7 @@ from celery_tempus.cli.session import (
 )
 from celery_tempus.errors import InvalidInput, TempusError
 from celery_tempus.model.job import Refused, name_in
+from celery_tempus.model.text import quantity
 from celery_tempus.queries.job_search import JobStatus
 from celery_tempus.schedules import parse_duration
 from celery_tempus.sources.files import job_files, strict_yaml
@@ -232,12 +233,12 @@ def backfill(session: Session, name: str, start: str, end: str, dry_run: bool, y
         confirm(f"Make {runs}?", yes)
     started = service.backfill(name, start, end, at_most=counted.count if counted else None)
     session.warn_if_no_beat()
-    output.present(started, f"Made {output.counted(len(started.ids), 'run')}." if started.ids else _NONE_OWED)
+    output.present(started, f"Made {quantity(len(started.ids), 'run')}." if started.ids else _NONE_OWED)
 
 
 def _runs_in_words(counted: Backfilled, zone: str) -> str:
     first, last = (output.local(at, zone) for at in (counted.first, counted.last))
-    return f"{output.counted(counted.count, 'run')}, from {first} to {last}"
+    return f"{quantity(counted.count, 'run')}, from {first} to {last}"
 
 
 @jobs.command()

@@ -140,7 +140,3 @@ def duration(seconds: float | None) -> str:
     return format_duration(
         timedelta(seconds=round(max(seconds, 0), 3 if seconds < 1 else 1 if seconds < 60 else 0))
     )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

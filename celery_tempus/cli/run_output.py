@@ -16,6 +16,7 @@ from celery_tempus.admin.views import ProgressView, RunLog
 from celery_tempus.cli import output
 from celery_tempus.errors import StoreUnavailable
 from celery_tempus.model.log_lines import LogTail
+from celery_tempus.model.text import quantity
 from celery_tempus.outage_log import Outage
 
 _POLL_INTERVAL = 0.5
@@ -50,7 +51,7 @@ def print_lines(log: RunLog, seen: int = 0) -> None:
     """Print the lines that follow the first `seen`, and say how many of those are not kept."""
     lines = LogTail(tuple(log.lines), log.line_count).after(seen)
     if (dropped := log.line_count - seen - len(lines)) > 0:
-        output.warn(f"[{output.counted(dropped, 'line')} not kept]")
+        output.warn(f"[{quantity(dropped, 'line')} not kept]")
     if lines:
         output.say("\n".join(lines))
 

@@ -30,6 +30,7 @@ from celery_tempus.cli.submitting import submit
 from celery_tempus.cli.workflow_tree import print_steps
 from celery_tempus.model.call import WORKFLOW_TASK
 from celery_tempus.model.run import Trigger
+from celery_tempus.model.text import quantity
 from celery_tempus.schedules import get_zone, parse_duration, parse_instant
 
 T = TypeVar("T")
@@ -177,13 +178,13 @@ def cancel(
     found = service.count_unfinished(**filters)
     if filters["job"] and not found.number:
         session.check_job(filters["job"])
-    question = f"Cancel {output.counted(found.number, 'run')}? Any that is running is asked to stop."
+    question = f"Cancel {quantity(found.number, 'run')}? Any that is running is asked to stop."
     confirm(question, yes or not found.number)
     with output.progress(f"Cancelling {found.number:,}"):
         handled = service.cancel_many(counted=found.counted, state=filters["state"])
     ends = Counter(handled.done.values())
     asked = f", and asked {ends['asked to stop']:,} to stop" if ends["asked to stop"] else ""
-    output.present(handled, f"Cancelled {output.counted(ends['cancelled'], 'run')}{asked}.")
+    output.present(handled, f"Cancelled {quantity(ends['cancelled'], 'run')}{asked}.")
     if left := found.number - len(handled.done):
         output.warn(f"{left:,} had moved on meanwhile, and no longer matched.")
 
@@ -240,7 +241,7 @@ def print_actions(actions: Sequence[ActionView]) -> None:
         output.heading("By hand")
     for action in actions:
         detail = f": {action.detail}" if action.detail else ""
-        what = output.counted(action.runs, "run") if action.runs and action.runs > 1 else "it"
+        what = quantity(action.runs, "run") if action.runs and action.runs > 1 else "it"
         output.say(f"  {output.relative(action.at)}, {action.actor} {action.action} {what}{detail}")
 
 

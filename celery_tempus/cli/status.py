@@ -7,6 +7,7 @@ import click
 from celery_tempus.admin.views import ReplicaView, Status, WorkerView
 from celery_tempus.cli import output
 from celery_tempus.cli.session import Session, json_command
+from celery_tempus.model.text import quantity
 
 _MAX_PROBLEMS = 20
 
@@ -24,7 +25,7 @@ def status(session: Session) -> None:
 def _print(found: Status) -> None:
     verdict, colour = ("Healthy", "green") if found.healthy else ("Unhealthy", "red")
     if found.healthy and found.dead_letters:
-        letters = output.counted(found.dead_letters, "dead letter")
+        letters = quantity(found.dead_letters, "dead letter")
         verdict, colour = f"Healthy, but nobody has handled {letters}", "yellow"
     output.say(verdict, style=f"bold {colour}")
     for problem in found.problems[:_MAX_PROBLEMS]:

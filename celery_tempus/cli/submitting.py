@@ -15,6 +15,7 @@ from celery_tempus.cli.job_options import value
 from celery_tempus.cli.session import Session, json_command
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.fields import validated
+from celery_tempus.model.text import quantity
 from celery_tempus.sources.files import job_files
 
 
@@ -49,7 +50,7 @@ def submit(session: Session, /, file: BinaryIO | None, **options: Any) -> None:
 
     started = session.admin_with_tasks().runs.submit(runs())
     ids = started.ids
-    output.present(started, f"Submitted {output.counted(len(ids), 'run') if file else f'run {ids[0]}'}.")
+    output.present(started, f"Submitted {quantity(len(ids), 'run') if file else f'run {ids[0]}'}.")
     session.warn_of_unknown(tasks)
     session.warn_if_no_beat()
 

@@ -8,6 +8,7 @@ from rich.tree import Tree
 
 from celery_tempus.admin.views import PartView, RunDetail, StepView
 from celery_tempus.cli import output
+from celery_tempus.model.text import quantity
 
 _LONGEST_NOTE = 160
 
@@ -32,7 +33,7 @@ def _tree(part: PartView, workflow_id: str, prefix: str = "") -> Tree:
 def _label(part: PartView) -> Text:
     if part.kind == "many":
         counts = (Text(f"{number:,} ") + output.state(state) for state, number in part.counts.items())
-        size = output.counted(sum(part.counts.values()), "step")
+        size = quantity(sum(part.counts.values()), "step")
         return output.text(f"{size} of {', '.join(part.tasks)}: ") + Text(", ").join(counts)
     return _step(part.run) if part.run else output.text(part.kind, "dim")
 

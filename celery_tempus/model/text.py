@@ -90,6 +90,11 @@ def describe_error(error: BaseException) -> str:
     return storable(f"{type(error).__name__}: {message}" if message else type(error).__name__)
 
 
+def quantity(number: int, noun: str) -> str:
+    """Write a number with its noun, such as `1 run` or `1,200 runs`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def stamp(moment: datetime) -> str:
     """A UTC instant as it is written in a reason."""
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"

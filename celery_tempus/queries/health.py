@@ -277,7 +277,8 @@ def _streak_problems(tx: Tx, streak: int, within: Within) -> Iterator[Alert]:
     for job in tx.all(
         query.where(c.skips_in_row > zero, c.skips_in_row >= streak, c.next_run_at.is_not(None))
     ):
-        message = f"Job {job.name!r} was skipped {job.skips_in_row} times in a row, behind an earlier run."
+        times = f" {job.skips_in_row} times in a row" if job.skips_in_row > 1 else ""
+        message = f"Job {job.name!r} was skipped{times}, behind an earlier run."
         yield Alert("job_skipped", job.name, message, tx.now)
 
 

@@ -8,11 +8,13 @@ from functools import partial
 import pytest
 
 from celery_tempus.admin import Admin
+from celery_tempus.admin.requests import JobsFile
 from celery_tempus.admin.views import Member
 from celery_tempus.context import Context
 from celery_tempus.engine.access.projects import delete as delete_project
-from celery_tempus.errors import Conflict, NotFound
-from celery_tempus.model.access import operator
+from celery_tempus.engine.access.projects import save as save_project
+from celery_tempus.errors import Conflict, InvalidInput, NotFound
+from celery_tempus.model.access import Access, Grant, operator
 from celery_tempus.model.project import Project
 from tests.admin.site import API
 from tests.cli.terminal import Terminal
@@ -55,7 +57,7 @@ def test_a_save_says_what_it_will_do_to_the_jobs_and_then_does_that(site):
     before = jobs.list()
     assert save(site, "dry_run=true", **narrower).json()["notes"] == [
         "Jobs that will be paused, because their task is no longer allowed: 1 (shipping/label).",
-        "Jobs that will move to the queue slow: 1 (shipping/track).",
+        "Jobs that will move to the queue slow: 2 (shipping/label, shipping/track).",
         failing,
     ]
     assert "duraklat" in save(site, "dry_run=true&lang=tr").json()["notes"][0]
@@ -64,10 +66,13 @@ def test_a_save_says_what_it_will_do_to_the_jobs_and_then_does_that(site):
 
     assert save(site, **narrower).json()["notes"] == [
         "Jobs paused, because their task is no longer allowed: 1 (shipping/label).",
-        "Jobs moved to the queue slow: 1 (shipping/track).",
+        "Jobs moved to the queue slow: 2 (shipping/label, shipping/track).",
         failing,
     ]
-    assert (jobs.get("shipping/label").paused, jobs.get("shipping/track").queue) == (True, "slow")
+    assert [(job.paused, job.queue) for job in jobs.list(prefix="shipping/")] == [
+        (True, "slow"),
+        (False, "slow"),
+    ]
     assert not jobs.get("eshipping/label").paused
 
 
@@ -132,3 +137,43 @@ def test_nothing_that_races_with_a_deletion_outlives_the_project(admin, driver):
     assert errors == [Conflict, NotFound, NotFound, NotFound]
     again = projects.save(Project(name="shipping"), only_new=True)
     assert (again.members, again.keys) == ([], [])
+
+
+@pytest.mark.parametrize("is_deleted", [False, True], ids=["a task is withdrawn", "it is deleted"])
+def test_no_job_gets_past_a_change_of_its_project(admin, driver, is_deleted):
+    admin.projects.save(Project(name="shipping", tasks=["work"]))
+    access = Access("key", projects={"shipping": Grant("writer")}, key_of="shipping")
+    jobs = Admin(Context.of(driver.app), access).jobs
+    changes = [
+        partial(jobs.save, {"name": "saved", "task": "work"}),
+        partial(jobs.sync, JobsFile(b'[{"name": "synced", "task": "work"}]', "json", "jobs"), None),
+    ]
+    if not is_deleted:
+        jobs.save({"name": "held", "task": "work"})
+        jobs.pause("held")
+        changes += [partial(jobs.resume, "held"), partial(jobs.pause, "held", until="1s")]
+    before = driver.jobs.list()
+
+    def change_slowly(tx):
+        if is_deleted:
+            delete_project(tx, "shipping")
+        else:
+            save_project(tx, Project(name="shipping", tasks=[]), only_new=False)
+        started = [threads.submit(change) for change in changes]
+        wait(started, timeout=1)  # they still see the old rules, and must wait for this commit
+        return started
+
+    with ThreadPoolExecutor(len(changes)) as threads:
+        errors = [change.exception() for change in driver.store.write(change_slowly)]
+    assert driver.jobs.list() == before
+    assert isinstance(errors[0], Conflict | InvalidInput)  # the latter if it began after the commit
+
+
+def test_one_of_a_thing_is_no_plural(admin, driver):
+    admin.projects.save(Project(name="shipping"))
+    driver.save("shipping/label", max_failures=1)
+    with pytest.raises(Conflict, match=r"still has 1 job\."):
+        admin.projects.delete("shipping")
+    run = driver.jobs.run("shipping/label")
+    driver.work(ValueError())
+    assert driver.jobs.get("shipping/label").pause_reason == f"The run {run.id} failed (max_failures)."

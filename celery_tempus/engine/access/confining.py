@@ -24,8 +24,10 @@ def effects_on(row: Row, project: Project, old: Project | None) -> list[Effect]:
         found.append("adopted")
     elif _withdrawn_tasks(job, project, old):
         has_own_pause = row.held_reason and not (jobs.is_held_by_failures(row) or jobs.held_until(row))
-        return [] if has_own_pause else ["paused"]
-    elif project.queues != old.queues and _moves(job, project) and not isinstance(job, UnreadableJob):
+        if not has_own_pause:
+            found.append("paused")
+    # A paused job moves too, since it may be resumed once its task is allowed again.
+    if old and project.queues != old.queues and _moves(job, project) and not isinstance(job, UnreadableJob):
         found.append("moved")
     if not project.allows_calls_of(job) and (old is None or old.allows_calls_of(job)):
         found.append("failing")
@@ -41,7 +43,7 @@ def apply(tx: Tx, name: str, old: Project | None, job_names: Sequence[str]) -> d
         if old and "paused" in done[row.name]:
             task = min(_withdrawn_tasks(jobs.as_stored_job(row), project, old))
             changes.pause(tx, row.name, f"Its project may no longer run {task}.")
-        elif "moved" in done[row.name]:
+        if "moved" in done[row.name]:
             moved = as_job({**jobs.definition(row), **_moves(jobs.as_stored_job(row), project)})
             definitions.save(tx, [definitions.encode(moved, row.zone)])
     return done

@@ -13,7 +13,7 @@ from celery_tempus.errors import Conflict, NotFound
 from celery_tempus.model.access import Grant
 from celery_tempus.model.limit import Allowance
 from celery_tempus.model.project import Project
-from celery_tempus.model.text import is_name
+from celery_tempus.model.text import is_name, quantity
 
 EVERYWHERE = "*"
 
@@ -92,7 +92,7 @@ def _changes(old: Project, new: Project) -> str | None:
 def delete(tx: Tx, name: str) -> None:
     lock(tx, name)
     if number := tx.scalar(select(func.count()).where(confined(tx.tables.jobs.c.name, [name]))):
-        raise Conflict(f"The project {name!r} still has {number:,} jobs. Delete them first.")
+        raise Conflict(f"The project {name!r} still has {quantity(number, 'job')}. Delete its jobs first.")
     tx.execute(tx.tables.projects.delete().where(tx.tables.projects.c.name == name))
     for table in (tx.tables.members, tx.tables.api_keys):
         tx.execute(table.delete().where(table.c.project == name))

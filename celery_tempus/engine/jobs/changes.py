@@ -92,6 +92,8 @@ def pause_if_failing(tx: Tx, name: str, max_failures: int, run_id: str) -> None:
     job = jobs.find(tx, name, lock=True)
     if job and job.failures_in_row >= max_failures and not job.held_reason:
         reason = f"{job.failures_in_row} runs in a row failed (max_failures); the last was {run_id}."
+        if job.failures_in_row == 1:
+            reason = f"The run {run_id} failed (max_failures)."  # 0.1.0 looks for the word in brackets
         hold(tx, job, "failures", reason, run_id)
 
 

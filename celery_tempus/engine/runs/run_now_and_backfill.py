@@ -13,7 +13,7 @@ from celery_tempus.engine.runs import new_runs, transitions
 from celery_tempus.errors import InvalidInput
 from celery_tempus.model.call import Call, decode_call
 from celery_tempus.model.run import NOT_RUN
-from celery_tempus.model.text import stamp
+from celery_tempus.model.text import quantity, stamp
 from celery_tempus.model.timing import TICK, decode_timing
 from celery_tempus.schedules import get_zone, to_utc
 
@@ -104,5 +104,5 @@ def backfill(tx: Tx, name: str, instants: list[datetime]) -> list[str]:
 
 
 def record_backfill(tx: Tx, name: str, made: int, first: datetime, last: datetime) -> None:
-    detail = f"{made:,} {'run' if made == 1 else 'runs'}, from {stamp(first)} to {stamp(last)}"
+    detail = f"{quantity(made, 'run')}, from {stamp(first)} to {stamp(last)}"
     tx.after_commit.audit_entries.append(AuditEntry("backfilled", name, detail=detail))
