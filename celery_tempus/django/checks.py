@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ _MOST_WARNINGS = 20
 _NOT_ANOTHER_SCHEDULER = (None, "tempus", "celery.beat:PersistentScheduler")
 
 
-def check_project(**_: Any) -> list[Warning]:
+def check_project(databases: Collection[str] | None = None, **_: Any) -> list[Warning]:
     if "celery.bin.celery" in sys.modules:  # beat and the workers run the checks, and drop what they find
         return []
     app = current_app()
@@ -55,7 +55,7 @@ def check_project(**_: Any) -> list[Warning]:
             if _is_migrated(store):
                 jobs = store.read(job_search.tasks_in_use, _MOST_TASKS)
                 users = {**{task: f"The job {name!r}" for task, name in jobs}, **users}
-            else:
+            elif not _is_about_to_be_migrated(store, databases):
                 message = f"The store at {store} is not migrated."
                 found.append(Warning(message, "Run manage.py migrate.", id="tempus.W004"))
         users = {**_tasks_of_rows(), **users}
@@ -78,6 +78,11 @@ def _is_migrated(store: Store) -> bool:
         return False
     with store.connections.connect() as connection:
         return migrate.revision_of(connection, store.settings.table_prefix) >= migrate.HEAD
+
+
+def _is_about_to_be_migrated(store: Store, databases: Collection[str] | None) -> bool:
+    """Whether `manage.py migrate` runs these checks, on the store's database."""
+    return sys.argv[1:2] == ["migrate"] and store.settings.django_database in (databases or ())
 
 
 def _check_files(store: Store) -> Iterator[Warning]:

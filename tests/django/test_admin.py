@@ -7,4 +7,4 @@ from tests.django.conftest import OLDEST
 
 @pytest.mark.parametrize("packages", [(), (OLDEST,)], ids=["newest", "django42"])
 def test_the_admin_the_fields_and_the_commands(make_site, packages):
-    assert "Ran 16 tests" in make_site("sqlite", packages).manage("test", "cases_admin")
+    assert "Ran 17 tests" in make_site("sqlite", packages).manage("test", "cases_admin")

@@ -20,7 +20,7 @@ def test_mistakes_are_warned_of_and_block_no_migration(make_site):
         },
     )
     found = dict(warnings_of(site.manage("migrate", "--run-syncdb")))
-    assert sorted(found) == ["W003", "W004", "W005"]
+    assert sorted(found) == ["W003", "W005"]  # `migrate` does not ask for itself
     assert "entry 'typo' names the task 'shop.tasks.wrok'" in found["W005"]
     assert "did you mean 'shop.tasks.work'" in found["W005"]
 

@@ -104,6 +104,20 @@ class Permissions(AdminCase):
         assert self.client.get(page_of(LETTERS, waiting)).status_code == 404
 
 
+class Workflows(AdminCase):
+    def test_a_failed_workflow_shows_the_failed_step_and_leads_to_all_steps(self):
+        failing = {"task": "shop.tasks.fail", "kwargs": {"password": "hunter2"}, "immutable": True}
+        workflow = tempus.submit({"chain": [{"task": "shop.tasks.work"}, failing]}).id
+        self.sandbox.advance()
+        (step,) = tempus.runs.list(workflow=workflow, state="failed")
+        page = self.client.get(page_of(LETTERS, workflow))
+        for text in (page_of(RUNS, step.id), "password", f"{RUNS}?workflow={workflow}", "A replay resumes"):
+            self.assertContains(page, text)
+        self.assertNotContains(page, "hunter2")
+        assert len(self.client.get(RUNS, {"workflow": workflow}).context["runs"]) == 2
+        self.assertContains(self.client.get(page_of(RUNS, step.id)), page_of(RUNS, workflow))
+
+
 class BulkActions(AdminCase):
     def test_a_group_is_named_and_only_what_was_counted_is_discarded(self):
         like, _ = self.dead_letter(), self.dead_letter()
