@@ -34,14 +34,19 @@ class Queues(NamedTuple):
 def explain_job(
     job: StoredJob,
     runs: Sequence[RunView],
+    missed_deadline: tuple[datetime, datetime] | None,
     dead_letters: int,
     cluster: Status,
     queues: Queues | None,
     wording: Wording,
 ) -> list[str]:
     sentences = [*_about_schedule(job, cluster, wording), *_about_runs(runs, queues, wording)]
+    _ = wording.translations.gettext
+    if missed_deadline:
+        time, deadline = (wording.time(moment, job.zone) for moment in missed_deadline)
+        sentence = _("It missed its deadline: the run of {time} had not succeeded by {deadline}.")
+        sentences.append(sentence.format(time=time, deadline=deadline))
     if dead_letters:
-        _ = wording.translations.gettext
         sentences.append(_("Dead letters that nobody has handled: {n}.").format(n=dead_letters))
     return sentences
 
@@ -152,6 +157,8 @@ def _about_run(run: RunView, queues: Queues | None, wording: Wording) -> str:
         return _("The run of {time} waits in the queue {queue}, which has no worker.")
     if run.waiting_for == "steps":
         return _("The run of {time} waits for its steps. {reason}")
+    if run.waiting_for == "limit":
+        return _("The run of {time} waits for a limit. {reason}")
     return {
         "pending": _("The run of {time} waits for its time or its turn. {reason}"),
         "queued": _("The run of {time} waits in the queue {queue}."),

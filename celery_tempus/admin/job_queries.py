@@ -21,7 +21,7 @@ from celery_tempus.admin.views import (
     RunView,
 )
 from celery_tempus.db.transaction import Row
-from celery_tempus.engine.jobs import jobs, upcoming
+from celery_tempus.engine.jobs import deadlines, jobs, upcoming
 from celery_tempus.errors import NotFound
 from celery_tempus.model import codec
 from celery_tempus.model.access import Access
@@ -155,7 +155,8 @@ class JobQueries(BaseService):
         cluster = overview.cluster()
         known = overview.queues(cluster)
         runs = history + self._run_views(older) if older else history
-        return explanations.explain_job(job, runs, dead_letters, cluster, known, self._wording)
+        missed = self._store.read(deadlines.missed_by, job.name)
+        return explanations.explain_job(job, runs, missed, dead_letters, cluster, known, self._wording)
 
     def export(self, reveal: bool = False) -> Iterator[dict[str, Any] | str]:
         """Yield each job as a file would declare it, and a warning, as a string, about any that needs one."""

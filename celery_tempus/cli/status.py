@@ -51,7 +51,7 @@ def _print(found: Status) -> None:
 
 def _replica(replica: ReplicaView) -> str:
     trouble = "" if replica.is_serving else ", not scheduling"
-    return f"{replica.name}, started {output.relative(replica.started_at)}{trouble}"
+    return f"{replica.name}, connected {output.relative(replica.started_at)}{trouble}"
 
 
 def _worker(worker: WorkerView) -> str:

@@ -80,7 +80,7 @@ def labels(_: Callable[[str], str]) -> dict[str, dict[str, str]]:
             "job_refused": _("A declaration is refused"),
             "job_set_aside": _("A job is set aside"),
             "job_without_code": _("No beat has a job's code"),
-            "job_failing": _("A job keeps failing"),
+            "job_failing": _("A job is failing"),
             "job_skipped": _("A job keeps being skipped"),
             "deadline_missed": _("A job missed its deadline"),
             "run_overdue": _("A run is past its timeout"),

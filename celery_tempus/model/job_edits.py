@@ -9,6 +9,7 @@ from typing import Any
 
 from celery_tempus.model.job import JOB_FIELDS, name_in
 from celery_tempus.model.secrets import masked
+from celery_tempus.schedules import format_duration, parse_duration
 
 DATA_FIELDS = ("args", "kwargs", "options", "workflow", "http")  # which some readers may not see
 
@@ -19,6 +20,7 @@ _REPLACED_BY = {
     "http": ("task", "args", "kwargs", "workflow"),
     "workflow": ("task", "http"),
 }
+_DURATIONS = ("jitter", "catch_up_window", "deadline", "timeout", "expires", "retry.delay", "retry.max_delay")
 _MOST_LINES = 12
 _LONGEST_VALUE = 60
 _UNSET = object()
@@ -63,7 +65,12 @@ def _differences(path: str, old: Any, new: Any, old_shown: Any, new_shown: Any) 
     elif _brief(old_shown) == _brief(new_shown):
         yield _only_named(path)
     else:
-        yield f"{path} from {_brief(old_shown)} to {_brief(new_shown)}"
+        word = _duration if path in _DURATIONS else _brief
+        yield f"{path} from {word(old_shown)} to {word(new_shown)}"
+
+
+def _duration(value: Any) -> str:
+    return format_duration(parse_duration(value)) if isinstance(value, int | float) else _brief(value)
 
 
 def _brief(value: Any) -> str:

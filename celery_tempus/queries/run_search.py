@@ -157,12 +157,16 @@ def choose_unfinished(tx: Tx, wanted: Filter, counted: Sequence[int] | None = No
 def last_significant_runs(tx: Tx, job: str, latest: Sequence[Row]) -> list[Row]:
     """Return older runs that explain a job whose `latest` runs were skipped, missed or backfilled.
 
-    They are its last unfinished run, the last that really ran and its last scheduled one, newest first.
+    They are its last unfinished run, the one whose turn it is, the last that really ran and its last
+    scheduled one, newest first.
     """
     runs, before = tx.tables.runs, latest[-1].seq
     found: list[Row] = []
     if any(row.state in NOT_RUN for row in latest):
         found += page(tx, Filter(job=job, states=UNFINISHED), before, 1)[0]
+    if lock := next((row.lock_wanted for row in latest if row.lock_wanted), None):
+        holders = tx.all(select(runs).where(runs.c.lock_held == lock))
+        found += [row for row in holders if row.job == job and row.seq < before]
     if all(row.state in NOT_RUN for row in latest):
         found += page(tx, Filter(job=job, states=("succeeded", "sent", *DEAD)), before, 1)[0]
     if all(row.triggered_by == "backfill" for row in latest):

@@ -8,6 +8,7 @@ import pytest
 
 from celery_tempus.admin import Admin
 from celery_tempus.context import Context
+from celery_tempus.engine.jobs import deadlines
 from celery_tempus.model.access import operator
 from tests.flower.site import NOW, ok
 from tests.support.driver import at
@@ -156,3 +157,35 @@ def test_the_filter_of_runs_shows_and_keeps_several_states(site):
     assert chosen[1] == "failed, lost"
     again = site.page("/runs", state=chosen[0])
     assert (failed in again, succeeded in again, f'{chosen[0]}" selected' in again) == (True, False, True)
+
+
+def test_a_long_backfill_is_explained_by_the_run_whose_turn_it_is(site):
+    driver = site.driver
+    limits = [{"name": "closed", "concurrency": 0}]
+    driver.jobs.save({"name": "job", "task": "work", "schedule": "@daily", "limits": limits})
+    driver.jobs.backfill("job", "2029-01-01", "2029-06-01")
+    driver.dispatch()
+    (sentence,) = [each for each in site.get("jobs/job")["why"] if each.startswith("The run of")]
+    assert sentence.startswith("The run of 2029-01-01 00:00:00 UTC waits for a limit.")
+    assert "closed" in sentence
+
+
+def test_a_missed_deadline_is_told_in_the_jobs_zone_until_it_is_made_up_for(site):
+    driver = site.driver
+    driver.save(schedule="0 3 * * *", timezone="Europe/Paris", deadline="1h")
+    driver.tick(2 * 3600, RuntimeError("no"))
+    driver.move_to(3 * 3600)
+    _, (alert,) = driver.store.write(deadlines.judge)
+    times = "2030-01-01 03:00:00 CET had succeeded by 2030-01-01 04:00:00 CET."
+    assert alert.message.endswith(times)
+    assert driver.store.read(deadlines.missed, None, 1)[0].message == alert.message
+    assert "It missed its deadline: the run of Jan 1, 2030 03:00:00 CET" in site.page("/jobs/job")
+    site.post("dlq/discard", {"all": True})
+    assert "missed its deadline" not in site.page("/jobs/job")
+
+
+def test_an_edit_of_a_duration_is_recorded_as_it_is_typed(site):
+    site.driver.save(timeout="2h", retry={"delay": "90s"})
+    site.post("jobs/job/edit", {"changes": {"timeout": "3h", "retry.delay": None}})
+    lines = site.get("jobs/job")["actions"][0]["detail"].split("\n")
+    assert sorted(lines) == ["retry.delay from 1m30s to unset", "timeout from 2h to 3h"]

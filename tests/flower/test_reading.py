@@ -1,5 +1,7 @@
 """Reading the pages in Chromium: refreshes, the keyboard, a narrow screen and hostile text."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.flower.shop import dialog, press, refresh
@@ -100,6 +102,7 @@ def test_a_page_says_when_it_has_lost_contact_and_live_can_be_switched_off(site,
     page.route("**/jobs", lambda route: route.abort())
     page.clock.run_for(3000)
     expect(page.locator("#lost-contact")).to_contain_text("Flower is not answering. This page shows how")
+    expect(page.locator("#lost-contact")).to_contain_text(re.compile(r"at \d\d:\d\d:\d\d (?![AP]M)[A-Z]{3}"))
     page.route("**/jobs", lambda route: route.fulfill(status=302, headers={"Location": "/login"}))
     refresh(page)
     expect(page.locator("#lost-contact")).to_contain_text("Your sign-in has ended.")

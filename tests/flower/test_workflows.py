@@ -51,6 +51,7 @@ def test_the_graph_is_live_marks_the_failed_step_and_resumes(site, page):
     expect_soon(page, "#steps", "ValueError: <b>no such column</b>")
     expect(page.locator(".flow-box.state-failed")).to_contain_text("shop.merge")
     expect(page.locator(".flow-link_error")).to_contain_text("shop.page")
+    expect(page.locator("#failed-step")).to_contain_text('"password": "********"')
     assert "hunter2" not in page.content()
 
     follow(page.locator(".flow-many"), "shop.bill")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, select
@@ -19,8 +19,8 @@ from celery_tempus.db.project_filter import Within, confined
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.model.alert import Alert
 from celery_tempus.model.run import DEAD, UNFINISHED
-from celery_tempus.model.text import stamp
 from celery_tempus.model.timing import Timing, decode_timing
+from celery_tempus.schedules.zones import get_zone
 
 BATCH = 500
 _TIME_BUDGET = 0.3  # a transaction that computes for longer looks frozen to the database
@@ -65,7 +65,7 @@ def judge(tx: Tx) -> tuple[int, list[Alert]]:
     clock = (c.timing_json, c.zone, c.anchor, c.next_run_at, c.owed_since, c.last_planned_at, c.updated_at)
     query = select(c.name, *clock, *(c[name] for name in _COLUMNS)).where(c.deadline_at <= tx.now)
     changed: dict[str, dict[str, Any]] = {}
-    judged: dict[tuple[datetime, datetime], list[str]] = defaultdict(list)
+    judged: dict[tuple[datetime, datetime], dict[str, str]] = defaultdict(dict)  # names, with zones
     out_of_time = time.monotonic() + _TIME_BUDGET
     for job in tx.all(query.order_by(c.deadline_at).limit(BATCH).with_for_update(skip_locked=True)):
         values = changed[job.name] = {name: getattr(job, name) for name in ("name", *_COLUMNS)}
@@ -75,7 +75,7 @@ def judge(tx: Tx) -> tuple[int, list[Alert]]:
                 instant, following = _instants_around(job, timing, tx.now - timing.deadline)
                 values.update(_awaiting(following, timing.deadline))
                 if instant:
-                    judged[instant, instant + timing.deadline].append(job.name)
+                    judged[instant, instant + timing.deadline][job.name] = job.zone
             else:
                 values.update(dict.fromkeys(_COLUMNS))
         except (ValueError, TypeError, OverflowError):  # planning sets it aside, which is an alert too
@@ -84,11 +84,11 @@ def judge(tx: Tx) -> tuple[int, list[Alert]]:
             break
     missed = []
     for (instant, deadline), names in judged.items():
-        done = _done_in_time(tx, names, instant, deadline)
+        done = _done_in_time(tx, [*names], instant, deadline)
         for name in names:
             verdict = (None, None) if name in done else (instant, deadline)
             changed[name]["missed_instant"], changed[name]["missed_deadline"] = verdict
-        missed += [_alert(tx, name, instant, deadline) for name in names if name not in done]
+        missed += [_alert(tx, name, names[name], instant, deadline) for name in names if name not in done]
     tx.update_each(table, list(changed.values()))
     return len(changed), missed
 
@@ -138,18 +138,35 @@ def _done_in_time(tx: Tx, names: Collection[str], instant: datetime, deadline: d
     return set(tx.column(select(jobs.name).where(jobs.name.in_(names), in_time.exists())))
 
 
-def missed(tx: Tx, within: Within, limit: int) -> list[Alert]:
-    """List the missed deadlines that nothing has made up for since."""
+def _still_missed(tx: Tx) -> ColumnElement[bool]:
+    """Match the jobs with a missed deadline that nothing has made up for since."""
     c, runs = tx.tables.jobs.c, tx.tables.runs.c
     made_up = select(runs.seq).where(runs.job == c.name, _settles(tx, c.missed_instant, c.missed_deadline))
-    query = select(c.name, c.missed_instant, c.missed_deadline).where(
-        c.missed_instant.is_not(None), confined(unindexed(c.name), within), ~made_up.exists()
+    return and_(c.missed_instant.is_not(None), ~made_up.exists())
+
+
+def missed(tx: Tx, within: Within, limit: int) -> list[Alert]:
+    """List the missed deadlines that nothing has made up for since."""
+    c = tx.tables.jobs.c
+    query = select(c.name, c.zone, c.missed_instant, c.missed_deadline).where(
+        _still_missed(tx), confined(unindexed(c.name), within)
     )
     return [_alert(tx, *row) for row in tx.all(query.order_by(c.missed_instant).limit(limit))]
 
 
-def _alert(tx: Tx, name: str, instant: datetime, deadline: datetime) -> Alert:
-    message = (
-        f"Job {name!r} missed its deadline: no run of {stamp(instant)} had succeeded by {stamp(deadline)}."
-    )
+def missed_by(tx: Tx, name: str) -> tuple[datetime, datetime] | None:
+    """Return the instant and the deadline that this job has missed, unless that has been made up for."""
+    c = tx.tables.jobs.c
+    row = tx.first(select(c.missed_instant, c.missed_deadline).where(c.name == name, _still_missed(tx)))
+    return (row.missed_instant, row.missed_deadline) if row else None
+
+
+def _alert(tx: Tx, name: str, zone: str, instant: datetime, deadline: datetime) -> Alert:
+    """Word the miss in the job's zone, so that the time is the one in its schedule."""
+    try:
+        local: tzinfo = get_zone(zone)
+    except ValueError:  # a damaged row
+        local = timezone.utc
+    planned, due = (f"{at.astimezone(local):%Y-%m-%d %H:%M:%S %Z}" for at in (instant, deadline))
+    message = f"Job {name!r} missed its deadline: no run of {planned} had succeeded by {due}."
     return Alert("deadline_missed", name, message, tx.now)

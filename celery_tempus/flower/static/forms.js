@@ -66,7 +66,7 @@ const tempusForms = (() => {
       const note = Object.assign(document.createElement("small"), { className: "field-error", role: "alert" });
       note.textContent = message;
       field.setAttribute("aria-invalid", "true");
-      field.after(note);
+      (field.closest("label.check") ?? field).after(note); // not between a checkbox and its words
     }
     form.querySelector("[aria-invalid]")?.focus();
     const general = form.querySelector(".form-error");

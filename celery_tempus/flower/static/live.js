@@ -90,7 +90,9 @@ const tempusLive = (() => {
   }
 
   function showContact(problem) {
-    const since = lostContact.dataset.since.replace("{time}", currentAt.toLocaleTimeString(document.documentElement.lang));
+    // It names the browser's zone, which need not be that of the page's other times.
+    const time = currentAt.toLocaleTimeString(document.documentElement.lang, { hourCycle: "h23", timeZoneName: "short" });
+    const since = lostContact.dataset.since.replace("{time}", time);
     const text = problem ? `${problem} ${since}` : "";
     if (lostContact.textContent !== text) lostContact.textContent = text; // or a screen reader repeats it
     lostContact.hidden = !problem;
