@@ -65,7 +65,7 @@ class Claim:
     was_asked: bool = False  # of the database
     is_closed: bool = False
     call: Future[Answer] | None = None  # whose answer nobody has had yet
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
     @property
     def is_usual(self) -> bool:

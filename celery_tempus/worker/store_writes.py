@@ -21,6 +21,7 @@ from celery_tempus.db.store import Store
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.events import RunEvents, signal_runs, withholding_run_signals
 from celery_tempus.engine.runs import batches, claims, finishing, next_runs, outputs
+from celery_tempus.engine.runs.missing_rows import LostRow
 from celery_tempus.engine.runs.outbox import Batch
 from celery_tempus.engine.runs.outputs import Output
 from celery_tempus.errors import StoreError, StoreUnavailable
@@ -206,7 +207,9 @@ class StoreWrites:
                 store.refresh()
                 if row is None and claim_request.header.store_id != store.id:
                     return Answer(answer_for_other_store(claim_request.header, store))
-                row = row or store.write(claims.claim, claim_request, claim.lost_row())
+                row = row or store.write(_claim_or_refuse, claim, claim.lost_row())
+        except _RunsUntracked:
+            return Answer("drop")
         except claims.WorkflowGone:
             logger.error(
                 "Step %s is dropped: the store no longer has its workflow.", claim_request.header.run_id
@@ -304,3 +307,20 @@ def answer_for_other_store(run_header: RunHeader, store: Store) -> Literal["drop
         ),
     )
     return "drop" if run_header.is_sealed else "run untracked"
+
+
+class _RunsUntracked(Exception):
+    """The plain message has started meanwhile, so its run must not be put back."""
+
+
+def _claim_or_refuse(tx: Tx, claim: Claim, lost: LostRow | None) -> Row | None:
+    """Claim a run. A refusal may put it back to be sent again, so its message may no longer run untracked.
+
+    That is settled before the commit, whose answer can be lost.
+    """
+    if (row := claims.claim(tx, claim.claim_request, lost)) is None:
+        with claim.lock:
+            if claim.verdict == "run untracked":
+                raise _RunsUntracked
+            claim.needs_claim = True
+    return row

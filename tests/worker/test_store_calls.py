@@ -5,6 +5,7 @@ from concurrent.futures import Future
 
 from celery_tempus.engine.runs import batches, claims
 from celery_tempus.engine.runs.claims import ClaimRequest
+from celery_tempus.errors import StoreInDoubt
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.worker.answers import Answer, Claim
 from celery_tempus.worker.store_calls import StoreCalls
@@ -95,6 +96,40 @@ def test_a_row_that_the_database_cannot_write_fails_no_other_claim(shared_server
 
     assert [write.call.exception(30) is None for write in writes] == [False, True, True]
     assert [run.state for run in driver.history()] == ["queued", "running", "running"]
+
+
+def behind_a_running_run(driver):
+    """The claim of a plain message, which will put its run back to wait."""
+    claim = claim_of(driver, tracked=False)
+    driver.jobs.run("job")
+    [other] = driver.dispatch()
+    assert driver.claim(other)
+    return claim
+
+
+def test_a_plain_message_waits_if_its_run_may_have_been_put_back(driver, monkeypatch):
+    claim, write = behind_a_running_run(driver), driver.store.write
+
+    def unanswered(*args):
+        result = write(*args)
+        if driver.history()[0].state == "pending":
+            raise StoreInDoubt("The answer to its commit was lost.")
+        return result
+
+    monkeypatch.setattr(driver.store, "write", unanswered)
+    calls = StoreCalls(driver.store, write, lambda: False)
+    calls.open(claim)
+    assert calls.claim("token").verdict == "wait"
+    wait_for(lambda: not claim.call or claim.call.done())
+    assert driver.history()[0].state == "pending"
+
+
+def test_a_run_is_not_put_back_once_its_plain_message_runs_untracked(driver):
+    claim, calls = behind_a_running_run(driver), StoreCalls(driver.store, driver.store.write, lambda: False)
+    claim.verdict, late = "run untracked", Write(claim, Future())
+    calls.writes.submit(late, claim.is_usual)
+    late.call.result(30)
+    assert driver.history()[0].state == "sent"
 
 
 def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(driver):
