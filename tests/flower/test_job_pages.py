@@ -189,3 +189,10 @@ def test_an_edit_of_a_duration_is_recorded_as_it_is_typed(site):
     site.post("jobs/job/edit", {"changes": {"timeout": "3h", "retry.delay": None}})
     lines = site.get("jobs/job")["actions"][0]["detail"].split("\n")
     assert sorted(lines) == ["retry.delay from 1m30s to unset", "timeout from 2h to 3h"]
+
+
+def test_the_backfill_dialog_says_that_linked_jobs_run_too(site):
+    site.driver.save("upload")
+    site.driver.save("export", then=["upload"])
+    warned = ["also starts the jobs that follow" in site.page(f"/jobs/{job}") for job in ("export", "upload")]
+    assert warned == [True, False]
