@@ -43,7 +43,7 @@ class AfterCommit:
         default_factory=list
     )  # recorded if a person or a key asked for them
     has_work: bool = False  # a run is waiting for dispatch
-    notices: list[str] = field(default_factory=list)  # "reload" or "resign", for the replicas
+    notices: list[str] = field(default_factory=list)  # "reload", "resign" or "workflow", for the replicas
 
 
 @dataclass(slots=True)

@@ -95,6 +95,9 @@ class Maintenance:
     def wake(self) -> None:
         self._wakes["rescue"].set()
 
+    def wake_for_workflows(self) -> None:
+        self._wakes["advancing workflows"].set()
+
     def stop(self) -> None:
         with self._campaigning:
             self._is_stopped = True
@@ -152,7 +155,7 @@ class Maintenance:
         if found.has_notifications:
             self._wakes["sending notifications"].set()
         if found.has_open_workflows:
-            self._wakes["advancing workflows"].set()
+            self.wake_for_workflows()
 
     def _rescue(self, tx: Tx) -> list[str]:
         # Workers could not renew their worker leases while the database was away, so they get time to.

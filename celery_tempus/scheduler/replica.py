@@ -82,13 +82,17 @@ class Replica:
     def _on_own_commit(self, after_commit: AfterCommit) -> None:
         if after_commit.has_work:
             self._on_event("due")
+        if "workflow" in after_commit.notices:
+            self._on_event("workflow")
 
     def _on_event(self, event: str) -> None:
         if event in ("reload", "resign"):
             self._membership.check_in_soon()
         if event == "resign":
             self._maintenance.wake()
-        if not self._is_backing_off:
+        if event == "workflow":
+            self._maintenance.wake_for_workflows()
+        elif not self._is_backing_off:
             self._wake()
 
     def step(self) -> float:

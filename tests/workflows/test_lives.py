@@ -40,6 +40,17 @@ def test_it_runs_from_its_first_step_and_holds_its_jobs_lock_meanwhile(driver):
     assert driver.jobs.get("job").last_success_at == driver.clock.now()
 
 
+@pytest.mark.parametrize(("width", "expected"), [(2, []), (600, ["workflow"])])
+def test_beat_is_told_once_of_the_work_that_a_transaction_leaves(driver, width, expected):
+    notices = []
+    save(driver, {"group": [{"task": "part"}] * width})
+    driver.jobs.run("job")
+    driver.store.listeners.append(lambda after_commit: notices.extend(after_commit.notices))
+    assert driver.dispatch()
+    driver.advance_workflows()
+    assert notices == expected
+
+
 def test_a_queued_instant_starts_when_the_whole_has_ended(driver):
     save(driver, overlap="queue")
     ids = [driver.jobs.run("job").id for _ in range(3)]

@@ -49,6 +49,8 @@ def _advance(tx: Tx, root: Row, plans: Mapping[str, building.Plan]) -> None:
         work -= done + _PER_ROUND
         root = canvases.find(tx, workflow_id)
     is_left = work <= 0 or bool(held_up)
+    if is_left and not (root.wake_at and root.wake_at <= tx.now):  # or the leading beat has been told
+        tx.after_commit.notices.append("workflow")
     wake_at = tx.now if is_left else None if root.stop_reason or root.is_over else root.timeout_at
     open_since = None if root.is_over and not is_left else root.open_since
     if (wake_at, open_since) != (root.wake_at, root.open_since):
