@@ -12,14 +12,15 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _MOST = 200
-_WAIT_FOR_COMPANY = 0.005
+_WAIT_FOR_COMPANY = 0.01
 
 
 class BatchWriter(Generic[T]):
     """Passes what is added, in that order, to `write`, which must not raise.
 
     An item that nobody waits for is the success of a process that is now free. While `is_more_coming`, that
-    process is about to claim, so the batch stays open a moment for it.
+    process is about to claim, so the batch stays open a moment for it. It does so too after a batch of
+    several: the backlog may be in the broker, from which Celery fetches one message at a time.
     """
 
     def __init__(self, write: Callable[[list[T]], None], is_more_coming: Callable[[], bool]) -> None:
@@ -48,8 +49,9 @@ class BatchWriter(Generic[T]):
         self._queue.put(None)
 
     def _run(self) -> None:
+        entries: list[tuple[T, bool] | None] = []
         while True:
-            entries = self._gather()
+            entries = self._gather(is_busy=len(entries) > 1)
             if items := [entry[0] for entry in entries if entry]:
                 self._began = time.monotonic()
                 self._write(items)
@@ -60,14 +62,14 @@ class BatchWriter(Generic[T]):
                         self._thread = None
                         return
 
-    def _gather(self) -> list[tuple[T, bool] | None]:
+    def _gather(self, is_busy: bool) -> list[tuple[T, bool] | None]:
         entries = [self._queue.get()]
         deadline = time.monotonic() + _WAIT_FOR_COMPANY
         with suppress(queue.Empty):
             while len(entries) < _MOST:
                 if not self._queue.empty():
                     entries.append(self._queue.get())
-                elif self._is_more_coming() and _has_free_processes(entries):
+                elif (is_busy or self._is_more_coming()) and _has_free_processes(entries):
                     entries.append(self._queue.get(timeout=max(deadline - time.monotonic(), 0)))
                 else:
                     break
