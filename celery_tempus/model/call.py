@@ -107,6 +107,12 @@ class RunCall(Call):
     serialized: SerializedBody | None = None
 
 
+def bare_call(task: str, queue: str | None = None) -> Call:
+    """Return a call without arguments, unchecked."""
+    # Pydantic would inspect each default's factory anew, which takes longer than storing a run.
+    return Call.model_construct(task=task, queue=queue, args=[], kwargs={}, options={})
+
+
 def _in_utc(moment: Any) -> datetime:
     return to_utc(parse_instant(moment), get_zone("UTC"))
 

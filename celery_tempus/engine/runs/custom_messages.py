@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from celery_tempus.db.transaction import Row, Tx, chunks
 from celery_tempus.engine.runs import new_runs, outbox, runs, transitions
-from celery_tempus.model.call import Call, call_of
+from celery_tempus.model.call import bare_call, call_of
 from celery_tempus.model.message import TaskMessage
 
 
@@ -56,7 +56,7 @@ def _sibling(tx: Tx, row: Row, made: Made) -> new_runs.NewRun:
     is_same_task = made.message.task == row.task
     return new_runs.new_run(
         tx,
-        Call.model_construct(task=made.message.task, queue=made.queue),
+        bare_call(made.message.task, made.queue),
         _call_json(row, made),
         "call" if row.workflow_id else row.triggered_by,  # only the first is the step
         tx.now,

@@ -9,7 +9,7 @@ from celery_tempus.db import store_info
 from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import new_runs, runs, transitions
-from celery_tempus.model.call import Call, call_of
+from celery_tempus.model.call import bare_call, call_of
 from celery_tempus.model.message import TaskMessage
 from celery_tempus.model.run_header import Origin, RunHeader
 from celery_tempus.model.states import Transition
@@ -39,7 +39,7 @@ def remake(tx: Tx, header: RunHeader, lost: LostRow) -> Row | None:
         policies["limits"] = origin.limits
     run = new_runs.new_run(
         tx,
-        Call.model_construct(task=message.task),
+        bare_call(message.task),
         message.as_call_json(policies, header.queue or None),
         origin.trigger,
         origin.published_at,

@@ -69,7 +69,7 @@ def _linked_jobs(tables: Tables, dialect: Dialect) -> Any:
         tables.runs.c.lock_wanted == literal(new_runs.LOCK_PREFIX, Text) + jobs.c.name
     )
     is_limited = exists().where(tables.limited_tasks.c.task == jobs.c.task)
-    return select(jobs, (is_in_line | is_limited).label("may_wait")).where(
+    return select(*jobs.c[linking.JOB_COLUMNS], (is_in_line | is_limited).label("may_wait")).where(
         dialect.among(jobs.c.name, "names")
     )
 

@@ -12,7 +12,7 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.runs import new_runs, runs, transitions
 from celery_tempus.engine.workflows import canvases, joins
 from celery_tempus.model import codec
-from celery_tempus.model.call import APPLIED, ROUTING, WORKFLOW_TASK, Call, decode_call
+from celery_tempus.model.call import APPLIED, ROUTING, WORKFLOW_TASK, bare_call, decode_call
 from celery_tempus.model.canvas import CALL_FIELDS_OF_STEPS, Part, is_mutable
 from celery_tempus.model.graph import START, Graph, Step, graph_of, size_of
 from celery_tempus.model.states import Transition
@@ -69,7 +69,7 @@ def new_step(tx: Tx, canvas: Row, root: Row, call: dict[str, Any]) -> new_runs.N
     """Build the run of a step that waits for those before it."""
     return new_runs.new_run(
         tx,
-        Call.model_construct(task=call["task"], queue=call.get("queue")),
+        bare_call(call["task"], call.get("queue")),
         codec.encode_nested(call),
         "step",
         tx.now,

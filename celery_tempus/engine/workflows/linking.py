@@ -8,9 +8,12 @@ from celery_tempus.db.transaction import Row, Tx
 from celery_tempus.engine.jobs import jobs
 from celery_tempus.engine.runs import new_runs
 from celery_tempus.model import codec
-from celery_tempus.model.call import Call, call_of, decode_call, encode_call
+from celery_tempus.model.call import Call, bare_call, call_of, decode_call, encode_call
 from celery_tempus.model.link import Link
 from celery_tempus.model.outcome import Outcome
+
+# What `runs_of_links` reads of a job.
+JOB_COLUMNS = ("name", "task", "call_json", "origin", "in_code", "paused", "held_reason", "retired_reason")
 
 
 def linked_runs(tx: Tx, parent: Row, state: str, outcome: Outcome) -> list[new_runs.NewRun]:
@@ -54,7 +57,7 @@ def _linked_run(tx: Tx, parent: Row, link: Link, job: Row | None, outcome: Outco
             )
         except (ValueError, TypeError, OverflowError) as error:
             reason = f"The linked job {link.job!r} cannot run: {error}."
-    empty = Call.model_construct(task=job.task if job else link.job)
+    empty = bare_call(job.task if job else link.job)
     run = new_runs.new_run(
         tx,
         empty,
