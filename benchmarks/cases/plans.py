@@ -11,7 +11,7 @@ from benchmarks.explaining import recording
 from benchmarks.filling import fill, job_name
 from celery_tempus.engine.cluster import duties, queues
 from celery_tempus.engine.jobs import due, planning
-from celery_tempus.engine.runs import claims, pruning, recovery, resending, transitions
+from celery_tempus.engine.runs import batches, claims, pruning, recovery, resending
 from celery_tempus.model.outcome import Outcome
 from celery_tempus.queries import health
 from tests.support.driver import START, Driver, at
@@ -75,17 +75,17 @@ def _beat(driver, path):
     with path("settle_untracked"):
         driver.record_batch(batch, tracked=False)
     driver.dispatch(serving_since=0)
-    claimant = claims.ClaimRequest(tickets[1], uuid4().hex, "worker", "worker")
+    claimant, *usual = (claims.ClaimRequest(each, uuid4().hex, "worker", "worker") for each in tickets[:5])
     with path("claim"):
-        row = store.autocommit(claims.claim_ready, claimant)
+        rows = driver.write_batch(usual).claimed.values()
     with path("succeed"):
-        store.write(transitions.succeed, row, Outcome("succeeded"))
-    claimant = claims.ClaimRequest(tickets[0], uuid4().hex, "worker", "worker")
+        written = driver.write_batch(successes=[batches.Success(row, Outcome("succeeded")) for row in rows])
+    assert len(written.ended) == len(usual), "a batch has passed over some runs"
     with path("slow_claim"):
         store.write(claims.claim, claimant)
     with path("fail"):
         driver.finish(claimant, KeyError())
-    for ticket in tickets[2:12]:
+    for ticket in tickets[5:15]:
         driver.claim(ticket)
 
 

@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from celery_tempus.engine.runs import batches, claims, finishing, transitions
+from celery_tempus.engine.runs import batches, claims, finishing
 from celery_tempus.model.outcome import Outcome
 from tests.support.driver import at
 
@@ -12,16 +12,15 @@ SUCCESS = Outcome("succeeded")
 def claim_next(driver):
     [ticket] = driver.dispatch()
     claimant = claims.ClaimRequest(ticket, uuid4().hex, "worker", "worker")
-    return claimant, driver.store.autocommit(claims.claim_ready, claimant)
+    return claimant, driver.write_batch([claimant]).claimed[claimant.token]
 
 
 def succeed(driver, claimant, row):
     """As a worker does. Returns whether the quick path was enough."""
-    store = driver.store
-    run = store.autocommit if store.dialect.chains_updates else store.write
-    is_done = batches.takes_success(row, SUCCESS) and run(transitions.succeed, row, SUCCESS)
+    successes = [batches.Success(row, SUCCESS)]
+    is_done = batches.takes_success(row, SUCCESS) and driver.write_batch(successes=successes).ended
     if not is_done:
-        store.write(finishing.finish, claimant.header, claimant.token, SUCCESS)
+        driver.store.write(finishing.finish, claimant.header, claimant.token, SUCCESS)
     return is_done
 
 
