@@ -108,7 +108,7 @@ def test_a_wrong_backfill_is_found_cancelled_and_recorded_as_one_action(site, pa
     assert [run.id for run in site.driver.history(state="pending")][1:] == [by_hand]
 
     follow(page, "Actions")
-    expect(page.locator("#actions li")).to_have_text([re.compile(r"ana\s+cancelled\s+449 runs\s+report")])
+    expect(page.locator("#actions li")).to_have_text([re.compile(r"ana\s+cancelled\s+449 runs ·\s+report")])
 
 
 def test_the_record_of_actions_is_filtered_and_paged(any_site):
