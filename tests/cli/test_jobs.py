@@ -218,7 +218,7 @@ def test_changed_limits_hold_for_a_projects_stored_jobs(cli, driver):
     assert (kept.queue, kept.paused, kept.next_run_at) == ("own", False, before.next_run_at)
     assert withdrawn.pause_reason == "Its project may no longer run withdrawn."
     assert "no longer allowed: 1 (team/withdrawn)." in said
-    assert "moved to the queue own: 1 (team/kept)." in said
+    assert "moved to the queue own: 2 (team/kept, team/withdrawn)." in said
     driver.save("team/operators", queue="heavy")
     cli("projects edit team --env TOKEN")
     assert (driver.jobs.get("team/operators").queue, driver.jobs.get("team/operators").paused) == (
