@@ -64,4 +64,6 @@ def _read(file: BinaryIO) -> Iterator[OneShot]:
             cause = re.sub(r"^line \d+: ", "", str(error))  # the parser has seen this line alone
             if line.removeprefix(BOM_UTF8).lstrip().startswith(b"[") or line.strip() == b"{":
                 cause = "write one whole JSON object on each line, with no list around them"
+            elif b"}\r{" in line:
+                cause = "its lines end in CR alone; save the file with LF or CRLF"
             raise InvalidInput(f"Nothing was submitted, because of line {number}: {cause}") from None

@@ -46,3 +46,4 @@ def test_a_bad_file_names_one_line_and_the_cause(cli):
     for text in (json.dumps(runs), json.dumps(runs, indent=2), json.dumps(runs[0], indent=2)):
         assert "line 1: write one whole JSON object" in cli("runs submit --file -", 1, input=text).output
     assert "line 2: Expecting" in cli("runs submit --file -", 1, input='{"task": "a"}\n{"task"}').output
+    assert "end in CR alone" in cli("runs submit --file -", 1, input='{"task": "a"}\r{"task": "b"}').output
