@@ -5,7 +5,6 @@ from functools import partial
 
 import pytest
 
-from celery_tempus.db.dialects.sqlite import SQLite
 from celery_tempus.engine.runs import cancelling, runs
 from celery_tempus.model.run import UNFINISHED
 from tests.support.driver import race
@@ -46,12 +45,11 @@ def test_a_cancel_that_meets_a_claim_and_an_ending_leaves_nothing_unfinished(mak
         assert one.runs.list(state=UNFINISHED) == []
 
 
+@pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)  # SQLite has one writer
 @pytest.mark.parametrize("held", ["the workflow", "the join"])
 def test_a_steps_ending_does_not_wait_for_a_run_that_a_cancel_has_locked(make_driver, held):
     """A cancel locks the run and then the canvas, so waiting for it would be a deadlock."""
     worker, operator = make_driver(), make_driver()
-    if isinstance(worker.store.dialect, SQLite):
-        pytest.skip("it has one writer at a time")
     workflow = worker.submit(CHORD).id
     left, last = map(worker.claim, worker.dispatch())
     worker.finish(left)
