@@ -29,7 +29,7 @@ def test_under_djangos_namespace(tmp_path):
     (tmp_path / "jobs.yaml").write_text("- {name: a, task: report}\n- {name: b, task: report, args: [1, 2]}")
     assert "do not fit" in shell("celery -A site_app tempus sync jobs.yaml", tmp_path, 3).stderr
     typo = shell("tempus -A site_app --database sqlite:// jobs add c --task reprot", tmp_path)
-    assert "'reprot' is not known here; did you mean 'report'?" in typo.stderr
+    assert "'reprot' is not known here. Did you mean 'report'?" in typo.stderr
     (job,) = json.loads(shell("tempus --database sqlite:///site.sqlite3 jobs list --json", tmp_path).stdout)
     assert (job["name"], job["timezone"]) == ("a", "Asia/Tokyo")
     elsewhere = shell("tempus -A site_app --database sqlite:///other.sqlite3 jobs show a", tmp_path, 1)

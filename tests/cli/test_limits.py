@@ -32,6 +32,6 @@ def test_a_project_has_a_quota_and_cannot_name_the_limits_of_others(cli, driver)
     assert driver.tempus.limits.get("project:shop")[2:4] == (None, "5/m")
     cli("jobs add shop/a --task work --set 'limits={name: shop/api, concurrency: 1}'")
     assert (
-        "begin with shop/"
+        "only limits such as `shop/api`"
         in cli("jobs add shop/b --task work --set 'limits={name: api, concurrency: 1}'", 1).stderr
     )

@@ -29,9 +29,9 @@ def test_a_file_is_submitted_whole_or_not_at_all(cli, driver):
 
 def test_a_file_is_read_as_its_lines_are_checked(cli, monkeypatch):
     prepare, checked = submitting.prepare, []
-    monkeypatch.setattr(submitting, "prepare", lambda *a, **k: checked.append(k) or prepare(*a, **k))
+    monkeypatch.setattr(submitting, "prepare", lambda *a: checked.append(a[2]) or prepare(*a))
     assert "line 3" in cli("runs submit --file -", 1, input='{"task": "a"}\n{"task": "b"}\n{').output
-    assert [item["signature"].task for item in checked] == ["a", "b"]
+    assert [signature.task for signature in checked] == ["a", "b"]
 
 
 def test_jobs_are_tagged_paged_and_run_with_arguments(cli):

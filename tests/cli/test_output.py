@@ -30,7 +30,7 @@ MISTAKES = [
     ("runs tail --state faild", 1, "did you mean 'failed'"),
     ("runs show ''", 1, "no run"),
     ("dlq list --job nightyl", 1, "did you mean 'nightly'"),
-    ("dlq replay", 2, "ids, --job or --all"),
+    ("dlq replay", 2, "ids, a filter such as --job, or --all"),
     ("dlq discard abc --all", 2, "only one"),
     ("dlq export --purge", 2, "needs a FILE"),
     ("dlq import absent.jsonl", 2, "No such file"),
