@@ -3,6 +3,8 @@
 import threading
 from concurrent.futures import Future
 
+import pytest
+
 from celery_tempus.engine.runs import batches, claims
 from celery_tempus.engine.runs.claims import ClaimRequest
 from celery_tempus.errors import StoreInDoubt
@@ -130,6 +132,21 @@ def test_a_run_is_not_put_back_once_its_plain_message_runs_untracked(driver):
     calls.writes.submit(late, claim.is_usual)
     late.call.result(30)
     assert driver.history()[0].state == "sent"
+
+
+@pytest.mark.parametrize("put_back", [claims.release, claims.give_back, claims.leave_to_own_strategy])
+def test_a_run_that_went_out_in_time_is_not_missed_when_a_worker_puts_it_back(driver, put_back):
+    driver.save(every=10)
+    driver.move_to(10)
+    driver.plan()
+    [header] = driver.dispatch()
+    request = ClaimRequest(header._replace(is_sealed=True), "token", "w", "w")
+    if put_back is not claims.leave_to_own_strategy:
+        assert driver.store.write(claims.claim, request)
+    driver.store.write(put_back, request)
+
+    driver.move_to(600)  # scheduling was down meanwhile
+    assert [run.id for run in driver.take(serving_since=600).runs] == [header.run_id]
 
 
 def test_a_plain_message_that_stays_with_the_broker_is_not_published_again(driver):

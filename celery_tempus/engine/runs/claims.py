@@ -168,7 +168,7 @@ def release(tx: Tx, request: ClaimRequest, is_used_up: bool = False) -> bool:
     if row.cancel_reason:
         transitions.end(tx, Transition.CANCEL, [row], "cancelled", row.cancel_reason, started_at=None)
     elif request.header.is_sealed or is_used_up:
-        transitions.send_again(tx, [row], **unclaimed)
+        transitions.send_again(tx, [row], resends=row.resends + 1, **unclaimed)
     else:
         transitions.end(tx, Transition.GIVE_UP, [row], "sent", None, started_at=None, **unclaimed)
     return True
@@ -204,7 +204,7 @@ def leave_to_own_strategy(tx: Tx, request: ClaimRequest) -> None:
             reason = "Its task has a strategy of its own, which cannot claim a step or a limited run."
             refuse(tx, request, Outcome("failed", error=reason, reason=reason, final=True, is_unseen=True))
         else:
-            transitions.send_again(tx, [row], plain_attempt=request.header.attempt)
+            transitions.send_again(tx, [row], resends=row.resends + 1, plain_attempt=request.header.attempt)
 
 
 def note_unclaimed_start(tx: Tx, request: ClaimRequest, at: datetime) -> None:
