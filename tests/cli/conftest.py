@@ -1,4 +1,5 @@
 import pytest
+from celery import _state
 
 from celery_tempus.db.clock import Clock
 from tests.cli.terminal import Terminal
@@ -23,3 +24,10 @@ def cli(url):
 def driver(url, cleanup):
     """On the database's clock, as the commands are."""
     return cleanup.enter_context(Driver(url, Clock()))
+
+
+@pytest.fixture(autouse=True)
+def no_tasks_of_other_tests(monkeypatch):
+    """Celery gives each new app the tasks of all earlier ones, which the commands would take for known."""
+    builtins = {add for add in _state._on_app_finalizers if add.__module__ == "celery.app.builtins"}
+    monkeypatch.setattr(_state, "_on_app_finalizers", builtins)
