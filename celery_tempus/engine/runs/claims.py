@@ -199,8 +199,8 @@ def leave_to_own_strategy(tx: Tx, request: ClaimRequest) -> None:
         refuse(
             tx, request, Outcome("sent", reason="Its task has a strategy of its own, which does not report.")
         )
-    elif _awaits(row := runs.find(tx, request.header.run_id, lock=True), request.header):
-        if row and row.always_sealed:
+    elif (row := runs.find(tx, request.header.run_id, lock=True)) and _awaits(row, request.header):
+        if row.always_sealed:
             reason = "Its task has a strategy of its own, which cannot claim a step or a limited run."
             refuse(tx, request, Outcome("failed", error=reason, reason=reason, final=True, is_unseen=True))
         else:
