@@ -92,6 +92,8 @@ def test_a_repeated_message_is_celerys_own_and_gives_way_to_a_receiver(cluster, 
     def add_tenant(headers, **_):
         headers["tenant"] = 7
 
+    # Clearing dead receivers replaces their list, and before 5.7 Celery keeps the one that it first saw.
+    signals.before_task_publish.disconnect(add_tenant)
     with mock.patch.object(MessageTemplate, "fill", autospec=True, side_effect=MessageTemplate.fill) as fill:
         first = message_of(1, password="secret")
         assert message_of("other") != first == message_of(1, password="secret")

@@ -86,7 +86,13 @@ def makers(app):
     return step, lambda canvas: app.signature("become", (), {"canvas": canvas})
 
 
-@pytest.mark.parametrize("name", CANVASES)
+# On some older releases Celery itself gives no result for these, so there is nothing to compare.
+NEEDS_NEWEST = dict.fromkeys(
+    ["the same alone in a group", "the same in a chord"], pytest.mark.needs("celery>=5.7")
+)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS_NEWEST.get(name, ())) for name in CANVASES])
 def test_the_result_is_the_one_that_celery_gives(fleet, name, cleanup):
     make_current(cleanup, fleet.app)  # an empty group has no app of its own
     workflow = fleet.tempus.submit(CANVASES[name](*makers(fleet.app)))
