@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from alembic import context, op
+
 from celery_tempus.store.types import MYSQL_TABLE, LongText, Moment, NameType, Serial, only_where
 
 revision = "0001"
